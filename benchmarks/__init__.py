@@ -1,0 +1,1 @@
+"""Time jaxreg against its peers at equal accuracy: ``python -m benchmarks --help``."""

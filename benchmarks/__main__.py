@@ -1,0 +1,92 @@
+"""Time jaxreg, its peers and NumPy baselines at equal duality gap.
+
+Prints a table and writes results.json, results.md and results.png. The environment variables
+JAXREG_DATA (a folder with data/golub.npz and data/gasoline.npz), JAXREG_ADELIE_PYTHON and
+JAXREG_RSCRIPT say where to find the real data sets, adelie and R.
+"""
+
+import argparse
+import math
+import signal
+import sys
+import time
+from importlib.util import find_spec
+from pathlib import Path
+
+from benchmarks import machine, suites, table
+from benchmarks.problems import LARGE, REAL, REPOSITORY, SYNTHETIC
+from benchmarks.records import Run
+from benchmarks.solvers import SOLVERS
+from benchmarks.tasks import TASKS
+
+PRODUCT_SIZE = 8192  # large enough to show an accelerator's peak rate
+
+
+def positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ValueError(text)
+    return float(text)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    selections = {"tasks": TASKS, "problems": (*SYNTHETIC, *REAL, *LARGE), "solvers": SOLVERS}
+    for flag, names in selections.items():
+        add(f"--{flag}", nargs="+", choices=names, metavar="NAME", help=", ".join(names))
+    add("--gpu", action="store_true", help="the accelerator suite, which ends within 8 minutes")
+    add("--scale", type=positive, default=1.0, help="multiplies the synthetic problems' sizes")
+    add("--time-limit", type=positive, help="seconds for a rival's fit (10; with --gpu, 5 or 15)")
+    add("--out", type=Path, default=REPOSITORY / "benchmarks" / "results", metavar="DIR")
+    add("--report", type=Path, metavar="FILE.json", help="redraw a saved run, measuring nothing")
+    return parser
+
+
+def select_jobs(options: argparse.Namespace) -> list[suites.Job]:
+    suite = suites.gpu_suite if options.gpu else suites.default_suite
+    return [
+        job
+        for job in suite(options.tasks, options.time_limit)
+        if job.problem in (options.problems or [job.problem])
+        and job.solver in (options.solvers or [job.solver])
+    ]
+
+
+def run_jobs(jobs: list[suites.Job], options: argparse.Namespace) -> Run:
+    start = time.monotonic()
+    deadline = start + suites.GPU_DEADLINE_SECONDS if options.gpu else math.inf
+    product_size = math.ceil(PRODUCT_SIZE * min(1, options.scale)) if options.gpu else 0
+    run = Run(machine.describe(product_size), options.scale)
+    for measurement in suites.carry_out(jobs, options.scale, deadline):
+        run.measurements.append(measurement)
+        run.wall_seconds = time.monotonic() - start
+        run.save(options.out / "results.json")
+    return run
+
+
+def report(run: Run, folder: Path) -> None:
+    markdown = table.render(run)
+    print(markdown)
+    (folder / "results.md").write_text(markdown)
+    if find_spec("matplotlib") is None:
+        print("No figure: install matplotlib, then redraw with --report.", file=sys.stderr)
+        return
+    from benchmarks import figure
+
+    figure.draw(run, folder / "results.png")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = build_parser()
+    options = parser.parse_args(arguments)
+    if options.report and not options.report.is_file():
+        parser.error(f"{options.report} is not a file")
+    if not (jobs := select_jobs(options)):
+        parser.error("this suite has no measurement with those tasks, problems and solvers")
+    options.out.mkdir(parents=True, exist_ok=True)
+    report(Run.load(options.report) if options.report else run_jobs(jobs, options), options.out)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, ending the worker too
+    main()

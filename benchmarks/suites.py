@@ -1,0 +1,96 @@
+"""Which measurements make up a run, and carrying them out one after another."""
+
+import math
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from benchmarks import problems
+from benchmarks.measure import Effort, measure, note_stop
+from benchmarks.records import Measurement
+from benchmarks.remote import Stopped, start_worker
+from benchmarks.solvers import SOLVERS
+from benchmarks.tasks import JAXREG, TASKS
+
+GPU_DEADLINE_SECONDS = 450.0  # leaves time to report within 8 minutes
+
+
+@dataclass(frozen=True)
+class Job:
+    task: str
+    problem: str
+    solver: str
+    effort: Effort
+
+
+def default_suite(tasks: Sequence[str] | None, time_limit: float | None) -> list[Job]:
+    effort = Effort(time_limit or 10.0)
+    return [
+        Job(task, problem, solver, effort)
+        for task in tasks or ("lasso", "ridge")
+        for problem in TASKS[task].problems
+        for solver in TASKS[task].solvers
+    ]
+
+
+def gpu_suite(tasks: Sequence[str] | None, time_limit: float | None) -> list[Job]:
+    """scikit-learn on the large problems comes last: it is the least loss to the deadline."""
+    small = Effort(time_limit or 5.0, compiled_memory=False)
+    large = Effort(time_limit or 15.0, at_defaults=False, compiled_memory=False)
+    stages = (
+        (problems.SYNTHETIC, (*JAXREG, "scikit-learn"), small),
+        (problems.LARGE, ("jaxreg-float32",), large),
+        (problems.LARGE, ("scikit-learn-float32",), large),
+    )
+    return [
+        Job(task, problem, solver, effort)
+        for names, solvers, effort in stages
+        for task in tasks or ("lasso",)
+        for problem in names
+        for solver in solvers
+        if solver.removesuffix("-float32") in TASKS[task].solvers
+    ]
+
+
+def carry_out(
+    jobs: Sequence[Job], scale: float, deadline: float = math.inf
+) -> Iterator[Measurement]:
+    """Yield a measurement for every job, whatever becomes of it."""
+    done: list[Measurement] = []
+    with TemporaryDirectory() as folder:
+        for job in jobs:
+            start, solver = time.monotonic(), SOLVERS[job.solver]
+            record = Measurement(job.task, job.problem, job.solver, solver.kind, solver.dtype)
+            rivals = [m for m in done if (m.task, m.problem) == (job.task, job.problem)]
+            try:
+                file = _save_arrays(job.problem, scale, Path(folder))
+                with start_worker(solver, deadline) as ask:
+                    names = {k: v for k, v in asdict(job).items() if k != "effort"}
+                    record.version, record.shape = ask("prepare", **names, scale=scale, file=file)
+                    measure(record, ask, job.effort, rivals)
+            except Stopped as stop:
+                note_stop(record, stop)
+            outcome = f"{record.seconds:.3g} s" if record.seconds else record.note
+            spent = time.monotonic() - start
+            print(
+                f"{job.task} {job.problem} {job.solver}: {outcome} [{spent:.0f} s]", file=sys.stderr
+            )
+            done.append(record)
+            yield record
+
+
+def _save_arrays(problem: str, scale: float, folder: Path) -> str:
+    """One file gives every interpreter the same numbers. Large problems are made on the device."""
+    file = folder / f"{problem}.npz"
+    if problem not in problems.LARGE and not file.exists():
+        try:
+            X, y = problems.load(problem, scale)
+        except FileNotFoundError as error:
+            raise Stopped("skipped", str(error)) from error
+        np.savez(file, X=X, y=y)
+    return str(file)

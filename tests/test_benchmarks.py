@@ -1,0 +1,108 @@
+"""The benchmark's scorer, baselines and command line. Nothing here asserts a speed."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks import baselines, problems, scoring
+from benchmarks.__main__ import main
+from benchmarks.measure import Effort, measure
+from benchmarks.records import Measurement
+from benchmarks.suites import Job, carry_out
+from benchmarks.tasks import TASKS
+
+
+def small_problem(task, name):
+    return TASKS[task].pose(*problems.load(name, scale=0.02))
+
+
+def orthogonal_problem(task, n_targets=()):
+    """With X'X = n I the elastic net is soft thresholding, which gives the exact path."""
+    rng = np.random.default_rng(0)
+    X = np.linalg.qr(rng.standard_normal((40, 6)))[0] * np.sqrt(40)
+    problem = TASKS[task].pose(X, rng.standard_normal((40, *n_targets)))
+    moment, lams = X.T @ problem.y / 40, problem.lams[:, None]
+    shrunk = np.sign(moment) * np.maximum(np.abs(moment) - lams * problem.l1_ratio, 0)
+    return problem, shrunk / (1 + lams * (1 - problem.l1_ratio))
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_gap_is_zero_at_the_optimum_and_bounds_the_excess_elsewhere(task, monkeypatch):
+    monkeypatch.setattr(scoring, "CHUNK_ELEMENTS", 42)  # uneven chunks of 7 rows
+    problem, exact = orthogonal_problem(task)
+
+    def objective(path):
+        loss = np.square(problem.y - path @ problem.X.T).mean(axis=1) / 2
+        penalty = problem.l1_ratio * np.abs(path) + (1 - problem.l1_ratio) / 2 * path**2
+        return loss + problem.lams * penalty.sum(axis=1)
+
+    assert abs(scoring.worst_gap(problem, exact)) < 1e-12
+    for wrong in (0 * exact, 0.9 * exact, exact + 1e-3):
+        excess = np.max(objective(wrong) - objective(exact)) / objective(0 * exact)[0]
+        assert scoring.worst_gap(problem, wrong) >= excess > 0
+
+
+def test_one_wrong_target_fails_the_path():
+    problem, path = orthogonal_problem("lasso", n_targets=(3,))
+    assert scoring.worst_gap(problem, path) < 1e-12
+    path[50, :, 2] += 0.1
+    assert scoring.worst_gap(problem, path) > 1e-3
+
+
+@pytest.mark.parametrize("method", [baselines.fista, baselines.coordinate_descent])
+@pytest.mark.parametrize("task", ["lasso", "elastic-net"])
+@pytest.mark.parametrize("name", ["tall", "wide"])
+def test_sparse_baselines_reach_the_gap(method, task, name):
+    problem = small_problem(task, name)
+    problem = replace(problem, lams=problem.lams[::10])
+    assert scoring.worst_gap(problem, baselines.sparse_path(method, problem, 1e-6)) <= 1e-6
+
+
+@pytest.mark.parametrize("path", [baselines.ridge_by_solves, baselines.ridge_by_svd])
+@pytest.mark.parametrize("name", ["tall", "wide"])
+def test_ridge_baselines_are_exact(path, name):
+    problem = small_problem("ridge", name)
+    assert scoring.worst_gap(problem, path(problem)) < 1e-12
+
+
+@pytest.mark.parametrize("loosest", [1e-11, 1e-14, 1e-17])
+def test_ladder_ends_on_the_loosest_tolerance_that_passes(loosest):
+    """The ladder starts at 1e-14 here, so it has to go up, stay, and go down."""
+    fitted = []
+
+    def ask(method, limit=None, tol=None):
+        if method == "fit":
+            fitted.append(tol)
+        return 0.9e-6 * np.sqrt(fitted[-1] / loosest) if method == "score" else 1.0
+
+    record = Measurement("lasso", "tall", "glmnet", "peer", "float64")
+    measure(record, ask, Effort(10.0, at_defaults=False), rivals=[])
+    assert (record.status, record.tol, record.runs) == ("ok", loosest, 5)
+
+
+def test_a_solver_that_cannot_run_is_listed_with_the_reason(monkeypatch, tmp_path):
+    monkeypatch.setenv("JAXREG_RSCRIPT", str(tmp_path / "absent"))
+    monkeypatch.setenv("JAXREG_DATA", str(tmp_path))
+    jobs = [
+        Job("lasso", "tall", "glmnet", Effort(10.0)),
+        Job("lasso", "golub", "numpy-cd", Effort(10.0)),
+        Job("lasso", "wide", "numpy-cd", Effort(1e-3)),
+    ]
+    records = list(carry_out(jobs, scale=0.1))
+    assert [record.status for record in records] == ["missing", "skipped", "over"]
+    assert "JAXREG_DATA" in records[1].note
+
+
+def test_a_run_is_saved_and_can_be_redrawn(tmp_path, capsys):
+    selection = "--tasks ridge --problems tall --solvers jaxreg numpy-svd --scale 0.01"
+    main([*selection.split(), "--out", str(tmp_path)])
+    printed = capsys.readouterr().out
+    saved = json.loads((tmp_path / "results.json").read_text())["measurements"]
+    assert [(m["solver"], m["status"]) for m in saved] == [("jaxreg", "ok"), ("numpy-svd", "ok")]
+    assert all(m["gap"] <= 1e-6 for m in saved)
+    assert "| numpy-svd" in printed
+
+    main(["--report", str(tmp_path / "results.json"), "--out", str(tmp_path / "again")])
+    assert capsys.readouterr().out == printed
