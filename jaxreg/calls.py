@@ -1,0 +1,163 @@
+"""What happens on either side of a compiled program: shape checks before, errors after."""
+
+import operator
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+
+from jaxreg import pipeline
+from jaxreg.arrays import Numbers, as_numbers, cast, cast_columns, float_dtype
+from jaxreg.pipeline import Controls, Plan
+from jaxreg.problem.arguments import Data, Faults
+from jaxreg.problem.normal_form import Kind
+from jaxreg.problem.status import ConvergenceWarning, Status
+from jaxreg.results import Fit
+from jaxreg.solvers.schedule import ACCELERATOR, CPU
+
+Arguments = dict[str, Any]
+"""A public function's arguments, by name."""
+
+_SCHEDULES = {"auto-cpu": CPU, "auto-accelerator": ACCELERATOR}
+_SOLVERS = ("auto", "fista", "ista", *_SCHEDULES)
+_ADVICE = {
+    Status.MAX_ITER: "reached max_iter: raise it, or use solver='auto'",
+    Status.STALLED: "stalled on rounding error: use float64, centre and standardize X, "
+    "or raise tol or lam",
+}
+
+
+def fit(kind: Kind, given: Arguments) -> Fit:
+    data, plan = read_data(kind, given), read_plan(kind, given)
+    result, faults = pipeline.fit(data, read_controls(data, plan, given), plan)
+    if not isinstance(result.status, Tracer):
+        status = np.asarray(result.status)
+        if status.any():
+            raise_faults(faults)
+            warn_unconverged(status)
+    return result
+
+
+def lam_max(given: Arguments) -> Array:
+    top, faults = pipeline.lam_max(read_data("elastic_net", given), read_plan("elastic_net", given))
+    if not isinstance(top, Tracer):
+        raise_faults(faults)
+    return top
+
+
+def read_data(kind: Kind, given: Arguments) -> Data:
+    X, y = as_numbers("X", given["X"]), as_numbers("y", given["y"])
+    if X.ndim != 2 or 0 in X.shape:
+        raise ValueError(f"X must have shape (n, p) with n, p >= 1, not {X.shape}")
+    n_rows, n_features = X.shape
+    if y.ndim not in (1, 2) or len(y) != n_rows or y.size == 0:
+        raise ValueError(
+            f"y must have shape ({n_rows},) or ({n_rows}, T) to match X, not {y.shape}"
+        )
+    dtype = float_dtype(X, y)
+    per_feature = (), (n_features,)
+    l1_ratio = given.get("l1_ratio", float(kind == "lasso"))
+    return Data(
+        X=cast_columns("X", X, dtype),
+        y=cast_columns("y", y, dtype),
+        weights=_optional(given, "weights", dtype, (n_rows,)),
+        offset=_optional(given, "offset", dtype, (), (n_rows,), y.shape),
+        penalty_factor=_optional(given, "penalty_factor", dtype, *per_feature),
+        lower=_optional(given, "lower", dtype, *per_feature),
+        upper=_optional(given, "upper", dtype, *per_feature),
+        l1_ratio=_shaped("l1_ratio", l1_ratio, dtype, ()),
+    )
+
+
+def read_plan(kind: Kind, given: Arguments) -> Plan:
+    family, solver = given["family"], given.get("solver", "auto")
+    if family != "gaussian":
+        raise ValueError(f"family must be 'gaussian', not {family!r}")
+    if solver not in _SOLVERS:
+        raise ValueError(f"solver must be one of {', '.join(map(repr, _SOLVERS))}, not {solver!r}")
+    n_lams = given["n_lams"] if "n_lams" in given and given["lams"] is None else 1
+    if not isinstance(n_lams, int | np.integer) or n_lams < 1:
+        raise ValueError(f"n_lams must be a static integer of at least 1, not {n_lams!r}")
+    native = CPU if jax.default_backend() == "cpu" else ACCELERATOR
+    return Plan(
+        kind=kind,
+        family=family,
+        fit_intercept=_flag(given, "fit_intercept"),
+        standardize=_flag(given, "standardize"),
+        solver="auto" if solver in _SCHEDULES else solver,
+        schedule=_SCHEDULES.get(solver, native),
+        path="lam" not in given,
+        n_lams=operator.index(n_lams),
+    )
+
+
+def read_controls(data: Data, plan: Plan, given: Arguments) -> Controls:
+    dtype, targets = data.X.dtype, data.y.shape[1:]
+    coef_shapes = [(data.X.shape[1], *targets)]
+    if plan.path:
+        lams, n_lams = given["lams"], plan.n_lams
+        if lams is not None:
+            lams = as_numbers("lams", lams)
+            if lams.ndim == 0 or len(lams) == 0:
+                raise ValueError(
+                    f"lams must be a sequence of at least one lam, not shape {lams.shape}"
+                )
+            n_lams = len(lams)
+            lams = _shaped("lams", lams, dtype, (n_lams,), (n_lams, *targets))
+        coef_shapes.append((n_lams, *coef_shapes[0]))
+    else:
+        lams = _shaped("lam", given["lam"], dtype, (), targets)
+    tol, max_iter, init = given["tol"], given["max_iter"], given["init"]
+    if tol is None:
+        tol = 1e-4 if dtype == np.float32 else 1e-8
+    max_iter = as_numbers("max_iter", pipeline.DEFAULT_MAX_ITER if max_iter is None else max_iter)
+    if isinstance(max_iter, np.ndarray):
+        max_iter = np.fmax(np.minimum(max_iter.astype(float), 2**30), -1)
+    if init is not None:
+        init = _shaped("init", init.coef if isinstance(init, Fit) else init, dtype, *coef_shapes)
+    return Controls(
+        lams=lams,
+        lam_min_ratio=_optional(given, "lam_min_ratio", dtype, ()),
+        tol=_shaped("tol", tol, dtype, ()),
+        max_iter=_shaped("max_iter", max_iter, np.dtype(np.int32), ()),
+        init=init,
+    )
+
+
+def raise_faults(faults: Faults) -> None:
+    for ranked_message, flag in sorted(jax.device_get(faults).items()):
+        if flag.any():
+            raise ValueError(ranked_message.partition(" ")[2])
+
+
+def warn_unconverged(status: np.ndarray) -> None:
+    causes = [
+        f"{np.sum(status == cause)} of {status.size} fits {advice}"
+        for cause, advice in _ADVICE.items()
+        if np.any(status == cause)
+    ]
+    message = f"Not converged: {'; '.join(causes)}. See .converged and .gap on the result."
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+
+def _shaped(name: str, value: Numbers, dtype: np.dtype, *shapes: tuple[int, ...]) -> Array:
+    array = as_numbers(name, value)
+    if array.shape not in shapes:
+        allowed = " or ".join(f"of shape {s}" if s else "a number" for s in dict.fromkeys(shapes))
+        raise ValueError(f"{name} must be {allowed}, not of shape {array.shape}")
+    return cast(array, dtype)
+
+
+def _optional(
+    given: Arguments, name: str, dtype: np.dtype, *shapes: tuple[int, ...]
+) -> Array | None:
+    return None if given.get(name) is None else _shaped(name, given[name], dtype, *shapes)
+
+
+def _flag(given: Arguments, name: str) -> bool:
+    if isinstance(given[name], Tracer) or given[name] not in (True, False):
+        raise ValueError(f"{name} must be a static True or False, not {given[name]!r}")
+    return bool(given[name])

@@ -1,0 +1,47 @@
+"""The default grid of lams."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg.problem.design import GramDesign
+from jaxreg.problem.normal_form import Problem
+from jaxreg.solvers.spectral import Spectrum
+
+_RIDGE_MARGIN = 100  # a lam this far from an eigenvalue keeps 1% or 99% of its direction
+
+
+class Span(NamedTuple):
+    top: Array  # (T,)
+    ratio: Array  # () the bottom, as a share of the top
+
+
+def sparse_span(lam_max: Array, weights: Array | None, shape: tuple[int, ...]) -> Span:
+    """Down from ``lam_max``, less far when the fit could come to interpolate."""
+    n_rows = shape[0] if weights is None else jnp.sum(weights > 0)
+    ratio = jnp.where(n_rows > shape[1], 1e-3, 1e-2).astype(lam_max.dtype)
+    return Span(_or_one(lam_max), ratio)
+
+
+def ridge_span(problem: Problem, spectrum: Spectrum) -> Span:
+    """From a nearly null fit to nearly least squares, whatever the targets are."""
+    largest = _or_one(spectrum.values[-1])
+    smallest = jnp.min(jnp.where(spectrum.values > spectrum.resolution, spectrum.values, largest))
+    if isinstance(problem.design, GramDesign):
+        # A column on a small scale is lost in the eigenvalues' rounding, but bounds the smallest.
+        counted = problem.features.used & (spectrum.scale > 0)
+        smallest = jnp.minimum(smallest, jnp.min(jnp.where(counted, spectrum.scale**2, largest)))
+    top = jnp.broadcast_to(_RIDGE_MARGIN * largest, problem.design.total.shape)
+    return Span(top, smallest / largest / _RIDGE_MARGIN**2)
+
+
+def log_grid(span: Span, n_lams: int) -> Array:
+    """(L, T) lams, the first exactly the top."""
+    exponents = jnp.linspace(0, 1, n_lams, dtype=span.top.dtype)
+    return (span.ratio**exponents)[:, None] * span.top[None, :]
+
+
+def _or_one(top: Array) -> Array:
+    """With nothing to fit, any finite grid will do."""
+    return jnp.where(jnp.isfinite(top) & (top > 0), top, 1)

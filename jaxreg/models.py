@@ -1,0 +1,225 @@
+"""The public fitting functions. Each spells out its options so that editors show them."""
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreg import calls
+from jaxreg.arrays import Numbers
+from jaxreg.results import Fit
+
+
+def elastic_net(
+    X: Numbers,
+    y: Numbers,
+    lam: Numbers,
+    l1_ratio: ArrayLike = 0.5,
+    *,
+    family: str = "gaussian",
+    weights: Numbers | None = None,
+    offset: Numbers | None = None,
+    penalty_factor: Numbers | None = None,
+    lower: Numbers | None = None,
+    upper: Numbers | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    tol: ArrayLike | None = None,
+    max_iter: ArrayLike | None = None,
+    init: Fit | Numbers | None = None,
+    solver: str = "auto",
+) -> Fit:
+    """Fit the elastic net at one ``lam``.
+
+    Minimises, over ``lower <= b <= upper`` and the intercept ``b0``::
+
+        sum_i w_i (y_i - x_i b - b0 - offset_i)^2 / (2 sum_i w_i)
+          + lam sum_j pf_j (l1_ratio |s_j b_j| + (1 - l1_ratio) (s_j b_j)^2 / 2)
+
+    Every number may be traced. Only shapes, dtypes, flags and strings are static.
+
+    Args:
+        X: ``(n, p)``.
+        y: ``(n,)``, or ``(n, T)`` for independent targets.
+        lam: The penalty's strength, at least 0: a number, or ``(T,)``.
+        l1_ratio: From 0 (ridge) to 1 (lasso).
+        family: The loss. ``"gaussian"`` is the squared loss.
+        weights: ``w``, of shape ``(n,)``. Only their ratios matter.
+        offset: A fixed part of the prediction: a number, ``(n,)``, or the shape of ``y``.
+        penalty_factor: ``pf``, a number or ``(p,)``, used as given. 0 leaves a feature
+            unpenalised and infinity leaves it out.
+        lower: Bounds on the coefficients, a number or ``(p,)``.
+        upper: As ``lower``.
+        fit_intercept: Whether to fit ``b0``, which is never penalised.
+        standardize: Whether ``s_j`` is column j's weighted standard deviation, and not 1.
+            Coefficients and bounds stay on the scale of ``X``.
+        tol: The largest ``gap`` to accept, as a share of the objective with no features.
+            By default 1e-4 in float32 and 1e-8 in float64.
+        max_iter: The limit on iterations for each lam, 100,000 by default.
+        init: A warm start: a :class:`Fit`, or coefficients.
+        solver: ``"auto"`` is the tuned engine, and ``"auto-cpu"`` and ``"auto-accelerator"``
+            choose its schedule. ``"fista"`` and ``"ista"`` are the textbook methods.
+
+    Raises:
+        ValueError: For a bad shape. Outside JAX transforms also for a bad value, which inside
+            them gives ``Status.INVALID_INPUT`` and NaN.
+
+    Warns:
+        ConvergenceWarning: Outside JAX transforms, if the fit did not converge.
+    """
+    return calls.fit("elastic_net", locals())
+
+
+def lasso(
+    X: Numbers,
+    y: Numbers,
+    lam: Numbers,
+    *,
+    family: str = "gaussian",
+    weights: Numbers | None = None,
+    offset: Numbers | None = None,
+    penalty_factor: Numbers | None = None,
+    lower: Numbers | None = None,
+    upper: Numbers | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    tol: ArrayLike | None = None,
+    max_iter: ArrayLike | None = None,
+    init: Fit | Numbers | None = None,
+    solver: str = "auto",
+) -> Fit:
+    """Fit the lasso, with penalty ``lam sum_j |b_j|``: :func:`elastic_net` at ``l1_ratio=1``."""
+    return calls.fit("lasso", locals())
+
+
+def ridge(
+    X: Numbers,
+    y: Numbers,
+    lam: Numbers,
+    *,
+    family: str = "gaussian",
+    weights: Numbers | None = None,
+    offset: Numbers | None = None,
+    penalty_factor: Numbers | None = None,
+    lower: Numbers | None = None,
+    upper: Numbers | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    tol: ArrayLike | None = None,
+    max_iter: ArrayLike | None = None,
+    init: Fit | Numbers | None = None,
+    solver: str = "auto",
+) -> Fit:
+    """Fit ridge, with penalty ``lam sum_j b_j^2 / 2``: :func:`elastic_net` at ``l1_ratio=0``.
+
+    Without bounds the default solver is in closed form, and ignores ``max_iter`` and ``init``.
+    Where the minimiser is not unique it returns the one of least norm.
+    """
+    return calls.fit("ridge", locals())
+
+
+def elastic_net_path(
+    X: Numbers,
+    y: Numbers,
+    lams: Numbers | None = None,
+    l1_ratio: ArrayLike = 0.5,
+    *,
+    n_lams: int = 100,
+    lam_min_ratio: ArrayLike | None = None,
+    family: str = "gaussian",
+    weights: Numbers | None = None,
+    offset: Numbers | None = None,
+    penalty_factor: Numbers | None = None,
+    lower: Numbers | None = None,
+    upper: Numbers | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    tol: ArrayLike | None = None,
+    max_iter: ArrayLike | None = None,
+    init: Fit | Numbers | None = None,
+    solver: str = "auto",
+) -> Fit:
+    """Fit :func:`elastic_net` at many lams. The result has a leading axis over them.
+
+    Args:
+        lams: ``(L,)``, or ``(L, T)``. Results come in this order. By default each target has a
+            log-spaced grid down from its :func:`lam_max`, or at ``l1_ratio=0`` the grid of
+            :func:`ridge_path`.
+        n_lams: The length of the default grid.
+        lam_min_ratio: Its last lam as a share of its first: 1e-3, or 1e-2 unless ``n > p``.
+        init: One fit to start the path from, or a path to start each lam from.
+    """
+    return calls.fit("elastic_net", locals())
+
+
+def lasso_path(
+    X: Numbers,
+    y: Numbers,
+    lams: Numbers | None = None,
+    *,
+    n_lams: int = 100,
+    lam_min_ratio: ArrayLike | None = None,
+    family: str = "gaussian",
+    weights: Numbers | None = None,
+    offset: Numbers | None = None,
+    penalty_factor: Numbers | None = None,
+    lower: Numbers | None = None,
+    upper: Numbers | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    tol: ArrayLike | None = None,
+    max_iter: ArrayLike | None = None,
+    init: Fit | Numbers | None = None,
+    solver: str = "auto",
+) -> Fit:
+    """Fit :func:`lasso` at many lams, given or chosen as in :func:`elastic_net_path`."""
+    return calls.fit("lasso", locals())
+
+
+def ridge_path(
+    X: Numbers,
+    y: Numbers,
+    lams: Numbers | None = None,
+    *,
+    n_lams: int = 100,
+    lam_min_ratio: ArrayLike | None = None,
+    family: str = "gaussian",
+    weights: Numbers | None = None,
+    offset: Numbers | None = None,
+    penalty_factor: Numbers | None = None,
+    lower: Numbers | None = None,
+    upper: Numbers | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    tol: ArrayLike | None = None,
+    max_iter: ArrayLike | None = None,
+    init: Fit | Numbers | None = None,
+    solver: str = "auto",
+) -> Fit:
+    """Fit :func:`ridge` at many lams, from one decomposition.
+
+    The default grid ignores ``y``. It runs from 100 times the largest eigenvalue of the data's
+    covariance, where the fit is nearly null, to a hundredth of the smallest that is not 0, where
+    it is nearly least squares. The other arguments are those of :func:`elastic_net_path`.
+    """
+    return calls.fit("ridge", locals())
+
+
+def lam_max(
+    X: Numbers,
+    y: Numbers,
+    *,
+    l1_ratio: ArrayLike = 1.0,
+    family: str = "gaussian",
+    weights: Numbers | None = None,
+    offset: Numbers | None = None,
+    penalty_factor: Numbers | None = None,
+    lower: Numbers | None = None,
+    upper: Numbers | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+) -> Array:
+    """The smallest lam at which every penalised coefficient is 0, for each target.
+
+    It is infinite at ``l1_ratio=0``. A coefficient whose bounds exclude 0 counts as 0 when it is
+    at the bound nearer to 0. The options are those of :func:`elastic_net`.
+    """
+    return calls.lam_max(locals())

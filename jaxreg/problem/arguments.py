@@ -1,0 +1,70 @@
+"""The numbers that define a fit, and the values they may not take."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+
+class Data(NamedTuple):
+    """The caller's arrays in one dtype. None is an option left out."""
+
+    X: Array  # (n, p)
+    y: Array  # (n,) or (n, T)
+    weights: Array | None  # (n,)
+    offset: Array | None  # (), (n,) or the shape of y
+    penalty_factor: Array | None  # () or (p,), as are the bounds
+    lower: Array | None
+    upper: Array | None
+    l1_ratio: Array  # ()
+
+
+Faults = dict[str, Array]
+"""Error messages, each with whether it applies: a flag that broadcasts against (L, T).
+
+Values cannot raise under ``jit``, so they are checked in the program and reported from outside.
+The number that starts a message puts causes ahead of their effects.
+"""
+
+
+def fault_unless(
+    rank: int, message: str, allowed: Array, axis: int | tuple | None = None
+) -> Faults:
+    return {f"{rank} {message}": ~jnp.all(allowed, axis=axis)}
+
+
+def option_faults(data: Data) -> Faults:
+    """The faults that show without a pass over X."""
+    ratio, weights, factor = data.l1_ratio, data.weights, data.penalty_factor
+    faults = fault_unless(0, "l1_ratio must lie in [0, 1]", (ratio >= 0) & (ratio <= 1))
+    if weights is not None:
+        allowed = jnp.isfinite(weights) & (weights >= 0)
+        faults |= fault_unless(0, "weights must be finite and not negative", allowed)
+        faults |= fault_unless(1, "weights must not all be zero", jnp.any(weights > 0))
+    if data.offset is not None:
+        rows = 0 if data.offset.ndim else None
+        faults |= fault_unless(0, "offset holds NaN or infinity", jnp.isfinite(data.offset), rows)
+    if factor is not None:
+        faults |= fault_unless(0, "penalty_factor must not be negative or NaN", factor >= 0)
+    lower = -jnp.inf if data.lower is None else data.lower
+    upper = jnp.inf if data.upper is None else data.upper
+    if data.lower is not None or data.upper is not None:
+        ordered = jnp.asarray((lower <= upper) & (lower < jnp.inf) & (upper > -jnp.inf))
+        faults |= fault_unless(
+            0,
+            "lower and upper must not be NaN, and need lower <= upper with a finite value between",
+            ordered,
+        )
+        if factor is not None:
+            allowed = jnp.isfinite(factor) | ((lower <= 0) & (upper >= 0))
+            faults |= fault_unless(
+                1, "an infinite penalty_factor needs lower and upper to allow 0", allowed
+            )
+    return faults
+
+
+def any_fault(faults: Faults, shape: tuple[int, ...]) -> Array:
+    found = jnp.zeros(shape, bool)
+    for flag in faults.values():
+        found |= jnp.broadcast_to(flag, shape)
+    return found

@@ -1,0 +1,119 @@
+"""The way from the caller's data to the normal form, and back."""
+
+from typing import Literal, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg.problem.arguments import Data, Faults, fault_unless, option_faults
+from jaxreg.problem.design import Design
+from jaxreg.problem.penalty import Penalty, Terms
+from jaxreg.problem.products import dot
+from jaxreg.problem.scaling import Scaling, build_design, measure
+
+Kind = Literal["ridge", "lasso", "elastic_net"]
+
+
+class Problem(NamedTuple):
+    """All of a fit but its lams. The design has one lane for each target."""
+
+    design: Design
+    features: Scaling
+    targets: Scaling
+    factors: Terms
+    l1_ratio: Array
+    bounds: tuple[Array, Array] | None  # on the caller's scale
+    faults: Faults
+
+    def penalty(self, lams: Array) -> Penalty:
+        """The penalty for an (L, T) grid, whose lanes are numbered row by row."""
+        unit = jnp.broadcast_to(1 / self.targets.norm, lams.shape).ravel()
+        strength = lams.ravel()
+        by_lane = Terms(strength * self.l1_ratio * unit, strength * (1 - self.l1_ratio), unit, unit)
+        return Penalty(self.factors, by_lane)
+
+    def normalise(self, coef: Array) -> Array:
+        """From the caller's scale, for coefficients of shape (p, L, T)."""
+        norm = jnp.where(self.features.used, self.features.norm, 0)
+        return coef * norm[:, None, None] / self.targets.norm[None, None, :]
+
+    def restore(self, coef: Array) -> tuple[Array, Array]:
+        """Coefficients (p, L, T) and intercepts (L, T) on the caller's scale."""
+        unit = self.targets.norm[None, None, :]
+        restored = coef / self.features.norm[:, None, None] * unit
+        if self.bounds is not None:
+            # Scaling there and back rounds, and a coefficient at its bound should equal it.
+            lower, upper = (bound[:, None, None] for bound in self.bounds)
+            slack = 8 * jnp.finfo(coef.dtype).eps * jnp.abs(restored)
+            restored = jnp.where(restored - slack <= lower, lower, restored)
+            restored = jnp.where(restored + slack >= upper, upper, restored)
+        centre_effect = dot(self.features.centre, restored.reshape(len(coef), -1))
+        return restored, self.targets.centre[None, :] - centre_effect.reshape(coef.shape[1:])
+
+    def intercept_rounding(self, coef: Array) -> Array:
+        """What rounding the intercept may add to the normal form's objective, per (L, T)."""
+        leverage = (self.features.centre / self.features.norm)[:, None, None]
+        squares = jnp.sum((leverage * coef) ** 2, axis=0)
+        squares += ((self.targets.centre / self.targets.norm) ** 2)[None, :]
+        return (
+            jnp.where(self.targets.used[None, :], squares, 0) * jnp.finfo(coef.dtype).eps ** 2 / 2
+        )
+
+
+def build_problem(data: Data, kind: Kind, fit_intercept: bool, standardize: bool) -> Problem:
+    (n_rows, n_features), dtype = data.X.shape, data.X.dtype
+
+    def per_feature(value: Array | None, default: float) -> Array:
+        return jnp.broadcast_to(jnp.asarray(default if value is None else value, dtype), n_features)
+
+    weight = row_shares(data.weights, data.X)
+    Y = data.y.reshape(n_rows, -1)
+    if data.offset is not None:
+        Y -= data.offset.reshape(n_rows, -1) if data.offset.ndim else data.offset
+    features, targets = measure(data.X, weight, fit_intercept), measure(Y, weight, fit_intercept)
+
+    factor = per_feature(data.penalty_factor, 1)
+    features = features._replace(used=features.used & (factor < jnp.inf))
+    factor = jnp.where(features.used | (factor < jnp.inf), factor, 0)
+    size = (features.sd if standardize else 1) / features.norm
+    factors = Terms(
+        None if kind == "ridge" else factor * size,
+        None if kind == "lasso" else factor * size**2,
+        None,
+        None,
+    )
+    bounds = None
+    if data.lower is not None or data.upper is not None:
+        bounds = per_feature(data.lower, -jnp.inf), per_feature(data.upper, jnp.inf)
+        lower, upper = (_scale_bound(bound, features.norm) for bound in bounds)
+        factors = factors._replace(lower=lower, upper=upper)
+
+    faults = option_faults(data)
+    faults |= fault_unless(2, "X holds NaN or infinity", features.finite)
+    faults |= fault_unless(2, "y holds NaN or infinity", targets.finite, ())
+    faults |= fault_unless(
+        3,
+        f"y is too large to square in {dtype}: rescale it",
+        jnp.isfinite(targets.norm**2),
+        (),
+    )
+    faults |= fault_unless(
+        3,
+        f"a column of X is too small for its penalty_factor in {dtype}: rescale or standardize",
+        jnp.isfinite(factor * size * (1 if kind == "lasso" else size)),
+    )
+    design = build_design(data.X, Y, weight, features, targets)
+    return Problem(design, features, targets, factors, data.l1_ratio, bounds, faults)
+
+
+def row_shares(weights: Array | None, X: Array) -> Array:
+    """Weights that sum to 1, whatever their scale."""
+    if weights is None:
+        return jnp.full(len(X), 1 / len(X), X.dtype)
+    weights /= jnp.max(weights)
+    return weights / jnp.sum(weights)
+
+
+def _scale_bound(bound: Array, norm: Array) -> Array:
+    """``bound * norm``, with a finite derivative where there is no bound."""
+    return jnp.where(jnp.isinf(bound), bound, jnp.where(jnp.isinf(bound), 0, bound) * norm)

@@ -1,0 +1,109 @@
+"""The elastic-net penalty with bounds."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+class Terms(NamedTuple):
+    """One factor of each of the penalty's parts. None leaves the part out of the program."""
+
+    l1: Array | None
+    l2: Array | None
+    lower: Array | None
+    upper: Array | None
+
+
+class Penalty(NamedTuple):
+    """``sum_j l1_j |b_j| + l2_j b_j^2 / 2`` on ``lower <= b <= upper``.
+
+    Each part is the outer product of a factor per feature and a factor per lane.
+    """
+
+    by_feature: Terms
+    by_lane: Terms
+
+    def features(self, index: Array) -> Self:
+        return self._replace(by_feature=jax.tree.map(lambda a: a[index], self.by_feature))
+
+    def lanes(self, index: Array) -> Self:
+        return self._replace(by_lane=jax.tree.map(lambda a: a[index], self.by_lane))
+
+    @property
+    def l1(self) -> Array | float:
+        return _outer(self.by_feature.l1, self.by_lane.l1, 0.0)
+
+    @property
+    def l2(self) -> Array | float:
+        return _outer(self.by_feature.l2, self.by_lane.l2, 0.0)
+
+    @property
+    def lower(self) -> Array | float:
+        return _outer(self.by_feature.lower, self.by_lane.lower, -jnp.inf)
+
+    @property
+    def upper(self) -> Array | float:
+        return _outer(self.by_feature.upper, self.by_lane.upper, jnp.inf)
+
+    @property
+    def bounded(self) -> bool:
+        return self.by_feature.lower is not None
+
+    def clip(self, coef: Array) -> Array:
+        return jnp.clip(coef, self.lower, self.upper) if self.bounded else coef
+
+    def value(self, coef: Array) -> Array:
+        """Each coefficient's share of the penalty."""
+        return (self.l1 + self.l2 * jnp.abs(coef) / 2) * jnp.abs(coef)
+
+    def prox(self, point: Array, step: Array | float) -> Array:
+        """Minimise ``|b - point|^2 / (2 step) + penalty(b)``. Zeros are exact."""
+        shrunk = _soft(point, step * self.l1)
+        return self.clip(shrunk if self.by_feature.l2 is None else shrunk / (1 + step * self.l2))
+
+    def nearest_subgradient(self, coef: Array, pull: Array) -> Array:
+        """The subgradient at ``coef`` closest to ``pull``. At the optimum it is ``pull``."""
+        low = jnp.where(coef > 0, self.l1, -self.l1) + self.l2 * coef
+        high = jnp.where(coef < 0, -self.l1, self.l1) + self.l2 * coef
+        if self.bounded:
+            low = jnp.where(coef <= self.lower, -jnp.inf, low)
+            high = jnp.where(coef >= self.upper, jnp.inf, high)
+        return jnp.clip(pull, low, high)
+
+    def smooth_at(self, coef: Array) -> Array:
+        """Which coefficients are off every kink and bound."""
+        smooth = (coef != 0) | (self.l1 == 0)
+        return smooth & (coef > self.lower) & (coef < self.upper) if self.bounded else smooth
+
+    def piece(self, coef: Array, direction: Array) -> tuple[Array, Array]:
+        """The ends of the quadratic piece that each coefficient is on, or is about to enter."""
+        side = jnp.where(self.l1 == 0, 0, jnp.where(coef == 0, direction, coef))
+        low = jnp.maximum(jnp.where(side > 0, 0, -jnp.inf).astype(coef.dtype), self.lower)
+        high = jnp.minimum(jnp.where(side < 0, 0, jnp.inf).astype(coef.dtype), self.upper)
+        return low, high
+
+    def dual_shrinkage(self, dual: Array) -> Array:
+        """The largest factor, up to 1, that keeps the conjugate finite at ``factor * dual``."""
+        unchecked = (self.l2 == 0) & jnp.isinf(jnp.where(dual > 0, self.upper, self.lower))
+        outside = unchecked & (jnp.abs(dual) > self.l1)
+        return jnp.min(jnp.where(outside, self.l1 / jnp.abs(dual), 1), axis=0)
+
+    def fenchel_gap(self, coef: Array, dual: Array) -> Array:
+        """``h(coef) + h*(dual) - coef dual`` per coefficient, for a feasible ``dual``."""
+        excess = _soft(dual, self.l1)
+        wall = jnp.where(excess > 0, self.upper, self.lower)
+        linear = jnp.where((excess != 0) & jnp.isfinite(wall), wall, 0)
+        best = self.clip(jnp.where(self.l2 > 0, excess / self.l2, linear))
+        return self.value(coef) - self.value(best) - dual * (coef - best)
+
+
+def _outer(by_feature: Array | None, by_lane: Array | None, absent: float) -> Array | float:
+    if by_feature is None or by_lane is None:
+        return absent
+    return by_feature[:, None] * by_lane[None, :]
+
+
+def _soft(value: Array, radius: Array | float) -> Array:
+    return value - jnp.clip(value, -radius, radius)

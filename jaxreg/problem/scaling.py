@@ -1,0 +1,77 @@
+"""Centring, weighting and scaling: from the caller's data to the normal form."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg.problem.design import ColumnDesign, Design, GramDesign
+from jaxreg.problem.products import dot, lower_strips, sum_over_chunks, symmetric_from
+
+
+class Scaling(NamedTuple):
+    """Maps columns to ``((column - origin) - shift) / norm``.
+
+    The centre is kept in two parts. ``origin`` is a row of the data, so subtracting it is exact
+    for a constant column and nearly so for one with a large mean.
+    """
+
+    origin: Array
+    shift: Array
+    norm: Array  # 1 for a column that is not `used`
+    sd: Array
+    used: Array  # false where nothing is left after centring
+
+    @property
+    def centre(self) -> Array:
+        return self.origin + self.shift
+
+    @property
+    def finite(self) -> Array:
+        return jnp.isfinite(self.sd)
+
+    def transposed(self, values: Array, root_weight: Array) -> Array:
+        """The normalised columns, one in each row."""
+        factor = jnp.where(self.used, 1 / self.norm, 0)
+        centred = (values.T - self.origin[:, None]) - self.shift[:, None]
+        return centred * root_weight[None, :] * factor[:, None]
+
+
+def measure(values: Array, weight: Array, centre: bool) -> Scaling:
+    """Weighted column statistics of ``values``, for weights that sum to 1."""
+    origin = values[jnp.argmax(weight)]
+    moved = values - origin[None, :]
+    shift = jnp.sum(weight[:, None] * moved, axis=0)
+    # Dividing by a rough spread first keeps the squares from overflow and underflow.
+    spread = jnp.sum(weight[:, None] * jnp.abs(moved), axis=0)
+    spread = jnp.where(spread == 0, 1, spread)
+    unit = jnp.sqrt(weight)[:, None] * (moved - shift[None, :]) * (1 / spread)[None, :]
+    sd = spread * _root(jnp.sum(unit**2, axis=0))
+    norm = sd
+    if not centre:
+        norm = jnp.hypot(sd, origin + shift)
+        origin = shift = jnp.zeros_like(sd)
+    return Scaling(origin, shift, jnp.where(norm > 0, norm, 1), sd, norm > 0)
+
+
+def build_design(X: Array, Y: Array, weight: Array, features: Scaling, targets: Scaling) -> Design:
+    """The normal form's data. A target that is not finite becomes zero, and spoils no other."""
+    total = targets.used.astype(X.dtype)
+
+    def normalised(root_weight: Array, X: Array, Y: Array) -> tuple[Array, Array]:
+        target = jnp.where(targets.used[:, None], targets.transposed(Y, root_weight), 0)
+        return features.transposed(X, root_weight), target.T
+
+    def products(root_weight: Array, X: Array, Y: Array) -> list[Array]:
+        columns, target = normalised(root_weight, X, Y)
+        return [dot(columns, target), *lower_strips(columns)]
+
+    if X.shape[0] < X.shape[1]:
+        return ColumnDesign(*normalised(jnp.sqrt(weight), X, Y), total)
+    moment, *strips = sum_over_chunks(products, jnp.sqrt(weight), X, Y)
+    return GramDesign(symmetric_from(strips), moment, total)
+
+
+def _root(square: Array) -> Array:
+    """A square root whose derivative at 0 is 0."""
+    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))

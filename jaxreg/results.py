@@ -1,0 +1,114 @@
+"""The result of a fit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+
+from jaxreg.arrays import Numbers, as_numbers, cast, cast_columns, float_dtype
+from jaxreg.problem.products import dot
+from jaxreg.problem.status import Status
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit:
+    """A solution and the evidence for it, as a pytree.
+
+    ``coef`` is ``(*batch, p[, T])`` and every other array is ``(*batch[, T])``. The batch axes
+    are those of any ``vmap``, then a path's lams. ``T`` counts the columns of a 2-D ``y``.
+    Indexing, ``len`` and iteration go over the first batch axis.
+
+    Attributes:
+        coef: The coefficients, on the scale of ``X``.
+        intercept: 0 without ``fit_intercept``.
+        lam: The penalty's strength.
+        l1_ratio: The penalty's mix, from 0 (ridge) to 1 (lasso).
+        objective: The value minimised.
+        gap: A bound on ``objective`` less its minimum.
+        n_iter: Gradient steps plus Newton steps.
+        status: A :class:`Status` value.
+        family: The loss.
+        has_targets: Whether the arrays end in a target axis.
+    """
+
+    coef: Array
+    intercept: Array
+    lam: Array
+    l1_ratio: Array
+    objective: Array
+    gap: Array
+    n_iter: Array
+    status: Array
+    family: str = field(default="gaussian", metadata={"static": True})
+    has_targets: bool = field(default=False, metadata={"static": True})
+
+    @property
+    def converged(self) -> Array:
+        """Whether ``gap`` is within ``tol``."""
+        return self.status == Status.CONVERGED
+
+    def predict(self, X: Numbers, *, offset: Numbers | None = None) -> Array:
+        """Predictions for the ``m`` rows of ``X``, shaped ``(*batch, m[, T])``.
+
+        ``offset`` is a number, one value per row, or ``(m, T)``.
+        """
+        coef = self.coef if self.has_targets else self.coef[..., None]
+        *batch, n_features, n_targets = coef.shape
+        X = as_numbers("X", X)
+        if X.ndim != 2 or X.shape[1] != n_features:
+            raise ValueError(f"X must have shape (m, {n_features}), not {X.shape}")
+        X = cast_columns("X", X, float_dtype(X, coef))
+        flat = dot(X, jnp.moveaxis(coef, -2, 0).reshape(n_features, -1))
+        eta = jnp.moveaxis(flat.reshape(len(X), *batch, n_targets), 0, -2)
+        eta += self.intercept.reshape(*batch, 1, n_targets)
+        if offset is not None:
+            offset = cast(as_numbers("offset", offset), eta.dtype)
+            if offset.shape not in ((), (len(X),), (len(X), 1), (len(X), n_targets)):
+                raise ValueError(f"offset must have one value per row of X, not {offset.shape}")
+            eta += jnp.broadcast_to(offset[:, None] if offset.ndim == 1 else offset, eta.shape)
+        return eta if self.has_targets else eta[..., 0]
+
+    @property
+    def _batch_shape(self) -> tuple[int, ...]:
+        return self.status.shape[: self.status.ndim - self.has_targets]
+
+    def __len__(self) -> int:
+        if not self._batch_shape:
+            raise TypeError("a single fit has no length and cannot be indexed")
+        return self._batch_shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: Any) -> "Fit":
+        length = len(self)
+        if isinstance(index, tuple):
+            raise IndexError("index a Fit one batch axis at a time: fit[i][j]")
+        if not isinstance(index, slice | Tracer):
+            index = np.arange(length)[index]  # NumPy raises where JAX would clamp
+        return jax.tree.map(lambda array: array[index], self)
+
+    def __iter__(self) -> Iterator["Fit"]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        parts = [self.family, f"coef={getattr(self.coef, 'shape', self.coef)}"]
+        arrays = self.coef, self.lam, self.gap, self.status
+        concrete = (isinstance(a, Array | np.ndarray) and not isinstance(a, Tracer) for a in arrays)
+        if all(concrete) and self.status.size:
+            coef, lam, gap, status = map(np.asarray, arrays)
+            nonzero = np.count_nonzero(coef, axis=-1 - self.has_targets)
+            parts += [f"lam={_span(lam, '.3g')}", f"nonzero={_span(nonzero, 'd')}"]
+            parts += [f"gap<={gap.max():.1e}", f"converged={np.sum(status == 0)}/{status.size}"]
+        return f"Fit({', '.join(parts)})"
+
+
+def _span(values: np.ndarray, spec: str) -> str:
+    low, high = format(values.min(), spec), format(values.max(), spec)
+    return low if low == high else f"{low}..{high}"

@@ -1,0 +1,87 @@
+"""Walks down a grid in blocks of lanes, starting each block from the one before."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxreg.problem.design import Design, GramDesign
+from jaxreg.problem.penalty import Penalty
+from jaxreg.solvers import working_set
+from jaxreg.solvers.rounds import Goal, Iterate, Solution
+from jaxreg.solvers.schedule import Schedule
+
+
+def solve(
+    design: Design,
+    penalty: Penalty,
+    lams: Array,
+    starts: Array,
+    null: Array,
+    is_null: Array,
+    goal: Goal,
+    schedule: Schedule,
+) -> Solution:
+    """Solve the lanes of an (L, T) grid, which ``penalty`` and the result number row by row.
+
+    ``starts`` is (p, L, T) to start every lane, or (p, 1, T) to start each path. Lanes marked
+    ``is_null`` start from their target's ``null`` fit, which keeps their zeros exact.
+    """
+    n_lams, n_targets = lams.shape
+    # Targets have different supports, which only a full Gram matrix can hold together.
+    shared = schedule.lanes_per_block if isinstance(design, GramDesign) else 1
+    n_groups, group_size = _split(n_targets, shared)
+    per_block = min(schedule.lams_per_block, max(schedule.lanes_per_block // group_size, 1))
+    n_blocks = -(-n_lams // per_block)
+    per_block = min(per_block, n_lams)
+
+    # The last block and the last group are padded with repeats.
+    ranks = np.minimum(np.arange(n_blocks * per_block), n_lams - 1).reshape(n_blocks, per_block)
+    groups = np.minimum(np.arange(n_groups * group_size), n_targets - 1).reshape(n_groups, -1)
+    descending = jnp.argsort(-lams, axis=0)
+
+    def solve_group(targets: Array) -> Solution:
+        lane_targets = jnp.tile(targets, per_block)
+        block_design = design.lanes(lane_targets)
+
+        def solve_block(recent: tuple[Array, Array], ranks: Array) -> tuple[tuple, Solution]:
+            rows = descending[ranks[:, None], targets[None, :]]
+            lanes = (rows * n_targets + targets[None, :]).ravel()
+            block_lams, block_penalty = lams[rows, targets[None, :]], penalty.lanes(lanes)
+            if starts.shape[1] == 1:
+                coef = _extrapolate(*recent, block_lams).reshape(len(starts), -1)
+            else:
+                coef = starts.reshape(len(starts), -1)[:, lanes]
+            at_null = is_null.ravel()[lanes]
+            coef = block_penalty.clip(jnp.where(at_null[None, :], null[:, lane_targets], coef))
+            start = Iterate.start(coef, at_null)
+            solution = working_set.solve(block_design, block_penalty, start, goal, schedule)
+            found = solution.iterate.coef.reshape(len(starts), per_block, group_size)
+            coefs = jnp.concatenate([recent[0], found], axis=1)[:, -2:]
+            return (coefs, jnp.concatenate([recent[1], block_lams])[-2:]), solution
+
+        first = jnp.repeat(starts[:, :1, targets], 2, axis=1)
+        unknown = jnp.full((2, group_size), jnp.nan, lams.dtype)
+        return lax.scan(solve_block, (first, unknown), ranks)[1]
+
+    solutions = lax.map(solve_group, groups)
+    rank, target = jnp.argsort(descending, axis=0), np.arange(n_targets)[None, :]
+    lane = (rank % per_block * group_size + target % group_size).ravel()
+    group = np.broadcast_to(target // group_size, lams.shape).ravel()
+    return jax.tree.map(lambda a: a[group, (rank // per_block).ravel(), ..., lane].T, solutions)
+
+
+def _split(count: int, most: int) -> tuple[int, int]:
+    """The number and size of the most even groups of at most ``most``."""
+    n_groups = -(-count // most)
+    return n_groups, -(-count // n_groups)
+
+
+def _extrapolate(coefs: Array, known: Array, lams: Array) -> Array:
+    """Continue the line through the last two solutions: a lasso path is piecewise linear."""
+    reach = (known[1:] - lams) / (known[:1] - known[1:])
+    # Two lams that nearly tie give a slope made of solver error.
+    reach = jnp.where(reach <= 4 * len(lams), reach, 0)
+    last = coefs[:, 1:]
+    guess = last + reach[None] * (last - coefs[:, :1])
+    return jnp.where(guess * last > 0, guess, 0)

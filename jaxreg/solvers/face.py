@@ -1,0 +1,88 @@
+"""Direct solves with the Hessian ``Z'Z + diag(l2)`` on a face: a subset of the features."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
+
+from jaxreg.problem.design import ColumnDesign, Design
+from jaxreg.problem.products import dot
+from jaxreg.solvers.batching import with_capacity
+
+Solve = Callable[[Array], Array]
+
+
+def solve_on_face(
+    design: Design, face: Array, l2: Array, jitter: Array, rhs: Array, capacities: Sequence[int]
+) -> Array:
+    """Solve for one lane's ``rhs`` of shape (p, m). Rows off the face come back 0.
+
+    ``jitter`` is added to the diagonal so that a singular face factorises, and one step of
+    refinement takes most of its bias out again. A failed factorisation gives NaN.
+    """
+    n_features = face.shape[0]
+    rhs = jnp.where(face[:, None], rhs, 0)
+    order = jnp.nonzero(face, size=n_features, fill_value=n_features)[0]
+
+    def refined(solve: Solve, rhs: Array) -> Array:
+        return lax.fori_loop(0, 2, lambda _, x: solve(rhs + jitter * x), jnp.zeros_like(rhs))
+
+    def solve_at(capacity: int) -> Array:
+        if isinstance(design, ColumnDesign) and capacity == n_features:
+            return refined(_by_elimination(design, face, l2 + jitter), rhs)
+        chosen = order[:capacity]
+        safe = jnp.minimum(chosen, n_features - 1)
+        solve = _by_cholesky(design.subgram(safe), chosen < n_features, l2[safe] + jitter)
+        return jnp.zeros_like(rhs).at[chosen].set(refined(solve, rhs[safe]), mode="drop")
+
+    return with_capacity(jnp.sum(face), capacities, solve_at)
+
+
+def _by_cholesky(gram: Array, used: Array, diagonal: Array) -> Solve:
+    matrix = jnp.where(used[:, None] & used[None, :], gram, 0) + jnp.diag(
+        jnp.where(used, diagonal, 1)
+    )
+    # The transpose is the layout LAPACK wants, and saves a copy.
+    factor = lax.linalg.cholesky(matrix.T, symmetrize_input=False)
+    return lambda rhs: cho_solve((factor, True), rhs)
+
+
+def _by_elimination(design: ColumnDesign, face: Array, diagonal: Array) -> Solve:
+    """A face of any size through n x n systems.
+
+    The Woodbury identity divides by the diagonal, so the n features with the smallest, which
+    include the free ones, are solved for directly and only the rest are eliminated.
+    """
+    n_rows = design.columns.shape[1]
+    _, kept = lax.top_k(jnp.where(face, -diagonal, -jnp.inf).astype(jnp.float32), n_rows)
+    give = jnp.where(face, 1 / diagonal, 0).at[kept].set(0)
+    everything = jnp.ones(n_rows, bool)
+    by_kernel = _by_cholesky(
+        design.kernel(jnp.sqrt(give)), everything, jnp.ones_like(give[:n_rows])
+    )
+    columns = jnp.where(face[kept, None], design.columns[kept], 0)
+    filtered = by_kernel(columns.T)
+    by_schur = _by_cholesky(dot(columns, filtered), face[kept], diagonal[kept])
+
+    def solve(rhs: Array) -> Array:
+        fitted = by_kernel(design.combine(give[:, None] * rhs))
+        direct = by_schur(rhs[kept] - dot(columns, fitted))
+        fitted += dot(filtered, direct)
+        return (give[:, None] * (rhs - dot(design.columns, fitted))).at[kept].set(direct)
+
+    return solve
+
+
+def solve_on_faces(
+    design: Design, face: Array, l2: Array, jitter: Array, rhs: Array, capacities: Sequence[int]
+) -> Array:
+    """:func:`solve_on_face` for each lane, with ``rhs`` of shape (p, lanes, m)."""
+
+    def solve(face: Array, l2: Array, jitter: Array, rhs: Array) -> Array:
+        return solve_on_face(design, face, l2, jitter, rhs, capacities)
+
+    if face.shape[1] == 1:
+        return solve(face[:, 0], l2[:, 0], jitter[0], rhs[:, 0])[:, None]
+    return jax.vmap(solve, (1, 1, 0, 1), 1)(face, l2, jitter, rhs)

@@ -1,0 +1,120 @@
+"""The loop that every solver shares: certify, decide, improve."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg.problem.certificate import Certificate, certify
+from jaxreg.problem.design import Design
+from jaxreg.problem.penalty import Penalty
+from jaxreg.problem.status import Status
+from jaxreg.solvers.batching import if_any, while_any
+
+Memory = TypeVar("Memory")
+
+
+class Goal(NamedTuple):
+    tol: Array
+    max_iter: Array
+    accuracy: Array  # the coefficients' error, as a share of the largest; infinite if not owed
+
+
+class Iterate(NamedTuple):
+    coef: Array
+    n_iter: Array
+    softness: Array  # error in the coefficients per unit of violation; infinite if unknown
+    direct: Array  # whether `coef` comes from a direct solve on its support
+
+    @classmethod
+    def start(cls, coef: Array, direct: Array | bool = False) -> Self:
+        lanes = coef.shape[1:]
+        unknown = jnp.full(lanes, jnp.inf, coef.dtype)
+        return cls(coef, jnp.zeros(lanes, jnp.int32), unknown, jnp.broadcast_to(direct, lanes))
+
+
+class Round(NamedTuple):
+    """What an improving step is told."""
+
+    iterate: Iterate
+    certificate: Certificate
+    live: Array  # the lanes to improve; the rest must come back unchanged
+    stuck: Array  # the last round gained nothing here
+
+
+class Solution(NamedTuple):
+    iterate: Iterate
+    objective: Array
+    gap: Array
+    status: Array
+
+
+def run_rounds(
+    design: Design,
+    penalty: Penalty,
+    start: Iterate,
+    goal: Goal,
+    improve: Callable[[Round, Memory], tuple[Iterate, Memory]],
+    memory: Memory,
+    *,
+    patience: int = 4,
+    wanted: Array | bool = True,
+) -> tuple[Solution, Memory]:
+    """Improve the ``wanted`` lanes until each meets the goal, stalls or runs out of iterations.
+
+    A lane stalls after ``patience`` rounds that lower neither its gap nor its objective.
+    """
+
+    def one_round(state: tuple) -> tuple:
+        solution, memory, live, record = state
+        iterate = solution.iterate
+        measured = jnp.where(iterate.direct, iterate.softness, jnp.inf)
+        certificate = certify(design, penalty, iterate.coef, measured)
+        record = record.updated(certificate)
+
+        certified = certificate.gap <= certificate.allowed_gap(goal.tol, design.total)
+        exact = iterate.direct & (certificate.violation <= certificate.noise)
+        error = jnp.where(certificate.violation == 0, 0, certificate.violation * iterate.softness)
+        accurate = exact | jnp.isinf(goal.accuracy) | (error <= goal.accuracy * certificate.largest)
+        stalled = (exact & jnp.isfinite(measured)) | (record.idle >= patience)
+        stalled |= ~jnp.isfinite(certificate.gap)
+        converged = certified & (accurate | stalled)
+        status = jnp.where(stalled, Status.STALLED, Status.MAX_ITER)
+        status = jnp.where(converged, Status.CONVERGED, status).astype(jnp.int32)
+        status = jnp.where(live, status, solution.status)
+        live &= (status == Status.MAX_ITER) & (iterate.n_iter < goal.max_iter)
+
+        stuck = (record.idle > 0) | (certificate.violation <= certificate.noise)
+        this_round = Round(iterate, certificate, live, stuck)
+        iterate, memory = if_any(live, lambda: improve(this_round, memory), (iterate, memory))
+        return (
+            Solution(iterate, certificate.objective, certificate.gap, status),
+            memory,
+            live,
+            record,
+        )
+
+    unknown = jnp.full_like(start.softness, jnp.inf)
+    zeros = jnp.zeros_like(start.n_iter)
+    live = jnp.broadcast_to(wanted, zeros.shape)
+    state = Solution(start, unknown, unknown, zeros), memory, live, _Record(unknown, unknown, zeros)
+    solution, memory, _, _ = while_any(lambda state: state[2], one_round, state)
+    return solution, memory
+
+
+class _Record(NamedTuple):
+    """The best that a lane has shown, and the rounds since."""
+
+    gap: Array
+    objective: Array
+    idle: Array
+
+    def updated(self, now: Certificate) -> "_Record":
+        closer = now.gap < 0.9 * self.gap
+        lower = now.objective < self.objective - now.noise
+        return _Record(
+            jnp.where(closer, now.gap, self.gap),
+            jnp.where(lower, now.objective, self.objective),
+            jnp.where(closer | lower, 0, self.idle + 1),
+        )

@@ -1,0 +1,62 @@
+"""The sizes and trade-offs that differ between a CPU and an accelerator."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Settings that change the engine's speed, never what it certifies."""
+
+    lams_per_block: int
+    lanes_per_block: int  # lams times targets, when the targets share a Gram matrix
+    smallest_set: int  # below this a product costs its overhead, whatever the size
+    set_growth: float
+    smallest_face: int
+    face_growth: float
+    most_capacities: int  # each one is compiled separately
+    face_elements: int  # how much to factorise at once; 0 takes one lane at a time
+    steps_per_check: int  # an accelerator waits for the host at every check
+    newton_overhead: float  # in FISTA steps
+    newton_cost: float  # in FISTA steps, per `face^3 / set^2`
+    float32_steps: bool  # FISTA's products in float32, as corrections to a full-precision pull
+
+    def set_capacities(self, largest: int) -> tuple[int, ...]:
+        return self._ladder(self.smallest_set, largest, self.set_growth)
+
+    def face_capacities(self, largest: int) -> tuple[int, ...]:
+        return self._ladder(self.smallest_face, largest, self.face_growth)
+
+    def _ladder(self, smallest: int, largest: int, growth: float) -> tuple[int, ...]:
+        rungs = [int(largest / growth**rung) for rung in range(self.most_capacities - 1, 0, -1)]
+        return (*(-(-rung // 8) * 8 for rung in rungs if rung >= smallest), largest)
+
+
+CPU = Schedule(
+    lams_per_block=8,
+    lanes_per_block=64,
+    smallest_set=96,
+    set_growth=2,
+    smallest_face=24,
+    face_growth=2,
+    most_capacities=4,
+    face_elements=0,
+    steps_per_check=1,
+    newton_overhead=40,
+    newton_cost=2,
+    float32_steps=True,
+)
+
+ACCELERATOR = Schedule(
+    lams_per_block=128,
+    lanes_per_block=4096,
+    smallest_set=1024,
+    set_growth=3,
+    smallest_face=128,
+    face_growth=3,
+    most_capacities=3,
+    face_elements=2**27,
+    steps_per_check=10,
+    newton_overhead=200,
+    newton_cost=2,
+    float32_steps=False,
+)

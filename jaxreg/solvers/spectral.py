@@ -1,0 +1,127 @@
+"""Ridge in closed form: one eigendecomposition of the smaller side serves every lane."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg.problem.design import ColumnDesign, Design, GramDesign
+from jaxreg.problem.penalty import Penalty
+from jaxreg.problem.products import dot
+from jaxreg.problem.status import Status
+from jaxreg.solvers import newton
+from jaxreg.solvers.batching import batch_max, if_any
+from jaxreg.solvers.rounds import Goal, Iterate, Round, Solution, run_rounds
+from jaxreg.solvers.schedule import Schedule
+
+_REFINEMENTS = 2
+_SINGULAR = 1e-3  # softness times eps, above which rounding decides the coefficients
+
+
+class Spectrum(NamedTuple):
+    """The data's eigenpairs in the metric that makes the penalty a plain sum of squares."""
+
+    scale: Array  # (p,) 0 for a free feature, which this decomposition leaves out
+    values: Array
+    vectors: Array
+
+    @property
+    def resolution(self) -> Array:
+        return _resolution(self.values)
+
+
+def decompose(design: Design, l2_factor: Array) -> Spectrum:
+    scale = jnp.where(l2_factor > 0, lax.rsqrt(jnp.where(l2_factor > 0, l2_factor, 1)), 0)
+    if isinstance(design, GramDesign):
+        matrix = scale[:, None] * design.gram * scale[None, :]
+    else:
+        matrix = design.kernel(scale)
+    values, vectors = jnp.linalg.eigh(jnp.where(jnp.isfinite(matrix), matrix, 0))
+    return Spectrum(scale, jnp.maximum(values, 0), vectors)
+
+
+def solve(
+    design: Design,
+    penalty: Penalty,
+    spectrum: Spectrum,
+    targets: Array,
+    goal: Goal,
+    schedule: Schedule,
+) -> Solution:
+    """Solve each lane for its entry of ``targets``, and mend those that do not certify.
+
+    Columns on very different scales defeat the decomposition, and it leaves out free features.
+    Refinement comes first, then a factorisation per lane, which scale does not trouble.
+    """
+    l2_factor, lam = penalty.by_feature.l2, penalty.by_lane.l2
+    assert l2_factor is not None and lam is not None
+    scale, values, vectors = spectrum.scale[:, None], spectrum.values[:, None], spectrum.vectors
+    n_features, eps = len(scale), jnp.finfo(lam.dtype).eps
+    # Leaving out the directions that only rounding supports gives the minimum-norm solution.
+    resolved = values > spectrum.resolution
+    damped = lam[None, :] * _SINGULAR > spectrum.resolution
+    filters = jnp.where(resolved | damped, 1 / (values + lam[None, :]), 0)
+
+    def expand(weights: Array) -> Array:
+        rotated = dot(vectors, filters * weights)
+        return scale * (
+            rotated if isinstance(design, GramDesign) else scale * dot(design.columns, rotated)
+        )
+
+    def project(slope: Array) -> Array:
+        if isinstance(design, GramDesign):
+            return dot(vectors.T, scale * slope)
+        return jnp.where(resolved, dot(vectors.T, design.combine(scale**2 * slope)) / values, 0)
+
+    def refine(now: Round) -> Iterate:
+        coef = now.iterate.coef
+        step = expand(project(now.certificate.pull - penalty.l2 * coef))
+        return now.iterate._replace(coef=jnp.where(now.live[None, :], coef + step, coef))
+
+    def factorise(now: Round) -> Iterate:
+        faces = (n_features,)
+        iterate = newton.polish(design, penalty, now, goal, schedule, faces)
+        if isinstance(design, ColumnDesign):
+            return iterate
+        singular = now.live & (iterate.softness * eps > _SINGULAR)
+
+        def least_norm() -> Iterate:
+            excess = _null_part(design.gram, l2_factor, iterate.coef)
+            unseen = jnp.max(jnp.abs(penalty.l2 * excess), axis=0) <= now.certificate.noise
+            return iterate._replace(
+                coef=iterate.coef - jnp.where((singular & unseen)[None, :], excess, 0)
+            )
+
+        return if_any(singular, least_norm, iterate)
+
+    def improve(now: Round, rounds: Array) -> tuple[Iterate, Array]:
+        return lax.cond(batch_max(rounds) < _REFINEMENTS, refine, factorise, now), rounds + 1
+
+    given = scale * design.moment if isinstance(design, GramDesign) else design.target
+    coef = expand(dot(vectors.T, given)[:, targets])
+    start = Iterate.start(coef, True)
+    solution, _ = run_rounds(design.lanes(targets), penalty, start, goal, improve, jnp.int32(0))
+    if isinstance(design, GramDesign):
+        return solution
+    # A wide factorisation that rounding decided fits the data, but not with the least norm.
+    softness = solution.iterate.softness
+    undecided = jnp.isfinite(softness) & (softness * eps > _SINGULAR * n_features)
+    return solution._replace(status=jnp.where(undecided, Status.STALLED, solution.status))
+
+
+def _resolution(eigenvalues: Array) -> Array:
+    """Eigenvalues below this may be rounded zeros."""
+    return 8 * jnp.finfo(eigenvalues.dtype).eps * eigenvalues[-1]
+
+
+def _null_part(gram: Array, l2_factor: Array, coef: Array) -> Array:
+    """The part of ``coef`` that adds to the penalty and nothing to the fit."""
+    values, vectors = jnp.linalg.eigh(gram)
+    null = jnp.where(
+        (values <= _resolution(values))[None, :] & (jnp.diag(gram) > 0)[:, None], vectors, 0
+    )
+    # Traces of rounding on an unrelated feature would be magnified by its penalty.
+    involved = jnp.sum(null**2, axis=1) > 100 * jnp.finfo(gram.dtype).eps
+    weighted = jnp.where(involved, l2_factor, 0)[None, :] * null.T
+    inverse = jnp.linalg.pinv(dot(weighted, null), hermitian=True)
+    return dot(null, dot(inverse, dot(weighted, coef)))
