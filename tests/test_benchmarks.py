@@ -3,10 +3,11 @@
 import json
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 
-from benchmarks import baselines, problems, scoring
+from benchmarks import baselines, large_problems, problems, scoring
 from benchmarks.__main__ import main
 from benchmarks.measure import Effort, measure
 from benchmarks.records import Measurement
@@ -65,6 +66,15 @@ def test_sparse_baselines_reach_the_gap(method, task, name):
 def test_ridge_baselines_are_exact(path, name):
     problem = small_problem("ridge", name)
     assert scoring.worst_gap(problem, path(problem)) < 1e-12
+
+
+def test_large_problems_have_standardised_ar1_columns():
+    with jax.numpy_rank_promotion("allow"):  # it shares its response code with NumPy
+        X, y = map(np.asarray, large_problems.draw(problems.Recipe(4000, 50, 5, n_targets=3)))
+    assert y.shape == (4000, 3)
+    correlation = X.T @ X / len(X)
+    by_lag = [correlation.diagonal(lag).mean() for lag in range(4)]
+    np.testing.assert_allclose(by_lag, 0.5 ** np.arange(4), atol=0.01)
 
 
 @pytest.mark.parametrize("loosest", [1e-11, 1e-14, 1e-17])
