@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxreg.problem.design import Design
 from jaxreg.problem.penalty import Penalty
+from jaxreg.problem.reductions import reduce_rows
 
 
 class Certificate(NamedTuple):
@@ -36,39 +37,47 @@ def certify(design: Design, penalty: Penalty, coef: Array, softness: Array) -> C
     measured it, and infinite elsewhere.
     """
     eps = jnp.finfo(coef.dtype).eps
-    pull, rss = design.evaluate(coef)
+    pull, rss, less = design.evaluate(coef)
     magnitude = jnp.abs(coef)
-    size = jnp.sqrt(design.total) + jnp.sqrt(jnp.sum(coef**2, axis=0))
-    l1_norm = jnp.sum(magnitude, axis=0)
-    noise = eps * size * (4 + jnp.sqrt(jnp.sum(coef != 0, axis=0, dtype=coef.dtype)))
+    nearest = penalty.nearest_subgradient(coef, pull)
+    violation = pull - nearest
+    explained, squares, l1_norm, count, penalty_value, largest, worst = reduce_rows(
+        sums=[less, coef**2, magnitude, coef != 0, penalty.value(coef)],
+        maxima=[magnitude, jnp.abs(violation)],
+    )
+    rss = jnp.maximum(rss - explained, 0)
+    size = jnp.sqrt(design.total) + jnp.sqrt(squares)
+    noise = eps * size * (4 + jnp.sqrt(count))
 
     # A free feature has a dual point only if its pull is exactly 0, which rounding never gives.
     # So violations up to `noise` leave the dual point, and are charged for below.
-    nearest = penalty.nearest_subgradient(coef, pull)
-    violation = pull - nearest
     forgiven = jnp.clip(violation, -noise[None, :], noise[None, :])
     dual = nearest + (violation - forgiven)
-    shrinkage = penalty.dual_shrinkage(dual)
-    gap = (1 - shrinkage) ** 2 * rss / 2
-    gap += jnp.maximum(jnp.sum(penalty.fenchel_gap(coef, shrinkage[None, :] * dual), axis=0), 0)
+    overshoot, worst_at_kink = reduce_rows(
+        maxima=[penalty.dual_overshoot(dual), jnp.where(penalty.smooth_at(coef), 0, jnp.abs(violation))]
+    )
+    gap, forgiven_cost, l1_value = reduce_rows(
+        sums=[
+            penalty.fenchel_gap(coef, (1 - overshoot)[None, :] * dual),
+            jnp.abs(forgiven) * magnitude,
+            penalty.l1 * magnitude,
+        ]
+    )
+    gap = jnp.maximum(gap, 0) + overshoot**2 * rss / 2
 
-    worst = jnp.max(jnp.abs(violation), axis=0)
-    worst_at_kink = jnp.max(jnp.where(penalty.smooth_at(coef), 0, jnp.abs(violation)), axis=0)
     doubt = jnp.minimum(worst, noise) + 2 * eps * size
-    by_slope = jnp.sum(jnp.abs(forgiven) * magnitude, axis=0) + doubt * size
+    by_slope = forgiven_cost + doubt * size
     by_curvature = doubt**2 * softness + worst_at_kink * l1_norm
     allowance = jnp.where((worst <= noise) & (by_curvature < by_slope), by_curvature, by_slope)
-
-    objective = rss / 2 + jnp.sum(penalty.value(coef), axis=0)
-    has_l1 = jnp.any(penalty.l1 * magnitude > 0, axis=0)
+    objective = rss / 2 + penalty_value
     return Certificate(
         pull=pull,
         rss=rss,
         objective=objective,
         gap=jnp.where(gap < objective, gap, objective) + allowance,  # the minimum is not below 0
-        floor=jnp.where(has_l1, 0, 2 * allowance),
+        floor=jnp.where(l1_value > 0, 0, 2 * allowance),
         violation=worst,
         noise=noise,
         l1_norm=l1_norm,
-        largest=jnp.max(magnitude, axis=0),
+        largest=largest,
     )

@@ -5,7 +5,8 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg.problem.products import dot, lower_strips, sum_over_chunks, symmetric_from
+from jaxreg.problem.products import chunk_rows, dot, lower_strips, symmetric_from
+from jaxreg.problem.reductions import sum_over_chunks
 
 
 class GramDesign(NamedTuple):
@@ -18,10 +19,10 @@ class GramDesign(NamedTuple):
     def lanes(self, index: Array) -> Self:
         return self._replace(moment=self.moment[:, index], total=self.total[index])
 
-    def evaluate(self, coef: Array) -> tuple[Array, Array]:
-        """The pull, and the residual sum of squares."""
+    def evaluate(self, coef: Array) -> tuple[Array, Array, Array]:
+        """The pull, and ``rss`` and ``less`` for a residual sum of squares ``rss - sum(less)``."""
         pull = self.moment - dot(self.gram, coef)
-        return pull, jnp.maximum(self.total - jnp.sum(coef * (self.moment + pull), axis=0), 0)
+        return pull, self.total, coef * (self.moment + pull)
 
     def null_pull(self) -> Array:
         return self.moment
@@ -31,8 +32,7 @@ class GramDesign(NamedTuple):
         return dot(self.gram, direction)
 
     def subgram(self, features: Array) -> Array:
-        rows = self.gram.at[features].get(mode="promise_in_bounds")
-        return rows.at[:, features].get(mode="promise_in_bounds")
+        return self.gram.at[features[:, None], features[None, :]].get(mode="promise_in_bounds")
 
 
 class ColumnDesign(NamedTuple):
@@ -45,10 +45,10 @@ class ColumnDesign(NamedTuple):
     def lanes(self, index: Array) -> Self:
         return self._replace(target=self.target[:, index], total=self.total[index])
 
-    def evaluate(self, coef: Array) -> tuple[Array, Array]:
-        """The pull, and the residual sum of squares."""
+    def evaluate(self, coef: Array) -> tuple[Array, Array, Array]:
+        """As :meth:`GramDesign.evaluate`."""
         residual = self.target - self.combine(coef)
-        return dot(self.columns, residual), jnp.sum(residual**2, axis=0)
+        return dot(self.columns, residual), jnp.sum(residual**2, axis=0), jnp.zeros_like(coef)
 
     def null_pull(self) -> Array:
         return dot(self.columns, self.target)
@@ -67,9 +67,9 @@ class ColumnDesign(NamedTuple):
 
     def kernel(self, scale: Array) -> Array:
         """``Z diag(scale^2) Z'``, which is n x n."""
-        return symmetric_from(
-            sum_over_chunks(lambda s, z: lower_strips(z.T * s[None, :]), scale, self.columns)
-        )
+        rows = chunk_rows(self.columns.shape[1])
+        strips = sum_over_chunks(lambda s, z: lower_strips(z.T * s[None, :]), rows, scale, self.columns)
+        return symmetric_from(strips)
 
 
 Design = GramDesign | ColumnDesign

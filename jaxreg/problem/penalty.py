@@ -84,11 +84,11 @@ class Penalty(NamedTuple):
         high = jnp.minimum(jnp.where(side < 0, 0, jnp.inf).astype(coef.dtype), self.upper)
         return low, high
 
-    def dual_shrinkage(self, dual: Array) -> Array:
-        """The largest factor, up to 1, that keeps the conjugate finite at ``factor * dual``."""
+    def dual_overshoot(self, dual: Array) -> Array:
+        """The share of each ``dual`` entry that must go for the conjugate to be finite."""
         unchecked = (self.l2 == 0) & jnp.isinf(jnp.where(dual > 0, self.upper, self.lower))
-        outside = unchecked & (jnp.abs(dual) > self.l1)
-        return jnp.min(jnp.where(outside, self.l1 / jnp.abs(dual), 1), axis=0)
+        excess = jnp.abs(dual) - self.l1
+        return jnp.where(unchecked & (excess > 0), excess / jnp.abs(dual), 0)
 
     def fenchel_gap(self, coef: Array, dual: Array) -> Array:
         """``h(coef) + h*(dual) - coef dual`` per coefficient, for a feasible ``dual``."""

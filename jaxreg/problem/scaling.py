@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg.problem.design import ColumnDesign, Design, GramDesign
-from jaxreg.problem.products import dot, lower_strips, sum_over_chunks, symmetric_from
+from jaxreg.problem.products import chunk_rows, dot, lower_strips, symmetric_from
+from jaxreg.problem.reductions import sum_over_chunks
 
 
 class Scaling(NamedTuple):
@@ -40,13 +41,21 @@ class Scaling(NamedTuple):
 def measure(values: Array, weight: Array, centre: bool) -> Scaling:
     """Weighted column statistics of ``values``, for weights that sum to 1."""
     origin = values[jnp.argmax(weight)]
-    moved = values - origin[None, :]
-    shift = jnp.sum(weight[:, None] * moved, axis=0)
+    rows = max(2**17 // values.shape[1], len(values) // 64, 1)
+
+    def first_moments(weight: Array, chunk: Array) -> list[Array]:
+        moved = chunk - origin[None, :]
+        return [dot(weight, moved), dot(weight, jnp.abs(moved))]
+
+    shift, spread = sum_over_chunks(first_moments, rows, weight, values)
     # Dividing by a rough spread first keeps the squares from overflow and underflow.
-    spread = jnp.sum(weight[:, None] * jnp.abs(moved), axis=0)
     spread = jnp.where(spread == 0, 1, spread)
-    unit = jnp.sqrt(weight)[:, None] * (moved - shift[None, :]) * (1 / spread)[None, :]
-    sd = spread * _root(jnp.sum(unit**2, axis=0))
+
+    def second_moment(weight: Array, chunk: Array) -> list[Array]:
+        unit = ((chunk - origin[None, :]) - shift[None, :]) * (1 / spread)[None, :]
+        return [dot(weight, jnp.where(weight[:, None] > 0, unit, 0) ** 2)]
+
+    sd = spread * _root(*sum_over_chunks(second_moment, rows, weight, values))
     norm = sd
     if not centre:
         norm = jnp.hypot(sd, origin + shift)
@@ -68,7 +77,7 @@ def build_design(X: Array, Y: Array, weight: Array, features: Scaling, targets: 
 
     if X.shape[0] < X.shape[1]:
         return ColumnDesign(*normalised(jnp.sqrt(weight), X, Y), total)
-    moment, *strips = sum_over_chunks(products, jnp.sqrt(weight), X, Y)
+    moment, *strips = sum_over_chunks(products, chunk_rows(X.shape[1]), jnp.sqrt(weight), X, Y)
     return GramDesign(symmetric_from(strips), moment, total)
 
 

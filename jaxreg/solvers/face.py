@@ -24,20 +24,22 @@ def solve_on_face(
     """
     n_features = face.shape[0]
     rhs = jnp.where(face[:, None], rhs, 0)
-    order = jnp.nonzero(face, size=n_features, fill_value=n_features)[0]
+    
 
     def refined(solve: Solve, rhs: Array) -> Array:
         return lax.fori_loop(0, 2, lambda _, x: solve(rhs + jitter * x), jnp.zeros_like(rhs))
 
     def solve_at(capacity: int) -> Array:
-        if isinstance(design, ColumnDesign) and capacity == n_features:
+        if capacity == n_features and isinstance(design, ColumnDesign):
             return refined(_by_elimination(design, face, l2 + jitter), rhs)
-        chosen = order[:capacity]
-        safe = jnp.minimum(chosen, n_features - 1)
-        solve = _by_cholesky(design.subgram(safe), chosen < n_features, l2[safe] + jitter)
-        return jnp.zeros_like(rhs).at[chosen].set(refined(solve, rhs[safe]), mode="drop")
+        if capacity == n_features:
+            return refined(_by_cholesky(design.gram, face, l2 + jitter), rhs)
+        chosen = lax.top_k(members, capacity)[1]
+        solve = _by_cholesky(design.subgram(chosen), face[chosen], l2[chosen] + jitter)
+        return jnp.zeros_like(rhs).at[chosen].set(refined(solve, rhs[chosen]), unique_indices=True)
 
-    return with_capacity(jnp.sum(face), capacities, solve_at)
+    members = face.astype(jnp.float32)
+    return with_capacity(dot(members, members), capacities, solve_at)
 
 
 def _by_cholesky(gram: Array, used: Array, diagonal: Array) -> Solve:

@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from jaxreg.problem.design import Design, GramDesign
 from jaxreg.problem.penalty import Penalty
+from jaxreg.problem.reductions import reduce_rows
 from jaxreg.solvers.batching import while_any
 from jaxreg.solvers.face import solve_on_faces
 from jaxreg.solvers.proximal import probes
@@ -71,7 +72,7 @@ def _solve(
     limit: Array,
     capacities: Sequence[int],
 ) -> Iterate:
-    shape, dtype = pull.shape, pull.dtype
+    shape, dtype, eps = pull.shape, pull.dtype, jnp.finfo(pull.dtype).eps
     l2 = jnp.broadcast_to(jnp.asarray(penalty.l2, dtype), shape)
     probe = jnp.broadcast_to(probes(shape[0], 2, dtype)[:, None, :], (*shape, 2))
 
@@ -95,24 +96,28 @@ def _solve(
         slope = jnp.where(face, slope, 0)
         rhs = jnp.concatenate([slope[..., None], probe], axis=-1)
         solved = solve_on_faces(design, face, l2, state.jitter, rhs, capacities)
-        softness = jnp.sum(jnp.where(face[..., None], solved[..., 1:] * probe, 0), axis=(0, 2)) / 2
-        factorised = jnp.isfinite(softness) & (softness >= 0)
-        direction = jnp.where(face & factorised[None, :], solved[..., 0], 0)
+        direction = solved[..., 0]
 
         # Stopping at the first edge always descends. A longer step, clipped, often does better.
         edge = jnp.where(direction > 0, high, low)
         room = jnp.where(direction == 0, jnp.inf, (edge - coef) / direction)
-        first_edge = jnp.minimum(jnp.min(room, axis=0), 1)
+        softness, crowding = reduce_rows(
+            sums=[(solved[..., 1] * probe[..., 0] + solved[..., 2] * probe[..., 1]) / 2],
+            maxima=[1 / jnp.abs(room)],
+        )
+        first_edge = 1 / jnp.maximum(crowding, 1)
         lengths = jnp.stack([first_edge, *(jnp.full_like(noise, t) for t in _LONGER_STEPS)], -1)
-        blocked = room[..., None] <= lengths[None]
+        blocked = room[..., None] <= lengths[None] * (1 + 4 * eps)
         trials = jnp.where(
             blocked, edge[..., None], coef[..., None] + direction[..., None] * lengths[None]
         )
         moves = trials - coef[..., None]
         pushes = design.apply(moves.reshape(shape[0], -1)).reshape(moves.shape)
-        gains = jnp.sum(moves * (slope[..., None] - (pushes + l2[..., None] * moves) / 2), axis=0)
+        curving = (pushes + l2[..., None] * moves) / 2
+        rise, fall = reduce_rows(sums=[moves * curving, moves * slope[..., None]])
+        gains = fall - rise
         best = jnp.where(first_edge < 1, jnp.argmax(gains, axis=-1), 0)[None, :, None]
-        failed = ~factorised | ~(gains[:, 0] >= -noise * noise)
+        failed = ~((softness >= 0) & (gains[:, 0] >= -noise * noise))
         new, push, blocked = (
             jnp.take_along_axis(a, best, -1)[..., 0] for a in (trials, pushes, blocked)
         )
@@ -131,6 +136,6 @@ def _solve(
         return _State(iterate, pull, face, jnp.where(failed, 10, 1) * state.jitter)
 
     start = start._replace(direct=start.direct & (limit == 0))
-    jitter = jnp.full_like(noise, 4 * jnp.finfo(dtype).eps)
+    jitter = jnp.full_like(noise, 4 * eps)
     state = _State(start, pull, widest_face(start.coef, pull), jitter)
     return while_any(live, one_step, state).iterate

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxreg.problem.penalty import Penalty
+from jaxreg.problem.reductions import reduce_rows
 from jaxreg.solvers.batching import while_any
 
 Product = Callable[[Array], Array]
@@ -29,20 +30,18 @@ class Descent(NamedTuple):
 
 def probes(size: int, count: int, dtype: DTypeLike) -> Array:
     """Fixed vectors of mean square 1 that no structure in the data is likely to be normal to."""
-    phase = jnp.arange(1, size * count + 1, dtype=jnp.uint32).reshape(size, count)
-    for multiplier in (0x9E3779B1, 0x85EBCA6B):
-        phase *= np.uint32(multiplier)
-        phase ^= phase >> 15
-    return (phase.astype(dtype) / 2.0**32 - 0.5) * 12**0.5
+    return jnp.asarray(np.random.RandomState(0).standard_normal((size, count)), dtype)
 
 
-def top_curvature(product: Product, start: Array, steps: int) -> Array:
+def top_curvature(product: Product, size: int, dtype: DTypeLike, steps: int) -> Array:
     """The largest eigenvalue of a Gram matrix with unit diagonal, by power iteration."""
 
-    def norm(vector: Array) -> Array:
-        return jnp.maximum(jnp.sqrt(jnp.sum(vector**2)), 1)
+    def one_step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        vector = product(state[0] / state[1])
+        squares, largest = reduce_rows(sums=[vector[:, 0] ** 2], maxima=[jnp.abs(vector[:, 0])])
+        return vector, jnp.maximum(jnp.sqrt(squares), jnp.maximum(largest, 1))
 
-    return norm(lax.fori_loop(0, steps, lambda _, v: product(v / norm(v)), start))
+    return lax.fori_loop(0, steps, one_step, (probes(size, 1, dtype), jnp.ones((), dtype)))[1]
 
 
 def descend(
@@ -73,12 +72,14 @@ def descend(
         if momentum:
             ahead += (state.age / (state.age + 3))[None, :] * (coef - state.previous)
         new = penalty.prox(ahead + step * (pull - product(ahead - origin)), step)
-        uphill = jnp.sum((new - ahead) * (new - coef), axis=0) < 0
-        violation = jnp.max(jnp.abs(new - ahead) * (curvature + penalty.l2), axis=0)
+        progress, violation = reduce_rows(
+            sums=[(new - ahead) * (new - coef)],
+            maxima=[jnp.abs(new - ahead) * (curvature + penalty.l2)],
+        )
         return Descent(
             jnp.where(moving[None, :], new, coef),
             jnp.where(moving[None, :], coef, state.previous),
-            jnp.where(uphill, 0, state.age + 1),
+            jnp.where(progress < 0, 0, state.age + 1),
             state.steps + moving,
             jnp.where(moving, violation, state.violation),
         )
@@ -98,7 +99,8 @@ def curvature_along_motion(
     step size was too long they follow the steepest, and the first value shows it.
     """
     motion = state.coef - state.previous
-    length = jnp.sum(motion**2, axis=0)
+    length, of_loss, of_penalty = reduce_rows(
+        sums=[motion**2, motion * product(motion), penalty.l2 * motion**2]
+    )
     length = jnp.where(length == 0, 1, length)
-    of_loss = jnp.sum(motion * product(motion), axis=0)
-    return of_loss / length, jnp.sum(penalty.l2 * motion**2, axis=0) / length
+    return of_loss / length, of_penalty / length

@@ -36,8 +36,8 @@ def solve(design: Design, penalty: Penalty, start: Array, goal: Goal, momentum: 
         curvature = jnp.fmax(curvature, jnp.nanmax(seen))
         return now.iterate._replace(coef=after.coef, n_iter=after.steps), (after, curvature)
 
-    probe = proximal.probes(start.shape[0], 1, start.dtype)
-    memory = Descent.at_rest(start), 1.05 * proximal.top_curvature(design.apply, probe, 50)
+    curvature = proximal.top_curvature(design.apply, len(start), start.dtype, 50)
+    memory = Descent.at_rest(start), 1.05 * curvature
     goal = goal._replace(accuracy=jnp.full_like(goal.accuracy, jnp.inf))
     return run_rounds(
         design, penalty, Iterate.start(start), goal, improve, memory, patience=_PATIENCE

@@ -1,13 +1,17 @@
 """The tuned engine for one block of lanes: FISTA on a working set, Newton where that is slow."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from jaxreg.problem.design import ColumnDesign, Design, GramDesign
 from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.products import dot
+from jaxreg.problem.reductions import reduce_rows
 from jaxreg.solvers import newton, proximal
 from jaxreg.solvers.batching import batch_max, if_any, with_capacity
 from jaxreg.solvers.proximal import Descent
@@ -35,9 +39,10 @@ def solve(
             return _solve_subset(design, penalty, now, goal, schedule, order, need), slow
 
         def over_all_features() -> tuple[Iterate, Array]:
-            return _advance(
-                design, penalty, now, slow, goal, schedule, (n_features,), (n_features,)
-            )
+            # A lasso's support fits the set, bar ties and poor starts, which FISTA alone can
+            # handle. Leaving Newton out saves a second of compiling.
+            faces = () if penalty.by_feature.l2 is None else (n_features,)
+            return _advance(design, penalty, now, slow, goal, schedule, (n_features,), faces)
 
         if room == n_features:
             return within_set()
@@ -111,6 +116,8 @@ def _advance(
     faces: Sequence[int],
 ) -> tuple[Iterate, Array]:
     """One round: Newton for the lanes that FISTA left ``slow``, FISTA for the others."""
+    if not faces:
+        return _fista(design, penalty, now, goal, schedule, sets)
     hard = now.live & (slow | now.stuck)
     iterate = newton.polish(design, penalty, now._replace(live=hard), goal, schedule, faces)
     easy = now._replace(iterate=iterate, live=now.live & ~hard)
@@ -128,47 +135,35 @@ def _fista(
 ) -> tuple[Iterate, Array]:
     """Run FISTA on a working set for as long as Newton would have taken, and say who needs more."""
     coef, certificate = now.iterate.coef, now.certificate
-    n_features, dtype = coef.shape[0], coef.dtype
-    step_dtype = jnp.float32 if schedule.float32_steps else dtype
     target = _target(design, now, goal)
-    target = jnp.maximum(target, 30 * jnp.finfo(step_dtype).eps * certificate.violation)
-    order, need, held = _rank(penalty, now, sets[-2] if len(sets) > 1 else 1, schedule)
-    probe = proximal.probes(n_features, 1, dtype)
+    if isinstance(design, GramDesign):
+        order, need, held = _rank(penalty, now, sets[-2] if len(sets) > 1 else 1, schedule)
+        step_dtype = jnp.float32 if schedule.float32_steps else coef.dtype
+        product, inside, curvature = _restrict(design, order, need, sets, step_dtype)
+        target = jnp.maximum(target, 30 * jnp.finfo(step_dtype).eps * certificate.violation)
+        budget = schedule.newton_cost * held * (held / jnp.maximum(need, 1)) ** 2
+    else:
+        product, inside = design.apply, jnp.ones(len(coef), bool)
+        curvature = proximal.top_curvature(product, len(coef), coef.dtype, _POWER_STEPS)
+        budget = jnp.asarray(schedule.newton_cost * design.columns.shape[1])
+    budget = (schedule.newton_overhead + budget).astype(jnp.int32)
 
-    def on_set(capacity: int) -> tuple[Array, Array, Array, Array]:
-        whole = capacity == n_features
-        chosen = slice(None) if whole else order[:capacity]
-        part = penalty.features(chosen)
-        product, width, face = design.apply, capacity, jnp.minimum(held, capacity).astype(dtype)
-        if isinstance(design, GramDesign):
-            gram = (design.gram if whole else design.subgram(chosen)).astype(step_dtype)
-
-            def product(direction: Array) -> Array:
-                return dot(gram, direction.astype(step_dtype)).astype(dtype)
-
-            budget = schedule.newton_cost * face * (face / width) ** 2
-        else:
-            budget = schedule.newton_cost * design.columns.shape[1]
-        budget = jnp.asarray(schedule.newton_overhead + budget).astype(jnp.int32)
-        limit = jnp.where(now.live, jnp.minimum(budget, goal.max_iter - now.iterate.n_iter), 0)
-        curvature = 1.1 * proximal.top_curvature(product, probe[:capacity], _POWER_STEPS)
-        state = proximal.descend(
-            product,
-            part,
-            Descent.at_rest(coef[chosen]),
-            certificate.pull[chosen],
-            curvature,
-            limit=limit,
-            target=target,
-            steps_per_check=schedule.steps_per_check,
-        )
-        of_loss, of_penalty = proximal.curvature_along_motion(product, part, state)
-        stable = of_loss < 1.25 * curvature
-        moved = jnp.where(stable[None, :], state.coef, coef[chosen])
-        moved = moved if whole else coef.at[chosen].set(moved, unique_indices=True)
-        return moved, state.steps, stable & (state.violation <= target), of_loss + of_penalty
-
-    moved, steps, arrived, flattest = with_capacity(need, sets, on_set)
+    # Outside the set a coefficient with no pull and no product stays at 0, or at a bound.
+    origin = jnp.where(inside[:, None], coef, penalty.clip(jnp.zeros_like(coef)))
+    state = proximal.descend(
+        product,
+        penalty,
+        Descent.at_rest(origin),
+        jnp.where(inside[:, None], certificate.pull, 0),
+        1.1 * curvature,
+        limit=jnp.where(now.live, jnp.minimum(budget, goal.max_iter - now.iterate.n_iter), 0),
+        target=target,
+        steps_per_check=schedule.steps_per_check,
+    )
+    of_loss, of_penalty = proximal.curvature_along_motion(product, penalty, state)
+    stable, flattest = of_loss < 1.35 * curvature, of_loss + of_penalty
+    moved = jnp.where(inside[:, None] & stable[None, :], state.coef, coef)
+    steps, arrived = state.steps, stable & (state.violation <= target)
     softness = jnp.where(arrived & (flattest > 0), 1 / flattest, jnp.inf)
     iterate = Iterate(
         moved,
@@ -177,6 +172,40 @@ def _fista(
         now.iterate.direct & ~now.live,
     )
     return iterate, now.live & ~arrived
+
+
+def _restrict(
+    design: GramDesign, order: Array, need: Array, sets: Sequence[int], dtype: DTypeLike
+) -> tuple[proximal.Product, Array, Array]:
+    """The product with a working set's Gram matrix, the set as a mask, and its top eigenvalue.
+
+    Only the product depends on the capacity, so FISTA is compiled once for them all.
+    """
+    n_features, whole = len(design.gram), design.gram.astype(dtype)
+
+    def gather(capacity: int) -> tuple[dict[int, Array], Array, Array]:
+        grams = {size: jnp.zeros((size, size), dtype) for size in sets[:-1]}
+        gram, inside = whole, jnp.ones(n_features, bool)
+        if capacity in grams:
+            gram = grams[capacity] = design._replace(gram=whole).subgram(order[:capacity])
+            inside = (~inside).at[order].set(jnp.arange(len(order)) < capacity, unique_indices=True)
+        return grams, inside, proximal.top_curvature(partial(dot, gram), capacity, dtype, _POWER_STEPS)
+
+    grams, inside, curvature = with_capacity(need, sets, gather)
+
+    def product(direction: Array) -> Array:
+        rounded = direction.astype(dtype)
+
+        def at(capacity: int) -> Array:
+            if capacity not in grams:
+                return dot(whole, rounded)
+            chosen = order[:capacity]
+            part = dot(grams[capacity], rounded[chosen])
+            return jnp.zeros_like(rounded).at[chosen].set(part, unique_indices=True)
+
+        return with_capacity(need, sets, at).astype(direction.dtype)
+
+    return product, inside, curvature.astype(design.gram.dtype)
 
 
 def _target(design: Design, now: Round, goal: Goal) -> Array:
@@ -195,13 +224,14 @@ def _rank(
     """The ``count`` features that matter most to the live lanes, how many of all features the
     working set should take, and how many of them are in some lane's support."""
     coef, pull = now.iterate.coef, now.certificate.pull
-    urge = jnp.abs(pull)
-    if penalty.bounded:
-        urge = jnp.where(jnp.where(pull > 0, coef < penalty.upper, coef > penalty.lower), urge, 0)
-    score = jnp.minimum(urge / (penalty.l1 + jnp.finfo(coef.dtype).eps ** 2), 1e30)
+    score = jnp.minimum(jnp.abs(pull) / (penalty.l1 + jnp.finfo(coef.dtype).eps ** 2), 1e30)
     score = jnp.where(coef != 0, jnp.inf, score)
-    score = jnp.max(jnp.where(now.live[None, :], score, 0), axis=1).astype(jnp.float32)
-    held = jnp.sum(jnp.isinf(score))
+    if penalty.bounded:
+        content = penalty.nearest_subgradient(coef, pull) == pull
+        at_bound = (coef <= penalty.lower) | (coef >= penalty.upper)
+        score = jnp.where(at_bound & content, 0, score)
+    score = jnp.max(jnp.where(now.live[None, :], score, 0).astype(jnp.float32), axis=1)
+    held, near = reduce_rows(sums=[jnp.isinf(score) * np.float32(1), score > _NEARLY_ACTIVE])
     # Far from the answer nearly every feature is in breach, so the set at most doubles.
-    need = jnp.minimum(jnp.sum(score > _NEARLY_ACTIVE), 2 * held + schedule.smallest_set // 2)
+    need = jnp.minimum(near, 2 * held + schedule.smallest_set // 2)
     return lax.top_k(score, count)[1], need, held

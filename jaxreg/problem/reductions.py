@@ -1,0 +1,47 @@
+"""Reductions over rows, in the forms that XLA runs and compiles fastest."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def reduce_rows(sums: Sequence[Array] = (), maxima: Sequence[Array] = ()) -> Sequence[Array]:
+    """Sums, then maxima (of at least 0), over the first axis of arrays that broadcast together.
+
+    One kernel does them all. On a CPU ``jnp.sum`` takes up to three kernels for each, and runs
+    several times slower on a narrow array.
+    """
+    operands = jnp.broadcast_arrays(*sums, *maxima)
+    dtype = jnp.result_type(*operands)
+    combine = [lax.add] * len(sums) + [lax.max] * len(maxima)
+    return lax.reduce(
+        [operand.astype(dtype) for operand in operands],
+        [dtype.type(0)] * len(operands),
+        lambda left, right: [f(a, b) for f, a, b in zip(combine, left, right, strict=True)],
+        (0,),
+    )
+
+
+def sum_over_chunks(
+    term: Callable[..., list[Array]], most_rows: int, weight: Array, *arrays: Array
+) -> list[Array]:
+    """Sum ``term(weight[rows], *arrays[rows])`` over chunks of at most ``most_rows`` rows.
+
+    No temporary is the size of an array, and long float32 sums lose less. Rows that the last
+    chunk shares with the one before get zero weight.
+    """
+    n_rows = len(weight)
+    count = -(-n_rows // most_rows)
+    if count == 1:
+        return term(weight, *arrays)
+    length = -(-n_rows // count)
+
+    def chunk(index: Array | int) -> list[Array]:
+        start = jnp.minimum(index * length, n_rows - length)
+        part, *rest = (lax.dynamic_slice_in_dim(a, start, length) for a in (weight, *arrays))
+        return term(jnp.where(start + jnp.arange(length) >= index * length, part, 0), *rest)
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(chunk, 0))
+    return lax.fori_loop(0, count, lambda i, total: jax.tree.map(jnp.add, total, chunk(i)), zeros)
