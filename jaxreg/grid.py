@@ -30,7 +30,7 @@ def ridge_span(problem: Problem, spectrum: Spectrum) -> Span:
     smallest = jnp.min(jnp.where(spectrum.values > spectrum.resolution, spectrum.values, largest))
     if isinstance(problem.design, GramDesign):
         # A column on a small scale is lost in the eigenvalues' rounding, but bounds the smallest.
-        counted = problem.features.used & (spectrum.scale > 0)
+        counted = spectrum.scale > 0
         smallest = jnp.minimum(smallest, jnp.min(jnp.where(counted, spectrum.scale**2, largest)))
     top = jnp.broadcast_to(_RIDGE_MARGIN * largest, problem.design.total.shape)
     return Span(top, smallest / largest / _RIDGE_MARGIN**2)

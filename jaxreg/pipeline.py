@@ -50,7 +50,7 @@ def fit(data: Data, controls: Controls, plan: Plan) -> tuple[Fit, Faults]:
     problem = build_problem(data, plan.kind, plan.fit_intercept, plan.standardize)
     closed_form = plan.kind == "ridge" and plan.solver == "auto" and problem.bounds is None
     null = None if closed_form else null_fit(problem, _may_have_free(data, plan), plan.schedule)
-    spectrum = spectral.decompose(problem.design, problem.factors.l2) if closed_form else None
+    spectrum = spectral.decompose(problem) if closed_form else None
     lams = _lams(data, problem, controls, plan, null, spectrum)
 
     faults = problem.faults | _control_faults(controls, lams, plan)
@@ -98,7 +98,7 @@ def _lams(
 
     def ridge_span() -> grid.Span:
         return grid.ridge_span(
-            problem, spectrum or spectral.decompose(problem.design, problem.factors.l2)
+            problem, spectrum or spectral.decompose(problem)
         )
 
     if null is None or plan.kind == "ridge":
@@ -163,8 +163,8 @@ def _report(
     """The solution in the caller's units and shapes."""
     solution = jax.tree.map(lambda a: a.reshape(*a.shape[:-1], *lams.shape), solution)
     coef, intercept = problem.restore(solution.iterate.coef)
-    rounding = problem.intercept_rounding(solution.iterate.coef)
-    gap = solution.gap + rounding
+    gap = solution.gap + problem.intercept_rounding(solution.iterate.coef)
+    gap *= jnp.any(problem.features.used)  # with nothing to fit, nothing was rounded
     overflowed = ~jnp.isfinite(intercept + gap + solution.objective)
     spoilt = overflowed | (problem.targets.used[None, :] & (gap > tol / 2))
     status = jnp.where(

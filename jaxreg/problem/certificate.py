@@ -54,7 +54,10 @@ def certify(design: Design, penalty: Penalty, coef: Array, softness: Array) -> C
     forgiven = jnp.clip(violation, -noise[None, :], noise[None, :])
     dual = nearest + (violation - forgiven)
     overshoot, worst_at_kink = reduce_rows(
-        maxima=[penalty.dual_overshoot(dual), jnp.where(penalty.smooth_at(coef), 0, jnp.abs(violation))]
+        maxima=[
+            penalty.dual_overshoot(dual),
+            jnp.where(penalty.smooth_at(coef), 0, jnp.abs(violation)),
+        ]
     )
     gap, forgiven_cost, l1_value = reduce_rows(
         sums=[

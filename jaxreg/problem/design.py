@@ -68,7 +68,9 @@ class ColumnDesign(NamedTuple):
     def kernel(self, scale: Array) -> Array:
         """``Z diag(scale^2) Z'``, which is n x n."""
         rows = chunk_rows(self.columns.shape[1])
-        strips = sum_over_chunks(lambda s, z: lower_strips(z.T * s[None, :]), rows, scale, self.columns)
+        strips = sum_over_chunks(
+            lambda s, z: lower_strips(z.T * s[None, :]), rows, scale, self.columns
+        )
         return symmetric_from(strips)
 
 

@@ -1,6 +1,5 @@
 """Matrix products, all at full precision."""
 
-
 from itertools import pairwise
 
 import jax.numpy as jnp

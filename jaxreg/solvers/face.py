@@ -24,7 +24,6 @@ def solve_on_face(
     """
     n_features = face.shape[0]
     rhs = jnp.where(face[:, None], rhs, 0)
-    
 
     def refined(solve: Solve, rhs: Array) -> Array:
         return lax.fori_loop(0, 2, lambda _, x: solve(rhs + jitter * x), jnp.zeros_like(rhs))

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg.problem.design import ColumnDesign, Design, GramDesign
+from jaxreg.problem.normal_form import Problem
 from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.products import dot
 from jaxreg.problem.status import Status
@@ -21,7 +22,7 @@ _SINGULAR = 1e-3  # softness times eps, above which rounding decides the coeffic
 class Spectrum(NamedTuple):
     """The data's eigenpairs in the metric that makes the penalty a plain sum of squares."""
 
-    scale: Array  # (p,) 0 for a free feature, which this decomposition leaves out
+    scale: Array  # (p,) 0 for a free or constant feature, which is left out
     values: Array
     vectors: Array
 
@@ -30,8 +31,11 @@ class Spectrum(NamedTuple):
         return _resolution(self.values)
 
 
-def decompose(design: Design, l2_factor: Array) -> Spectrum:
-    scale = jnp.where(l2_factor > 0, lax.rsqrt(jnp.where(l2_factor > 0, l2_factor, 1)), 0)
+def decompose(problem: Problem) -> Spectrum:
+    design, l2_factor = problem.design, problem.factors.l2
+    assert l2_factor is not None
+    counted = problem.features.used & (l2_factor > 0)
+    scale = jnp.where(counted, lax.rsqrt(jnp.where(counted, l2_factor, 1)), 0)
     if isinstance(design, GramDesign):
         matrix = scale[:, None] * design.gram * scale[None, :]
     else:

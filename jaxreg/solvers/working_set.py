@@ -189,7 +189,11 @@ def _restrict(
         if capacity in grams:
             gram = grams[capacity] = design._replace(gram=whole).subgram(order[:capacity])
             inside = (~inside).at[order].set(jnp.arange(len(order)) < capacity, unique_indices=True)
-        return grams, inside, proximal.top_curvature(partial(dot, gram), capacity, dtype, _POWER_STEPS)
+        return (
+            grams,
+            inside,
+            proximal.top_curvature(partial(dot, gram), capacity, dtype, _POWER_STEPS),
+        )
 
     grams, inside, curvature = with_capacity(need, sets, gather)
 
