@@ -11,11 +11,11 @@ from jax import Array
 
 from jaxreg import grid
 from jaxreg.problem.arguments import Data, Faults, any_fault, fault_unless
+from jaxreg.problem.batching import if_any
 from jaxreg.problem.normal_form import Kind, Problem, build_problem
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit
 from jaxreg.solvers import blocks, spectral, textbook
-from jaxreg.solvers.batching import if_any
 from jaxreg.solvers.null import NullFit, null_fit
 from jaxreg.solvers.rounds import Goal, Solution
 from jaxreg.solvers.schedule import Schedule
@@ -97,9 +97,7 @@ def _lams(
         return jnp.broadcast_to(rows, (len(rows), len(problem.design.total)))
 
     def ridge_span() -> grid.Span:
-        return grid.ridge_span(
-            problem, spectrum or spectral.decompose(problem)
-        )
+        return grid.ridge_span(problem, spectrum or spectral.decompose(problem))
 
     if null is None or plan.kind == "ridge":
         span = ridge_span()

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from oracle import Exact, assert_same, base
 
-
 import jaxreg
 
 

@@ -52,8 +52,8 @@ class Problem(NamedTuple):
 
     def intercept_rounding(self, coef: Array) -> Array:
         """What rounding the intercept may add to the normal form's objective, per (L, T)."""
-        leverage = (self.features.centre / self.features.norm)[:, None, None]
-        squares = jnp.sum((leverage * coef) ** 2, axis=0)
+        leverage = self.features.centre / self.features.norm
+        squares = dot(leverage**2, coef.reshape(len(coef), -1) ** 2).reshape(coef.shape[1:])
         squares += ((self.targets.centre / self.targets.norm) ** 2)[None, :]
         return (
             jnp.where(self.targets.used[None, :], squares, 0) * jnp.finfo(coef.dtype).eps ** 2 / 2

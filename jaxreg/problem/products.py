@@ -2,8 +2,11 @@
 
 from itertools import pairwise
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 _STRIPS = 4
 _MIN_STRIP_WIDTH = 96
@@ -34,5 +37,15 @@ def symmetric_from(strips: list[Array]) -> Array:
 
 
 def chunk_rows(width: int) -> int:
-    """How many rows to take at a time for a Gram matrix of this width."""
-    return min(max(2**20 // width, 2048), 8192)
+    """How many rows to take at a time for a Gram matrix of this width.
+
+    A CPU wants a chunk in its cache, and an accelerator wants few kernel launches.
+    """
+    if jax.default_backend() == "cpu":
+        return min(max(2**19 // width, 512), 8192)
+    return 8192
+
+
+def probes(size: int, count: int, dtype: DTypeLike) -> Array:
+    """Fixed vectors of mean square 1 that no structure in the data is likely to be normal to."""
+    return jnp.asarray(np.random.RandomState(0).standard_normal((size, count)), dtype)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxreg.problem.design import ColumnDesign, Design, GramDesign
 from jaxreg.problem.products import chunk_rows, dot, lower_strips, symmetric_from
@@ -69,7 +69,8 @@ def build_design(X: Array, Y: Array, weight: Array, features: Scaling, targets: 
 
     def normalised(root_weight: Array, X: Array, Y: Array) -> tuple[Array, Array]:
         target = jnp.where(targets.used[:, None], targets.transposed(Y, root_weight), 0)
-        return features.transposed(X, root_weight), target.T
+        # Without the barrier XLA transposes X again for each product that reads it.
+        return lax.optimization_barrier(features.transposed(X, root_weight)), target.T
 
     def products(root_weight: Array, X: Array, Y: Array) -> list[Array]:
         columns, target = normalised(root_weight, X, Y)

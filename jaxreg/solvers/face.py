@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
+from jaxreg.problem.batching import with_capacity
 from jaxreg.problem.design import ColumnDesign, Design
 from jaxreg.problem.products import dot
-from jaxreg.solvers.batching import with_capacity
 
 Solve = Callable[[Array], Array]
 

@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg.problem.batching import while_any
 from jaxreg.problem.design import Design, GramDesign
 from jaxreg.problem.penalty import Penalty
+from jaxreg.problem.products import probes
 from jaxreg.problem.reductions import reduce_rows
-from jaxreg.solvers.batching import while_any
 from jaxreg.solvers.face import solve_on_faces
-from jaxreg.solvers.proximal import probes
 from jaxreg.solvers.rounds import Goal, Iterate, Round
 from jaxreg.solvers.schedule import Schedule
 

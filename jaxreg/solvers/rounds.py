@@ -6,11 +6,11 @@ from typing import NamedTuple, Self, TypeVar
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg.problem.batching import if_any, while_any
 from jaxreg.problem.certificate import Certificate, certify
 from jaxreg.problem.design import Design
 from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.status import Status
-from jaxreg.solvers.batching import if_any, while_any
 
 Memory = TypeVar("Memory")
 
@@ -59,9 +59,8 @@ def run_rounds(
     memory: Memory,
     *,
     patience: int = 4,
-    wanted: Array | bool = True,
 ) -> tuple[Solution, Memory]:
-    """Improve the ``wanted`` lanes until each meets the goal, stalls or runs out of iterations.
+    """Improve the lanes until each meets the goal, stalls or runs out of iterations.
 
     A lane stalls after ``patience`` rounds that lower neither its gap nor its objective.
     """
@@ -97,7 +96,7 @@ def run_rounds(
 
     unknown = jnp.full_like(start.softness, jnp.inf)
     zeros = jnp.zeros_like(start.n_iter)
-    live = jnp.broadcast_to(wanted, zeros.shape)
+    live = jnp.ones_like(start.direct)
     state = Solution(start, unknown, unknown, zeros), memory, live, _Record(unknown, unknown, zeros)
     solution, memory, _, _ = while_any(lambda state: state[2], one_round, state)
     return solution, memory

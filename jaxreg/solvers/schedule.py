@@ -11,9 +11,11 @@ class Schedule:
     lanes_per_block: int  # lams times targets, when the targets share a Gram matrix
     smallest_set: int  # below this a product costs its overhead, whatever the size
     set_growth: float
+    nearly_active: float  # the share of its threshold at which a feature joins the set
     smallest_face: int
     face_growth: float
-    most_capacities: int  # each one is compiled separately
+    most_sets: int  # each capacity is compiled separately
+    most_faces: int
     face_elements: int  # how much to factorise at once; 0 takes one lane at a time
     steps_per_check: int  # an accelerator waits for the host at every check
     newton_overhead: float  # in FISTA steps
@@ -21,24 +23,28 @@ class Schedule:
     float32_steps: bool  # FISTA's products in float32, as corrections to a full-precision pull
 
     def set_capacities(self, largest: int) -> tuple[int, ...]:
-        return self._ladder(self.smallest_set, largest, self.set_growth)
+        return _ladder(self.smallest_set, largest, self.set_growth, self.most_sets)
 
     def face_capacities(self, largest: int) -> tuple[int, ...]:
-        return self._ladder(self.smallest_face, largest, self.face_growth)
+        return _ladder(self.smallest_face, largest, self.face_growth, self.most_faces)
 
-    def _ladder(self, smallest: int, largest: int, growth: float) -> tuple[int, ...]:
-        rungs = [int(largest / growth**rung) for rung in range(self.most_capacities - 1, 0, -1)]
-        return (*(-(-rung // 8) * 8 for rung in rungs if rung >= smallest), largest)
+
+def _ladder(smallest: int, largest: int, growth: float, most: int) -> tuple[int, ...]:
+    """Rungs that are closest together near the top, where the time goes."""
+    rungs = [int(largest / growth ** (rung * (rung + 1) / 2)) for rung in range(most - 1, 0, -1)]
+    return (*(-(-rung // 8) * 8 for rung in rungs if rung >= smallest), largest)
 
 
 CPU = Schedule(
     lams_per_block=8,
     lanes_per_block=64,
     smallest_set=96,
-    set_growth=2,
+    set_growth=1.5,
     smallest_face=24,
     face_growth=2,
-    most_capacities=4,
+    most_sets=4,
+    most_faces=3,
+    nearly_active=0.95,
     face_elements=0,
     steps_per_check=1,
     newton_overhead=40,
@@ -53,7 +59,9 @@ ACCELERATOR = Schedule(
     set_growth=3,
     smallest_face=128,
     face_growth=3,
-    most_capacities=3,
+    most_sets=2,
+    most_faces=3,
+    nearly_active=0.9,
     face_elements=2**27,
     steps_per_check=10,
     newton_overhead=200,

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg.problem.batching import batch_max, if_any
 from jaxreg.problem.design import ColumnDesign, Design, GramDesign
 from jaxreg.problem.normal_form import Problem
 from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.products import dot
 from jaxreg.problem.status import Status
 from jaxreg.solvers import newton
-from jaxreg.solvers.batching import batch_max, if_any
 from jaxreg.solvers.rounds import Goal, Iterate, Round, Solution, run_rounds
 from jaxreg.solvers.schedule import Schedule
 

@@ -1,44 +1,49 @@
 """ISTA and FISTA over all features, every lane from the same start."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxreg.problem.design import Design
 from jaxreg.problem.penalty import Penalty
-from jaxreg.solvers import proximal
-from jaxreg.solvers.proximal import Descent
+from jaxreg.problem.products import probes
+from jaxreg.solvers.proximal import Descent, descend
 from jaxreg.solvers.rounds import Goal, Iterate, Round, Solution, run_rounds
 
 _STEPS_PER_CERTIFICATE = 20
 _PATIENCE = 100
+_POWER_STEPS = 50
 
 
 def solve(design: Design, penalty: Penalty, start: Array, goal: Goal, momentum: bool) -> Solution:
     """Steps of size 1 / L. With ``momentum`` this is FISTA with gradient restart."""
+    steepest = _top_eigenvalue(design, start)
 
-    def improve(now: Round, memory: tuple[Descent, Array]) -> tuple[Iterate, tuple[Descent, Array]]:
-        before, curvature = memory
-        done = now.iterate.n_iter
+    def improve(now: Round, before: Descent) -> tuple[Iterate, Descent]:
+        done, pull = now.iterate.n_iter, now.certificate.pull
         limit = jnp.where(now.live, jnp.minimum(done + _STEPS_PER_CERTIFICATE, goal.max_iter), 0)
-        after = proximal.descend(
+        after = descend(
             design.apply,
             penalty,
-            before,
-            now.certificate.pull,
-            curvature,
-            limit=limit,
-            target=-1.0,
+            before._replace(pull=pull, pull_ahead=pull + (before.pull_ahead - before.pull)),
+            lambda state: state.steps < limit,
+            ceiling=1.5 * steepest,  # power iteration approaches L from below
             momentum=momentum,
             steps_per_check=_STEPS_PER_CERTIFICATE,
         )
-        # Power iteration approaches L from below. A step that shows more corrects it.
-        seen, _ = proximal.curvature_along_motion(design.apply, penalty, after)
-        curvature = jnp.fmax(curvature, jnp.nanmax(seen))
-        return now.iterate._replace(coef=after.coef, n_iter=after.steps), (after, curvature)
+        return now.iterate._replace(coef=after.coef, n_iter=after.steps), after
 
-    curvature = proximal.top_curvature(design.apply, len(start), start.dtype, 50)
-    memory = Descent.at_rest(start), 1.05 * curvature
+    at_rest = Descent.at_rest(start, jnp.zeros_like(start), steepest)
     goal = goal._replace(accuracy=jnp.full_like(goal.accuracy, jnp.inf))
     return run_rounds(
-        design, penalty, Iterate.start(start), goal, improve, memory, patience=_PATIENCE
+        design, penalty, Iterate.start(start), goal, improve, at_rest, patience=_PATIENCE
     )[0]
+
+
+def _top_eigenvalue(design: Design, like: Array) -> Array:
+    """Of ``Z'Z``, by power iteration. Its unit diagonal makes it at least 1."""
+
+    def size(vector: Array) -> Array:
+        return jnp.maximum(jnp.linalg.norm(vector), 1)
+
+    first = probes(len(like), 1, like.dtype)
+    return size(lax.fori_loop(0, _POWER_STEPS, lambda _, v: design.apply(v / size(v)), first))

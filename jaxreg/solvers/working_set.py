@@ -1,128 +1,92 @@
 """The tuned engine for one block of lanes: FISTA on a working set, Newton where that is slow."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import reduce
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxreg.problem.design import ColumnDesign, Design, GramDesign
+from jaxreg.problem.batching import batch_max, if_any, with_capacity
+from jaxreg.problem.design import ColumnDesign, Design
 from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.products import dot
 from jaxreg.problem.reductions import reduce_rows
-from jaxreg.solvers import newton, proximal
-from jaxreg.solvers.batching import batch_max, if_any, with_capacity
-from jaxreg.solvers.proximal import Descent
+from jaxreg.solvers import newton
+from jaxreg.solvers.proximal import Descent, Product, descend
 from jaxreg.solvers.rounds import Goal, Iterate, Round, Solution, run_rounds
 from jaxreg.solvers.schedule import Schedule
 
-_NEARLY_ACTIVE = 0.9  # share of its threshold at which a feature joins the working set
-_POWER_STEPS = 8
+
+class _Ranking(NamedTuple):
+    order: Array | None  # the features that matter most, first; None to take all as they come
+    need: Array  # how many the working set should take
+    held: Array  # how many are in some live lane's support
 
 
 def solve(
     design: Design, penalty: Penalty, start: Iterate, goal: Goal, schedule: Schedule
 ) -> Solution:
     """Solve every lane from ``start``."""
-    if isinstance(design, GramDesign):
-        return _solve_gram(design, penalty, start, goal, schedule, True)
+    room = n_features = len(start.coef)
+    if isinstance(design, ColumnDesign):
+        room = min(max(2 * design.columns.shape[1], schedule.smallest_set), n_features)
+    sets, faces = schedule.set_capacities(room), schedule.face_capacities(room)
 
-    n_features, n_rows = design.columns.shape
-    room = min(max(2 * n_rows, schedule.smallest_set), n_features)
+    def improve(now: Round, _: None) -> tuple[Iterate, None]:
+        ranking = _rank(penalty, now, sets, schedule)
 
-    def improve(now: Round, slow: Array) -> tuple[Iterate, Array]:
-        order, need, held = _rank(penalty, now, room, schedule)
+        def within_room() -> Iterate:
+            return _advance(design, penalty, now, goal, schedule, ranking, sets, faces)
 
-        def within_set() -> tuple[Iterate, Array]:
-            return _solve_subset(design, penalty, now, goal, schedule, order, need), slow
-
-        def over_all_features() -> tuple[Iterate, Array]:
-            # A lasso's support fits the set, bar ties and poor starts, which FISTA alone can
+        def over_all_features() -> Iterate:
+            # A lasso's support fits the room, bar ties and poor starts, which FISTA alone can
             # handle. Leaving Newton out saves a second of compiling.
-            faces = () if penalty.by_feature.l2 is None else (n_features,)
-            return _advance(design, penalty, now, slow, goal, schedule, (n_features,), faces)
+            whole = () if penalty.by_feature.l2 is None else (n_features,)
+            size = jnp.minimum(ranking.held, room / 2)
+            return _advance(
+                design, penalty, now, goal, schedule, _Ranking(None, size, size), (), whole
+            )
 
         if room == n_features:
-            return within_set()
-        return lax.cond(batch_max(held > 0.9 * room), over_all_features, within_set)
+            return within_room(), None
+        return lax.cond(batch_max(ranking.held > 0.9 * room), over_all_features, within_room), None
 
-    return run_rounds(design, penalty, start, goal, improve, jnp.zeros_like(start.direct))[0]
-
-
-def _solve_gram(
-    design: GramDesign,
-    penalty: Penalty,
-    start: Iterate,
-    goal: Goal,
-    schedule: Schedule,
-    wanted: Array | bool,
-) -> Solution:
-    size = design.gram.shape[0]
-    sets, faces = schedule.set_capacities(size), schedule.face_capacities(size)
-
-    def improve(now: Round, slow: Array) -> tuple[Iterate, Array]:
-        return _advance(design, penalty, now, slow, goal, schedule, sets, faces)
-
-    slow = jnp.zeros_like(start.direct)
-    return run_rounds(design, penalty, start, goal, improve, slow, wanted=wanted)[0]
-
-
-def _solve_subset(
-    design: ColumnDesign,
-    penalty: Penalty,
-    now: Round,
-    goal: Goal,
-    schedule: Schedule,
-    order: Array,
-    need: Array,
-) -> Iterate:
-    """Solve for the first features of ``order`` on their Gram matrix, holding the rest."""
-    room = order.shape[0]
-
-    def padded_gram(capacity: int) -> tuple[Array, Array]:
-        gram = design.subgram(order[:capacity])
-        return jnp.pad(gram, (0, room - capacity)), (jnp.arange(room) < capacity)[:, None]
-
-    gram, inside = with_capacity(need, schedule.set_capacities(room), padded_gram)
-    before = now.iterate.coef[order]
-    coef, pull = jnp.where(inside, before, 0), jnp.where(inside, now.certificate.pull[order], 0)
-    moment = pull + dot(gram, coef)
-    total = now.certificate.rss + jnp.sum(coef * (moment + pull), axis=0)
-    subset = penalty.features(order)
-    start = Iterate.start(subset.clip(coef))._replace(n_iter=now.iterate.n_iter)
-    stricter = goal._replace(tol=goal.tol / 2, accuracy=goal.accuracy / 2)
-    solved = _solve_gram(
-        GramDesign(gram, moment, total), subset, start, stricter, schedule, now.live
-    )
-    after = jnp.where(inside & now.live[None, :], solved.iterate.coef, before)
-    return Iterate(
-        now.iterate.coef.at[order].set(after, unique_indices=True),
-        solved.iterate.n_iter,
-        jnp.where(now.live, solved.iterate.softness, now.iterate.softness),
-        jnp.where(now.live, solved.iterate.direct, now.iterate.direct),
-    )
+    return run_rounds(design, penalty, start, goal, improve, None)[0]
 
 
 def _advance(
     design: Design,
     penalty: Penalty,
     now: Round,
-    slow: Array,
     goal: Goal,
     schedule: Schedule,
+    ranking: _Ranking,
     sets: Sequence[int],
     faces: Sequence[int],
-) -> tuple[Iterate, Array]:
-    """One round: Newton for the lanes that FISTA left ``slow``, FISTA for the others."""
-    if not faces:
-        return _fista(design, penalty, now, goal, schedule, sets)
-    hard = now.live & (slow | now.stuck)
-    iterate = newton.polish(design, penalty, now._replace(live=hard), goal, schedule, faces)
-    easy = now._replace(iterate=iterate, live=now.live & ~hard)
-    unchanged = iterate, jnp.zeros_like(slow)
-    return if_any(easy.live, lambda: _fista(design, penalty, easy, goal, schedule, sets), unchanged)
+) -> Iterate:
+    """One round: FISTA for as long as Newton would have taken, then Newton for the rest."""
+    easy = now._replace(live=now.live & ~now.stuck) if faces else now
+    iterate, arrived = _fista(design, penalty, easy, goal, schedule, ranking, sets)
+    hard = now.live & ~arrived
+
+    def polish() -> Iterate:
+        wide = isinstance(design, ColumnDesign)
+        order = ranking.order if wide else None
+        part = design if order is None else design._replace(columns=design.columns[order])
+        coef = _take(iterate.coef, order)
+        pull = _take(now.certificate.pull, order) - part.apply(
+            coef - _take(now.iterate.coef, order)
+        )
+        left = Round(iterate._replace(coef=coef), now.certificate._replace(pull=pull), hard, hard)
+        within = penalty if order is None else penalty.features(order)
+        solved = newton.polish(part, within, left, goal, schedule, faces)
+        return solved._replace(coef=_put(iterate.coef, order, solved.coef))
+
+    return if_any(hard, polish, iterate) if faces else iterate
 
 
 def _fista(
@@ -131,102 +95,86 @@ def _fista(
     now: Round,
     goal: Goal,
     schedule: Schedule,
+    ranking: _Ranking,
     sets: Sequence[int],
 ) -> tuple[Iterate, Array]:
-    """Run FISTA on a working set for as long as Newton would have taken, and say who needs more."""
-    coef, certificate = now.iterate.coef, now.certificate
-    target = _target(design, now, goal)
-    if isinstance(design, GramDesign):
-        order, need, held = _rank(penalty, now, sets[-2] if len(sets) > 1 else 1, schedule)
-        step_dtype = jnp.float32 if schedule.float32_steps else coef.dtype
-        product, inside, curvature = _restrict(design, order, need, sets, step_dtype)
-        target = jnp.maximum(target, 30 * jnp.finfo(step_dtype).eps * certificate.violation)
-        budget = schedule.newton_cost * held * (held / jnp.maximum(need, 1)) ** 2
-    else:
-        product, inside = design.apply, jnp.ones(len(coef), bool)
-        curvature = proximal.top_curvature(product, len(coef), coef.dtype, _POWER_STEPS)
-        budget = jnp.asarray(schedule.newton_cost * design.columns.shape[1])
-    budget = (schedule.newton_overhead + budget).astype(jnp.int32)
+    """Run FISTA on the working set within its budget, and say which lanes arrived."""
+    (order, need, held), certificate = ranking, now.certificate
+    coef, pull = _take(now.iterate.coef, order), _take(certificate.pull, order)
+    product, start, step_dtype = design.apply, Descent.at_rest(coef, pull), coef.dtype
+    inside = jnp.ones((len(coef), 1), bool)
+    if order is not None:
+        step_dtype = np.dtype(np.float32) if schedule.float32_steps else coef.dtype
+        product, capacity = _restrict(design, order, need, sets, step_dtype)
+        penalty, inside = penalty.features(order), (jnp.arange(len(coef)) < capacity)[:, None]
+        # Outside the set a coefficient with no pull and no product stays at 0, or at a bound.
+        resting = penalty.clip(jnp.zeros_like(coef))
+        start = Descent.at_rest(jnp.where(inside, coef, resting), jnp.where(inside, pull, 0))
 
-    # Outside the set a coefficient with no pull and no product stays at 0, or at a bound.
-    origin = jnp.where(inside[:, None], coef, penalty.clip(jnp.zeros_like(coef)))
-    state = proximal.descend(
+    budget = schedule.newton_overhead + schedule.newton_cost * held * (held / (need + 1)) ** 2
+    limit = jnp.minimum(budget.astype(jnp.int32), goal.max_iter - now.iterate.n_iter) * now.live
+    # The gap falls in proportion to the violation, and the coefficients' error with it.
+    allowed = certificate.allowed_gap(goal.tol, design.total)
+    for_gap = allowed / jnp.fmax(certificate.l1_norm, 2 * certificate.gap / certificate.violation)
+    error = jnp.where(certificate.largest > 0, goal.accuracy * certificate.largest / 2, jnp.inf)
+    floor = jnp.maximum(
+        certificate.noise / 4, 30 * jnp.finfo(step_dtype).eps * certificate.violation
+    )
+
+    def has_arrived(state: Descent) -> Array:
+        target = jnp.fmax(jnp.fmin(for_gap, error * state.flattest), floor)
+        return (state.steps > 0) & ~(state.violation > target)
+
+    end = descend(
         product,
         penalty,
-        Descent.at_rest(origin),
-        jnp.where(inside[:, None], certificate.pull, 0),
-        1.1 * curvature,
-        limit=jnp.where(now.live, jnp.minimum(budget, goal.max_iter - now.iterate.n_iter), 0),
-        target=target,
+        start,
+        lambda state: (state.steps < limit) & ~has_arrived(state),
+        ceiling=len(coef),
         steps_per_check=schedule.steps_per_check,
     )
-    of_loss, of_penalty = proximal.curvature_along_motion(product, penalty, state)
-    stable, flattest = of_loss < 1.35 * curvature, of_loss + of_penalty
-    moved = jnp.where(inside[:, None] & stable[None, :], state.coef, coef)
-    steps, arrived = state.steps, stable & (state.violation <= target)
-    softness = jnp.where(arrived & (flattest > 0), 1 / flattest, jnp.inf)
+    arrived = has_arrived(end)
+    softness = jnp.where(arrived & (end.flattest < jnp.inf), 1 / end.flattest, jnp.inf)
     iterate = Iterate(
-        moved,
-        now.iterate.n_iter + steps,
+        _put(now.iterate.coef, order, jnp.where(inside, end.coef, coef)),
+        now.iterate.n_iter + end.steps,
         jnp.where(now.live, softness, now.iterate.softness),
         now.iterate.direct & ~now.live,
     )
-    return iterate, now.live & ~arrived
+    return iterate, arrived
 
 
 def _restrict(
-    design: GramDesign, order: Array, need: Array, sets: Sequence[int], dtype: DTypeLike
-) -> tuple[proximal.Product, Array, Array]:
-    """The product with a working set's Gram matrix, the set as a mask, and its top eigenvalue.
+    design: Design, order: Array, need: Array, sets: Sequence[int], dtype: DTypeLike
+) -> tuple[Product, Array]:
+    """The product with the Gram matrix of the first features in ``order``, and their number.
 
     Only the product depends on the capacity, so FISTA is compiled once for them all.
     """
-    n_features, whole = len(design.gram), design.gram.astype(dtype)
 
-    def gather(capacity: int) -> tuple[dict[int, Array], Array, Array]:
-        grams = {size: jnp.zeros((size, size), dtype) for size in sets[:-1]}
-        gram, inside = whole, jnp.ones(n_features, bool)
-        if capacity in grams:
-            gram = grams[capacity] = design._replace(gram=whole).subgram(order[:capacity])
-            inside = (~inside).at[order].set(jnp.arange(len(order)) < capacity, unique_indices=True)
-        return (
-            grams,
-            inside,
-            proximal.top_curvature(partial(dot, gram), capacity, dtype, _POWER_STEPS),
-        )
+    def factors(capacity: int) -> list[Array]:
+        return design.subgram_factors(order[:capacity], dtype)
 
-    grams, inside, curvature = with_capacity(need, sets, gather)
+    def gather(capacity: int) -> tuple[dict[int, list[Array]], Array]:
+        shapes = jax.eval_shape(lambda: {size: factors(size) for size in sets})
+        unused = jax.tree.map(jnp.zeros_like, shapes)
+        return unused | {capacity: factors(capacity)}, jnp.int32(capacity)
+
+    gathered, chosen = with_capacity(need, sets, gather)
 
     def product(direction: Array) -> Array:
-        rounded = direction.astype(dtype)
-
         def at(capacity: int) -> Array:
-            if capacity not in grams:
-                return dot(whole, rounded)
-            chosen = order[:capacity]
-            part = dot(grams[capacity], rounded[chosen])
-            return jnp.zeros_like(rounded).at[chosen].set(part, unique_indices=True)
+            head = direction[:capacity].astype(dtype)
+            head = reduce(lambda vector, matrix: dot(matrix, vector), gathered[capacity], head)
+            return jnp.pad(head, ((0, len(order) - capacity), (0, 0)))
 
         return with_capacity(need, sets, at).astype(direction.dtype)
 
-    return product, inside, curvature.astype(design.gram.dtype)
+    return product, chosen
 
 
-def _target(design: Design, now: Round, goal: Goal) -> Array:
-    """The violation at which a lane should meet the goal. The gap falls in proportion to it."""
-    certificate = now.certificate
-    allowed = certificate.allowed_gap(goal.tol, design.total)
-    for_gap = allowed / jnp.fmax(certificate.l1_norm, 2 * certificate.gap / certificate.violation)
-    for_accuracy = goal.accuracy * certificate.largest / now.iterate.softness / 2
-    target = jnp.where(for_accuracy > 0, jnp.minimum(for_gap, for_accuracy), for_gap)
-    return jnp.fmax(target, certificate.noise / 4)
-
-
-def _rank(
-    penalty: Penalty, now: Round, count: int, schedule: Schedule
-) -> tuple[Array, Array, Array]:
-    """The ``count`` features that matter most to the live lanes, how many of all features the
-    working set should take, and how many of them are in some lane's support."""
+def _rank(penalty: Penalty, now: Round, sets: Sequence[int], schedule: Schedule) -> _Ranking:
+    """Order the features by how near they are to entering in any live lane."""
     coef, pull = now.iterate.coef, now.certificate.pull
     score = jnp.minimum(jnp.abs(pull) / (penalty.l1 + jnp.finfo(coef.dtype).eps ** 2), 1e30)
     score = jnp.where(coef != 0, jnp.inf, score)
@@ -235,7 +183,19 @@ def _rank(
         at_bound = (coef <= penalty.lower) | (coef >= penalty.upper)
         score = jnp.where(at_bound & content, 0, score)
     score = jnp.max(jnp.where(now.live[None, :], score, 0).astype(jnp.float32), axis=1)
-    held, near = reduce_rows(sums=[jnp.isinf(score) * np.float32(1), score > _NEARLY_ACTIVE])
+    held, near = reduce_rows(
+        sums=[jnp.isinf(score) * np.float32(1), score > schedule.nearly_active]
+    )
+    if sets[0] == len(coef):
+        return _Ranking(None, jnp.float32(len(coef)), held)
     # Far from the answer nearly every feature is in breach, so the set at most doubles.
-    need = jnp.minimum(near, 2 * held + schedule.smallest_set // 2)
-    return lax.top_k(score, count)[1], need, held
+    need = jnp.minimum(jnp.minimum(near, 2 * held + schedule.smallest_set // 2), sets[-1])
+    return _Ranking(lax.top_k(score, sets[-1])[1], need, held)
+
+
+def _take(array: Array, order: Array | None) -> Array:
+    return array if order is None else array.at[order].get(mode="promise_in_bounds")
+
+
+def _put(array: Array, order: Array | None, rows: Array) -> Array:
+    return rows if order is None else array.at[order].set(rows, unique_indices=True)
