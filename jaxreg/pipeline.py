@@ -10,9 +10,10 @@ import numpy as np
 from jax import Array
 
 from jaxreg import grid
-from jaxreg.problem.arguments import Data, Faults, any_fault, fault_unless
+from jaxreg.problem.arguments import Data, Faults, any_fault, fault_unless, fault_where
 from jaxreg.problem.batching import if_any
 from jaxreg.problem.normal_form import Kind, Problem, build_problem
+from jaxreg.problem.reductions import any_row
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit
 from jaxreg.solvers import blocks, spectral, textbook
@@ -57,9 +58,7 @@ def fit(data: Data, controls: Controls, plan: Plan) -> tuple[Fit, Faults]:
     invalid = any_fault(faults, lams.shape)
     safe_lams = jnp.where(invalid, 1, lams)
     # An invalid lane must not keep its neighbours waiting.
-    max_iter = jnp.where(
-        jnp.all(invalid), 0, DEFAULT_MAX_ITER if closed_form else controls.max_iter
-    )
+    max_iter = any_row(~invalid.ravel()) * (DEFAULT_MAX_ITER if closed_form else controls.max_iter)
     goal = Goal(controls.tol, max_iter, jnp.sqrt(controls.tol) / 10)
     if spectrum is not None:
         penalty, targets = problem.penalty(safe_lams), _lane_targets(lams)
@@ -114,8 +113,8 @@ def _lams(
 
 def _control_faults(controls: Controls, lams: Array, plan: Plan) -> Faults:
     name, ratio = "lams" if plan.path else "lam", controls.lam_min_ratio
-    faults = fault_unless(
-        4, f"{name} must be finite and not negative", jnp.isfinite(lams) & (lams >= 0), ()
+    faults = fault_where(
+        4, f"{name} must be finite and not negative", ~(jnp.isfinite(lams) & (lams >= 0))
     )
     faults |= fault_unless(
         0, "tol must be finite and not negative", jnp.isfinite(controls.tol) & (controls.tol >= 0)
@@ -162,7 +161,7 @@ def _report(
     solution = jax.tree.map(lambda a: a.reshape(*a.shape[:-1], *lams.shape), solution)
     coef, intercept = problem.restore(solution.iterate.coef)
     gap = solution.gap + problem.intercept_rounding(solution.iterate.coef)
-    gap *= jnp.any(problem.features.used)  # with nothing to fit, nothing was rounded
+    gap *= any_row(problem.features.used)  # with nothing to fit, nothing was rounded
     overflowed = ~jnp.isfinite(intercept + gap + solution.objective)
     spoilt = overflowed | (problem.targets.used[None, :] & (gap > tol / 2))
     status = jnp.where(

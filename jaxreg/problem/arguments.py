@@ -5,6 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg.problem.reductions import any_row
+
 
 class Data(NamedTuple):
     """The caller's arrays in one dtype. None is an option left out."""
@@ -27,10 +29,13 @@ The number that starts a message puts causes ahead of their effects.
 """
 
 
-def fault_unless(
-    rank: int, message: str, allowed: Array, axis: int | tuple | None = None
-) -> Faults:
-    return {f"{rank} {message}": ~jnp.all(allowed, axis=axis)}
+def fault_unless(rank: int, message: str, allowed: Array) -> Faults:
+    """A fault of every fit, unless all is ``allowed``."""
+    return fault_where(rank, message, any_row(~allowed.ravel()) if allowed.ndim else ~allowed)
+
+
+def fault_where(rank: int, message: str, found: Array) -> Faults:
+    return {f"{rank} {message}": found}
 
 
 def option_faults(data: Data) -> Faults:
@@ -42,8 +47,8 @@ def option_faults(data: Data) -> Faults:
         faults |= fault_unless(0, "weights must be finite and not negative", allowed)
         faults |= fault_unless(1, "weights must not all be zero", jnp.any(weights > 0))
     if data.offset is not None:
-        rows = 0 if data.offset.ndim else None
-        faults |= fault_unless(0, "offset holds NaN or infinity", jnp.isfinite(data.offset), rows)
+        spoilt = any_row(~jnp.isfinite(jnp.atleast_1d(data.offset)))
+        faults |= fault_where(0, "offset holds NaN or infinity", spoilt)
     if factor is not None:
         faults |= fault_unless(0, "penalty_factor must not be negative or NaN", factor >= 0)
     lower = -jnp.inf if data.lower is None else data.lower

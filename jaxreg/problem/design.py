@@ -7,10 +7,11 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxreg.problem.batching import with_capacity
-from jaxreg.problem.products import chunk_rows, dot, lower_strips, symmetric_from
-from jaxreg.problem.reductions import sum_over_chunks
+from jaxreg.problem.products import Tiling, dot, lower_blocks, symmetric_from
+from jaxreg.problem.reductions import reduce_rows, sum_over_chunks
 
-_WORTH_GATHERING = 2**20  # elements of Z
+_WORTH_GATHERING = 2**16  # elements of Z
+_SMALL_GRAM = 256  # up to this many features, a Gram matrix costs less than it saves
 
 
 class GramDesign(NamedTuple):
@@ -35,6 +36,9 @@ class GramDesign(NamedTuple):
         """``Z'Z direction``."""
         return dot(self.gram, direction)
 
+    def full_gram(self) -> Array:
+        return self.gram
+
     def subgram(self, features: Array) -> Array:
         return self.gram.at[features[:, None], features[None, :]].get(mode="promise_in_bounds")
 
@@ -56,7 +60,7 @@ class ColumnDesign(NamedTuple):
     def evaluate(self, coef: Array) -> tuple[Array, Array, Array]:
         """As :meth:`GramDesign.evaluate`."""
         residual = self.target - self._combine_sparse(coef)
-        return dot(self.columns, residual), jnp.sum(residual**2, axis=0), jnp.zeros_like(coef)
+        return dot(self.columns, residual), reduce_rows([residual**2])[0], jnp.zeros_like(coef)
 
     def null_pull(self) -> Array:
         return dot(self.columns, self.target)
@@ -69,29 +73,42 @@ class ColumnDesign(NamedTuple):
         """``Z'Z direction``."""
         return dot(self.columns, self.combine(direction))
 
+    def full_gram(self) -> Array:
+        return dot(self.columns, self.columns.T)
+
     def subgram(self, features: Array) -> Array:
-        chosen = self.columns[features]
-        return dot(chosen, chosen.T)
+        return self._replace(columns=self.columns[features]).full_gram()
 
     def subgram_factors(self, features: Array, dtype: DTypeLike) -> list[Array]:
-        """As :meth:`GramDesign.subgram_factors`. Forming the product would cost more than it saves."""
+        """As :meth:`GramDesign.subgram_factors`."""
+        if len(features) <= _SMALL_GRAM:
+            return [self.subgram(features).astype(dtype)]
         chosen = self.columns[features].astype(dtype)
         return [lax.optimization_barrier(chosen.T), chosen]
 
+    def subset(self, features: Array) -> "Design":
+        """The design of some features alone."""
+        part = self._replace(columns=self.columns[features])
+        if len(features) <= _SMALL_GRAM:
+            return GramDesign(part.full_gram(), part.null_pull(), self.total)
+        return part
+
     def kernel(self, scale: Array) -> Array:
         """``Z diag(scale^2) Z'``, which is n x n."""
-        rows = chunk_rows(self.columns.shape[1])
-        strips = sum_over_chunks(
-            lambda s, z: lower_strips(z.T * s[None, :]), rows, scale, self.columns
-        )
-        return symmetric_from(strips)
+        tiling = Tiling.for_width(self.columns.shape[1])
+
+        def products(scale: Array, columns: Array) -> list[list[Array]]:
+            strips = [columns[:, strip].T * scale[None, :] for strip in tiling.strips]
+            return lower_blocks(lax.optimization_barrier(strips))
+
+        return symmetric_from(sum_over_chunks(products, tiling.rows, scale, self.columns))
 
     def _combine_sparse(self, coef: Array) -> Array:
         """:meth:`combine`, reading only the columns in use if those are few."""
         n_features, n_rows = self.columns.shape
         if self.columns.size < _WORTH_GATHERING or n_features < 8 * n_rows:
             return self.combine(coef)
-        used = jnp.any(coef != 0, axis=1).astype(jnp.float32)
+        used = jnp.sign(dot(jnp.abs(coef), jnp.ones(coef.shape[1], coef.dtype))).astype(jnp.float32)
 
         def at(capacity: int) -> Array:
             if capacity == n_features:
@@ -99,7 +116,7 @@ class ColumnDesign(NamedTuple):
             chosen = lax.top_k(used, capacity)[1]
             return dot(coef[chosen].T, self.columns[chosen]).T
 
-        return with_capacity(dot(used, used), (2 * n_rows, n_features), at)
+        return with_capacity(reduce_rows(sums=[used])[0], (2 * n_rows, n_features), at)
 
 
 Design = GramDesign | ColumnDesign

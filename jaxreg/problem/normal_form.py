@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg.problem.arguments import Data, Faults, fault_unless, option_faults
+from jaxreg.problem.arguments import Data, Faults, fault_unless, fault_where, option_faults
 from jaxreg.problem.design import Design
 from jaxreg.problem.penalty import Penalty, Terms
 from jaxreg.problem.products import dot
@@ -90,12 +90,9 @@ def build_problem(data: Data, kind: Kind, fit_intercept: bool, standardize: bool
 
     faults = option_faults(data)
     faults |= fault_unless(2, "X holds NaN or infinity", features.finite)
-    faults |= fault_unless(2, "y holds NaN or infinity", targets.finite, ())
-    faults |= fault_unless(
-        3,
-        f"y is too large to square in {dtype}: rescale it",
-        jnp.isfinite(targets.norm**2),
-        (),
+    faults |= fault_where(2, "y holds NaN or infinity", ~targets.finite)
+    faults |= fault_where(
+        3, f"y is too large to square in {dtype}: rescale it", ~jnp.isfinite(targets.norm**2)
     )
     faults |= fault_unless(
         3,

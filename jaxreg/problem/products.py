@@ -1,6 +1,6 @@
 """Matrix products, all at full precision."""
 
-from itertools import pairwise
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-_STRIPS = 4
-_MIN_STRIP_WIDTH = 96
+_MOST_STRIPS = 8
 
 
 def dot(left: Array, right: Array) -> Array:
@@ -17,33 +16,32 @@ def dot(left: Array, right: Array) -> Array:
     return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
 
 
-def lower_strips(rows: Array) -> list[Array]:
-    """The block lower triangle of ``rows @ rows.T``: XLA has no symmetric product."""
-    size = rows.shape[0]
-    count = _STRIPS if size >= _STRIPS * _MIN_STRIP_WIDTH else 1
-    edges = [size * strip // count for strip in range(count + 1)]
-    return [dot(rows[start:stop], rows[:stop].T) for start, stop in pairwise(edges)]
+class Tiling(NamedTuple):
+    """How to cut up the product ``A'A``, for which XLA has no symmetric routine."""
+
+    rows: int  # of A, taken at a time
+    strips: list[slice]  # of its columns
+
+    @classmethod
+    def for_width(cls, width: int) -> Self:
+        """A CPU wants tiles that fit its cache, and an accelerator wants few, large ones."""
+        on_cpu = jax.default_backend() == "cpu"
+        count = min(max(width // (160 if on_cpu else 500), 1), _MOST_STRIPS)
+        size = -(-width // count)
+        rows = min(max(2**19 // width, 512), 8192) if on_cpu else 16384
+        return cls(rows, [slice(start, start + size) for start in range(0, width, size)])
 
 
-def symmetric_from(strips: list[Array]) -> Array:
-    """The whole matrix, from :func:`lower_strips`."""
-    edges = list(pairwise([0, *(strip.shape[1] for strip in strips)]))
+def lower_blocks(strips: list[Array]) -> list[list[Array]]:
+    """The block lower triangle of ``A'A``, from strips of ``A'``."""
+    return [[dot(strip, other.T) for other in strips[: i + 1]] for i, strip in enumerate(strips)]
+
+
+def symmetric_from(blocks: list[list[Array]]) -> Array:
+    """The whole matrix, from :func:`lower_blocks`."""
     return jnp.block(
-        [
-            [strip, *(later[:, start:stop].T for later in strips[row + 1 :])]
-            for row, (strip, (start, stop)) in enumerate(zip(strips, edges, strict=True))
-        ]
+        [[*row, *(below[i].T for below in blocks[i + 1 :])] for i, row in enumerate(blocks)]
     )
-
-
-def chunk_rows(width: int) -> int:
-    """How many rows to take at a time for a Gram matrix of this width.
-
-    A CPU wants a chunk in its cache, and an accelerator wants few kernel launches.
-    """
-    if jax.default_backend() == "cpu":
-        return min(max(2**19 // width, 512), 8192)
-    return 8192
 
 
 def probes(size: int, count: int, dtype: DTypeLike) -> Array:

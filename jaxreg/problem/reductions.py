@@ -1,10 +1,13 @@
 """Reductions over rows, in the forms that XLA runs and compiles fastest."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+T = TypeVar("T")
 
 
 def reduce_rows(sums: Sequence[Array] = (), maxima: Sequence[Array] = ()) -> Sequence[Array]:
@@ -13,8 +16,10 @@ def reduce_rows(sums: Sequence[Array] = (), maxima: Sequence[Array] = ()) -> Seq
     One kernel does them all. On a CPU ``jnp.sum`` takes up to three kernels for each, and runs
     several times slower on a narrow array.
     """
+    if len(sums) + len(maxima) == 1:  # XLA would split a lone reduction up again
+        return reduce_rows([*sums, *sums], [*maxima, *maxima])[:1]
     operands = jnp.broadcast_arrays(*sums, *maxima)
-    dtype = jnp.result_type(*operands)
+    dtype = jnp.result_type(jnp.float32, *operands)
     combine = [lax.add] * len(sums) + [lax.max] * len(maxima)
     return lax.reduce(
         [operand.astype(dtype) for operand in operands],
@@ -24,9 +29,12 @@ def reduce_rows(sums: Sequence[Array] = (), maxima: Sequence[Array] = ()) -> Seq
     )
 
 
-def sum_over_chunks(
-    term: Callable[..., list[Array]], most_rows: int, weight: Array, *arrays: Array
-) -> list[Array]:
+def any_row(flags: Array) -> Array:
+    """``jnp.any(flags, axis=0)``, in one kernel."""
+    return reduce_rows(sums=[flags])[0] > 0
+
+
+def sum_over_chunks(term: Callable[..., T], most_rows: int, weight: Array, *arrays: Array) -> T:
     """Sum ``term(weight[rows], *arrays[rows])`` over chunks of at most ``most_rows`` rows.
 
     No temporary is the size of an array, and long float32 sums lose less. Rows that the last
@@ -38,7 +46,7 @@ def sum_over_chunks(
         return term(weight, *arrays)
     length = -(-n_rows // count)
 
-    def chunk(index: Array | int) -> list[Array]:
+    def chunk(index: Array | int) -> T:
         start = jnp.minimum(index * length, n_rows - length)
         part, *rest = (lax.dynamic_slice_in_dim(a, start, length) for a in (weight, *arrays))
         return term(jnp.where(start + jnp.arange(length) >= index * length, part, 0), *rest)

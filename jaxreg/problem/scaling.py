@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg.problem.design import ColumnDesign, Design, GramDesign
-from jaxreg.problem.products import chunk_rows, dot, lower_strips, symmetric_from
+from jaxreg.problem.products import Tiling, dot, lower_blocks, symmetric_from
 from jaxreg.problem.reductions import sum_over_chunks
 
 
@@ -31,10 +31,10 @@ class Scaling(NamedTuple):
     def finite(self) -> Array:
         return jnp.isfinite(self.sd)
 
-    def transposed(self, values: Array, root_weight: Array) -> Array:
-        """The normalised columns, one in each row."""
-        factor = jnp.where(self.used, 1 / self.norm, 0)
-        centred = (values.T - self.origin[:, None]) - self.shift[:, None]
+    def normalise(self, columns: Array, root_weight: Array, which: slice = slice(None)) -> Array:
+        """For ``columns`` held one in each row."""
+        factor = jnp.where(self.used, 1 / self.norm, 0)[which]
+        centred = (columns - self.origin[which, None]) - self.shift[which, None]
         return centred * root_weight[None, :] * factor[:, None]
 
 
@@ -65,21 +65,29 @@ def measure(values: Array, weight: Array, centre: bool) -> Scaling:
 
 def build_design(X: Array, Y: Array, weight: Array, features: Scaling, targets: Scaling) -> Design:
     """The normal form's data. A target that is not finite becomes zero, and spoils no other."""
-    total = targets.used.astype(X.dtype)
+    total, root_weight = targets.used.astype(X.dtype), jnp.sqrt(weight)
 
-    def normalised(root_weight: Array, X: Array, Y: Array) -> tuple[Array, Array]:
-        target = jnp.where(targets.used[:, None], targets.transposed(Y, root_weight), 0)
-        # Without the barrier XLA transposes X again for each product that reads it.
-        return lax.optimization_barrier(features.transposed(X, root_weight)), target.T
-
-    def products(root_weight: Array, X: Array, Y: Array) -> list[Array]:
-        columns, target = normalised(root_weight, X, Y)
-        return [dot(columns, target), *lower_strips(columns)]
+    def normal_targets(root_weight: Array, Y: Array) -> Array:
+        return jnp.where(targets.used[:, None], targets.normalise(Y.T, root_weight), 0).T
 
     if X.shape[0] < X.shape[1]:
-        return ColumnDesign(*normalised(jnp.sqrt(weight), X, Y), total)
-    moment, *strips = sum_over_chunks(products, chunk_rows(X.shape[1]), jnp.sqrt(weight), X, Y)
-    return GramDesign(symmetric_from(strips), moment, total)
+        columns = _laid_out(features.normalise(X.T, root_weight))
+        return ColumnDesign(columns, normal_targets(root_weight, Y), total)
+
+    tiling = Tiling.for_width(X.shape[1])
+
+    def products(root_weight: Array, X: Array, Y: Array) -> tuple[list, list]:
+        strips = [features.normalise(X[:, strip].T, root_weight, strip) for strip in tiling.strips]
+        strips, target = list(map(_laid_out, strips)), normal_targets(root_weight, Y)
+        return lower_blocks(strips), [dot(strip, target) for strip in strips]
+
+    blocks, moments = sum_over_chunks(products, tiling.rows, root_weight, X, Y)
+    return GramDesign(symmetric_from(blocks), jnp.concatenate(moments), total)
+
+
+def _laid_out(matrix: Array) -> Array:
+    """Stored once, row by row. XLA would otherwise transpose X again for each product."""
+    return lax.optimization_barrier(matrix.ravel()).reshape(matrix.shape)
 
 
 def _root(square: Array) -> Array:

@@ -10,8 +10,11 @@ from jax.scipy.linalg import cho_solve
 from jaxreg.problem.batching import with_capacity
 from jaxreg.problem.design import ColumnDesign, Design
 from jaxreg.problem.products import dot
+from jaxreg.problem.reductions import reduce_rows
 
 Solve = Callable[[Array], Array]
+
+_FEW = 256  # features beyond 2n that cost less to factorise than to eliminate
 
 
 def solve_on_face(
@@ -29,16 +32,20 @@ def solve_on_face(
         return lax.fori_loop(0, 2, lambda _, x: solve(rhs + jitter * x), jnp.zeros_like(rhs))
 
     def solve_at(capacity: int) -> Array:
-        if capacity == n_features and isinstance(design, ColumnDesign):
+        if isinstance(design, ColumnDesign) and capacity > 2 * design.columns.shape[1] + _FEW:
             return refined(_by_elimination(design, face, l2 + jitter), rhs)
         if capacity == n_features:
-            return refined(_by_cholesky(design.gram, face, l2 + jitter), rhs)
+            return refined(_by_cholesky(design.full_gram(), face, l2 + jitter), rhs)
         chosen = lax.top_k(members, capacity)[1]
-        solve = _by_cholesky(design.subgram(chosen), face[chosen], l2[chosen] + jitter)
-        return jnp.zeros_like(rhs).at[chosen].set(refined(solve, rhs[chosen]), unique_indices=True)
+        # One gather in place of three.
+        part = (
+            jnp.column_stack([members, l2 + jitter, rhs]).at[chosen].get(mode="promise_in_bounds")
+        )
+        solve = _by_cholesky(design.subgram(chosen), part[:, 0] > 0, part[:, 1])
+        return jnp.zeros_like(rhs).at[chosen].set(refined(solve, part[:, 2:]), unique_indices=True)
 
     members = face.astype(jnp.float32)
-    return with_capacity(dot(members, members), capacities, solve_at)
+    return with_capacity(reduce_rows(sums=[members])[0], capacities, solve_at)
 
 
 def _by_cholesky(gram: Array, used: Array, diagonal: Array) -> Solve:

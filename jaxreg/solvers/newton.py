@@ -16,7 +16,7 @@ from jaxreg.problem.batching import while_any
 from jaxreg.problem.design import Design, GramDesign
 from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.products import probes
-from jaxreg.problem.reductions import reduce_rows
+from jaxreg.problem.reductions import any_row, reduce_rows
 from jaxreg.solvers.face import solve_on_faces
 from jaxreg.solvers.rounds import Goal, Iterate, Round
 from jaxreg.solvers.schedule import Schedule
@@ -125,7 +125,7 @@ def _solve(
         taken = (moving & ~failed)[None, :]
         new, pull = jnp.where(taken, new, coef), jnp.where(taken, state.pull - push, state.pull)
         whole = ~failed & (first_edge == 1)
-        finished = whole & ~jnp.any(breaching(new, pull), axis=0)
+        finished = whole & ~any_row(breaching(new, pull))
         iterate = Iterate(
             new,
             state.iterate.n_iter + moving,

@@ -8,6 +8,7 @@ from jax import Array
 from jaxreg.problem.design import ColumnDesign
 from jaxreg.problem.normal_form import Problem
 from jaxreg.problem.penalty import Penalty, Terms
+from jaxreg.problem.reductions import reduce_rows
 from jaxreg.solvers import newton
 from jaxreg.solvers.rounds import Goal, Iterate, Round, run_rounds
 from jaxreg.solvers.schedule import Schedule
@@ -49,11 +50,9 @@ def null_fit(problem: Problem, may_have_free: bool, schedule: Schedule) -> NullF
         urge = jnp.where(outward, urge, 0)
     counted = penalised & (urge > 0)
     resistance = jnp.where(counted, at_one.l1 + at_one.l2 * jnp.abs(coef), 1)
-    held = resistance > 0
-    lam_max = jnp.max(jnp.where(counted, urge / jnp.where(held, resistance, 1), 0), axis=0)
-    return NullFit(
-        coef, jnp.where(jnp.all(held, axis=0) & (problem.l1_ratio > 0), lam_max, jnp.inf)
-    )
+
+    (lam_max,) = reduce_rows(maxima=[jnp.where(counted, urge / resistance, 0)])
+    return NullFit(coef, jnp.where(problem.l1_ratio > 0, lam_max, jnp.inf))
 
 
 def _fit_free(problem: Problem, pinned: Penalty, start: Array, schedule: Schedule) -> Array:

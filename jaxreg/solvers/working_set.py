@@ -74,9 +74,9 @@ def _advance(
     hard = now.live & ~arrived
 
     def polish() -> Iterate:
-        wide = isinstance(design, ColumnDesign)
-        order = ranking.order if wide else None
-        part = design if order is None else design._replace(columns=design.columns[order])
+        part, order = design, None
+        if isinstance(design, ColumnDesign) and ranking.order is not None:
+            part, order = design.subset(ranking.order), ranking.order
         coef = _take(iterate.coef, order)
         pull = _take(now.certificate.pull, order) - part.apply(
             coef - _take(now.iterate.coef, order)
@@ -111,7 +111,12 @@ def _fista(
         resting = penalty.clip(jnp.zeros_like(coef))
         start = Descent.at_rest(jnp.where(inside, coef, resting), jnp.where(inside, pull, 0))
 
-    budget = schedule.newton_overhead + schedule.newton_cost * held * (held / (need + 1)) ** 2
+    # A Newton step factorises the support, and multiplies by every feature that has room.
+    newton_work, step_work = (
+        held**3 + 4.0 * (sets or [0])[-1] ** 2,
+        need**2 + schedule.smallest_set**2,
+    )
+    budget = schedule.newton_overhead + schedule.newton_cost * newton_work / step_work
     limit = jnp.minimum(budget.astype(jnp.int32), goal.max_iter - now.iterate.n_iter) * now.live
     # The gap falls in proportion to the violation, and the coefficients' error with it.
     allowed = certificate.allowed_gap(goal.tol, design.total)
