@@ -62,7 +62,7 @@ def test_no_rank_cut_off_loses_a_small_column():
 def test_a_lossy_cast_is_refused(column):
     wide = X.astype(column.dtype)
     wide[:, 0] = column
-    with jax.enable_x64(False), pytest.raises(ValueError, match="column 0 of X .* centre"):
+    with jax.enable_x64(False), pytest.raises(ValueError, match=r"column 0 of X .* centre"):
         jaxreg.lasso(wide, y, 0.05)
 
 

@@ -62,7 +62,7 @@ def solve(
 
         first = jnp.repeat(starts[:, :1, targets], 2, axis=1)
         unknown = jnp.full((2, group_size), jnp.nan, lams.dtype)
-        return lax.scan(solve_block, (first, unknown), ranks)[1]
+        return lax.scan(solve_block, (first, unknown), jnp.asarray(ranks))[1]
 
     solutions = lax.map(solve_group, groups)
     rank, target = jnp.argsort(descending, axis=0), np.arange(n_targets)[None, :]

@@ -41,7 +41,7 @@ def polish(
     capacities: Sequence[int],
 ) -> Iterate:
     """Solve the live lanes, as many at once as the schedule has memory for."""
-    n_features, n_lanes = now.iterate.coef.shape
+    n_lanes = len(now.live)
     per_lane = design.gram.size if isinstance(design, GramDesign) else design.columns.size
     width = min(max(schedule.face_elements // per_lane, 1), n_lanes)
     limit = jnp.where(

@@ -37,10 +37,7 @@ def null_fit(problem: Problem, may_have_free: bool, schedule: Schedule) -> NullF
             Terms(jnp.ones_like(design.total), None, *at_one.by_lane[2:]),
         )
         coef = _fit_free(problem, pinned, coef, schedule)
-    if may_have_free or at_one.bounded:
-        pull = design.evaluate(coef)[0]
-    else:
-        pull = design.null_pull()
+    pull = design.evaluate(coef)[0] if may_have_free or at_one.bounded else design.null_pull()
 
     urge = jnp.abs(pull)
     if at_one.bounded:

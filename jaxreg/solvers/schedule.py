@@ -64,7 +64,7 @@ ACCELERATOR = Schedule(
     nearly_active=0.9,
     face_elements=2**27,
     steps_per_check=10,
-    newton_overhead=200,
+    newton_overhead=2000,
     newton_cost=2,
     float32_steps=False,
 )

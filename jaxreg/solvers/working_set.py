@@ -101,7 +101,8 @@ def _fista(
     """Run FISTA on the working set within its budget, and say which lanes arrived."""
     (order, need, held), certificate = ranking, now.certificate
     coef, pull = _take(now.iterate.coef, order), _take(certificate.pull, order)
-    product, start, step_dtype = design.apply, Descent.at_rest(coef, pull), coef.dtype
+    product: Product = design.apply
+    start, step_dtype = Descent.at_rest(coef, pull), coef.dtype
     inside = jnp.ones((len(coef), 1), bool)
     if order is not None:
         step_dtype = np.dtype(np.float32) if schedule.float32_steps else coef.dtype
