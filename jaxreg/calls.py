@@ -11,9 +11,9 @@ from jax.core import Tracer
 
 from jaxreg import pipeline
 from jaxreg.arrays import Numbers, as_numbers, cast, cast_columns, float_dtype
-from jaxreg.pipeline import Controls, Plan
+from jaxreg.plan import DEFAULT_MAX_ITER, Controls, Plan
 from jaxreg.problem.arguments import Data, Faults
-from jaxreg.problem.normal_form import Kind
+from jaxreg.problem.normal_form import Form, Kind
 from jaxreg.problem.status import ConvergenceWarning, Status
 from jaxreg.results import Fit
 from jaxreg.solvers.schedule import ACCELERATOR, CPU
@@ -33,17 +33,13 @@ _ADVICE = {
 def fit(kind: Kind, given: Arguments) -> Fit:
     data, plan = read_data(kind, given), read_plan(kind, given)
     result, faults = pipeline.fit(data, read_controls(data, plan, given), plan)
-    if not isinstance(result.status, Tracer):
-        status = np.asarray(result.status)
-        if status.any():
-            raise_faults(faults)
-            warn_unconverged(status)
+    report_failures(result, result.status, faults)
     return result
 
 
 def lam_max(given: Arguments) -> Array:
     top, faults = pipeline.lam_max(read_data("elastic_net", given), read_plan("elastic_net", given))
-    if not isinstance(top, Tracer):
+    if not is_traced(top):
         raise_faults(faults)
     return top
 
@@ -83,10 +79,8 @@ def read_plan(kind: Kind, given: Arguments) -> Plan:
         raise ValueError(f"n_lams must be a static integer of at least 1, not {n_lams!r}")
     native = CPU if jax.default_backend() == "cpu" else ACCELERATOR
     return Plan(
-        kind=kind,
+        form=Form(kind, _flag(given, "fit_intercept"), _flag(given, "standardize")),
         family=family,
-        fit_intercept=_flag(given, "fit_intercept"),
-        standardize=_flag(given, "standardize"),
         solver="auto" if solver in _SCHEDULES else solver,
         schedule=_SCHEDULES.get(solver, native),
         path="lam" not in given,
@@ -113,7 +107,7 @@ def read_controls(data: Data, plan: Plan, given: Arguments) -> Controls:
     tol, max_iter, init = given["tol"], given["max_iter"], given["init"]
     if tol is None:
         tol = 1e-4 if dtype == np.float32 else 1e-8
-    max_iter = as_numbers("max_iter", pipeline.DEFAULT_MAX_ITER if max_iter is None else max_iter)
+    max_iter = as_numbers("max_iter", DEFAULT_MAX_ITER if max_iter is None else max_iter)
     if isinstance(max_iter, np.ndarray):
         max_iter = np.fmax(np.minimum(max_iter.astype(float), 2**30), -1)
     if init is not None:
@@ -127,20 +121,31 @@ def read_controls(data: Data, plan: Plan, given: Arguments) -> Controls:
     )
 
 
+def report_failures(result: Any, status: Array, faults: Faults) -> None:
+    """Outside any transform, raise for invalid input and warn of fits that did not converge."""
+    if not is_traced(result) and (codes := np.asarray(status)).any():
+        raise_faults(faults)
+        _warn_unconverged(codes)
+
+
+def is_traced(result: Any) -> bool:
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(result))
+
+
 def raise_faults(faults: Faults) -> None:
     for ranked_message, flag in sorted(jax.device_get(faults).items()):
         if flag.any():
             raise ValueError(ranked_message.partition(" ")[2])
 
 
-def warn_unconverged(status: np.ndarray) -> None:
+def _warn_unconverged(status: np.ndarray) -> None:
     causes = [
         f"{np.sum(status == cause)} of {status.size} fits {advice}"
         for cause, advice in _ADVICE.items()
         if np.any(status == cause)
     ]
     message = f"Not converged: {'; '.join(causes)}. See .converged and .gap on the result."
-    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    warnings.warn(message, ConvergenceWarning, stacklevel=5)
 
 
 def _shaped(name: str, value: Numbers, dtype: np.dtype, *shapes: tuple[int, ...]) -> Array:

@@ -14,32 +14,32 @@ _RIDGE_MARGIN = 100  # a lam this far from an eigenvalue keeps 1% or 99% of its 
 
 class Span(NamedTuple):
     top: Array  # (T,)
-    ratio: Array  # () the bottom, as a share of the top
+    ratio: Array  # (T,) the bottom, as a share of the top
 
 
 def sparse_span(lam_max: Array, weights: Array | None, shape: tuple[int, ...]) -> Span:
     """Down from ``lam_max``, less far when the fit could come to interpolate."""
     n_rows = shape[0] if weights is None else jnp.sum(weights > 0)
     ratio = jnp.where(n_rows > shape[1], 1e-3, 1e-2).astype(lam_max.dtype)
-    return Span(_or_one(lam_max), ratio)
+    return Span(_or_one(lam_max), jnp.broadcast_to(ratio, lam_max.shape))
 
 
 def ridge_span(problem: Problem, spectrum: Spectrum) -> Span:
     """From a nearly null fit to nearly least squares, whatever the targets are."""
     largest = _or_one(spectrum.values[-1])
-    smallest = jnp.min(jnp.where(spectrum.values > spectrum.resolution, spectrum.values, largest))
+    smallest = jnp.min(jnp.where(spectrum.resolved, spectrum.values, largest))
     if isinstance(problem.design, GramDesign):
         # A column on a small scale is lost in the eigenvalues' rounding, but bounds the smallest.
         counted = spectrum.scale > 0
         smallest = jnp.minimum(smallest, jnp.min(jnp.where(counted, spectrum.scale**2, largest)))
-    top = jnp.broadcast_to(_RIDGE_MARGIN * largest, problem.design.total.shape)
-    return Span(top, smallest / largest / _RIDGE_MARGIN**2)
+    ones = jnp.ones_like(problem.design.total)
+    return Span(_RIDGE_MARGIN * largest * ones, smallest / largest / _RIDGE_MARGIN**2 * ones)
 
 
 def log_grid(span: Span, n_lams: int) -> Array:
     """(L, T) lams, the first exactly the top."""
     exponents = jnp.linspace(0, 1, n_lams, dtype=span.top.dtype)
-    return (span.ratio**exponents)[:, None] * span.top[None, :]
+    return span.ratio[None, :] ** exponents[:, None] * span.top[None, :]
 
 
 def _or_one(top: Array) -> Array:

@@ -1,130 +1,143 @@
 """The compiled programs behind the public calls: build the problem, solve, report."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxreg import grid
-from jaxreg.problem.arguments import Data, Faults, any_fault, fault_unless, fault_where
+from jaxreg.derivatives.anchors import lam_max_model, spectrum_model
+from jaxreg.derivatives.rules import modelled
+from jaxreg.derivatives.solution import Found, fit_model
+from jaxreg.plan import DEFAULT_MAX_ITER, Controls, Plan, control_faults
+from jaxreg.problem.arguments import Data, Faults, any_fault
 from jaxreg.problem.batching import if_any
-from jaxreg.problem.normal_form import Kind, Problem, build_problem
+from jaxreg.problem.normal_form import Problem, build_problem
 from jaxreg.problem.reductions import any_row
+from jaxreg.problem.sources import Source
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit
 from jaxreg.solvers import blocks, spectral, textbook
-from jaxreg.solvers.null import NullFit, null_fit
+from jaxreg.solvers.null import NullFit, may_have_free, null_fit
 from jaxreg.solvers.rounds import Goal, Solution
-from jaxreg.solvers.schedule import Schedule
-
-DEFAULT_MAX_ITER = 100_000
 
 
-@dataclass(frozen=True)
-class Plan:
-    """Everything that selects a compiled program, besides shapes and dtypes."""
+class Setting(NamedTuple):
+    """What the solvers need besides the lams. Nothing here has derivatives."""
 
-    kind: Kind
-    family: str
-    fit_intercept: bool
-    standardize: bool
-    solver: str
-    schedule: Schedule
-    path: bool = True
-    n_lams: int = 100
+    problem: Problem
+    start: NullFit | spectral.Spectrum  # the second for ridge in closed form
 
+    @classmethod
+    def of(cls, data: Data, plan: Plan, source: Source | None = None) -> Self:
+        data, source = lax.stop_gradient((data, source))
+        problem = build_problem(data, plan.form, source)
+        if plan.form.kind == "ridge" and plan.solver == "auto" and problem.bounds is None:
+            return cls(problem, spectral.decompose(problem))
+        return cls(problem, null_fit(problem, may_have_free(data, plan.form), plan.schedule))
 
-class Controls(NamedTuple):
-    lams: Array | None  # (L,) or (L, T); for a single fit () or (T,)
-    lam_min_ratio: Array | None
-    tol: Array
-    max_iter: Array
-    init: Array | None  # shaped like one fit's coef, or like the path's
+    @property
+    def invalid(self) -> Array:
+        """For each target."""
+        return any_fault(self.problem.faults, self.problem.design.total.shape)
 
 
 @partial(jax.jit, static_argnames="plan")
 def fit(data: Data, controls: Controls, plan: Plan) -> tuple[Fit, Faults]:
-    problem = build_problem(data, plan.kind, plan.fit_intercept, plan.standardize)
-    closed_form = plan.kind == "ridge" and plan.solver == "auto" and problem.bounds is None
-    null = None if closed_form else null_fit(problem, _may_have_free(data, plan), plan.schedule)
-    spectrum = spectral.decompose(problem) if closed_form else None
-    lams = _lams(data, problem, controls, plan, null, spectrum)
-
-    faults = problem.faults | _control_faults(controls, lams, plan)
-    invalid = any_fault(faults, lams.shape)
-    safe_lams = jnp.where(invalid, 1, lams)
-    # An invalid lane must not keep its neighbours waiting.
-    max_iter = any_row(~invalid.ravel()) * (DEFAULT_MAX_ITER if closed_form else controls.max_iter)
-    goal = Goal(controls.tol, max_iter, jnp.sqrt(controls.tol) / 10)
-    if spectrum is not None:
-        penalty, targets = problem.penalty(safe_lams), _lane_targets(lams)
-        solution = spectral.solve(problem.design, penalty, spectrum, targets, goal, plan.schedule)
-    else:
-        assert null is not None
-        solution = _iterate(problem, safe_lams, null, controls.init, goal, plan)
-    return _report(problem, lams, solution, controls.tol, invalid, data.y.ndim == 2, plan), faults
+    setting = Setting.of(data, plan)
+    result, faults = solve(data, setting, choose_lams(data, setting, controls, plan), controls, plan)
+    return as_asked(result, slice(None) if plan.path else 0, data.y.ndim == 2), faults
 
 
 @partial(jax.jit, static_argnames="plan")
 def lam_max(data: Data, plan: Plan) -> tuple[Array, Faults]:
-    problem = build_problem(data, plan.kind, plan.fit_intercept, plan.standardize)
-    top = null_fit(problem, _may_have_free(data, plan), plan.schedule).lam_max
-    top = jnp.where(any_fault(problem.faults, top.shape), jnp.nan, top)
-    return top.reshape(data.y.shape[1:]), problem.faults
+    setting = Setting.of(data, plan)
+    top = _lam_max(data, setting, plan)
+    return top.reshape(data.y.shape[1:]), setting.problem.faults
 
 
-def _may_have_free(data: Data, plan: Plan) -> bool:
-    """Standardising leaves a constant column unpenalised, and only an intercept removes it."""
-    return data.penalty_factor is not None or (plan.standardize and not plan.fit_intercept)
-
-
-def _lams(
-    data: Data,
-    problem: Problem,
-    controls: Controls,
-    plan: Plan,
-    null: NullFit | None,
-    spectrum: spectral.Spectrum | None,
-) -> Array:
+def choose_lams(data: Data, setting: Setting, controls: Controls, plan: Plan) -> Array:
     """The caller's lams or the default grid, as (L, T)."""
+    problem = setting.problem
     if controls.lams is not None:
         rows = controls.lams.reshape(len(controls.lams) if plan.path else 1, -1)
         return jnp.broadcast_to(rows, (len(rows), len(problem.design.total)))
 
-    def ridge_span() -> grid.Span:
-        return grid.ridge_span(problem, spectrum or spectral.decompose(problem))
-
-    if null is None or plan.kind == "ridge":
-        span = ridge_span()
+    if plan.form.kind == "ridge":
+        span = _ridge_span(data, setting, plan)
     else:
-        span = sparse = grid.sparse_span(null.lam_max, data.weights, data.X.shape)
-        if plan.kind == "elastic_net":
-            is_ridge = problem.l1_ratio == 0
-            either = if_any(is_ridge, ridge_span, sparse)
-            span = jax.tree.map(partial(jnp.where, is_ridge), either, sparse)
+        span = grid.sparse_span(_lam_max(data, setting, plan), data.weights, data.X.shape)
+        if plan.form.kind == "elastic_net":
+            choose = partial(jnp.where, problem.l1_ratio == 0)
+            span = jax.tree.map(choose, _ridge_span(data, setting, plan), span)
     if controls.lam_min_ratio is not None:
-        span = span._replace(ratio=controls.lam_min_ratio)
+        span = span._replace(ratio=controls.lam_min_ratio[None])
     return grid.log_grid(span, plan.n_lams)
 
 
-def _control_faults(controls: Controls, lams: Array, plan: Plan) -> Faults:
-    name, ratio = "lams" if plan.path else "lam", controls.lam_min_ratio
-    faults = fault_where(
-        4, f"{name} must be finite and not negative", ~(jnp.isfinite(lams) & (lams >= 0))
+def solve(
+    data: Data, setting: Setting, lams: Array, controls: Controls, plan: Plan
+) -> tuple[Fit, Faults]:
+    """The fits of an (L, T) grid, with both axes and with derivatives."""
+    (problem, start), (fixed_lams, controls) = setting, lax.stop_gradient((lams, controls))
+    spectrum = start if isinstance(start, spectral.Spectrum) else None
+    faults = problem.faults | control_faults(controls, fixed_lams, plan)
+    invalid = any_fault(faults, lams.shape)
+    safe_lams = jnp.where(invalid, 1, fixed_lams)
+    # An invalid lane must not keep its neighbours waiting.
+    max_iter = any_row(~invalid.ravel()) * (DEFAULT_MAX_ITER if spectrum else controls.max_iter)
+    goal = Goal(controls.tol, max_iter, jnp.sqrt(controls.tol) / 10)
+    if isinstance(start, spectral.Spectrum):
+        penalty, targets = problem.penalty(safe_lams), _lane_targets(lams)
+        solution = spectral.solve(problem.design, penalty, start, targets, goal, plan.schedule)
+    else:
+        solution = _iterate(problem, safe_lams, start, controls.init, goal, plan)
+
+    values, gap, status = _report(problem, solution, controls.tol, invalid)
+    found = Found(problem, safe_lams, solution.iterate, spectrum)
+    model = partial(fit_model, plan=plan)
+    coef, intercept, objective = modelled(values, model, (data, lams), found, invalid)
+    result = Fit(
+        coef=coef.swapaxes(0, 1),
+        intercept=intercept,
+        lam=lams,
+        l1_ratio=jnp.broadcast_to(data.l1_ratio, lams.shape),
+        objective=objective,
+        gap=gap,
+        n_iter=solution.iterate.n_iter.reshape(lams.shape),
+        status=status,
+        family=plan.family,
+        has_targets=True,
     )
-    faults |= fault_unless(
-        0, "tol must be finite and not negative", jnp.isfinite(controls.tol) & (controls.tol >= 0)
-    )
-    faults |= fault_unless(0, "max_iter must not be negative", controls.max_iter >= 0)
-    if ratio is not None:
-        faults |= fault_unless(0, "lam_min_ratio must lie in (0, 1]", (ratio > 0) & (ratio <= 1))
-    if controls.init is not None:
-        faults |= fault_unless(0, "init holds NaN or infinity", jnp.isfinite(controls.init))
-    return faults
+    return result, faults
+
+
+def as_asked(result: Fit, lams: slice | int, has_targets: bool) -> Fit:
+    """Some of the lams of a result of :func:`solve`, less the target axis if ``y`` had none."""
+    kept = lams, ..., slice(None) if has_targets else 0
+    return replace(jax.tree.map(lambda a: a[kept], result), has_targets=has_targets)
+
+
+def _lam_max(data: Data, setting: Setting, plan: Plan) -> Array:
+    problem, null = setting
+    assert isinstance(null, NullFit)
+    top, model = jnp.where(setting.invalid, jnp.nan, null.lam_max), partial(lam_max_model, plan=plan)
+    return modelled(top, model, data, (problem, null.coef), setting.invalid)
+
+
+def _ridge_span(data: Data, setting: Setting, plan: Plan) -> grid.Span:
+    problem, spectrum = setting
+    if not isinstance(spectrum, spectral.Spectrum):
+        decompose = partial(spectral.decompose, problem)
+        unused = jax.tree.map(jnp.zeros_like, jax.eval_shape(decompose))
+        spectrum = if_any(problem.l1_ratio == 0, decompose, unused)
+    model = partial(spectrum_model, plan=plan)
+    scale, values = modelled(spectrum[:2], model, data, (problem, spectrum), setting.invalid)
+    return grid.ridge_span(problem, spectrum._replace(scale=scale, values=values))
 
 
 def _lane_targets(lams: Array) -> Array:
@@ -149,16 +162,10 @@ def _iterate(
 
 
 def _report(
-    problem: Problem,
-    lams: Array,
-    solution: Solution,
-    tol: Array,
-    invalid: Array,
-    has_targets: bool,
-    plan: Plan,
-) -> Fit:
-    """The solution in the caller's units and shapes."""
-    solution = jax.tree.map(lambda a: a.reshape(*a.shape[:-1], *lams.shape), solution)
+    problem: Problem, solution: Solution, tol: Array, invalid: Array
+) -> tuple[tuple[Array, Array, Array], Array, Array]:
+    """Coefficients, intercepts and objectives in the caller's units, then gaps and statuses."""
+    solution = jax.tree.map(lambda a: a.reshape(*a.shape[:-1], *invalid.shape), solution)
     coef, intercept = problem.restore(solution.iterate.coef)
     gap = solution.gap + problem.intercept_rounding(solution.iterate.coef)
     gap *= any_row(problem.features.used)  # with nothing to fit, nothing was rounded
@@ -167,19 +174,8 @@ def _report(
     status = jnp.where(
         spoilt & (solution.status == Status.CONVERGED), Status.STALLED, solution.status
     )
-    poison = jnp.where(invalid, jnp.nan, 1).astype(lams.dtype)
+    status = jnp.where(invalid, Status.INVALID_INPUT, status).astype(jnp.int32)
+    poison = jnp.where(invalid, jnp.nan, 1).astype(coef.dtype)
     units = problem.targets.norm[None, :] ** 2 * poison
-    result = Fit(
-        coef=coef.swapaxes(0, 1) * poison[:, None, :],
-        intercept=intercept * poison,
-        lam=lams,
-        l1_ratio=jnp.broadcast_to(problem.l1_ratio, lams.shape),
-        objective=solution.objective * units,
-        gap=gap * units,
-        n_iter=solution.iterate.n_iter,
-        status=jnp.where(invalid, Status.INVALID_INPUT, status).astype(jnp.int32),
-        family=plan.family,
-        has_targets=has_targets,
-    )
-    kept = slice(None) if plan.path else 0, ..., slice(None) if has_targets else 0
-    return jax.tree.map(lambda a: a[kept], result)
+    values = coef * poison[None], intercept * poison, solution.objective * units
+    return values, gap * units, status

@@ -18,7 +18,7 @@ class Data(NamedTuple):
     penalty_factor: Array | None  # () or (p,), as are the bounds
     lower: Array | None
     upper: Array | None
-    l1_ratio: Array  # ()
+    l1_ratio: Array  # (), or in a sweep (T,)
 
 
 Faults = dict[str, Array]

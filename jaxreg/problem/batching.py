@@ -6,9 +6,11 @@ take the path that the neediest one asks for, so each body must leave finished l
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
@@ -42,3 +44,26 @@ def with_capacity(need: Array, capacities: Sequence[int], body: Callable[[int], 
         return body(capacities[0])
     index = jnp.sum(need > jnp.asarray(capacities[:-1]), dtype=jnp.int32)
     return lax.switch(batch_max(index), [partial(body, capacity) for capacity in capacities])
+
+
+def even_chunks(count: int, most: int) -> np.ndarray:
+    """The numbers below ``count`` in equal rows of at most ``most``, the last one repeated."""
+    n_chunks = -(-count // max(most, 1))
+    size = -(-count // n_chunks)
+    return np.minimum(np.arange(n_chunks * size), count - 1).reshape(n_chunks, size)
+
+
+def together(body: Callable[[Array], T], indices: Array) -> T:
+    """``vmap(body)(indices)``, sparing a lone index the cost of a batch axis."""
+    if len(indices) > 1:
+        return jax.vmap(body)(indices)
+    return jax.tree.map(lambda array: array[None], body(indices[0]))
+
+
+def map_in_chunks(body: Callable[[Array], Any], count: int, most: int) -> Any:
+    """Stack ``body(i)`` for each ``i`` below ``count``, running at most ``most`` at once.
+
+    ``lax.map`` with a batch size would compile the body again for the remainder.
+    """
+    results = lax.map(partial(together, body), even_chunks(count, most))
+    return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:])[:count], results)

@@ -9,9 +9,18 @@ from jaxreg.problem.arguments import Data, Faults, fault_unless, fault_where, op
 from jaxreg.problem.design import Design
 from jaxreg.problem.penalty import Penalty, Terms
 from jaxreg.problem.products import dot
-from jaxreg.problem.scaling import Scaling, build_design, measure
+from jaxreg.problem.scaling import Scaling
+from jaxreg.problem.sources import Rows, Source
 
 Kind = Literal["ridge", "lasso", "elastic_net"]
+
+
+class Form(NamedTuple):
+    """The static part of an objective."""
+
+    kind: Kind
+    fit_intercept: bool
+    standardize: bool
 
 
 class Problem(NamedTuple):
@@ -21,15 +30,15 @@ class Problem(NamedTuple):
     features: Scaling
     targets: Scaling
     factors: Terms
-    l1_ratio: Array
+    l1_ratio: Array  # () or (T,)
     bounds: tuple[Array, Array] | None  # on the caller's scale
     faults: Faults
 
     def penalty(self, lams: Array) -> Penalty:
         """The penalty for an (L, T) grid, whose lanes are numbered row by row."""
         unit = jnp.broadcast_to(1 / self.targets.norm, lams.shape).ravel()
-        strength = lams.ravel()
-        by_lane = Terms(strength * self.l1_ratio * unit, strength * (1 - self.l1_ratio), unit, unit)
+        strength, ratio = lams.ravel(), jnp.broadcast_to(self.l1_ratio, lams.shape).ravel()
+        by_lane = Terms(strength * ratio * unit, strength * (1 - ratio), unit, unit)
         return Penalty(self.factors, by_lane)
 
     def normalise(self, coef: Array) -> Array:
@@ -60,22 +69,25 @@ class Problem(NamedTuple):
         )
 
 
-def build_problem(data: Data, kind: Kind, fit_intercept: bool, standardize: bool) -> Problem:
-    (n_rows, n_features), dtype = data.X.shape, data.X.dtype
+def build_problem(data: Data, form: Form, source: Source | None = None) -> Problem:
+    """``source`` is a summary of the data's rows, where one is at hand."""
+    source = source or Rows.of(data)
+    features, targets = source.measure(form.fit_intercept)
+    if data.penalty_factor is not None:
+        features = features._replace(used=features.used & (data.penalty_factor < jnp.inf))
+    return pose(data, form, source.design(features, targets), features, targets)
+
+
+def pose(data: Data, form: Form, design: Design, features: Scaling, targets: Scaling) -> Problem:
+    """Put the penalty and the bounds in the units of ``features``."""
+    n_features, dtype, kind = data.X.shape[1], data.X.dtype, form.kind
 
     def per_feature(value: Array | None, default: float) -> Array:
         return jnp.broadcast_to(jnp.asarray(default if value is None else value, dtype), n_features)
 
-    weight = row_shares(data.weights, data.X)
-    Y = data.y.reshape(n_rows, -1)
-    if data.offset is not None:
-        Y -= data.offset.reshape(n_rows, -1) if data.offset.ndim else data.offset
-    features, targets = measure(data.X, weight, fit_intercept), measure(Y, weight, fit_intercept)
-
     factor = per_feature(data.penalty_factor, 1)
-    features = features._replace(used=features.used & (factor < jnp.inf))
-    factor = jnp.where(features.used | (factor < jnp.inf), factor, 0)
-    size = (features.sd if standardize else 1) / features.norm
+    factor = jnp.where(factor < jnp.inf, factor, 0)
+    size = (features.sd if form.standardize else 1) / features.norm
     factors = Terms(
         None if kind == "ridge" else factor * size,
         None if kind == "lasso" else factor * size**2,
@@ -99,16 +111,7 @@ def build_problem(data: Data, kind: Kind, fit_intercept: bool, standardize: bool
         f"a column of X is too small for its penalty_factor in {dtype}: rescale or standardize",
         jnp.isfinite(factor * size * (1 if kind == "lasso" else size)),
     )
-    design = build_design(data.X, Y, weight, features, targets)
     return Problem(design, features, targets, factors, data.l1_ratio, bounds, faults)
-
-
-def row_shares(weights: Array | None, X: Array) -> Array:
-    """Weights that sum to 1, whatever their scale."""
-    if weights is None:
-        return jnp.full(len(X), 1 / len(X), X.dtype)
-    weights /= jnp.max(weights)
-    return weights / jnp.sum(weights)
 
 
 def _scale_bound(bound: Array, norm: Array) -> Array:

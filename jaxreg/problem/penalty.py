@@ -15,6 +15,13 @@ class Terms(NamedTuple):
     lower: Array | None
     upper: Array | None
 
+    @property
+    def either(self) -> Array:
+        """``l1`` or ``l2``: both are 0 for a free feature, and for no other."""
+        factor = self.l2 if self.l1 is None else self.l1
+        assert factor is not None
+        return factor
+
 
 class Penalty(NamedTuple):
     """``sum_j l1_j |b_j| + l2_j b_j^2 / 2`` on ``lower <= b <= upper``.
@@ -60,8 +67,8 @@ class Penalty(NamedTuple):
 
     def prox(self, point: Array, step: Array | float) -> Array:
         """Minimise ``|b - point|^2 / (2 step) + penalty(b)``. Zeros are exact."""
-        shrunk = _soft(point, step * self.l1)
-        return self.clip(shrunk if self.by_feature.l2 is None else shrunk / (1 + step * self.l2))
+        l2 = 0 if self.by_feature.l2 is None else step * self.l2
+        return self.clip(shrink(point, step * self.l1, l2))
 
     def nearest_subgradient(self, coef: Array, pull: Array) -> Array:
         """The subgradient at ``coef`` closest to ``pull``. At the optimum it is ``pull``."""
@@ -97,6 +104,11 @@ class Penalty(NamedTuple):
         linear = jnp.where((excess != 0) & jnp.isfinite(wall), wall, 0)
         best = self.clip(jnp.where(self.l2 > 0, excess / self.l2, linear))
         return self.value(coef) - self.value(best) - dual * (coef - best)
+
+
+def shrink(point: Array, l1: Array | float, l2: Array | float) -> Array:
+    """Minimise ``(b - point)^2 / 2 + l1 |b| + l2 b^2 / 2``."""
+    return _soft(point, l1) / (1 + l2)
 
 
 def _outer(by_feature: Array | None, by_lane: Array | None, absent: float) -> Array | float:

@@ -1,12 +1,11 @@
-"""Centring, weighting and scaling: from the caller's data to the normal form."""
+"""The centre and scale of each column."""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxreg.problem.design import ColumnDesign, Design, GramDesign
-from jaxreg.problem.products import Tiling, dot, lower_blocks, symmetric_from
+from jaxreg.problem.products import dot
 from jaxreg.problem.reductions import sum_over_chunks
 
 
@@ -31,11 +30,20 @@ class Scaling(NamedTuple):
     def finite(self) -> Array:
         return jnp.isfinite(self.sd)
 
+    def centred(self, rows: Array) -> Array:
+        return (rows - self.origin[None, :]) - self.shift[None, :]
+
     def normalise(self, columns: Array, root_weight: Array, which: slice = slice(None)) -> Array:
         """For ``columns`` held one in each row."""
         factor = jnp.where(self.used, 1 / self.norm, 0)[which]
         centred = (columns - self.origin[which, None]) - self.shift[which, None]
         return centred * root_weight[None, :] * factor[:, None]
+
+    def normalise_groups(self, groups: "Scaling", root_share: Array) -> tuple[Array, Array]:
+        """Each group's sd and mean in these units, weighted like a row. One group a row."""
+        mean = ((groups.origin - self.origin[None, :]) + groups.shift) - self.shift[None, :]
+        factor, used = root_share[:, None] / self.norm[None, :], self.used[None, :]
+        return jnp.where(used, groups.sd * factor, 0), jnp.where(used, mean * factor, 0)
 
 
 def measure(values: Array, weight: Array, centre: bool) -> Scaling:
@@ -55,7 +63,22 @@ def measure(values: Array, weight: Array, centre: bool) -> Scaling:
         unit = ((chunk - origin[None, :]) - shift[None, :]) * (1 / spread)[None, :]
         return [dot(weight, jnp.where(weight[:, None] > 0, unit, 0) ** 2)]
 
-    sd = spread * _root(*sum_over_chunks(second_moment, rows, weight, values))
+    sd = spread * root(*sum_over_chunks(second_moment, rows, weight, values))
+    return _scaling(origin, shift, sd, centre)
+
+
+def pool(groups: Scaling, share: Array, centre: bool) -> Scaling:
+    """The statistics of a union, from those of its centred groups, one in each row."""
+    origin = groups.origin[jnp.argmax(share)]
+    means = (groups.origin - origin[None, :]) + groups.shift
+    shift = dot(share, means)
+    reach = jnp.hypot(groups.sd, means - shift[None, :])
+    spread = dot(share, reach)
+    unit = jnp.where(share[:, None] > 0, reach / jnp.where(spread == 0, 1, spread)[None, :], 0)
+    return _scaling(origin, shift, spread * root(dot(share, unit**2)), centre)
+
+
+def _scaling(origin: Array, shift: Array, sd: Array, centre: bool) -> Scaling:
     norm = sd
     if not centre:
         norm = jnp.hypot(sd, origin + shift)
@@ -63,33 +86,6 @@ def measure(values: Array, weight: Array, centre: bool) -> Scaling:
     return Scaling(origin, shift, jnp.where(norm > 0, norm, 1), sd, norm > 0)
 
 
-def build_design(X: Array, Y: Array, weight: Array, features: Scaling, targets: Scaling) -> Design:
-    """The normal form's data. A target that is not finite becomes zero, and spoils no other."""
-    total, root_weight = targets.used.astype(X.dtype), jnp.sqrt(weight)
-
-    def normal_targets(root_weight: Array, Y: Array) -> Array:
-        return jnp.where(targets.used[:, None], targets.normalise(Y.T, root_weight), 0).T
-
-    if X.shape[0] < X.shape[1]:
-        columns = _laid_out(features.normalise(X.T, root_weight))
-        return ColumnDesign(columns, normal_targets(root_weight, Y), total)
-
-    tiling = Tiling.for_width(X.shape[1])
-
-    def products(root_weight: Array, X: Array, Y: Array) -> tuple[list, list]:
-        strips = [features.normalise(X[:, strip].T, root_weight, strip) for strip in tiling.strips]
-        strips, target = list(map(_laid_out, strips)), normal_targets(root_weight, Y)
-        return lower_blocks(strips), [dot(strip, target) for strip in strips]
-
-    blocks, moments = sum_over_chunks(products, tiling.rows, root_weight, X, Y)
-    return GramDesign(symmetric_from(blocks), jnp.concatenate(moments), total)
-
-
-def _laid_out(matrix: Array) -> Array:
-    """Stored once, row by row. XLA would otherwise transpose X again for each product."""
-    return lax.optimization_barrier(matrix.ravel()).reshape(matrix.shape)
-
-
-def _root(square: Array) -> Array:
+def root(square: Array) -> Array:
     """A square root whose derivative at 0 is 0."""
     return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))

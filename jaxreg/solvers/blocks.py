@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxreg.problem.batching import even_chunks
 from jaxreg.problem.design import Design, GramDesign
 from jaxreg.problem.penalty import Penalty
 from jaxreg.solvers import working_set
@@ -30,14 +31,14 @@ def solve(
     n_lams, n_targets = lams.shape
     # Targets have different supports, which only a full Gram matrix can hold together.
     shared = schedule.lanes_per_block if isinstance(design, GramDesign) else 1
-    n_groups, group_size = _split(n_targets, shared)
+    groups = even_chunks(n_targets, shared)
+    group_size = groups.shape[1]
     per_block = min(schedule.lams_per_block, max(schedule.lanes_per_block // group_size, 1))
     n_blocks = -(-n_lams // per_block)
     per_block = min(per_block, n_lams)
 
     # The last block and the last group are padded with repeats.
     ranks = np.minimum(np.arange(n_blocks * per_block), n_lams - 1).reshape(n_blocks, per_block)
-    groups = np.minimum(np.arange(n_groups * group_size), n_targets - 1).reshape(n_groups, -1)
     descending = jnp.argsort(-lams, axis=0)
 
     def solve_group(targets: Array) -> Solution:
@@ -69,12 +70,6 @@ def solve(
     lane = (rank % per_block * group_size + target % group_size).ravel()
     group = np.broadcast_to(target // group_size, lams.shape).ravel()
     return jax.tree.map(lambda a: a[group, (rank // per_block).ravel(), ..., lane].T, solutions)
-
-
-def _split(count: int, most: int) -> tuple[int, int]:
-    """The number and size of the most even groups of at most ``most``."""
-    n_groups = -(-count // most)
-    return n_groups, -(-count // n_groups)
 
 
 def _extrapolate(coefs: Array, known: Array, lams: Array) -> Array:

@@ -17,32 +17,32 @@ Solve = Callable[[Array], Array]
 _FEW = 256  # features beyond 2n that cost less to factorise than to eliminate
 
 
-def solve_on_face(
-    design: Design, face: Array, l2: Array, jitter: Array, rhs: Array, capacities: Sequence[int]
+def with_face_solver(
+    design: Design,
+    face: Array,
+    diagonal: Array,
+    use: Callable[[Solve, Array], Array],
+    rhs: Array,
+    capacities: Sequence[int],
 ) -> Array:
-    """Solve for one lane's ``rhs`` of shape (p, m). Rows off the face come back 0.
+    """``use(solve, rhs)`` for one lane, where ``solve`` inverts ``Z'Z + diag(diagonal)``.
 
-    ``jitter`` is added to the diagonal so that a singular face factorises, and one step of
-    refinement takes most of its bias out again. A failed factorisation gives NaN.
+    ``rhs`` and the result are (p, m), and rows off the face come back 0. A failed factorisation
+    gives NaN.
     """
     n_features = face.shape[0]
     rhs = jnp.where(face[:, None], rhs, 0)
 
-    def refined(solve: Solve, rhs: Array) -> Array:
-        return lax.fori_loop(0, 2, lambda _, x: solve(rhs + jitter * x), jnp.zeros_like(rhs))
-
     def solve_at(capacity: int) -> Array:
         if isinstance(design, ColumnDesign) and capacity > 2 * design.columns.shape[1] + _FEW:
-            return refined(_by_elimination(design, face, l2 + jitter), rhs)
+            return use(_by_elimination(design, face, diagonal), rhs)
         if capacity == n_features:
-            return refined(_by_cholesky(design.full_gram(), face, l2 + jitter), rhs)
+            return use(_by_cholesky(design.full_gram(), face, diagonal), rhs)
         chosen = lax.top_k(members, capacity)[1]
         # One gather in place of three.
-        part = (
-            jnp.column_stack([members, l2 + jitter, rhs]).at[chosen].get(mode="promise_in_bounds")
-        )
+        part = jnp.column_stack([members, diagonal, rhs]).at[chosen].get(mode="promise_in_bounds")
         solve = _by_cholesky(design.subgram(chosen), part[:, 0] > 0, part[:, 1])
-        return jnp.zeros_like(rhs).at[chosen].set(refined(solve, part[:, 2:]), unique_indices=True)
+        return jnp.zeros_like(rhs).at[chosen].set(use(solve, part[:, 2:]), unique_indices=True)
 
     members = face.astype(jnp.float32)
     return with_capacity(reduce_rows(sums=[members])[0], capacities, solve_at)
@@ -86,10 +86,17 @@ def _by_elimination(design: ColumnDesign, face: Array, diagonal: Array) -> Solve
 def solve_on_faces(
     design: Design, face: Array, l2: Array, jitter: Array, rhs: Array, capacities: Sequence[int]
 ) -> Array:
-    """:func:`solve_on_face` for each lane, with ``rhs`` of shape (p, lanes, m)."""
+    """Solve each lane on its face, for ``rhs`` of shape (p, lanes, m).
+
+    ``jitter`` is added to the diagonal so that a singular face factorises, and one step of
+    refinement takes most of its bias out again.
+    """
 
     def solve(face: Array, l2: Array, jitter: Array, rhs: Array) -> Array:
-        return solve_on_face(design, face, l2, jitter, rhs, capacities)
+        def refined(solve: Solve, rhs: Array) -> Array:
+            return lax.fori_loop(0, 2, lambda _, x: solve(rhs + jitter * x), jnp.zeros_like(rhs))
+
+        return with_face_solver(design, face, l2 + jitter, refined, rhs, capacities)
 
     if face.shape[1] == 1:
         return solve(face[:, 0], l2[:, 0], jitter[0], rhs[:, 0])[:, None]

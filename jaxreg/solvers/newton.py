@@ -13,15 +13,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg.problem.batching import while_any
-from jaxreg.problem.design import Design, GramDesign
+from jaxreg.problem.design import Design
 from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.products import probes
 from jaxreg.problem.reductions import any_row, reduce_rows
 from jaxreg.solvers.face import solve_on_faces
-from jaxreg.solvers.rounds import Goal, Iterate, Round
+from jaxreg.solvers.rounds import Iterate, Round
 from jaxreg.solvers.schedule import Schedule
 
-_STEPS_PER_ROUND = 40
+STEPS_PER_ROUND = 40
 _LONGER_STEPS = (1.0, 0.5, 0.2)
 
 
@@ -36,16 +36,15 @@ def polish(
     design: Design,
     penalty: Penalty,
     now: Round,
-    goal: Goal,
+    max_iter: Array | int,
     schedule: Schedule,
     capacities: Sequence[int],
 ) -> Iterate:
     """Solve the live lanes, as many at once as the schedule has memory for."""
     n_lanes = len(now.live)
-    per_lane = design.gram.size if isinstance(design, GramDesign) else design.columns.size
-    width = min(max(schedule.face_elements // per_lane, 1), n_lanes)
+    width = min(schedule.faces_at_once(design), n_lanes)
     limit = jnp.where(
-        now.live, jnp.minimum(now.iterate.n_iter + _STEPS_PER_ROUND, goal.max_iter), 0
+        now.live, jnp.minimum(now.iterate.n_iter + STEPS_PER_ROUND, max_iter), 0
     )
     lanes = now.iterate, now.certificate.pull, now.certificate.noise, limit
     if width == n_lanes:

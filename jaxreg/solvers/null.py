@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg.problem.arguments import Data
 from jaxreg.problem.design import ColumnDesign
-from jaxreg.problem.normal_form import Problem
+from jaxreg.problem.normal_form import Form, Problem
 from jaxreg.problem.penalty import Penalty, Terms
 from jaxreg.problem.reductions import reduce_rows
 from jaxreg.solvers import newton
@@ -21,15 +22,18 @@ class NullFit(NamedTuple):
     lam_max: Array  # (T,)
 
 
-def null_fit(problem: Problem, may_have_free: bool, schedule: Schedule) -> NullFit:
+def may_have_free(data: Data, form: Form) -> bool:
+    """Standardising leaves a constant column unpenalised, and only an intercept removes it."""
+    return data.penalty_factor is not None or (form.standardize and not form.fit_intercept)
+
+
+def null_fit(problem: Problem, with_free: bool, schedule: Schedule) -> NullFit:
     """Penalised coefficients as near 0 as their bounds allow, and the free ones fitted."""
     design, dtype = problem.design, problem.l1_ratio.dtype
     at_one = problem.penalty(jnp.ones((1, len(design.total)), dtype))
-    factor = problem.factors.l2 if problem.factors.l1 is None else problem.factors.l1
-    assert factor is not None
+    factor = problem.factors.either
     coef = at_one.clip(jnp.zeros((len(factor), len(design.total)), dtype))
-    penalised = (factor > 0)[:, None]
-    if may_have_free:
+    if with_free:
         # No pull in the normal form comes near this threshold.
         wall = jnp.where(factor > 0, 1 / jnp.finfo(dtype).eps, 0).astype(dtype)
         pinned = Penalty(
@@ -37,19 +41,24 @@ def null_fit(problem: Problem, may_have_free: bool, schedule: Schedule) -> NullF
             Terms(jnp.ones_like(design.total), None, *at_one.by_lane[2:]),
         )
         coef = _fit_free(problem, pinned, coef, schedule)
-    pull = design.evaluate(coef)[0] if may_have_free or at_one.bounded else design.null_pull()
+    pull = design.evaluate(coef)[0] if with_free or at_one.bounded else design.null_pull()
 
+    (lam_max,) = reduce_rows(maxima=[entry_lams(problem, coef, pull)])
+    return NullFit(coef, jnp.where(problem.l1_ratio > 0, lam_max, jnp.inf))
+
+
+def entry_lams(problem: Problem, null: Array, pull: Array) -> Array:
+    """The lam below which each coefficient would leave the null fit; 0 if it never would."""
+    at_one = problem.penalty(jnp.ones_like(null[:1]))
     urge = jnp.abs(pull)
     if at_one.bounded:
         outward = jnp.where(
-            pull > 0, (coef >= 0) & (coef < at_one.upper), (coef <= 0) & (coef > at_one.lower)
+            pull > 0, (null >= 0) & (null < at_one.upper), (null <= 0) & (null > at_one.lower)
         )
         urge = jnp.where(outward, urge, 0)
-    counted = penalised & (urge > 0)
-    resistance = jnp.where(counted, at_one.l1 + at_one.l2 * jnp.abs(coef), 1)
-
-    (lam_max,) = reduce_rows(maxima=[jnp.where(counted, urge / resistance, 0)])
-    return NullFit(coef, jnp.where(problem.l1_ratio > 0, lam_max, jnp.inf))
+    resistance = at_one.l1 + at_one.l2 * jnp.abs(null)
+    counted = (resistance > 0) & (urge > 0)
+    return jnp.where(counted, urge / jnp.where(counted, resistance, 1), 0)
 
 
 def _fit_free(problem: Problem, pinned: Penalty, start: Array, schedule: Schedule) -> Array:
@@ -65,9 +74,8 @@ def _fit_free(problem: Problem, pinned: Penalty, start: Array, schedule: Schedul
 
     def improve(now: Round, memory: None) -> tuple[Iterate, None]:
         live = now.live & (now.certificate.violation > now.certificate.noise)
-        return newton.polish(
-            design, pinned, now._replace(live=live), exactly, schedule, faces
-        ), None
+        now = now._replace(live=live)
+        return newton.polish(design, pinned, now, exactly.max_iter, schedule, faces), None
 
     solution, _ = run_rounds(
         design, pinned, Iterate.start(start), exactly, improve, None, patience=1

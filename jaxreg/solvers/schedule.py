@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from jaxreg.problem.design import ColumnDesign, Design
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -21,6 +23,17 @@ class Schedule:
     newton_overhead: float  # in FISTA steps
     newton_cost: float  # in FISTA steps, per `face^3 / set^2`
     float32_steps: bool  # FISTA's products in float32, as corrections to a full-precision pull
+
+    def room(self, design: Design) -> int:
+        """The largest working set. A lasso selects no more features than there are rows."""
+        if isinstance(design, ColumnDesign):
+            n_features, n_rows = design.columns.shape
+            return min(max(2 * n_rows, self.smallest_set), n_features)
+        return len(design.gram)
+
+    def faces_at_once(self, design: Design) -> int:
+        matrix = design.columns if isinstance(design, ColumnDesign) else design.gram
+        return max(self.face_elements // matrix.size, 1)
 
     def set_capacities(self, largest: int) -> tuple[int, ...]:
         return _ladder(self.smallest_set, largest, self.set_growth, self.most_sets)

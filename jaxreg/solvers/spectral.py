@@ -1,6 +1,6 @@
 """Ridge in closed form: one eigendecomposition of the smaller side serves every lane."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -30,12 +30,64 @@ class Spectrum(NamedTuple):
     def resolution(self) -> Array:
         return _resolution(self.values)
 
+    @property
+    def resolved(self) -> Array:
+        return self.values > self.resolution
 
-def decompose(problem: Problem) -> Spectrum:
-    design, l2_factor = problem.design, problem.factors.l2
+    def damps(self, lam: Array) -> Array:
+        """Whether ``lam`` outweighs the rounding in the eigenvalues."""
+        return lam * _SINGULAR > self.resolution
+
+
+class Inverse(NamedTuple):
+    """``(Z'Z + lam diag(l2 factor))^-1`` for each lane's lam, through a spectrum."""
+
+    design: Design
+    spectrum: Spectrum
+    filters: Array  # (eigenvalues, lanes)
+
+    @classmethod
+    def at(cls, design: Design, spectrum: Spectrum, lam: Array, damped: Array) -> Self:
+        """Lanes that are not ``damped`` by their lam leave out the directions that only rounding
+        supports, which gives the minimum-norm solution."""
+        kept = spectrum.resolved[:, None] | damped[None, :]
+        filters = jnp.where(kept, 1 / (spectrum.values[:, None] + lam[None, :]), 0)
+        return cls(design, spectrum, filters)
+
+    def fit(self, targets: Array) -> Array:
+        """The ridge coefficients of each lane, for its entry of ``targets``."""
+        design, (scale, _, vectors) = self.design, self.spectrum
+        given = scale[:, None] * design.moment if isinstance(design, GramDesign) else design.target
+        return self.expand(self.filters * dot(vectors.T, given)[:, targets])
+
+    def solve(self, slope: Array) -> Array:
+        """When wide, only the part of the solution that the rows span."""
+        return self.expand(self.filters * self.project(slope))
+
+    def project(self, slope: Array) -> Array:
+        scale, values, vectors = self.spectrum
+        if isinstance(self.design, GramDesign):
+            return dot(vectors.T, scale[:, None] * slope)
+        rotated = dot(vectors.T, self.design.combine(scale[:, None] ** 2 * slope))
+        return jnp.where(self.spectrum.resolved[:, None], rotated / values[:, None], 0)
+
+    def expand(self, weights: Array) -> Array:
+        scale, rotated = self.spectrum.scale[:, None], dot(self.spectrum.vectors, weights)
+        if isinstance(self.design, GramDesign):
+            return scale * rotated
+        return scale * (scale * dot(self.design.columns, rotated))
+
+
+def metric(problem: Problem) -> Array:
+    """A spectrum's ``scale``."""
+    l2_factor = problem.factors.l2
     assert l2_factor is not None
     counted = problem.features.used & (l2_factor > 0)
-    scale = jnp.where(counted, lax.rsqrt(jnp.where(counted, l2_factor, 1)), 0)
+    return jnp.where(counted, lax.rsqrt(jnp.where(counted, l2_factor, 1)), 0)
+
+
+def decompose(problem: Problem) -> Spectrum:
+    design, scale = problem.design, metric(problem)
     if isinstance(design, GramDesign):
         matrix = scale[:, None] * design.gram * scale[None, :]
     else:
@@ -59,32 +111,17 @@ def solve(
     """
     l2_factor, lam = penalty.by_feature.l2, penalty.by_lane.l2
     assert l2_factor is not None and lam is not None
-    scale, values, vectors = spectrum.scale[:, None], spectrum.values[:, None], spectrum.vectors
-    n_features, eps = len(scale), jnp.finfo(lam.dtype).eps
-    # Leaving out the directions that only rounding supports gives the minimum-norm solution.
-    resolved = values > spectrum.resolution
-    damped = lam[None, :] * _SINGULAR > spectrum.resolution
-    filters = jnp.where(resolved | damped, 1 / (values + lam[None, :]), 0)
-
-    def expand(weights: Array) -> Array:
-        rotated = dot(vectors, filters * weights)
-        return scale * (
-            rotated if isinstance(design, GramDesign) else scale * dot(design.columns, rotated)
-        )
-
-    def project(slope: Array) -> Array:
-        if isinstance(design, GramDesign):
-            return dot(vectors.T, scale * slope)
-        return jnp.where(resolved, dot(vectors.T, design.combine(scale**2 * slope)) / values, 0)
+    n_features, eps = len(l2_factor), jnp.finfo(lam.dtype).eps
+    inverse = Inverse.at(design, spectrum, lam, spectrum.damps(lam))
 
     def refine(now: Round) -> Iterate:
         coef = now.iterate.coef
-        step = expand(project(now.certificate.pull - penalty.l2 * coef))
+        step = inverse.solve(now.certificate.pull - penalty.l2 * coef)
         return now.iterate._replace(coef=jnp.where(now.live[None, :], coef + step, coef))
 
     def factorise(now: Round) -> Iterate:
         faces = (n_features,)
-        iterate = newton.polish(design, penalty, now, goal, schedule, faces)
+        iterate = newton.polish(design, penalty, now, goal.max_iter, schedule, faces)
         if isinstance(design, ColumnDesign):
             return iterate
         singular = now.live & (iterate.softness * eps > _SINGULAR)
@@ -101,9 +138,7 @@ def solve(
     def improve(now: Round, rounds: Array) -> tuple[Iterate, Array]:
         return lax.cond(batch_max(rounds) < _REFINEMENTS, refine, factorise, now), rounds + 1
 
-    given = scale * design.moment if isinstance(design, GramDesign) else design.target
-    coef = expand(dot(vectors.T, given)[:, targets])
-    start = Iterate.start(coef, True)
+    start = Iterate.start(inverse.fit(targets), True)
     solution, _ = run_rounds(design.lanes(targets), penalty, start, goal, improve, jnp.int32(0))
     if isinstance(design, GramDesign):
         return solution

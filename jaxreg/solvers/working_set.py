@@ -31,9 +31,7 @@ def solve(
     design: Design, penalty: Penalty, start: Iterate, goal: Goal, schedule: Schedule
 ) -> Solution:
     """Solve every lane from ``start``."""
-    room = n_features = len(start.coef)
-    if isinstance(design, ColumnDesign):
-        room = min(max(2 * design.columns.shape[1], schedule.smallest_set), n_features)
+    room, n_features = schedule.room(design), len(start.coef)
     sets, faces = schedule.set_capacities(room), schedule.face_capacities(room)
 
     def improve(now: Round, _: None) -> tuple[Iterate, None]:
@@ -83,7 +81,7 @@ def _advance(
         )
         left = Round(iterate._replace(coef=coef), now.certificate._replace(pull=pull), hard, hard)
         within = penalty if order is None else penalty.features(order)
-        solved = newton.polish(part, within, left, goal, schedule, faces)
+        solved = newton.polish(part, within, left, goal.max_iter, schedule, faces)
         return solved._replace(coef=_put(iterate.coef, order, solved.coef))
 
     return if_any(hard, polish, iterate) if faces else iterate

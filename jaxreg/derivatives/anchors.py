@@ -1,0 +1,60 @@
+"""The models of what the default grid hangs from: ``lam_max``, and the ends of the spectrum."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg.derivatives.rules import pinned
+from jaxreg.derivatives.smooth import smooth_problem
+from jaxreg.derivatives.solution import Support, stationary
+from jaxreg.plan import Plan
+from jaxreg.problem.arguments import Data
+from jaxreg.problem.design import ColumnDesign
+from jaxreg.problem.normal_form import Problem
+from jaxreg.problem.products import dot
+from jaxreg.solvers.null import entry_lams, may_have_free
+from jaxreg.solvers.spectral import Spectrum, metric
+
+
+def lam_max_model(data: Data, found: tuple[Problem, Array], plan: Plan) -> Array:
+    """From the problem and its null fit."""
+    frozen, null = found
+    problem, design = smooth_problem(data, frozen, plan.form)
+    no_lam = jnp.zeros_like(null[:1])
+    support, penalty = Support.of(frozen, frozen.penalty(no_lam), null), problem.penalty(no_lam)
+    support = support._replace(face=support.face & (frozen.factors.either == 0)[:, None])
+    if may_have_free(data, plan.form):
+        null = stationary(design, penalty, support, null, plan.schedule)
+    else:
+        null = support.fill(penalty, null)
+    pull = jnp.where(frozen.features.used[:, None], design.pull(design.residual(null)), 0)
+    entries = entry_lams(problem, null, pull)
+    return jnp.take_along_axis(entries, jnp.argmax(entries, axis=0)[None, :], axis=0)[0]
+
+
+def spectrum_model(data: Data, found: tuple[Problem, Spectrum], plan: Plan) -> tuple[Array, Array]:
+    """A spectrum's scale and values, of which the smallest resolved and the largest move.
+
+    This is perturbation theory to second order. Unlike ``eigh``, it stays finite at a tie.
+    """
+    frozen, spectrum = found
+    problem, design = smooth_problem(data, frozen, plan.form)
+    scale, (frozen_scale, values, vectors) = metric(problem), spectrum
+    ends = jnp.stack([jnp.argmax(spectrum.resolved), len(values) - 1])
+    value = jnp.where(values[ends] > 0, values[ends], 1)[None, :]
+    rows = frozen.design if isinstance(frozen.design, ColumnDesign) else None
+
+    vector = vectors[:, ends]
+    if rows is not None:
+        vector = frozen_scale[:, None] * dot(rows.columns, vector) / jnp.sqrt(value)
+    image = scale[:, None] * design.pull(design.combine(scale[:, None] * vector))
+    change = pinned(jnp.zeros_like(image), image)
+    # Each eigenvector's share of the change, times the root of its eigenvalue.
+    if rows is None:
+        shares = jnp.sqrt(values)[:, None] * dot(vectors.T, change)
+    else:
+        shares = dot(vectors.T, rows.combine(frozen_scale[:, None] * change))
+    distance = value - values[:, None]
+    coupling = jnp.where(jnp.abs(distance) > spectrum.resolution, 1 / distance, -1 / value)
+    second = (jnp.sum(change**2, axis=0) + jnp.sum(coupling * shares**2, axis=0)) / value[0]
+    moved = jnp.sum(vector * image, axis=0) + second
+    return scale, values.at[ends[0]].set(moved[0]).at[-1].set(moved[1])

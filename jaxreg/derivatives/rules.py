@@ -1,0 +1,94 @@
+"""Ways to give a value the derivatives of something else."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+T = TypeVar("T")
+
+
+@jax.custom_jvp
+def pinned(value: T, expression: T) -> T:
+    """``value``, with the derivatives of an ``expression`` that equals it but for rounding."""
+    return value
+
+
+@pinned.defjvp
+def _pinned_rule(primals: tuple, tangents: tuple) -> tuple:
+    return pinned(*primals), tangents[1]
+
+
+def modelled(
+    value: T, model: Callable[[Any, Any], T], inputs: Any, frozen: Any, invalid: Array
+) -> T:
+    """``value``, with the derivatives of ``model(inputs, frozen)``, or NaN if any is ``invalid``.
+
+    The model is traced only under differentiation. It must not close over traced values.
+    """
+    return _modelled(model, value, inputs, frozen, invalid)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _modelled(model: Callable, value: Any, inputs: Any, frozen: Any, invalid: Array) -> Any:
+    return value
+
+
+@partial(_modelled.defjvp, symbolic_zeros=True)
+def _modelled_rule(model: Callable, primals: tuple, tangents: tuple) -> tuple:
+    value, inputs, frozen, invalid = primals
+
+    def spoil(tangent: Array) -> Array:
+        # On the way in and out, since a mask between would hide it from one mode or the other.
+        return tangent * jnp.where(jnp.any(invalid), jnp.nan, 1).astype(tangent.dtype)
+
+    moves = jax.tree.map(lambda t: t if isinstance(t, SymbolicZero) else spoil(t), tangents[1])
+    expression, tangent = _sparse_jvp(lambda inputs: model(inputs, frozen), inputs, moves)
+    return pinned(value, expression), jax.tree.map(spoil, tangent)
+
+
+def root(
+    slope: Callable[[Any, Any, Array], Array],
+    solve: Callable[[Any, Array], Array],
+    inputs: Any,
+    frozen: Any,
+    found: Array,
+) -> Array:
+    """``found``, as the zero of ``slope(inputs, frozen, .)``, a convex function's negative
+    gradient. ``solve(frozen, .)`` inverts its Hessian there."""
+    return _root(slope, solve, inputs, frozen, found)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _root(slope: Callable, solve: Callable, inputs: Any, frozen: Any, found: Array) -> Array:
+    return found
+
+
+@partial(_root.defjvp, symbolic_zeros=True)
+def _root_rule(slope: Callable, solve: Callable, primals: tuple, tangents: tuple) -> tuple:
+    inputs, frozen, _ = primals
+    point = _root(slope, solve, *primals)
+    _, push = _sparse_jvp(lambda inputs: slope(inputs, frozen, point), inputs, tangents[0])
+
+    def hessian(direction: Array) -> Array:
+        """Only higher derivatives use this."""
+        return -jax.jvp(partial(slope, inputs, frozen), (point,), (direction,))[1]
+
+    return point, lax.custom_linear_solve(
+        hessian, push, lambda _, rhs: solve(frozen, rhs), symmetric=True
+    )
+
+
+def _sparse_jvp(function: Callable[[Any], T], inputs: Any, tangents: Any) -> tuple[T, T]:
+    """``jax.jvp`` in just the inputs that move: a derivative in lam multiplies no zeros by X."""
+    leaves, tree = jax.tree.flatten(inputs)
+    moves = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if type(t) is not SymbolicZero}
+
+    def of_moving(moving: dict[int, Array]) -> T:
+        return function(tree.unflatten([moving.get(i, leaf) for i, leaf in enumerate(leaves)]))
+
+    return jax.jvp(of_moving, ({i: leaves[i] for i in moves},), (moves,))

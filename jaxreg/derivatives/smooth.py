@@ -1,0 +1,78 @@
+"""The normal form as a smooth function of the caller's numbers."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg.derivatives.rules import pinned
+from jaxreg.problem.arguments import Data
+from jaxreg.problem.normal_form import Form, Problem, pose
+from jaxreg.problem.products import dot
+from jaxreg.problem.scaling import Scaling, root
+from jaxreg.problem.sources import Rows
+
+# A centred copy of X is cheaper to make again than to keep for each fold or step.
+_not_stored = partial(jax.checkpoint, prevent_cse=False)
+
+
+class SmoothDesign(NamedTuple):
+    """Products with the caller's X. Their derivatives cost ``n p``, and a Gram matrix's ``n p^2``.
+
+    Weights stay outside the columns, because their square root has no derivative at 0.
+    """
+
+    X: Array
+    weight: Array
+    features: Scaling  # frozen
+    drift: Array  # 0, with the derivatives of the columns' means
+    target: Array  # (n, T)
+
+    @_not_stored
+    def combine(self, coef: Array) -> Array:
+        coef /= self.features.norm[:, None]
+        return dot(self.features.centred(self.X), coef) - dot(self.drift, coef)[None, :]
+
+    def residual(self, coef: Array) -> Array:
+        """For the lanes of an (L, T) grid."""
+        return jnp.tile(self.target, (1, coef.shape[1] // self.target.shape[1])) - self.combine(coef)
+
+    @_not_stored
+    def pull(self, residual: Array) -> Array:
+        """With an intercept a residual has mean 0, so the drift does not count."""
+        weighted = self.weight[:, None] * residual
+        return dot(weighted.T, self.features.centred(self.X)).T / self.features.norm[:, None]
+
+
+def smooth_problem(data: Data, frozen: Problem, form: Form) -> tuple[Problem, SmoothDesign]:
+    """``frozen``, with derivatives in all but its design, and a design that has them."""
+    X, Y, weight = Rows.of(data)
+    features, targets = frozen.features, frozen.targets
+    drift, target_drift = jnp.zeros_like(features.shift), jnp.zeros_like(targets.shift)
+    if form.fit_intercept:
+        drift = pinned(drift, _mean(X, weight, features))
+        target_drift = pinned(target_drift, _mean(Y, weight, targets))
+    sd = pinned(features.sd, _sd(X, weight, features)) if form.standardize else features.sd
+    problem = pose(
+        data,
+        form,
+        frozen.design,
+        features._replace(shift=features.shift + drift, sd=sd),
+        targets._replace(shift=targets.shift + target_drift),
+    )
+    target = (targets.centred(Y) - target_drift[None, :]) / targets.norm[None, :]
+    return problem, SmoothDesign(X, weight, features, drift, target)
+
+
+@_not_stored
+def _mean(values: Array, weight: Array, frozen: Scaling) -> Array:
+    return dot(weight, frozen.centred(values))
+
+
+@_not_stored
+def _sd(values: Array, weight: Array, frozen: Scaling) -> Array:
+    unit = frozen.centred(values) / frozen.norm[None, :]
+    variance = dot(weight, (unit - dot(weight, unit)[None, :]) ** 2)
+    return frozen.norm * root(jnp.where(frozen.sd > 0, variance, 0))

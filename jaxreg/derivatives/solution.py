@@ -1,0 +1,118 @@
+"""The model of a fit: stationarity on its exact support."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg.derivatives.rules import root
+from jaxreg.derivatives.smooth import SmoothDesign, smooth_problem
+from jaxreg.plan import Plan
+from jaxreg.problem.arguments import Data
+from jaxreg.problem.certificate import certify
+from jaxreg.problem.design import Design
+from jaxreg.problem.normal_form import Problem
+from jaxreg.problem.penalty import Penalty
+from jaxreg.problem.products import dot
+from jaxreg.solvers import hessian, newton
+from jaxreg.solvers.rounds import Iterate, Round
+from jaxreg.solvers.schedule import Schedule
+from jaxreg.solvers.spectral import Spectrum
+
+
+class Found(NamedTuple):
+    """What a solver found for an (L, T) grid."""
+
+    problem: Problem
+    lams: Array
+    iterate: Iterate
+    spectrum: Spectrum | None  # if it was ridge in closed form
+
+
+class Support(NamedTuple):
+    """Where each coefficient stands, and what solves with the Hessian there."""
+
+    face: Array  # free to move
+    side: Array  # the sign in the penalty; at 0, that of the way a bound could push
+    at_lower: Array
+    at_upper: Array
+    design: Design
+    l2: Array
+    lam: Array
+    spectrum: Spectrum | None
+    by_spectrum: Array  # the lanes for which the spectrum is accurate
+
+    @classmethod
+    def of(cls, problem: Problem, penalty: Penalty, coef: Array) -> "Support":
+        l2 = jnp.broadcast_to(jnp.asarray(penalty.l2, coef.dtype), coef.shape)
+        face = penalty.smooth_at(coef) & (problem.features.used[:, None] | (l2 > 0))
+        at_lower, at_upper = coef <= penalty.lower, coef >= penalty.upper
+        side = jnp.where(coef == 0, jnp.where(at_upper, -1, at_lower), jnp.sign(coef))
+        lam, none = penalty.by_lane.l2, jnp.zeros(coef.shape[1], bool)
+        assert lam is not None
+        return cls(face, side, at_lower, at_upper, problem.design, l2, lam, None, none)
+
+    def fill(self, penalty: Penalty, moving: Array) -> Array:
+        """``moving`` on the face, and the kink or the bound elsewhere."""
+        held = jnp.where(self.at_upper, penalty.upper, jnp.where(self.at_lower, penalty.lower, 0))
+        return jnp.where(self.face, moving, held.astype(moving.dtype))
+
+
+def fit_model(inputs: tuple[Data, Array], found: Found, plan: Plan) -> tuple[Array, Array, Array]:
+    """Coefficients (p, L, T), intercepts and objectives, from the data and an (L, T) grid."""
+    (data, lams), frozen = inputs, found.problem
+    penalty = frozen.penalty(found.lams)
+    if found.spectrum is None:
+        coef = _made_exact(frozen.design, penalty, found.iterate.coef, plan.schedule)
+        support = Support.of(frozen, penalty, coef)
+    else:
+        coef = found.iterate.coef
+        any_free = jnp.any(frozen.features.used & (found.spectrum.scale == 0))
+        tested = jnp.tile(frozen.targets.used, len(lams)) & ~any_free
+        support = Support.of(frozen, penalty, coef)._replace(
+            spectrum=found.spectrum, by_spectrum=tested & (found.iterate.n_iter == 0)
+        )
+
+    problem, design = smooth_problem(data, frozen, plan.form)
+    penalty = problem.penalty(lams)
+    coef = stationary(design, penalty, support, coef, plan.schedule)
+    objective = dot(design.weight, design.residual(coef) ** 2) / 2
+    objective += jnp.sum((penalty.l1 * support.side + penalty.l2 * coef / 2) * coef, axis=0)
+    units = frozen.targets.norm[None, :] ** 2
+    return *problem.restore(coef.reshape(-1, *lams.shape)), objective.reshape(lams.shape) * units
+
+
+def stationary(
+    design: SmoothDesign, penalty: Penalty, support: Support, coef: Array, schedule: Schedule
+) -> Array:
+    """``coef``, with the derivatives of the minimiser on its support."""
+    moving = root(_slope, partial(_solve, schedule=schedule), (design, penalty), support, coef)
+    return support.fill(penalty, moving)
+
+
+def _slope(inputs: tuple[SmoothDesign, Penalty], support: Support, moving: Array) -> Array:
+    design, penalty = inputs
+    coef = support.fill(penalty, moving)
+    slope = design.pull(design.residual(coef)) - penalty.l1 * support.side - penalty.l2 * coef
+    return jnp.where(support.face, slope, 0)
+
+
+def _solve(support: Support, rhs: Array, schedule: Schedule) -> Array:
+    design, face, l2 = support.design, support.face, support.l2
+    rhs = jnp.where(face, rhs, 0)
+    solution = hessian.solve_lanes(design, face, l2, rhs, ~support.by_spectrum, schedule)
+    if support.spectrum is None:
+        return solution
+    spectral = hessian.solve_by_spectrum(design, support.spectrum, support.lam, l2, rhs)
+    return jnp.where(support.by_spectrum[None, :], spectral, solution)
+
+
+def _made_exact(design: Design, penalty: Penalty, coef: Array, schedule: Schedule) -> Array:
+    """A solution within ``tol`` can hold a wrong feature, which changes every derivative."""
+    start = Iterate.start(coef)
+    certificate = certify(design, penalty, coef, start.softness)
+    live = certificate.violation > certificate.noise
+    faces = hessian.all_faces(design, len(coef), schedule)
+    now = Round(start, certificate, live, live)
+    return newton.polish(design, penalty, now, newton.STEPS_PER_ROUND, schedule, faces).coef

@@ -1,0 +1,120 @@
+"""What a design is built from: the rows themselves, or summaries of groups of them."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg.problem.arguments import Data
+from jaxreg.problem.design import ColumnDesign, Design, GramDesign
+from jaxreg.problem.products import Tiling, dot, lower_blocks, symmetric_from
+from jaxreg.problem.reductions import sum_over_chunks
+from jaxreg.problem.scaling import Scaling, measure, pool
+
+
+class Rows(NamedTuple):
+    X: Array  # (n, p)
+    Y: Array  # (n, T), less the offset
+    weight: Array  # (n,), summing to 1
+
+    @classmethod
+    def of(cls, data: Data) -> Self:
+        n_rows = len(data.X)
+        Y = data.y.reshape(n_rows, -1)
+        if data.offset is not None:
+            Y -= data.offset.reshape(n_rows, -1) if data.offset.ndim else data.offset
+        if data.weights is None:
+            return cls(data.X, Y, jnp.full(n_rows, 1 / n_rows, Y.dtype))
+        return cls(data.X, Y, shares(data.weights))
+
+    def measure(self, centre: bool) -> tuple[Scaling, Scaling]:
+        return measure(self.X, self.weight, centre), measure(self.Y, self.weight, centre)
+
+    def design(self, features: Scaling, targets: Scaling) -> Design:
+        wide = self.X.shape[0] < self.X.shape[1]
+        return (self.column_design if wide else self.gram_design)(features, targets)
+
+    def column_design(self, features: Scaling, targets: Scaling) -> ColumnDesign:
+        root_weight = jnp.sqrt(self.weight)
+        return ColumnDesign(
+            _laid_out(features.normalise(self.X.T, root_weight)),
+            _normal_targets(targets, self.Y, root_weight),
+            targets.used.astype(self.X.dtype),
+        )
+
+    def gram_design(self, features: Scaling, targets: Scaling) -> GramDesign:
+        tiling = Tiling.for_width(self.X.shape[1])
+
+        def products(root_weight: Array, X: Array, Y: Array) -> tuple[list, list]:
+            strips = [features.normalise(X[:, s].T, root_weight, s) for s in tiling.strips]
+            strips, target = list(map(_laid_out, strips)), _normal_targets(targets, Y, root_weight)
+            return lower_blocks(strips), [dot(strip, target) for strip in strips]
+
+        root_weight, total = jnp.sqrt(self.weight), targets.used.astype(self.X.dtype)
+        blocks, moments = sum_over_chunks(products, tiling.rows, root_weight, self.X, self.Y)
+        return GramDesign(symmetric_from(blocks), jnp.concatenate(moments), total)
+
+
+class Groups(NamedTuple):
+    """Groups of rows, each summarised about its own mean. Every array has a leading group axis.
+
+    A union of groups is a sum of terms that are not negative, so nothing cancels, as it would if
+    one group were subtracted from the whole.
+    """
+
+    weight: Array  # 0 leaves a group out
+    features: Scaling
+    targets: Scaling
+    designs: GramDesign
+
+    @classmethod
+    def of(cls, rows: Rows, members: Array, present: Array) -> Self:
+        """For a table of row numbers, one group a line, padded where not ``present``."""
+
+        def summarise(group: tuple[Array, Array]) -> Self:
+            X, Y, weight = (array[group[0]] for array in rows)
+            weight = jnp.where(group[1], weight, 0)
+            part = Rows(X, Y, shares(weight))
+            scalings = part.measure(centre=True)
+            return cls(jnp.sum(weight), *scalings, part.gram_design(*scalings))
+
+        return lax.map(summarise, (members, present))
+
+    def measure(self, centre: bool) -> tuple[Scaling, Scaling]:
+        share = shares(self.weight)
+        return pool(self.features, share, centre), pool(self.targets, share, centre)
+
+    def design(self, features: Scaling, targets: Scaling) -> GramDesign:
+        root_share = jnp.sqrt(shares(self.weight))
+        x_spread, x_mean = features.normalise_groups(self.features, root_share)
+        y_spread, y_mean = targets.normalise_groups(self.targets, root_share)
+
+        def add_group(sums: list[Array], group: tuple) -> tuple[list[Array], None]:
+            part, x, y = group
+            within = [x[:, None] * part.gram * x[None, :], x[:, None] * part.moment * y[None, :]]
+            return jax.tree.map(jnp.add, sums, within), None
+
+        between = [dot(x_mean.T, x_mean), dot(x_mean.T, y_mean)]
+        (gram, moment), _ = lax.scan(add_group, between, (self.designs, x_spread, y_spread))
+        return GramDesign(gram, moment, targets.used.astype(gram.dtype))
+
+
+Source = Rows | Groups
+
+
+def shares(weights: Array) -> Array:
+    """Weights that sum to 1, whatever their scale. Zeros stay zeros."""
+    largest = lax.stop_gradient(jnp.max(weights))
+    weights /= jnp.where(largest > 0, largest, 1)
+    return weights / jnp.where(largest > 0, jnp.sum(weights), 1)
+
+
+def _normal_targets(targets: Scaling, Y: Array, root_weight: Array) -> Array:
+    """A target that is not finite becomes zero, and spoils no other."""
+    return jnp.where(targets.used[:, None], targets.normalise(Y.T, root_weight), 0).T
+
+
+def _laid_out(matrix: Array) -> Array:
+    """Stored once, row by row. XLA would otherwise transpose X again for each product."""
+    return lax.optimization_barrier(matrix.ravel()).reshape(matrix.shape)

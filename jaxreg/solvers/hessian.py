@@ -1,0 +1,91 @@
+"""Solves with the Hessian at a solution, leaving out the directions in which it is singular."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg.problem.batching import batch_max, if_any, map_in_chunks, while_any
+from jaxreg.problem.design import ColumnDesign, Design
+from jaxreg.problem.products import probes
+from jaxreg.solvers.face import Solve, with_face_solver
+from jaxreg.solvers.schedule import Schedule
+from jaxreg.solvers.spectral import Inverse, Spectrum
+
+_SINGULAR = 400  # times eps: a Hessian with a smaller eigenvalue counts as singular
+
+
+def all_faces(design: Design, n_features: int, schedule: Schedule) -> tuple[int, ...]:
+    """Capacities for a face of any size."""
+    return tuple(sorted({*schedule.face_capacities(schedule.room(design)), n_features}))
+
+
+def pseudo_solve(design: Design, face: Array, l2: Array, rhs: Array, schedule: Schedule) -> Array:
+    """The pseudo-inverse of ``Z'Z + diag(l2)`` on one lane's face, times ``rhs`` of shape (p, m).
+
+    One factorisation, with ``damping`` on its diagonal, is applied four times. An eigenvalue far
+    above the damping is then inverted, and one far below it is dropped.
+    """
+    eps, capacities = jnp.finfo(rhs.dtype).eps, all_faces(design, len(face), schedule)
+    probe = jnp.where(face[:, None], probes(len(face), 1, rhs.dtype), 0)
+
+    def attempt(damping: Array) -> tuple[Array, Array]:
+        def filtered(solve: Solve, rhs: Array) -> Array:
+            # With q = damping / (eigenvalue + damping), this is (1 - q)^2 q (1 + 3 q) / damping.
+            keep, add = jnp.array([[1, 1, 1, 0], [-1, -1, 3, 1]], rhs.dtype)
+            is_probe = (jnp.arange(rhs.shape[1]) == 0)[None, :]
+
+            def step(x: Array, weights: tuple[Array, Array]) -> tuple[Array, None]:
+                damped = damping * solve(x)
+                return jnp.where(is_probe, damped, weights[0] * x + weights[1] * damped), None
+
+            return lax.scan(step, rhs, (keep, add))[0]
+
+        both = jnp.column_stack([probe, rhs])
+        both = with_face_solver(design, face, l2 + damping, filtered, both, capacities)
+        # The probe comes back multiplied by q^4.
+        regular = jnp.linalg.norm(both[:, 0]) < (4 / _SINGULAR) ** 4
+        return both[:, 1:] / damping, ~regular
+
+    def next_attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        before, waiting, count = state
+        after, singular = attempt(jnp.where(count == 0, 4 * eps, jnp.sqrt(eps)).astype(rhs.dtype))
+        return jnp.where(waiting, after, before), waiting & singular & (count == 0), count + 1
+
+    start = jnp.zeros_like(rhs), jnp.array(True), jnp.int32(0)
+    return while_any(lambda state: state[1], next_attempt, start)[0]
+
+
+def solve_lanes(
+    design: Design, face: Array, l2: Array, rhs: Array, live: Array, schedule: Schedule
+) -> Array:
+    """:func:`pseudo_solve` for each ``live`` lane's one column of ``rhs``; 0 for the others."""
+    # A cotangent often reaches few of a path's lanes.
+    live &= batch_max(jnp.any(rhs != 0, axis=0))
+
+    def solve(lane: Array) -> Array:
+        column, own = rhs[:, lane, None], face[:, lane] & live[lane]
+        return if_any(
+            live[lane],
+            lambda: pseudo_solve(design, own, l2[:, lane], column, schedule),
+            jnp.zeros_like(column),
+        )[:, 0]
+
+    return map_in_chunks(solve, len(live), schedule.faces_at_once(design)).T
+
+
+def solve_by_spectrum(
+    design: Design, spectrum: Spectrum, lam: Array, l2: Array, rhs: Array
+) -> Array:
+    """:func:`solve_lanes` for ridge without free features, from its one decomposition."""
+    damped = lam > 10 * spectrum.resolution
+    inverse, scale = Inverse.at(design, spectrum, lam, damped), spectrum.scale[:, None]
+
+    def refine(_: int, solution: Array) -> Array:
+        left = rhs - design.apply(solution) - l2 * solution
+        step = inverse.solve(left)
+        if isinstance(design, ColumnDesign):
+            # Off the span of the rows, the penalty is the only curvature.
+            outside = scale**2 * left - inverse.expand(inverse.project(left))
+            step += jnp.where(damped[None, :], outside / lam[None, :], 0)
+        return solution + jnp.where((scale == 0) & (l2 > 0), left / l2, step)
+
+    return lax.fori_loop(0, 3, refine, jnp.zeros_like(rhs))
