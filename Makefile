@@ -6,10 +6,10 @@ demo: .venv-demo/installed
 	.venv-demo/bin/python examples/diabetes.py
 
 test: .venv-test/installed
-	.venv-test/bin/pytest -n auto -m "not slow"
+	.venv-test/bin/pytest -n auto --dist loadfile -m "not slow"
 
 test-full: .venv-test/installed
-	.venv-test/bin/pytest -n auto
+	.venv-test/bin/pytest -n auto --dist loadfile
 
 lint: .venv-test/installed
 	.venv-test/bin/ruff check .

@@ -1,6 +1,6 @@
 """Certified ridge, lasso and elastic-net paths on JAX."""
 
-from jaxreg import conventions
+from jaxreg import conventions, optim
 from jaxreg.models import (
     elastic_net,
     elastic_net_path,
@@ -12,17 +12,28 @@ from jaxreg.models import (
 )
 from jaxreg.problem.status import ConvergenceWarning, Status
 from jaxreg.results import Fit
+from jaxreg.selection.folds import Folds
+from jaxreg.selection.models import cross_validate, information_criteria, ridge_loo
+from jaxreg.selection.results import Criteria, CrossValidation, LeaveOneOut
 
 __all__ = [
     "ConvergenceWarning",
+    "Criteria",
+    "CrossValidation",
     "Fit",
+    "Folds",
+    "LeaveOneOut",
     "Status",
     "conventions",
+    "cross_validate",
     "elastic_net",
     "elastic_net_path",
+    "information_criteria",
     "lam_max",
     "lasso",
     "lasso_path",
+    "optim",
     "ridge",
+    "ridge_loo",
     "ridge_path",
 ]

@@ -1,6 +1,5 @@
 """What happens on either side of a compiled program: shape checks before, errors after."""
 
-import operator
 import warnings
 from typing import Any
 
@@ -64,27 +63,24 @@ def read_data(kind: Kind, given: Arguments) -> Data:
         penalty_factor=_optional(given, "penalty_factor", dtype, *per_feature),
         lower=_optional(given, "lower", dtype, *per_feature),
         upper=_optional(given, "upper", dtype, *per_feature),
-        l1_ratio=_shaped("l1_ratio", l1_ratio, dtype, ()),
+        l1_ratio=shaped("l1_ratio", l1_ratio, dtype, ()),
     )
 
 
 def read_plan(kind: Kind, given: Arguments) -> Plan:
-    family, solver = given["family"], given.get("solver", "auto")
+    family, solver = given.get("family", "gaussian"), given.get("solver", "auto")
     if family != "gaussian":
         raise ValueError(f"family must be 'gaussian', not {family!r}")
     if solver not in _SOLVERS:
         raise ValueError(f"solver must be one of {', '.join(map(repr, _SOLVERS))}, not {solver!r}")
-    n_lams = given["n_lams"] if "n_lams" in given and given["lams"] is None else 1
-    if not isinstance(n_lams, int | np.integer) or n_lams < 1:
-        raise ValueError(f"n_lams must be a static integer of at least 1, not {n_lams!r}")
     native = CPU if jax.default_backend() == "cpu" else ACCELERATOR
     return Plan(
-        form=Form(kind, _flag(given, "fit_intercept"), _flag(given, "standardize")),
+        form=Form(kind, flag(given, "fit_intercept"), flag(given, "standardize")),
         family=family,
         solver="auto" if solver in _SCHEDULES else solver,
         schedule=_SCHEDULES.get(solver, native),
         path="lam" not in given,
-        n_lams=operator.index(n_lams),
+        n_lams=count(given, "n_lams") if "n_lams" in given and given["lams"] is None else 1,
     )
 
 
@@ -100,25 +96,29 @@ def read_controls(data: Data, plan: Plan, given: Arguments) -> Controls:
                     f"lams must be a sequence of at least one lam, not shape {lams.shape}"
                 )
             n_lams = len(lams)
-            lams = _shaped("lams", lams, dtype, (n_lams,), (n_lams, *targets))
+            lams = shaped("lams", lams, dtype, (n_lams,), (n_lams, *targets))
         coef_shapes.append((n_lams, *coef_shapes[0]))
     else:
-        lams = _shaped("lam", given["lam"], dtype, (), targets)
-    tol, max_iter, init = given["tol"], given["max_iter"], given["init"]
+        lams = shaped("lam", given["lam"], dtype, (), targets)
+    tol, max_iter, init = given["tol"], given.get("max_iter"), given.get("init")
     if tol is None:
-        tol = 1e-4 if dtype == np.float32 else 1e-8
+        tol = default_tol(dtype)
     max_iter = as_numbers("max_iter", DEFAULT_MAX_ITER if max_iter is None else max_iter)
     if isinstance(max_iter, np.ndarray):
         max_iter = np.fmax(np.minimum(max_iter.astype(float), 2**30), -1)
     if init is not None:
-        init = _shaped("init", init.coef if isinstance(init, Fit) else init, dtype, *coef_shapes)
+        init = shaped("init", init.coef if isinstance(init, Fit) else init, dtype, *coef_shapes)
     return Controls(
         lams=lams,
         lam_min_ratio=_optional(given, "lam_min_ratio", dtype, ()),
-        tol=_shaped("tol", tol, dtype, ()),
-        max_iter=_shaped("max_iter", max_iter, np.dtype(np.int32), ()),
+        tol=shaped("tol", tol, dtype, ()),
+        max_iter=shaped("max_iter", max_iter, np.dtype(np.int32), ()),
         init=init,
     )
+
+
+def default_tol(dtype: np.dtype) -> float:
+    return 1e-4 if dtype == np.float32 else 1e-8
 
 
 def report_failures(result: Any, status: Array, faults: Faults) -> None:
@@ -133,8 +133,8 @@ def is_traced(result: Any) -> bool:
 
 
 def raise_faults(faults: Faults) -> None:
-    for ranked_message, flag in sorted(jax.device_get(faults).items()):
-        if flag.any():
+    for ranked_message, found in sorted(jax.device_get(faults).items()):
+        if found.any():
             raise ValueError(ranked_message.partition(" ")[2])
 
 
@@ -148,7 +148,7 @@ def _warn_unconverged(status: np.ndarray) -> None:
     warnings.warn(message, ConvergenceWarning, stacklevel=5)
 
 
-def _shaped(name: str, value: Numbers, dtype: np.dtype, *shapes: tuple[int, ...]) -> Array:
+def shaped(name: str, value: Numbers, dtype: np.dtype, *shapes: tuple[int, ...]) -> Array:
     array = as_numbers(name, value)
     if array.shape not in shapes:
         allowed = " or ".join(f"of shape {s}" if s else "a number" for s in dict.fromkeys(shapes))
@@ -159,10 +159,16 @@ def _shaped(name: str, value: Numbers, dtype: np.dtype, *shapes: tuple[int, ...]
 def _optional(
     given: Arguments, name: str, dtype: np.dtype, *shapes: tuple[int, ...]
 ) -> Array | None:
-    return None if given.get(name) is None else _shaped(name, given[name], dtype, *shapes)
+    return None if given.get(name) is None else shaped(name, given[name], dtype, *shapes)
 
 
-def _flag(given: Arguments, name: str) -> bool:
+def flag(given: Arguments, name: str) -> bool:
     if isinstance(given[name], Tracer) or given[name] not in (True, False):
         raise ValueError(f"{name} must be a static True or False, not {given[name]!r}")
     return bool(given[name])
+
+
+def count(given: Arguments, name: str) -> int:
+    if not isinstance(given[name], int | np.integer) or given[name] < 1:
+        raise ValueError(f"{name} must be a static integer of at least 1, not {given[name]!r}")
+    return int(given[name])

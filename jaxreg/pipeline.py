@@ -1,6 +1,5 @@
 """The compiled programs behind the public calls: build the problem, solve, report."""
 
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -14,13 +13,13 @@ from jaxreg.derivatives.anchors import lam_max_model, spectrum_model
 from jaxreg.derivatives.rules import modelled
 from jaxreg.derivatives.solution import Found, fit_model
 from jaxreg.plan import DEFAULT_MAX_ITER, Controls, Plan, control_faults
-from jaxreg.problem.arguments import Data, Faults, any_fault
+from jaxreg.problem.arguments import Data, Faults, any_fault, nan_where
 from jaxreg.problem.batching import if_any
 from jaxreg.problem.normal_form import Problem, build_problem
 from jaxreg.problem.reductions import any_row
 from jaxreg.problem.sources import Source
 from jaxreg.problem.status import Status
-from jaxreg.results import Fit
+from jaxreg.results import Fit, shaped_like
 from jaxreg.solvers import blocks, spectral, textbook
 from jaxreg.solvers.null import NullFit, may_have_free, null_fit
 from jaxreg.solvers.rounds import Goal, Solution
@@ -49,8 +48,12 @@ class Setting(NamedTuple):
 @partial(jax.jit, static_argnames="plan")
 def fit(data: Data, controls: Controls, plan: Plan) -> tuple[Fit, Faults]:
     setting = Setting.of(data, plan)
-    result, faults = solve(data, setting, choose_lams(data, setting, controls, plan), controls, plan)
-    return as_asked(result, slice(None) if plan.path else 0, data.y.ndim == 2), faults
+    result, faults = solve(
+        data, setting, choose_lams(data, setting, controls, plan), controls, plan
+    )
+    return shaped_like(
+        data.y, result if plan.path else jax.tree.map(lambda a: a[0], result)
+    ), faults
 
 
 @partial(jax.jit, static_argnames="plan")
@@ -90,7 +93,7 @@ def solve(
     safe_lams = jnp.where(invalid, 1, fixed_lams)
     # An invalid lane must not keep its neighbours waiting.
     max_iter = any_row(~invalid.ravel()) * (DEFAULT_MAX_ITER if spectrum else controls.max_iter)
-    goal = Goal(controls.tol, max_iter, jnp.sqrt(controls.tol) / 10)
+    goal = Goal(controls.tol, max_iter, Goal.accuracy_at(controls.tol))
     if isinstance(start, spectral.Spectrum):
         penalty, targets = problem.penalty(safe_lams), _lane_targets(lams)
         solution = spectral.solve(problem.design, penalty, start, targets, goal, plan.schedule)
@@ -116,16 +119,13 @@ def solve(
     return result, faults
 
 
-def as_asked(result: Fit, lams: slice | int, has_targets: bool) -> Fit:
-    """Some of the lams of a result of :func:`solve`, less the target axis if ``y`` had none."""
-    kept = lams, ..., slice(None) if has_targets else 0
-    return replace(jax.tree.map(lambda a: a[kept], result), has_targets=has_targets)
-
-
 def _lam_max(data: Data, setting: Setting, plan: Plan) -> Array:
     problem, null = setting
     assert isinstance(null, NullFit)
-    top, model = jnp.where(setting.invalid, jnp.nan, null.lam_max), partial(lam_max_model, plan=plan)
+    top, model = (
+        jnp.where(setting.invalid, jnp.nan, null.lam_max),
+        partial(lam_max_model, plan=plan),
+    )
     return modelled(top, model, data, (problem, null.coef), setting.invalid)
 
 
@@ -175,7 +175,7 @@ def _report(
         spoilt & (solution.status == Status.CONVERGED), Status.STALLED, solution.status
     )
     status = jnp.where(invalid, Status.INVALID_INPUT, status).astype(jnp.int32)
-    poison = jnp.where(invalid, jnp.nan, 1).astype(coef.dtype)
+    poison = nan_where(invalid, coef)
     units = problem.targets.norm[None, :] ** 2 * poison
     values = coef * poison[None], intercept * poison, solution.objective * units
     return values, gap * units, status

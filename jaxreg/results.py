@@ -1,8 +1,8 @@
 """The result of a fit."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,8 @@ from jax.core import Tracer
 from jaxreg.arrays import Numbers, as_numbers, cast, cast_columns, float_dtype
 from jaxreg.problem.products import dot
 from jaxreg.problem.status import Status
+
+Result = TypeVar("Result")
 
 
 @jax.tree_util.register_dataclass
@@ -100,15 +102,33 @@ class Fit:
     def __repr__(self) -> str:
         parts = [self.family, f"coef={getattr(self.coef, 'shape', self.coef)}"]
         arrays = self.coef, self.lam, self.gap, self.status
-        concrete = (isinstance(a, Array | np.ndarray) and not isinstance(a, Tracer) for a in arrays)
-        if all(concrete) and self.status.size:
+        if is_concrete(*arrays):
             coef, lam, gap, status = map(np.asarray, arrays)
             nonzero = np.count_nonzero(coef, axis=-1 - self.has_targets)
-            parts += [f"lam={_span(lam, '.3g')}", f"nonzero={_span(nonzero, 'd')}"]
+            parts += [f"lam={span(lam, '.3g')}", f"nonzero={span(nonzero, 'd')}"]
             parts += [f"gap<={gap.max():.1e}", f"converged={np.sum(status == 0)}/{status.size}"]
         return f"Fit({', '.join(parts)})"
 
 
-def _span(values: np.ndarray, spec: str) -> str:
+def shaped_like(y: Array, result: Result) -> Result:
+    """A pytree whose arrays all end in a target axis, less that axis if ``y`` has none."""
+
+    def only_target(part: Fit | Array) -> Fit | Array:
+        part = jax.tree.map(lambda array: array[..., 0], part)
+        return replace(part, has_targets=False) if isinstance(part, Fit) else part
+
+    if y.ndim == 2:
+        return result
+    return jax.tree.map(only_target, result, is_leaf=lambda part: isinstance(part, Fit))
+
+
+def is_concrete(*arrays: Any) -> bool:
+    """Whether there are values to print."""
+    return all(
+        isinstance(a, Array | np.ndarray) and not isinstance(a, Tracer) and a.size for a in arrays
+    )
+
+
+def span(values: np.ndarray, spec: str) -> str:
     low, high = format(values.min(), spec), format(values.max(), spec)
     return low if low == high else f"{low}..{high}"

@@ -14,6 +14,15 @@ def base(dtype=np.float32, n=60, p=8, seed=0):
     return X.astype(dtype), y.astype(dtype), rng.uniform(0.5, 2, n).astype(dtype)
 
 
+def correlated(n, p, n_targets=None, shared=0.5, seed=1):
+    """X whose columns all have one correlation, and y from about 10 of them."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, p)) + np.sqrt(shared / (1 - shared)) * rng.normal(size=(n, 1))
+    coef = rng.normal(size=(p, n_targets or 1)) * (rng.random((p, n_targets or 1)) < 10 / p)
+    Y = X @ coef + rng.normal(size=(n, n_targets or 1))
+    return X, Y if n_targets else Y[:, 0]
+
+
 def assert_same(actual, expected, share=1e-3):
     """Equal to within a share of the largest expected value."""
     expected = np.asarray(expected, float)

@@ -26,12 +26,13 @@ def columns(rows, names):
     return np.column_stack([rows[name] for name in names])
 
 
-def cases(*files):
+def cases(*files, family="gaussian"):
     """Parameters for a test. A missing file stands as one case, for `load` to skip or fail."""
     found = []
     for file in files:
         path = ROOT / "reference" / file
         listed = json.loads(path.read_text())["cases"] if path.exists() else [{"name": file}]
+        listed = [case for case in listed if case.get("family", family) == family]
         found += [pytest.param(case | {"file": file}, id=case["name"]) for case in listed]
     return found
 

@@ -42,6 +42,7 @@ def test_float64_coefficients_match_glmnet(case):
         np.testing.assert_allclose(top, case["lam_max"], rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_float32_objective_matches_glmnet(case):
     X, y, options = shared_data.load(case)
@@ -52,6 +53,18 @@ def test_float32_objective_matches_glmnet(case):
     for lam, best, fit in zip(case["lams"], case["objective"], fits, strict=True):
         exact = Exact(X, y, lam, case["l1_ratio"], **options)
         assert exact.objective(*fit) - best <= 1e-4 * exact.null_objective
+
+
+@pytest.mark.parametrize("case", shared_data.cases("cv.json"))
+def test_cross_validation_matches_glmnet(case):
+    X, y, options = shared_data.load(case)
+    cv = jaxreg.cross_validate(
+        X, y, case["lams"], l1_ratio=case["l1_ratio"], folds=case["fold"], **options
+    )
+    assert cv.converged
+    for name in ("fold_error", "mean", "se"):
+        np.testing.assert_allclose(getattr(cv, name), case[name], rtol=1e-6)
+    assert (cv.lam_min, cv.lam_1se) == (case["lam_min"], case["lam_1se"])
 
 
 def test_prostate_tables_of_the_elements_of_statistical_learning():

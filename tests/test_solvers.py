@@ -2,17 +2,9 @@
 
 import numpy as np
 import pytest
-from oracle import Exact, assert_same, base
+from oracle import Exact, assert_same, base, correlated
 
 import jaxreg
-
-
-def correlated(n, p, n_targets=None):
-    rng = np.random.default_rng(1)
-    X = rng.normal(size=(n, p)) + rng.normal(size=(n, 1))
-    coef = rng.normal(size=(p, n_targets or 1)) * (rng.random((p, n_targets or 1)) < 10 / p)
-    Y = X @ coef + rng.normal(size=(n, n_targets or 1))
-    return X, Y if n_targets else Y[:, 0]
 
 
 @pytest.mark.parametrize("solver", ["auto-cpu", "auto-accelerator"])

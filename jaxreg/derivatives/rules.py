@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from jaxreg.problem.arguments import nan_where
+
 T = TypeVar("T")
 
 
@@ -44,7 +46,7 @@ def _modelled_rule(model: Callable, primals: tuple, tangents: tuple) -> tuple:
 
     def spoil(tangent: Array) -> Array:
         # On the way in and out, since a mask between would hide it from one mode or the other.
-        return tangent * jnp.where(jnp.any(invalid), jnp.nan, 1).astype(tangent.dtype)
+        return tangent * nan_where(jnp.any(invalid), tangent)
 
     moves = jax.tree.map(lambda t: t if isinstance(t, SymbolicZero) else spoil(t), tangents[1])
     expression, tangent = _sparse_jvp(lambda inputs: model(inputs, frozen), inputs, moves)
@@ -89,6 +91,8 @@ def _sparse_jvp(function: Callable[[Any], T], inputs: Any, tangents: Any) -> tup
     moves = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if type(t) is not SymbolicZero}
 
     def of_moving(moving: dict[int, Array]) -> T:
-        return function(tree.unflatten([moving.get(i, leaf) for i, leaf in enumerate(leaves)]))
+        return function(
+            jax.tree.unflatten(tree, [moving.get(i, leaf) for i, leaf in enumerate(leaves)])
+        )
 
     return jax.jvp(of_moving, ({i: leaves[i] for i in moves},), (moves,))

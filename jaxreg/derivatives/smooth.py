@@ -30,6 +30,11 @@ class SmoothDesign(NamedTuple):
     drift: Array  # 0, with the derivatives of the columns' means
     target: Array  # (n, T)
 
+    def columns(self) -> Array:
+        """(p, n), unweighted."""
+        centred = self.features.centred(self.X) - self.drift[None, :]
+        return (centred / self.features.norm[None, :]).T
+
     @_not_stored
     def combine(self, coef: Array) -> Array:
         coef /= self.features.norm[:, None]
@@ -37,7 +42,9 @@ class SmoothDesign(NamedTuple):
 
     def residual(self, coef: Array) -> Array:
         """For the lanes of an (L, T) grid."""
-        return jnp.tile(self.target, (1, coef.shape[1] // self.target.shape[1])) - self.combine(coef)
+        return jnp.tile(self.target, (1, coef.shape[1] // self.target.shape[1])) - self.combine(
+            coef
+        )
 
     @_not_stored
     def pull(self, residual: Array) -> Array:

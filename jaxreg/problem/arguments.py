@@ -20,6 +20,19 @@ class Data(NamedTuple):
     upper: Array | None
     l1_ratio: Array  # (), or in a sweep (T,)
 
+    @property
+    def row_weights(self) -> Array:
+        return jnp.ones(len(self.X), self.X.dtype) if self.weights is None else self.weights
+
+    @property
+    def target_columns(self) -> tuple[Array, Array]:
+        """``y`` and the offset, both (n, T)."""
+        Y = self.y.reshape(len(self.X), -1)
+        if self.offset is None:
+            return Y, jnp.zeros_like(Y)
+        column = self.offset[:, None] if self.offset.ndim == 1 else self.offset
+        return Y, jnp.broadcast_to(column, Y.shape)
+
 
 Faults = dict[str, Array]
 """Error messages, each with whether it applies: a flag that broadcasts against (L, T).
@@ -73,3 +86,8 @@ def any_fault(faults: Faults, shape: tuple[int, ...]) -> Array:
     for flag in faults.values():
         found |= jnp.broadcast_to(flag, shape)
     return found
+
+
+def nan_where(invalid: Array, like: Array) -> Array:
+    """NaN or 1. Multiplying by it spoils the derivatives too, which ``where`` would not."""
+    return jnp.where(invalid, jnp.nan, 1).astype(like.dtype)

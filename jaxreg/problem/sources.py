@@ -20,13 +20,10 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, data: Data) -> Self:
-        n_rows = len(data.X)
-        Y = data.y.reshape(n_rows, -1)
-        if data.offset is not None:
-            Y -= data.offset.reshape(n_rows, -1) if data.offset.ndim else data.offset
+        Y, offset = data.target_columns
         if data.weights is None:
-            return cls(data.X, Y, jnp.full(n_rows, 1 / n_rows, Y.dtype))
-        return cls(data.X, Y, shares(data.weights))
+            return cls(data.X, Y - offset, jnp.full(len(Y), 1 / len(Y), Y.dtype))
+        return cls(data.X, Y - offset, shares(data.weights))
 
     def measure(self, centre: bool) -> tuple[Scaling, Scaling]:
         return measure(self.X, self.weight, centre), measure(self.Y, self.weight, centre)
@@ -69,10 +66,10 @@ class Groups(NamedTuple):
     designs: GramDesign
 
     @classmethod
-    def of(cls, rows: Rows, members: Array, present: Array) -> Self:
+    def of(cls, rows: Rows, members: Array, present: Array) -> "Groups":
         """For a table of row numbers, one group a line, padded where not ``present``."""
 
-        def summarise(group: tuple[Array, Array]) -> Self:
+        def summarise(group: tuple[Array, Array]) -> "Groups":
             X, Y, weight = (array[group[0]] for array in rows)
             weight = jnp.where(group[1], weight, 0)
             part = Rows(X, Y, shares(weight))

@@ -37,18 +37,18 @@ def with_face_solver(
         if isinstance(design, ColumnDesign) and capacity > 2 * design.columns.shape[1] + _FEW:
             return use(_by_elimination(design, face, diagonal), rhs)
         if capacity == n_features:
-            return use(_by_cholesky(design.full_gram(), face, diagonal), rhs)
+            return use(by_cholesky(design.full_gram(), face, diagonal), rhs)
         chosen = lax.top_k(members, capacity)[1]
         # One gather in place of three.
         part = jnp.column_stack([members, diagonal, rhs]).at[chosen].get(mode="promise_in_bounds")
-        solve = _by_cholesky(design.subgram(chosen), part[:, 0] > 0, part[:, 1])
+        solve = by_cholesky(design.subgram(chosen), part[:, 0] > 0, part[:, 1])
         return jnp.zeros_like(rhs).at[chosen].set(use(solve, part[:, 2:]), unique_indices=True)
 
     members = face.astype(jnp.float32)
     return with_capacity(reduce_rows(sums=[members])[0], capacities, solve_at)
 
 
-def _by_cholesky(gram: Array, used: Array, diagonal: Array) -> Solve:
+def by_cholesky(gram: Array, used: Array, diagonal: Array) -> Solve:
     matrix = jnp.where(used[:, None] & used[None, :], gram, 0) + jnp.diag(
         jnp.where(used, diagonal, 1)
     )
@@ -67,12 +67,10 @@ def _by_elimination(design: ColumnDesign, face: Array, diagonal: Array) -> Solve
     _, kept = lax.top_k(jnp.where(face, -diagonal, -jnp.inf).astype(jnp.float32), n_rows)
     give = jnp.where(face, 1 / diagonal, 0).at[kept].set(0)
     everything = jnp.ones(n_rows, bool)
-    by_kernel = _by_cholesky(
-        design.kernel(jnp.sqrt(give)), everything, jnp.ones_like(give[:n_rows])
-    )
+    by_kernel = by_cholesky(design.kernel(jnp.sqrt(give)), everything, jnp.ones_like(give[:n_rows]))
     columns = jnp.where(face[kept, None], design.columns[kept], 0)
     filtered = by_kernel(columns.T)
-    by_schur = _by_cholesky(dot(columns, filtered), face[kept], diagonal[kept])
+    by_schur = by_cholesky(dot(columns, filtered), face[kept], diagonal[kept])
 
     def solve(rhs: Array) -> Array:
         fitted = by_kernel(design.combine(give[:, None] * rhs))

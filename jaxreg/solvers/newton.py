@@ -43,9 +43,7 @@ def polish(
     """Solve the live lanes, as many at once as the schedule has memory for."""
     n_lanes = len(now.live)
     width = min(schedule.faces_at_once(design), n_lanes)
-    limit = jnp.where(
-        now.live, jnp.minimum(now.iterate.n_iter + STEPS_PER_ROUND, max_iter), 0
-    )
+    limit = jnp.where(now.live, jnp.minimum(now.iterate.n_iter + STEPS_PER_ROUND, max_iter), 0)
     lanes = now.iterate, now.certificate.pull, now.certificate.noise, limit
     if width == n_lanes:
         return _solve(design, penalty, *lanes, capacities)

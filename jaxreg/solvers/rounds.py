@@ -20,6 +20,10 @@ class Goal(NamedTuple):
     max_iter: Array
     accuracy: Array  # the coefficients' error, as a share of the largest; infinite if not owed
 
+    @staticmethod
+    def accuracy_at(tol: Array) -> Array:
+        return jnp.sqrt(tol) / 10
+
 
 class Iterate(NamedTuple):
     coef: Array

@@ -19,6 +19,7 @@ class Schedule:
     most_sets: int  # each capacity is compiled separately
     most_faces: int
     face_elements: int  # how much to factorise at once; 0 takes one lane at a time
+    batches_folds: bool  # a CPU gains nothing by it, and waits for the slowest
     steps_per_check: int  # an accelerator waits for the host at every check
     newton_overhead: float  # in FISTA steps
     newton_cost: float  # in FISTA steps, per `face^3 / set^2`
@@ -59,6 +60,7 @@ CPU = Schedule(
     most_faces=3,
     nearly_active=0.95,
     face_elements=0,
+    batches_folds=False,
     steps_per_check=1,
     newton_overhead=10,
     newton_cost=2.5,
@@ -76,6 +78,7 @@ ACCELERATOR = Schedule(
     most_faces=3,
     nearly_active=0.9,
     face_elements=2**27,
+    batches_folds=True,
     steps_per_check=10,
     newton_overhead=2000,
     newton_cost=2,

@@ -1,0 +1,7 @@
+"""Work with optax: learn a penalty by gradient descent, or penalise any model's parameters."""
+
+from jaxreg.optim.descent import History, Tuning
+from jaxreg.optim.shrinking import proximal
+from jaxreg.optim.tuning import tune
+
+__all__ = ["History", "Tuning", "proximal", "tune"]

@@ -1,0 +1,167 @@
+"""Gradient descent on held-out error, as one compiled loop."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from jaxreg import pipeline
+from jaxreg.pipeline import Setting
+from jaxreg.plan import Controls, Plan
+from jaxreg.problem.arguments import Data, Faults, fault_unless
+from jaxreg.problem.sources import Groups, Rows, shares
+from jaxreg.problem.status import Status
+from jaxreg.results import Fit, shaped_like
+from jaxreg.selection.curves import fold_curves, summarise
+from jaxreg.selection.folds import Blocks, Splits, settle
+from jaxreg.selection.scores import Error, mean_error
+
+
+class History(NamedTuple):
+    """Where each step of :func:`tune` started, along a leading axis."""
+
+    lam: Array
+    l1_ratio: Array
+    penalty_factor: Array
+    error: Array
+    status: Array  # the highest among that step's fits
+
+
+class Tuning(NamedTuple):
+    """The result of :func:`tune`: the step of least error, and all of them.
+
+    Attributes:
+        fit: The fit to ``X`` and ``y`` at that step's penalty.
+        converged: Whether every fit of every step converged.
+    """
+
+    lam: Array
+    l1_ratio: Array
+    penalty_factor: Array
+    error: Array
+    fit: Fit
+    converged: Array
+    history: History
+
+
+@dataclass(frozen=True)
+class Search:
+    """The static options of :func:`tune`."""
+
+    learn: tuple[str, ...]
+    optimizer: optax.GradientTransformation
+    steps: int
+    error: Error
+
+
+class _Trial(NamedTuple):
+    errors: Array  # (1, T)
+    path: Fit  # of one lam
+    status: Array
+    faults: Faults
+
+
+_Judge = Callable[[Data, Array], _Trial]
+
+
+@partial(jax.jit, static_argnames=("plan", "search"))
+def run(
+    data: Data, controls: Controls, held_out: Data | Splits | Blocks, plan: Plan, search: Search
+) -> tuple[Tuning, Faults]:
+    assert controls.lams is not None
+    optimizer, lam = optax.with_extra_args_support(search.optimizer), controls.lams
+    n_features, n_targets = data.X.shape[1], data.y.size // len(data.y)
+    factor = jnp.ones_like(data.l1_ratio) if data.penalty_factor is None else data.penalty_factor
+    start = {
+        "lam": lam,
+        "l1_ratio": data.l1_ratio,
+        "penalty_factor": jnp.broadcast_to(factor, n_features),
+    }
+    judge = (_validation if isinstance(held_out, Data) else _cross_validation)(
+        data, controls, held_out, plan, search.error
+    )
+
+    @jax.jit  # so that it is traced once
+    def assess(moves: dict[str, Array]) -> tuple[Array, tuple[History, Fit, Faults]]:
+        now = start | {name: _moved(name, start[name], move) for name, move in moves.items()}
+        changed = {name: now[name] for name in moves if name != "lam"}
+        trial = judge(data._replace(**changed), jnp.broadcast_to(now["lam"], (1, n_targets)))
+        record = History(**now, error=jnp.mean(trial.errors), status=jnp.max(trial.status))
+        return record.error, (record, trial.path[0], trial.faults)
+
+    def step(state: tuple, number: Array) -> tuple[tuple, tuple[History, Faults]]:
+        moves, memory, unit, best = state
+        (error, (record, fit, faults)), slope = jax.value_and_grad(assess, has_aux=True)(moves)
+        # As a share of its first value, the error does not depend on the units of y.
+        unit = jnp.where((number == 0) & (error != 0), jnp.abs(error), unit)
+        slope = jax.tree.map(lambda part: part / unit, slope)
+        updates, memory = optimizer.update(
+            slope,
+            memory,
+            moves,
+            value=error / unit,
+            grad=slope,
+            value_fn=lambda m: assess(m)[0] / unit,
+        )
+        moves = dict(optax.apply_updates(moves, updates))
+        if "l1_ratio" in moves:
+            moves["l1_ratio"] = jnp.clip(moves["l1_ratio"], -data.l1_ratio, 1 - data.l1_ratio)
+        better = (number == 0) | (error < best[0].error)
+        best = jax.tree.map(partial(jnp.where, better), (record, fit), best)
+        return (moves, memory, unit, best), (record, faults)
+
+    moves = {name: jnp.zeros_like(start[name]) for name in search.learn}
+    blank = jax.tree.map(jnp.zeros_like, assess.eval_shape(moves)[1][:2])
+    first = moves, optimizer.init(moves), jnp.ones_like(data.l1_ratio), blank
+    (*_, (record, fit)), (history, faults) = lax.scan(step, first, jnp.arange(search.steps))
+    converged = jnp.all(history.status == Status.CONVERGED)
+    lam, ratio, factor, error, _ = record
+    result = Tuning(lam, ratio, factor, error, shaped_like(data.y, fit), converged, history)
+    return result, jax.tree.map(lambda found: found[0], faults)
+
+
+def _moved(name: str, start: Array, move: Array) -> Array:
+    """The ratio moves on its own scale and the rest on a log scale, where 0 and infinity stay."""
+    if name == "l1_ratio":
+        ratio, allowed = start + move, (start >= 0) & (start <= 1)
+        return jnp.where(allowed & (ratio > 1), 1, jnp.where(allowed & (ratio < 0), 0, ratio))
+    finite = jnp.isfinite(start)
+    return jnp.where(finite, jnp.where(finite, start, 0) * jnp.exp(move), start)
+
+
+def _cross_validation(
+    data: Data, controls: Controls, folds: Any, plan: Plan, error: Error
+) -> _Judge:
+    splits = settle(folds, data.row_weights)
+    groups = summarise(data, splits)
+
+    def judge(data: Data, lams: Array) -> _Trial:
+        curves = fold_curves(data, splits, groups, lams, controls, plan, error)
+        status = jnp.maximum(curves.fold_status.max(axis=0), curves.whole.status)
+        return _Trial(curves.mean, curves.whole, status, curves.faults)
+
+    return judge
+
+
+def _validation(data: Data, controls: Controls, held: Any, plan: Plan, error: Error) -> _Judge:
+    n_rows, n_features = data.X.shape
+    rows, source = jnp.arange(n_rows)[None, :], None
+    if n_rows >= n_features:  # one Gram matrix serves every step
+        source = Groups.of(Rows.of(lax.stop_gradient(data)), rows, rows >= 0)
+    finite = jnp.all(jnp.isfinite(held.X)) & jnp.all(jnp.isfinite(held.y))
+    held_faults = fault_unless(2, "validation holds NaN or infinity", finite)
+
+    def judge(data: Data, lams: Array) -> _Trial:
+        setting = Setting.of(data, plan, source)
+        path, faults = pipeline.solve(data, setting, lams, controls, plan)
+        weight = shares(held.row_weights)
+        errors = mean_error(error, path, setting.problem, weight, held.X, *held.target_columns)
+        status = jnp.where(finite, path.status, Status.INVALID_INPUT).astype(jnp.int32)
+        return _Trial(errors, path, status, faults | held_faults)
+
+    return judge

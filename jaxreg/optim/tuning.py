@@ -1,0 +1,97 @@
+"""The public call that learns a penalty."""
+
+from collections.abc import Sequence
+
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxreg import calls
+from jaxreg.arrays import Numbers, as_numbers, cast_columns
+from jaxreg.calls import Arguments
+from jaxreg.optim import descent
+from jaxreg.optim.descent import Search, Tuning
+from jaxreg.problem.arguments import Data
+from jaxreg.results import Fit
+from jaxreg.selection.folds import Folds, read_folds
+from jaxreg.selection.scores import Error, read_error
+
+_LEARNABLE = ("lam", "l1_ratio", "penalty_factor")
+_ADAM = optax.adam(0.1)
+
+
+def tune(
+    X: Numbers,
+    y: Numbers,
+    lam: Numbers,
+    *,
+    l1_ratio: ArrayLike = 1.0,
+    learn: str | Sequence[str] = "lam",
+    optimizer: optax.GradientTransformation | None = None,
+    steps: int = 100,
+    validation: tuple[Numbers, Numbers] | None = None,
+    folds: int | Folds | Numbers = 5,
+    key: Array | None = None,
+    error: Error | None = None,
+    family: str = "gaussian",
+    weights: Numbers | None = None,
+    offset: Numbers | None = None,
+    penalty_factor: Numbers | None = None,
+    lower: Numbers | None = None,
+    upper: Numbers | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    tol: ArrayLike | None = None,
+    max_iter: ArrayLike | None = None,
+    init: Fit | Numbers | None = None,
+    solver: str = "auto",
+) -> Tuning:
+    """Learn the penalty by gradient descent on held-out error, in one compiled loop.
+
+    ``lam``, ``l1_ratio`` and ``penalty_factor`` are the starting point. Start below
+    :func:`jaxreg.lam_max`, above which the error is flat. The arguments not listed are those of
+    :func:`jaxreg.elastic_net` and :func:`jaxreg.cross_validate`.
+
+    Args:
+        learn: Any of ``"lam"``, ``"l1_ratio"`` and ``"penalty_factor"``, which is one per
+            feature. The ratio moves within [0, 1], and the others on a log scale.
+        optimizer: ``optax.adam(0.1)`` by default. It sees the error, averaged over targets, as
+            a share of its first value. A new optimiser object compiles again.
+        steps: How many points to try.
+        validation: ``(X, y)`` to measure the error on, in place of ``folds``. Its rows have
+            equal weights and no offset.
+    """
+    return _tune(locals())
+
+
+def _tune(given: Arguments) -> Tuning:
+    data, plan = calls.read_data("elastic_net", given), calls.read_plan("elastic_net", given)
+    learn = (given["learn"],) if isinstance(given["learn"], str) else tuple(given["learn"])
+    if not learn or not set(learn) <= set(_LEARNABLE):
+        raise ValueError(f"learn must name some of {', '.join(_LEARNABLE)}, not {learn}")
+    steps, error = calls.count(given, "steps"), read_error(given["error"])
+    search = Search(learn, given["optimizer"] or _ADAM, steps, error)
+    held_out = (
+        read_folds(given["folds"], given["key"], len(data.X), data.X.dtype)
+        if given["validation"] is None
+        else _read_validation(given["validation"], data)
+    )
+    result, faults = descent.run(
+        data, calls.read_controls(data, plan, given), held_out, plan, search
+    )
+    calls.report_failures(result, result.history.status, faults)
+    return result
+
+
+def _read_validation(validation: tuple[Numbers, Numbers], data: Data) -> Data:
+    if not isinstance(validation, tuple | list) or len(validation) != 2:
+        raise ValueError("validation must be a pair (X, y)")
+    if data.offset is not None:
+        raise ValueError("validation has no offset: subtract it from each y, or use folds")
+    X, y = (as_numbers("validation", part) for part in validation)
+    if X.shape[1:] != data.X.shape[1:] or y.shape != (len(X), *data.y.shape[1:]) or not len(X):
+        raise ValueError(
+            f"validation must have the columns of X and y, not shapes {X.shape} and {y.shape}"
+        )
+    X, y = (cast_columns("validation", part, data.X.dtype) for part in (X, y))
+    return data._replace(X=X, y=y, weights=None)

@@ -1,0 +1,1 @@
+"""Choosing the penalty: cross-validation, leave-one-out and information criteria."""

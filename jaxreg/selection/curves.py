@@ -1,0 +1,112 @@
+"""Fits and scores every fold.
+
+The whole data is one more fold, so that the refits need no second copy of the solver.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg import pipeline
+from jaxreg.pipeline import Setting
+from jaxreg.plan import Controls, Plan
+from jaxreg.problem.arguments import Data, Faults, any_fault, fault_unless, nan_where
+from jaxreg.problem.batching import even_chunks, together
+from jaxreg.problem.products import dot
+from jaxreg.problem.scaling import root
+from jaxreg.problem.sources import Groups, Rows, shares
+from jaxreg.problem.status import Status
+from jaxreg.results import Fit
+from jaxreg.selection.folds import Masks, Splits
+from jaxreg.selection.scores import Error, mean_error
+
+_SMALL_SUMMARY = 2**22  # elements
+
+
+class Curves(NamedTuple):
+    """The folds' verdict on an (L, T) grid."""
+
+    fold_error: Array  # (K, L, T)
+    mean: Array
+    se: Array
+    fold_status: Array  # (K, L, T)
+    whole: Fit  # to all rows
+    faults: Faults
+
+
+def summarise(data: Data, splits: Splits) -> Groups | None:
+    """Each fold's test rows as a Gram matrix, unless those would outweigh X."""
+    n_rows, n_features = data.X.shape
+    too_large = splits.n_folds * n_features**2 > max(2 * data.X.size, _SMALL_SUMMARY)
+    if isinstance(splits, Masks) or n_rows < n_features or too_large:
+        return None
+    return Groups.of(Rows.of(lax.stop_gradient(data)), splits.members, splits.present)
+
+
+def fold_curves(
+    data: Data,
+    splits: Splits,
+    groups: Groups | None,
+    lams: Array,
+    controls: Controls,
+    plan: Plan,
+    error: Error,
+    folds_at_once: int = 1,
+    tick: Callable[[Array], None] = lambda step: None,
+) -> Curves:
+    """``tick`` is told the number of each step that ends."""
+    n_folds, weights = splits.n_folds, data.row_weights
+    share, (Y, offset) = shares(weights), data.target_columns
+
+    def one_fold(fold: Array) -> tuple[Fit, tuple]:
+        training = data._replace(weights=weights * splits.training(fold))
+        source = groups and groups._replace(weight=groups.weight * (jnp.arange(n_folds) != fold))
+        setting = Setting.of(training, plan, source)
+        path, faults = pipeline.solve(training, setting, lams, controls, plan)
+        rows, multiplier = splits.testing(jnp.minimum(fold, n_folds - 1))
+        weight, tested = share[rows] * multiplier, (a[rows] for a in (data.X, Y, offset))
+        errors = mean_error(error, path, setting.problem, shares(weight), *tested)
+        trains = jnp.any(training.row_weights > 0) | ~jnp.any(weights > 0)
+        faults |= fault_unless(1, "folds must each leave training rows with weight", trains)
+        return path, (errors, jnp.sum(weight), path.status, faults)
+
+    some_folds = jax.jit(partial(together, one_fold))  # so that it is traced once
+    steps = jnp.asarray(even_chunks(n_folds + 1, folds_at_once))
+
+    def step(_: Fit, number: Array) -> tuple[Fit, tuple]:
+        paths, outcome = some_folds(steps[number])
+        tick(number)
+        return jax.tree.map(lambda array: array[-1], paths), outcome
+
+    blank = jax.tree.map(
+        lambda a: jnp.zeros(a.shape[1:], a.dtype), some_folds.eval_shape(steps[0])[0]
+    )
+    whole, (*outcomes, faults) = lax.scan(step, blank, jnp.arange(len(steps)))
+    errors, weight, status = (a.reshape(-1, *a.shape[2:])[:n_folds] for a in outcomes)
+
+    tests = jnp.any(weight > 0) | ~jnp.any(weights > 0)
+    own_faults = fault_unless(1, "folds must hold test rows with weight", tests)
+    if isinstance(splits, Masks):
+        masks = jnp.concatenate([splits.train, splits.test])
+        allowed = jnp.isfinite(masks) & (masks >= 0)
+        own_faults |= fault_unless(0, "folds must be finite and not negative", allowed)
+    invalid = any_fault(own_faults, ())
+    errors *= nan_where(invalid, errors)
+    mean, se = _pool_errors(errors, shares(weight))
+    errors = jnp.where((weight > 0)[:, None, None], errors, jnp.nan)
+    status = jnp.where(invalid, Status.INVALID_INPUT, status).astype(jnp.int32)
+    return Curves(errors, mean, se, status, whole, faults | own_faults)
+
+
+def _pool_errors(errors: Array, share: Array) -> tuple[Array, Array]:
+    """The folds' weighted mean, and its standard error, which is 0 for a single fold."""
+    flat = errors.reshape(len(share), -1)
+    mean = dot(share, flat)
+    unit = lax.stop_gradient(dot(share, jnp.abs(flat)))  # keeps the squares in range
+    variance = dot(share, ((flat - mean[None, :]) / jnp.where(unit > 0, unit, 1)[None, :]) ** 2)
+    se = unit * root(variance / jnp.maximum(jnp.sum(share > 0) - 1, 1))
+    return mean.reshape(errors.shape[1:]), se.reshape(errors.shape[1:])

@@ -1,0 +1,143 @@
+"""Which rows each fold trains on, and which it is tested on."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+
+from jaxreg.arrays import Numbers, as_numbers, cast
+
+
+class Folds(NamedTuple):
+    """Any K splits of n rows, as masks that may be traced.
+
+    Attributes:
+        train: ``(K, n)``: the rows that each fold is fitted to. A count repeats a row.
+        test: ``(K, n)``: the rows that it is scored on.
+    """
+
+    train: Numbers
+    test: Numbers
+
+
+class Masks(NamedTuple):
+    """Checked :class:`Folds`."""
+
+    train: Array
+    test: Array
+
+    @property
+    def n_folds(self) -> int:
+        return len(self.train)
+
+    def training(self, fold: Array) -> Array:
+        """Each row's multiplier. The fold after the last is the whole data."""
+        return jnp.where(fold < self.n_folds, self.train[fold], 1)
+
+    def testing(self, fold: Array) -> tuple[Array | slice, Array]:
+        """Some rows, and their multipliers."""
+        return slice(None), self.test[fold]
+
+
+class Partition(NamedTuple):
+    """Each row is tested once, and trains every other fold."""
+
+    members: Array  # (K, m) row numbers
+    present: Array  # (K, m) false for padding
+    fold_of_row: Array
+
+    @property
+    def n_folds(self) -> int:
+        return len(self.members)
+
+    def training(self, fold: Array) -> Array:
+        return self.fold_of_row != fold
+
+    def testing(self, fold: Array) -> tuple[Array | slice, Array]:
+        return self.members[fold], self.present[fold]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Blocks:
+    """Consecutive blocks of rows, after shuffling if there is a key."""
+
+    n_folds: int = field(metadata={"static": True})
+    key: Array | None
+
+    def partition(self, counted: Array) -> Partition:
+        """Rows that are not ``counted`` have no effect on where the others go."""
+        n_rows, n_counted = len(counted), jnp.sum(counted)
+        rank = jnp.cumsum(counted) - 1
+        if self.key is not None:
+            rank = jax.random.bits(self.key, (n_rows,), jnp.uint32)[rank]
+        order = jnp.lexsort((rank, ~counted))
+        folds, slots = np.indices((self.n_folds, -(-n_rows // self.n_folds)))
+        sizes = n_counted // self.n_folds + (folds < n_counted % self.n_folds)
+        is_counted = (slots < sizes).ravel()
+        place = jnp.where(is_counted, jnp.cumsum(is_counted), n_counted + jnp.cumsum(~is_counted))
+        members = order.at[place - 1].get(mode="fill", fill_value=n_rows).reshape(folds.shape)
+        fold_of_row = jnp.zeros(n_rows, int)
+        fold_of_row = fold_of_row.at[members].set(folds, mode="drop")
+        return Partition(members % n_rows, members < n_rows, fold_of_row)
+
+
+Splits = Masks | Partition
+
+
+def settle(folds: Splits | Blocks, weights: Array) -> Splits:
+    return folds.partition(weights > 0) if isinstance(folds, Blocks) else folds
+
+
+def read_folds(folds: Numbers, key: Array | None, n_rows: int, dtype: np.dtype) -> Splits | Blocks:
+    if isinstance(folds, int | np.integer):
+        if not 2 <= folds <= n_rows:
+            raise ValueError(f"folds must be from 2 to the number of rows, {n_rows}, not {folds}")
+        return Blocks(int(folds), key)
+    if key is not None:
+        raise ValueError("key shuffles a count of folds, and cannot be used with given folds")
+    if isinstance(folds, Folds):
+        return _from_masks(folds, n_rows, dtype)
+    if isinstance(folds, Tracer):
+        raise ValueError("folds is traced: make it a static count or ids, or pass Folds masks")
+    return _from_ids(folds, n_rows)
+
+
+def _from_ids(folds: Numbers, n_rows: int) -> Partition:
+    ids = np.asarray(folds, object if isinstance(folds, list | tuple) else None)
+    if ids.shape != (n_rows,):
+        raise ValueError(
+            f"folds must be a count, an id for each of the {n_rows} rows, or Folds(train, test); "
+            f"not a {type(folds).__name__} of shape {ids.shape}"
+        )
+    try:
+        labels, fold_of_row, sizes = np.unique(ids, return_inverse=True, return_counts=True)
+        if np.any(labels != labels):
+            raise TypeError
+    except TypeError:
+        raise ValueError("folds holds missing ids, or ids of mixed types") from None
+    if len(labels) < 2:
+        raise ValueError("folds must hold at least 2 different ids")
+    present = np.arange(sizes.max()) < sizes[:, None]
+    members = np.zeros(present.shape, np.int32)
+    members[present] = np.argsort(fold_of_row, kind="stable")
+    return Partition(*map(jnp.asarray, (members, present, fold_of_row)))
+
+
+def _from_masks(folds: Folds, n_rows: int, dtype: np.dtype) -> Splits:
+    train, test = as_numbers("folds.train", folds.train), as_numbers("folds.test", folds.test)
+    if train.shape != test.shape or train.shape[1:] != (n_rows,) or train.size == 0:
+        raise ValueError(
+            f"folds must hold two masks of shape (K, {n_rows}), not {train.shape} and {test.shape}"
+        )
+    if not isinstance(train, Tracer) and not isinstance(test, Tracer):
+        train, test = np.asarray(train), np.asarray(test)
+        one_hot = test.argmax(axis=0) == np.arange(len(test))[:, None]
+        partitions = np.array_equal(test, one_hot) and np.array_equal(train, ~one_hot)
+        if partitions and len(test) > 1 and one_hot.any(axis=1).all():
+            return _from_ids(test.argmax(axis=0), n_rows)
+    return Masks(cast(train, dtype), cast(test, dtype))

@@ -1,0 +1,126 @@
+"""What ridge's hat matrix ``H`` leaves of each row, by a spectrum or by a factorisation."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg.derivatives.smooth import smooth_problem
+from jaxreg.plan import Plan
+from jaxreg.problem.arguments import Data
+from jaxreg.problem.batching import if_any
+from jaxreg.problem.design import ColumnDesign, GramDesign
+from jaxreg.problem.normal_form import Problem
+from jaxreg.problem.products import dot
+from jaxreg.problem.sources import Rows
+from jaxreg.solvers.hessian import pseudo_solve
+from jaxreg.solvers.spectral import Spectrum, decompose
+
+
+class Leftover(NamedTuple):
+    """Row i's error when it is left out is ``residual[i] / slack[i]``."""
+
+    residual: Array  # (n, ..., T) in the normal form's units, unweighted
+    slack: Array  # (n, ...): 1 less the diagonal of H
+
+
+class Basis(NamedTuple):
+    """Orthonormal directions among the rows, each of which ridge shrinks by its own factor."""
+
+    directions: Array  # (n, k), or 0 where the spectrum is not resolved
+    spectrum: Spectrum
+    target: Array  # (n, T), less the fit of the free features
+    outside: Array  # (n,): the slack at lam = 0
+    inverse_root: Array  # (n,): undoes the rows' weights
+    interpolates: Array  # at lam = 0
+    smallest: Array  # no eigenvalue that matters is below this
+
+    @classmethod
+    def of(cls, data: Data, problem: Problem, spectrum: Spectrum, plan: Plan) -> Self:
+        rows, design = Rows.of(data), problem.design
+        if isinstance(design, GramDesign):
+            design = rows.column_design(problem.features, problem.targets)
+        taken = rows.weight * plan.form.fit_intercept
+        if data.penalty_factor is not None:
+            free = problem.features.used & (spectrum.scale == 0)
+            design, spectrum, leverage = if_any(
+                free,
+                lambda: _without_free(problem, design, free, plan),
+                (design, spectrum, jnp.zeros_like(taken)),
+            )
+            taken += leverage
+
+        (scale, values, directions), resolved = spectrum, spectrum.resolved
+        if isinstance(problem.design, GramDesign):
+            directions = design.combine(scale[:, None] * directions) * lax.rsqrt(values)[None, :]
+        directions = jnp.where(resolved[None, :], directions, 0)
+        counted = rows.weight > 0
+        interpolates = jnp.sum(resolved) + jnp.sum(taken) > jnp.sum(counted) - 0.5
+        complete = interpolates | (jnp.sum(resolved) == jnp.sum(scale > 0))
+        return cls(
+            directions,
+            spectrum,
+            design.target,
+            jnp.where(interpolates, 0, 1 - taken - jnp.sum(directions**2, axis=1)),
+            jnp.where(counted, lax.rsqrt(rows.weight), 0),
+            interpolates,
+            jnp.where(complete, jnp.min(jnp.where(resolved, values, jnp.inf)), 0),
+        )
+
+    def leftover(self, lams: Array, targets: Array) -> Leftover:
+        """For every pair of a lam and a target."""
+        values, target = self.spectrum.values, self.target[:, targets]
+        # Where both residual and slack vanish with lam, a tiny lam gives the limit of their ratio.
+        tiny = jnp.where(self.interpolates, jnp.finfo(lams.dtype).eps * self.smallest, 0)
+        lams = jnp.maximum(lams, jnp.nan_to_num(tiny, posinf=0))[None, :]
+        left = jnp.where(self.spectrum.resolved[:, None], lams / (values[:, None] + lams), 0)
+        along = dot(self.directions.T, target)
+        beyond = jnp.where(self.interpolates, 0, target - dot(self.directions, along))
+        within = dot(self.directions, (left[..., None] * along[:, None]).reshape(len(left), -1))
+        residual = beyond[:, None] + within.reshape(len(target), lams.size, -1)
+        slack = self.outside[:, None] + dot(self.directions**2, left)
+        return Leftover(residual * self.inverse_root[:, None, None], slack)
+
+    def resolves(self, lams: Array, accuracy: Array) -> Array:
+        return self.spectrum.resolution / 8 <= accuracy * (lams + self.smallest)
+
+
+def _without_free(
+    problem: Problem, design: ColumnDesign, free: Array, plan: Plan
+) -> tuple[ColumnDesign, Spectrum, Array]:
+    """The data less its projection on the free features, and the projection's diagonal."""
+    columns, no_penalty = design.columns, jnp.zeros_like(free, design.total.dtype)
+    coef = pseudo_solve(problem.design, free, no_penalty, columns, plan.schedule)
+    rest = design._replace(
+        columns=columns - _through(columns, coef.T, columns),
+        target=design.target - design.combine(dot(coef, design.target)),
+    )
+    held = problem.design
+    held = held._replace(gram=rest.full_gram()) if isinstance(held, GramDesign) else rest
+    return rest, decompose(problem._replace(design=held)), jnp.sum(coef * columns, axis=0)
+
+
+def factorised(data: Data, frozen: Problem, lam: Array, targets: Array, plan: Plan) -> Leftover:
+    """For one lam. Scale does not trouble it and it has derivatives, but it costs ``n p^2``."""
+    problem, design = smooth_problem(data, frozen, plan.form)
+    assert problem.factors.l2 is not None
+    l2, weight = lam * problem.factors.l2, design.weight
+    fixed_l2 = lax.stop_gradient(l2)
+    face = frozen.features.used | (fixed_l2 > 0)
+    columns = jnp.where(face[:, None], design.columns(), 0)
+
+    def hessian(coef: Array) -> Array:
+        return _through(columns, weight[:, None] * columns.T, coef) + l2[:, None] * coef
+
+    def solve(_: object, rhs: Array) -> Array:
+        return pseudo_solve(frozen.design, face, fixed_l2, rhs, plan.schedule)
+
+    coef, target = lax.custom_linear_solve(hessian, columns, solve, symmetric=True), design.target
+    fitted = dot(columns.T, dot(coef, weight[:, None] * target[:, targets]))
+    leverage = weight * (plan.form.fit_intercept + jnp.sum(columns * coef, axis=0))
+    return Leftover(target[:, targets] - fitted, 1 - leverage)
+
+
+def _through(left: Array, middle: Array, right: Array) -> Array:
+    """The product of three matrices, by way of the smaller square."""
+    return jnp.linalg.multi_dot([left, middle, right], precision=lax.Precision.HIGHEST)

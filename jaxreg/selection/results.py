@@ -1,0 +1,100 @@
+"""The results of choosing a penalty."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxreg.problem.status import Status
+from jaxreg.results import Fit, is_concrete, span
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Selection:
+    """An error curve, and the fits that it selects.
+
+    Attributes:
+        lams: The grid.
+        mean: The error at each lam.
+        se: Its standard error.
+        fit: The fit to all rows at ``lam_min``.
+        fit_1se: The same at ``lam_1se``.
+        at_edge: Whether ``lam_min`` is the grid's smallest or largest lam, so that a better one
+            may lie beyond.
+        status: The highest :class:`Status` among the fits behind the curve and the refits.
+    """
+
+    lams: Array
+    mean: Array
+    se: Array
+    fit: Fit
+    fit_1se: Fit
+    at_edge: Array
+    status: Array
+
+    @property
+    def lam_min(self) -> Array:
+        """The lam of least error. A tie goes to the larger."""
+        return self.fit.lam
+
+    @property
+    def lam_1se(self) -> Array:
+        """The largest lam whose error is within one standard error of the least."""
+        return self.fit_1se.lam
+
+    @property
+    def l1_ratio(self) -> Array:
+        """The ratio of least error, which both fits use."""
+        return self.fit.l1_ratio
+
+    @property
+    def converged(self) -> Array:
+        return self.status == Status.CONVERGED
+
+    def __repr__(self) -> str:
+        parts = [f"mean={getattr(self.mean, 'shape', self.mean)}"]
+        if is_concrete(self.status, self.fit.lam, self.fit_1se.lam, self.fit.l1_ratio):
+            for name in ("lam_min", "lam_1se", "l1_ratio"):
+                parts.append(f"{name}={span(np.asarray(getattr(self, name)), '.3g')}")
+            parts += [f"at_edge={np.any(self.at_edge)}", f"converged={np.all(self.converged)}"]
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False, eq=False)
+class CrossValidation(Selection):
+    """The result of :func:`cross_validate`, as a pytree.
+
+    ``lams``, ``mean`` and ``se`` are ``([R,] L[, T])``, with R for a sequence of ratios and T for
+    a 2-D ``y``. ``fit``, ``fit_1se``, ``lam_min``, ``lam_1se``, ``l1_ratio``, ``at_edge``,
+    ``status`` and ``converged`` hold one choice for each target.
+
+    Attributes:
+        fold_error: ``([R,] K, L[, T])``. NaN for a fold whose test rows have no weight.
+    """
+
+    fold_error: Array
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False, eq=False)
+class LeaveOneOut(Selection):
+    """The result of :func:`ridge_loo`. It reads like a :class:`CrossValidation`.
+
+    Attributes:
+        gcv: ``(L[, T])``: the generalised cross-validation error.
+        df: ``(L[, T])``: the trace of the hat matrix, in which the intercept counts 1.
+    """
+
+    gcv: Array
+    df: Array
+
+
+class Criteria(NamedTuple):
+    """The result of :func:`information_criteria`. Each array is shaped like the fit's ``lam``."""
+
+    df: Array
+    aic: Array
+    bic: Array

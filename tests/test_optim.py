@@ -1,0 +1,125 @@
+"""Learning a penalty, and proximal steps around optax optimisers."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from oracle import Exact, assert_same, base, correlated
+
+import jaxreg
+from jaxreg.optim import proximal, tune
+
+X, y, _ = base(np.float64)
+START = {"coef": np.zeros(8), "intercept": np.zeros(())}
+
+
+def train(optimizer, steps=1500):
+    def loss(params):
+        return jnp.mean((y - X @ params["coef"] - params["intercept"]) ** 2) / 2
+
+    def step(_, state):
+        params, memory = state
+        updates, memory = optimizer.update(jax.grad(loss)(params), memory, params)
+        return optax.apply_updates(params, updates), memory
+
+    return jax.lax.fori_loop(0, steps, step, (START, optimizer.init(START)))[0]
+
+
+@pytest.mark.parametrize("l1_ratio", [1, 0.5, 0])
+def test_proximal_around_sgd_reaches_the_elastic_net(l1_ratio):
+    rate, lam = optax.linear_schedule(0.5, 0.2, 100), optax.linear_schedule(0, 0.1, 50)
+    inner = optax.chain(optax.clip_by_global_norm(10), optax.sgd(rate))
+    mask = {"coef": True, "intercept": False}
+    params = train(proximal(inner, lam, learning_rate=rate, l1_ratio=l1_ratio, mask=mask))
+    exact = Exact(X, y, 0.1, l1_ratio)
+    assert_same(params["coef"], exact.solve(), 1e-10)
+    assert_same(params["intercept"], exact.intercept(exact.solve()), 1e-10)
+    np.testing.assert_array_equal(params["coef"] == 0, exact.solve() == 0)
+    if l1_ratio == 1:
+        assert_same(params["coef"], jaxreg.lasso(X, y, 0.1).coef, 1e-5)
+
+
+def test_momentum_divides_the_penalty_by_its_gain():
+    inner = optax.sgd(0.1, momentum=0.5)
+    params = train(
+        proximal(inner, 0.2, learning_rate=0.1, mask=lambda p: {k: k == "coef" for k in p})
+    )
+    assert_same(params["coef"], Exact(X, y, 0.1).solve(), 1e-10)
+
+
+def test_under_adam_the_threshold_is_on_the_normalised_gradient():
+    def fitted(lam):
+        return train(optax.chain(proximal(optax.adam(0.01), lam, learning_rate=0.01)), 200)["coef"]
+
+    assert not fitted(1.01).any()
+    assert fitted(0.5)[0] > 0.5
+
+
+def test_proximal_keeps_dtypes_and_refuses_bad_settings():
+    params = [jnp.array([0.05, -3], jnp.bfloat16)]
+    optimizer = proximal(optax.sgd(1.0), np.float64(0.25), learning_rate=1.0)
+    updates, _ = optimizer.update([0 * params[0]], optimizer.init(params), params)
+    assert updates[0].dtype == jnp.bfloat16
+    np.testing.assert_array_equal(optax.apply_updates(params, updates)[0].astype(float), [0, -2.75])
+    with pytest.raises(ValueError, match="needs the parameters"):
+        optimizer.update(params, optimizer.init(params))
+    for name, value in [("lam", -1), ("l1_ratio", 2), ("learning_rate", np.nan)]:
+        with pytest.raises(ValueError, match=name):
+            proximal(optax.sgd(1.0), **{"lam": 1, "learning_rate": 1} | {name: value})
+    assert np.isnan(
+        train(proximal(optax.sgd(0.1), lambda step: -1.0, learning_rate=0.1), 1)["coef"]
+    ).all()
+
+
+def validation_error(train, held, lam, l1_ratio, **options):
+    exact = Exact(*train, lam, l1_ratio, **options)
+    coef = exact.solve()
+    return np.mean((held[1] - held[0] @ coef - exact.intercept(coef)) ** 2)
+
+
+@pytest.mark.parametrize("optimizer", [None, pytest.param(optax.lbfgs(), marks=pytest.mark.slow)])
+def test_tune_finds_the_lam_of_least_validation_error_in_any_units(optimizer):
+    X, y = correlated(200, 20)
+    train, held = (X[:25], y[:25]), (X[25:], y[25:])
+    best = min(validation_error(train, held, lam, 0) for lam in np.geomspace(1e-3, 10, 60))
+    for unit in (1, 1e-7):
+        scaled = {"validation": (held[0], unit * held[1]), "optimizer": optimizer}
+        tuned = tune(train[0], unit * train[1], 3, l1_ratio=0, **scaled)
+        assert tuned.converged and tuned.history.lam[0] == 3 and tuned.history.lam.shape == (100,)
+        assert tuned.error == tuned.history.error.min() <= best * unit**2 * (1 + 1e-4)
+        assert_same(tuned.error / unit**2, validation_error(train, held, tuned.lam, 0), 1e-4)
+        assert_same(tuned.fit.coef / unit, Exact(*train, tuned.lam, 0).solve(), 1e-4)
+    with pytest.raises(ValueError, match="lam must be finite"):
+        tune(*train, -1, **scaled)
+    with pytest.raises(ValueError, match="validation holds NaN"):
+        tune(*train, 1, **scaled | {"validation": (held[0], np.nan * held[1])})
+
+
+def test_tune_descends_the_cross_validation_error_in_everything():
+    factor = np.array([0, 1, 1, 1, 1, 1, 1, np.inf])
+    learn = "lam", "l1_ratio", "penalty_factor"
+    tuned = tune(X, y, 0.5, l1_ratio=0.5, penalty_factor=factor, learn=learn, folds=2, steps=40)
+    assert tuned.error < tuned.history.error[0] / 2
+    ratios, factors = tuned.history.l1_ratio, tuned.history.penalty_factor
+    assert 0 <= ratios.min() < ratios.max() <= 1
+    assert (factors[:, 0] == 0).all() and np.isinf(factors[:, 7]).all()
+    halves = [(X[:30, :7], y[:30]), (X[30:, :7], y[30:])]
+    penalty = {
+        "lam": tuned.lam,
+        "l1_ratio": tuned.l1_ratio,
+        "penalty_factor": tuned.penalty_factor[:7],
+    }
+    errors = [validation_error(*pair, **penalty) for pair in (halves, halves[::-1])]
+    assert_same(tuned.error, np.mean(errors), 1e-4)
+    assert_same(tuned.fit.coef[:7], Exact(X[:, :7], y, **penalty).solve(), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"learn": "alpha"}, {"steps": 0}, {"validation": X}, {"validation": (X[:, 1:], y)}],
+    ids=["learn", "steps", "not a pair", "columns"],
+)
+def test_a_bad_argument_of_tune_is_named(options):
+    with pytest.raises(ValueError, match=f"^{next(iter(options))} must"):
+        tune(X, y, 0.1, **options)
