@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import machine, suites, table
-from benchmarks.problems import LARGE, REAL, REPOSITORY, SYNTHETIC
+from benchmarks.problems import LARGE, REAL, REPOSITORY, SWEEPS, SYNTHETIC
 from benchmarks.records import Run
 from benchmarks.solvers import SOLVERS
 from benchmarks.tasks import TASKS
@@ -31,12 +31,20 @@ def positive(text: str) -> float:
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    selections = {"tasks": TASKS, "problems": (*SYNTHETIC, *REAL, *LARGE), "solvers": SOLVERS}
+    selections = {
+        "tasks": TASKS,
+        "problems": (*SYNTHETIC, *REAL, *SWEEPS, *LARGE),
+        "solvers": SOLVERS,
+    }
     for flag, names in selections.items():
         add(f"--{flag}", nargs="+", choices=names, metavar="NAME", help=", ".join(names))
     add("--gpu", action="store_true", help="the accelerator suite, which ends within 8 minutes")
     add("--scale", type=positive, default=1.0, help="multiplies the synthetic problems' sizes")
-    add("--time-limit", type=positive, help="seconds for a rival's fit (10; with --gpu, 5 or 15)")
+    add(
+        "--time-limit",
+        type=positive,
+        help="seconds for a rival's call, in place of the task's own limit",
+    )
     add("--out", type=Path, default=REPOSITORY / "benchmarks" / "results", metavar="DIR")
     add("--report", type=Path, metavar="FILE.json", help="redraw a saved run, measuring nothing")
     return parser

@@ -100,6 +100,7 @@ def _climb_ladder(record: Measurement, ask: Ask, limit: float) -> None:
         record.ladder.append({"tol": tol, "seconds": seconds, "gap": gap})
         if gap <= target:
             record.tol, record.seconds, record.gap, record.runs = tol, seconds, gap, 1
+            record.note = ask("remark")
             if record.kind != "peer" or gap * gain_per_rung > 2 * target:
                 break
             rung -= 1

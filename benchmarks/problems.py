@@ -19,17 +19,35 @@ Array = Any
 
 @dataclass(frozen=True)
 class Problem:
-    """What every solver is given. ``lams`` is (L,), or (L, T) if ``y`` has T columns."""
+    """What every solver is given.
+
+    It may hold several paths: one for each column of ``y``, each with its own X if that has a
+    third axis, or one for each of several ratios. Then ``lams`` is (L, paths) and not (L,).
+    """
 
     X: Array
     y: Array
     lams: Array
-    l1_ratio: float
+    l1_ratio: Array
 
     @property
     def suits_gram(self) -> bool:
         """Whether the p x p Gram matrix is no larger than X."""
-        return bool(self.X.shape[0] >= self.X.shape[1])
+        return bool(self.X.shape[-2] >= self.X.shape[-1])
+
+    def paths(self) -> list["Problem"]:
+        """Each as a problem of its own."""
+        if self.lams.ndim == 1:
+            return [self]
+        return [
+            Problem(
+                self.X[index] if self.X.ndim == 3 else self.X,
+                self.y[:, index] if self.y.ndim == 2 else self.y,
+                lams,
+                float(self.l1_ratio[index]) if np.ndim(self.l1_ratio) else self.l1_ratio,
+            )
+            for index, lams in enumerate(self.lams.T)
+        ]
 
 
 @dataclass(frozen=True)
@@ -41,6 +59,7 @@ class Recipe:
     n_nonzero: int
     n_targets: int = 1
     pair_correlation: float | None = None
+    separate: bool = False  # each target has its own X
 
     def scaled(self, scale: float) -> "Recipe":
         """Multiply every size by ``scale``, keeping several targets several."""
@@ -59,11 +78,18 @@ SYNTHETIC = {
     "square": Recipe(2_000, 2_000, 100),
     "wide": Recipe(500, 20_000, 30),
 }
+SWEEPS = {
+    "cv": Recipe(5_000, 500, 50),
+    "targets": Recipe(2_000, 200, 20, n_targets=200),
+    "many": Recipe(200, 50, 5, n_targets=1_000, separate=True),
+    "wide-8": Recipe(500, 20_000, 30, n_targets=8),
+}
 REAL = ("golub", "gasoline")
 LARGE = {
     "large-tall": Recipe(1_000_000, 2_000, 50),
     "large-wide": Recipe(5_000, 500_000, 50),
     "large-targets": Recipe(100_000, 4_096, 20, n_targets=1_000),
+    "large-cv": Recipe(45_000, 10_000, 50),
 }
 
 
@@ -90,8 +116,14 @@ def load(name: str, scale: float = 1.0) -> tuple[Array, Array]:
         with np.load(file.with_suffix(".npz")) as arrays:
             return standardise(arrays["X"]), standardise(arrays["y"])
 
-    recipe = SYNTHETIC[name].scaled(scale)
-    rng = np.random.default_rng(0)
+    recipe, rng = (SYNTHETIC | SWEEPS)[name].scaled(scale), np.random.default_rng(0)
+    if not recipe.separate:
+        return _draw(recipe, rng)
+    drawn = [_draw(replace(recipe, n_targets=1), rng) for _ in range(recipe.n_targets)]
+    return np.stack([X for X, _ in drawn]), np.column_stack([y for _, y in drawn])
+
+
+def _draw(recipe: Recipe, rng: np.random.Generator) -> tuple[Array, Array]:
     columns = rng.standard_normal((recipe.p, recipe.n))
     if (shared := recipe.pair_correlation) is not None:
         columns = np.sqrt(1 - shared) * columns + np.sqrt(shared) * rng.standard_normal(recipe.n)

@@ -34,6 +34,9 @@ def scored_targets(n_targets: int) -> Array:
 
 def worst_gap(problem: Problem, coef: Array) -> float:
     """The largest gap of a path (L, p) or (L, p, T), as a share of the null objective."""
+    if problem.X.ndim == 3 or np.ndim(problem.l1_ratio):
+        paths = zip(problem.paths(), np.moveaxis(coef, -1, 0), strict=True)
+        return float(np.max([worst_gap(*path) for path in paths]))
     X = np.asarray(problem.X)
     n, p = X.shape
     n_lams = len(problem.lams)

@@ -29,10 +29,9 @@ class Job:
 
 
 def default_suite(tasks: Sequence[str] | None, time_limit: float | None) -> list[Job]:
-    effort = Effort(time_limit or 10.0)
     return [
-        Job(task, problem, solver, effort)
-        for task in tasks or ("lasso", "ridge")
+        Job(task, problem, solver, Effort(time_limit or TASKS[task].time_limit))
+        for task in tasks or [name for name in TASKS if name != "elastic-net"]
         for problem in TASKS[task].problems
         for solver in TASKS[task].solvers
     ]
@@ -40,18 +39,19 @@ def default_suite(tasks: Sequence[str] | None, time_limit: float | None) -> list
 
 def gpu_suite(tasks: Sequence[str] | None, time_limit: float | None) -> list[Job]:
     """scikit-learn on the large problems comes last: it is the least loss to the deadline."""
-    small = Effort(time_limit or 5.0, compiled_memory=False)
+    small = Effort(time_limit or 5.0, at_defaults=False, compiled_memory=False)
     large = Effort(time_limit or 15.0, at_defaults=False, compiled_memory=False)
     stages = (
-        (problems.SYNTHETIC, (*JAXREG, "scikit-learn"), small),
-        (problems.LARGE, ("jaxreg-float32",), large),
-        (problems.LARGE, ("scikit-learn-float32",), large),
+        (False, (*JAXREG, "scikit-learn"), small),
+        (True, ("jaxreg-float32",), large),
+        (True, ("scikit-learn-float32",), large),
     )
     return [
         Job(task, problem, solver, effort)
-        for names, solvers, effort in stages
-        for task in tasks or ("lasso",)
-        for problem in names
+        for is_large, solvers, effort in stages
+        for task in tasks or ("lasso", "cv-8")
+        for problem in (TASKS[task].large if is_large else TASKS[task].problems)
+        if problem not in problems.REAL
         for solver in solvers
         if solver.removesuffix("-float32") in TASKS[task].solvers
     ]

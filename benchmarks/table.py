@@ -28,7 +28,7 @@ def render(run: Run) -> str:
     parts = ["## Summary", LEGEND, _markdown(SUMMARY, [_summary(case) for case in cases.values()])]
     for (task, problem), case in cases.items():
         parts += [f"### {task}, {problem}", _markdown(DETAIL, [_detail(m) for m in case])]
-        if any(m.shape[2:] > [MAX_SCORED_TARGETS] for m in case):
+        if problem != "many" and any(m.shape[2:] > [MAX_SCORED_TARGETS] for m in case):
             parts.append(f"Gaps are those of {MAX_SCORED_TARGETS} evenly spaced targets.")
     return "\n\n".join([*parts, "## Machine", _markdown(("Item", "Value"), facts)]) + "\n"
 

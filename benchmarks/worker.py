@@ -33,8 +33,8 @@ class Worker:
             with np.load(file) as arrays:
                 self._problem = TASKS[task].pose(arrays["X"], arrays["y"])
         self._dtype = SOLVERS[solver].dtype
-        self._runner = SOLVERS[solver].prepare(self._problem, self._dtype)
-        return self._runner.version, [*self._problem.X.shape, *self._problem.y.shape[1:]]
+        self._runner = SOLVERS[solver].calls[TASKS[task].call](self._problem, self._dtype)
+        return self._runner.version, [*self._problem.X.shape[-2:], *self._problem.y.shape[1:]]
 
     def fit(self, tol: float | None) -> float:
         """Seconds taken."""
@@ -45,10 +45,15 @@ class Worker:
 
     def score(self) -> float:
         """The last fit's gap."""
+        if self._runner.gap:
+            return self._runner.gap(self._result)
         coef = self._runner.coef(self._result)
         if len(coef) != len(self._problem.lams):
             return float("inf")  # glmnet and adelie cut the path short where they give up
         return worst_gap(self._problem, coef)
+
+    def remark(self) -> str:
+        return self._runner.remark(self._result)
 
     def peak_bytes(self) -> int | None:
         """The accelerator's peak if one does the work, else the process's, where Linux tells it."""

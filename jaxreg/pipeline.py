@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxreg import grid
@@ -15,7 +14,7 @@ from jaxreg.derivatives.solution import Found, fit_model
 from jaxreg.plan import DEFAULT_MAX_ITER, Controls, Plan, control_faults
 from jaxreg.problem.arguments import Data, Faults, any_fault, nan_where
 from jaxreg.problem.batching import if_any
-from jaxreg.problem.normal_form import Problem, build_problem
+from jaxreg.problem.normal_form import Problem, build_problem, lane_targets
 from jaxreg.problem.reductions import any_row
 from jaxreg.problem.sources import Source
 from jaxreg.problem.status import Status
@@ -95,7 +94,7 @@ def solve(
     max_iter = any_row(~invalid.ravel()) * (DEFAULT_MAX_ITER if spectrum else controls.max_iter)
     goal = Goal(controls.tol, max_iter, Goal.accuracy_at(controls.tol))
     if isinstance(start, spectral.Spectrum):
-        penalty, targets = problem.penalty(safe_lams), _lane_targets(lams)
+        penalty, targets = problem.penalty(safe_lams), lane_targets(lams)
         solution = spectral.solve(problem.design, penalty, start, targets, goal, plan.schedule)
     else:
         solution = _iterate(problem, safe_lams, start, controls.init, goal, plan)
@@ -140,10 +139,6 @@ def _ridge_span(data: Data, setting: Setting, plan: Plan) -> grid.Span:
     return grid.ridge_span(problem, spectrum._replace(scale=scale, values=values))
 
 
-def _lane_targets(lams: Array) -> Array:
-    return jnp.asarray(np.arange(lams.size) % lams.shape[1])
-
-
 def _iterate(
     problem: Problem, lams: Array, null: NullFit, init: Array | None, goal: Goal, plan: Plan
 ) -> Solution:
@@ -157,7 +152,7 @@ def _iterate(
             problem.design, penalty, lams, starts, null.coef, is_null, goal, plan.schedule
         )
     start = jnp.where(is_null[None], null.coef[:, None, :], starts).reshape(n_features, -1)
-    design = problem.design.lanes(_lane_targets(lams))
+    design = problem.design.lanes(lane_targets(lams))
     return textbook.solve(design, penalty, penalty.clip(start), goal, plan.solver == "fista")
 
 

@@ -11,6 +11,7 @@ from benchmarks import baselines, large_problems, problems, scoring
 from benchmarks.__main__ import main
 from benchmarks.measure import Effort, measure
 from benchmarks.records import Measurement
+from benchmarks.solvers.gradients import exact_gradients
 from benchmarks.suites import Job, carry_out
 from benchmarks.tasks import TASKS
 
@@ -29,7 +30,7 @@ def orthogonal_problem(task, n_targets=()):
     return problem, shrunk / (1 + lams * (1 - problem.l1_ratio))
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", ["lasso", "ridge", "elastic-net"])
 def test_gap_is_zero_at_the_optimum_and_bounds_the_excess_elsewhere(task, monkeypatch):
     monkeypatch.setattr(scoring, "CHUNK_ELEMENTS", 42)  # uneven chunks of 7 rows
     problem, exact = orthogonal_problem(task)
@@ -50,6 +51,27 @@ def test_one_wrong_target_fails_the_path():
     assert scoring.worst_gap(problem, path) < 1e-12
     path[50, :, 2] += 0.1
     assert scoring.worst_gap(problem, path) > 1e-3
+
+
+def test_one_wrong_problem_of_many_fails_the_batch():
+    problem = small_problem("sweep", "many")
+    paths = [baselines.sparse_path(baselines.fista, path, 1e-7) for path in problem.paths()]
+    assert scoring.worst_gap(problem, np.stack(paths, axis=-1)) <= 1e-7
+    paths[-1][50] += 0.1
+    assert scoring.worst_gap(problem, np.stack(paths, axis=-1)) > 1e-3
+
+
+def test_the_reference_gradients_match_differences():
+    problem = small_problem("grad-all", "tall")
+    direction, rng = np.cos(np.arange(20)), np.random.default_rng(0)
+    for name, slope in zip(("X", "y", "lams"), exact_gradients(problem, direction), strict=True):
+        value = getattr(problem, name)
+        move = 1e-5 * value * rng.normal(size=value.shape)
+        ahead, behind = (
+            baselines.sparse_path(baselines.fista, replace(problem, **{name: moved}), 1e-13)[0]
+            for moved in (value + move, value - move)
+        )
+        np.testing.assert_allclose(np.sum(slope * move), direction @ (ahead - behind) / 2, 1e-4)
 
 
 @pytest.mark.parametrize("method", [baselines.fista, baselines.coordinate_descent])

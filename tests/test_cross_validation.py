@@ -60,6 +60,7 @@ def test_every_ratio_and_target_equals_explicit_refits(size):
     options = {"penalty_factor": np.linspace(0, 2, p), "upper": 0.8, "standardize": True}
     options["fit_intercept"] = n > p
     data = {"weights": weights, "offset": offset, "l1_ratio": ratios, "folds": ids}
+    data["lam_min_ratio"] = 0.003
     cv = jaxreg.cross_validate(X, Y, n_lams=5, chunk_size=6, tol=1e-12, **data, **options)
     assert cv.lams.shape == cv.mean.shape == cv.se.shape == (3, 5, 3)
     assert cv.fold_error.shape == (3, 3, 5, 3) and cv.converged.all()

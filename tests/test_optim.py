@@ -28,7 +28,12 @@ def train(optimizer, steps=1500):
 
 @pytest.mark.parametrize("l1_ratio", [1, 0.5, 0])
 def test_proximal_around_sgd_reaches_the_elastic_net(l1_ratio):
-    rate, lam = optax.linear_schedule(0.5, 0.2, 100), optax.linear_schedule(0, 0.1, 50)
+    def rate(step):
+        return jnp.where(step < 100, 0.5, 0.2)
+
+    def lam(step):
+        return jnp.where(step < 50, 0, 0.1)
+
     inner = optax.chain(optax.clip_by_global_norm(10), optax.sgd(rate))
     mask = {"coef": True, "intercept": False}
     params = train(proximal(inner, lam, learning_rate=rate, l1_ratio=l1_ratio, mask=mask))

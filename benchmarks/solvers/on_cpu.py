@@ -16,10 +16,10 @@ import numpy as np
 
 from benchmarks import baselines
 from benchmarks.problems import Array, Problem
-from benchmarks.solvers.runner import Runner, stopping
+from benchmarks.solvers.runner import Runner, least_error, one_by_one, stopping
 
 
-def _on_host(problem: Problem, dtype: str) -> tuple[Array, Array, Array]:
+def on_host(problem: Problem, dtype: str) -> tuple[Array, Array, Array]:
     # Transposing first lets a device reorder a large X, which takes the host many seconds.
     X, y = (np.ascontiguousarray(array.T, dtype).T for array in (problem.X, problem.y))
     return X, y, problem.lams
@@ -29,7 +29,9 @@ def scikit_learn(problem: Problem, dtype: str) -> Runner:
     """``enet_path`` for each target, on one shared Gram matrix unless X is wide."""
     from sklearn.linear_model import enet_path
 
-    X, y, lams = _on_host(problem, dtype)
+    if problem.X.ndim == 3 or np.ndim(problem.l1_ratio):
+        return one_by_one(scikit_learn)(problem, dtype)
+    X, y, lams = on_host(problem, dtype)
     targets, grids = np.atleast_2d(y.T), np.atleast_2d(lams.T)
 
     def fit(tol: float | None) -> list[Array]:
@@ -45,14 +47,16 @@ def scikit_learn(problem: Problem, dtype: str) -> Runner:
             for target, grid, moment in zip(targets, grids, targets @ X, strict=True)
         ]
 
-    return Runner(version("scikit-learn"), fit, coef=np.transpose)
+    return Runner(
+        version("scikit-learn"), fit, lambda paths: np.transpose(paths if y.ndim == 2 else paths[0])
+    )
 
 
 def celer(problem: Problem, dtype: str) -> Runner:
     """``celer_path``, pruning its working sets as celer's estimators do."""
     from celer import celer_path
 
-    X, y, lams = _on_host(problem, dtype)
+    X, y, lams = on_host(problem, dtype)
 
     def fit(tol: float | None) -> Array:
         limits = {} if tol is None else {"tol": tol, "max_iter": 10_000}  # it allocates that many
@@ -66,7 +70,7 @@ def skglm(problem: Problem, dtype: str) -> Runner:
     """Anderson-accelerated coordinate descent on working sets, after numba has compiled it."""
     from skglm import ElasticNet
 
-    X, y, lams = _on_host(problem, dtype)
+    X, y, lams = on_host(problem, dtype)
 
     def path(X: Array, lams: Array, tol: float | None) -> Array:
         stop = stopping(tol, "max_iter")
@@ -81,7 +85,7 @@ def adelie(problem: Problem, dtype: str) -> Runner:
     """``grpnet`` without its early exit. ``gaussian_cov`` is slower even where X is tall."""
     import adelie
 
-    X, y, lams = _on_host(problem, dtype)
+    X, y, lams = on_host(problem, dtype)
     common = {
         "alpha": problem.l1_ratio,
         "lmda_path": lams,
@@ -97,14 +101,19 @@ def adelie(problem: Problem, dtype: str) -> Runner:
     return Runner(version("adelie"), fit, coef=lambda state: state.betas.toarray())
 
 
-def glmnet(problem: Problem, dtype: str) -> Runner:
-    """An R process that holds the data and fits on request; a request costs well under 1 ms."""
-    X, y, lams = _on_host(problem, dtype)
+def glmnet(problem: Problem, dtype: str, n_folds: int = 0) -> Runner:
+    """An R process that holds the data and fits on request; a request costs well under 1 ms.
+
+    With folds it runs ``cv.glmnet`` for each ratio, and its paths on all rows are scored.
+    """
+    paths, (n, p) = problem.paths(), problem.X.shape[-2:]
     exchange = Path(mkdtemp(), "numbers")
-    np.concatenate([X.ravel("F"), y, lams]).tofile(exchange)
-    method = "covariance" if X.shape[0] > X.shape[1] else "naive"  # on a square X, naive wins
+    with exchange.open("wb") as file:
+        for path in paths:
+            np.concatenate([path.X.ravel("F"), path.y, path.lams, [path.l1_ratio]]).tofile(file)
+    method = "covariance" if n > p else "naive"  # on a square X, naive wins
     script = Path(__file__).with_name("glmnet.R")
-    arguments = (script, exchange, *X.shape, len(lams), problem.l1_ratio, method)
+    arguments = (script, exchange, n, p, len(problem.lams), len(paths), n_folds, method)
     process = subprocess.Popen(
         [os.environ.get("JAXREG_RSCRIPT", "Rscript"), *map(str, arguments)],
         stdin=subprocess.PIPE,
@@ -121,15 +130,21 @@ def glmnet(problem: Problem, dtype: str) -> Runner:
 
     def coef(_: str) -> Array:
         ask("coef")
-        return np.fromfile(exchange).reshape(-1, X.shape[1])
+        return np.fromfile(exchange).reshape(-1, p, len(paths))
 
     if (installed := ask("version")) == "missing":
         raise ModuleNotFoundError("R has no package glmnet")
-    return Runner(installed, lambda tol: ask(str(tol or "defaults")), coef, pid=process.pid)
+    return Runner(
+        installed,
+        lambda tol: ask(str(tol or "defaults")),
+        coef,
+        remark=lambda _: least_error(float(ask("error"))) if n_folds else "",
+        pid=process.pid,
+    )
 
 
 def numpy_sparse(method: baselines.Method, problem: Problem, dtype: str) -> Runner:
-    problem = replace(problem, X=_on_host(problem, dtype)[0])
+    problem = replace(problem, X=on_host(problem, dtype)[0])
     return Runner(np.__version__, lambda tol: baselines.sparse_path(method, problem, tol or 1e-6))
 
 

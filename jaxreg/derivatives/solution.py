@@ -12,7 +12,7 @@ from jaxreg.plan import Plan
 from jaxreg.problem.arguments import Data
 from jaxreg.problem.certificate import certify
 from jaxreg.problem.design import Design
-from jaxreg.problem.normal_form import Problem
+from jaxreg.problem.normal_form import Problem, lane_targets
 from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.products import dot
 from jaxreg.solvers import hessian, newton
@@ -62,14 +62,14 @@ class Support(NamedTuple):
 def fit_model(inputs: tuple[Data, Array], found: Found, plan: Plan) -> tuple[Array, Array, Array]:
     """Coefficients (p, L, T), intercepts and objectives, from the data and an (L, T) grid."""
     (data, lams), frozen = inputs, found.problem
-    penalty = frozen.penalty(found.lams)
+    penalty, targets = frozen.penalty(found.lams), lane_targets(lams)
     if found.spectrum is None:
-        coef = _made_exact(frozen.design, penalty, found.iterate.coef, plan.schedule)
+        coef = _made_exact(frozen.design.lanes(targets), penalty, found.iterate.coef, plan.schedule)
         support = Support.of(frozen, penalty, coef)
     else:
         coef = found.iterate.coef
         any_free = jnp.any(frozen.features.used & (found.spectrum.scale == 0))
-        tested = jnp.tile(frozen.targets.used, len(lams)) & ~any_free
+        tested = frozen.targets.used[targets] & ~any_free
         support = Support.of(frozen, penalty, coef)._replace(
             spectrum=found.spectrum, by_spectrum=tested & (found.iterate.n_iter == 0)
         )

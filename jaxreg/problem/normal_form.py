@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxreg.problem.arguments import Data, Faults, fault_unless, fault_where, option_faults
@@ -112,6 +113,11 @@ def pose(data: Data, form: Form, design: Design, features: Scaling, targets: Sca
         jnp.isfinite(factor * size * (1 if kind == "lasso" else size)),
     )
     return Problem(design, features, targets, factors, data.l1_ratio, bounds, faults)
+
+
+def lane_targets(lams: Array) -> Array:
+    """The target of each lane of an (L, T) grid."""
+    return jnp.asarray(np.arange(lams.size) % lams.shape[1])
 
 
 def _scale_bound(bound: Array, norm: Array) -> Array:
