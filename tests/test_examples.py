@@ -1,0 +1,46 @@
+"""Each example does what it says, in JAX's default float32."""
+
+import runpy
+from pathlib import Path
+
+import jax
+import numpy as np
+
+
+def run(name):
+    with jax.enable_x64(False):
+        return runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
+
+
+def test_diabetes(capsys):
+    assert run("diabetes")["path"].converged.all()
+    # The order in which least angle regression takes them.
+    entered = [word[1:] for word in capsys.readouterr().out.split() if word.startswith("+")]
+    assert entered[:4] == ["bmi", "s5", "bp", "s3"]
+
+
+def test_stability_selection():
+    found = run("stability_selection")
+    assert found["converged"].shape == (500, 8) and found["converged"].all()
+    assert found["stable"].tolist() == found["TRUE_FEATURES"]
+
+
+def test_penalty_factors():
+    found = run("penalty_factors")
+    plain, tuned, error = found["plain"], found["tuned"], found["error_on_test_rows"]
+    assert tuned.converged and tuned.penalty_factor.shape == (200,)
+    assert error(tuned.fit) < 0.75 * error(plain.fit)
+
+
+def test_dictionary_learning():
+    found = run("dictionary_learning")
+    assert found["all_converged"]
+    with jax.enable_x64(False):
+        assert found["recovered"](found["atoms"]) >= 36
+
+
+def test_sparse_network():
+    found = run("sparse_network")
+    assert found["used_inputs"].tolist() == [0, 1, 2]
+    assert found["explained"] > 0.95
+    assert np.mean(found["params"]["inner"] == 0) > 0.9
