@@ -35,4 +35,6 @@ for name, result in [("one lam", plain), ("200 factors", tuned)]:
         f"{np.count_nonzero(result.fit.coef)} features"
     )
 factors = np.asarray(tuned.penalty_factor)
-print(f"The noise alone gives 1. Median factor of a true feature: {np.median(factors[:N_TRUE]):.2f}")
+print(
+    f"The noise alone gives 1. Median factor of a true feature: {np.median(factors[:N_TRUE]):.2f}"
+)

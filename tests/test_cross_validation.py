@@ -188,6 +188,18 @@ def test_nan_never_wins_and_a_tie_takes_the_larger_lam():
     assert (choice.ratio, *choice.lams, choice.at_edge) == (1, 2, 1, False)
 
 
+def test_a_problem_that_holds_nan_spoils_no_other_in_a_batch():
+    spoilt = np.where(np.arange(60)[:, None] == 7, np.nan, X)
+    problems = np.float32([X, spoilt, X[::-1]])
+    batch = jax.vmap(small_cv)(problems)
+    assert batch.converged.tolist() == [True, False, True]
+    assert np.isnan(batch.mean[1]).all() and np.isnan(batch.fit.coef[1]).all()
+    for index in (0, 2):
+        alone = small_cv(problems[index])
+        np.testing.assert_allclose(batch.mean[index], alone.mean, rtol=1e-3)
+        assert_same(batch.fit.coef[index], alone.fit.coef)
+
+
 def test_bad_values_raise_and_unconverged_folds_warn():
     with pytest.raises(ValueError, match="X holds NaN"):
         small_cv(X=np.where(IDS[:, None] == 1, np.nan, X), weights=w * (IDS != 1))

@@ -26,7 +26,7 @@ def _baseline(adapter: Adapter, first_tol: float | None = None) -> Solver:
     return Solver("baseline", {"path": adapter}, first_tol)
 
 
-_JAXREG = {
+_JAXREG: dict[str, Adapter] = {
     "path": on_jax.jaxreg,
     "vmap": partial(on_jax.jaxreg, vmap=True),
     "loop": one_by_one(on_jax.jaxreg),
