@@ -7,7 +7,7 @@ import optax
 
 import jaxreg
 
-SIZE, N_ATOMS, BATCH, STEPS, LAM = 20, 40, 64, 400, 0.01
+SIZE, N_ATOMS, BATCH, STEPS, LAM = 20, 40, 64, 800, 0.02
 
 rng = np.random.default_rng(0)
 
@@ -32,7 +32,7 @@ def loss(atoms, signals):
     return jnp.mean((signals - codes.predict(atoms)) ** 2), codes.converged.all()
 
 
-optimizer = optax.adam(optax.cosine_decay_schedule(0.05, STEPS))
+optimizer = optax.adam(optax.cosine_decay_schedule(0.1, STEPS))
 
 
 @jax.jit
@@ -52,6 +52,6 @@ state, all_converged = optimizer.init(atoms), True
 for step in range(STEPS + 1):
     atoms, state, error, converged = train_step(atoms, state, draw_signals())
     all_converged &= bool(converged)
-    if step % 100 == 0:
+    if step % 200 == 0:
         print(f"step {step:3}: error {error:.4f}, {recovered(atoms)} of {N_ATOMS} atoms recovered")
 print(f"every fit converged: {all_converged}")

@@ -7,7 +7,7 @@ import optax
 
 import jaxreg
 
-N_INPUTS, N_HIDDEN, STEPS, LEARNING_RATE = 30, 16, 4000, 0.1
+N_INPUTS, N_HIDDEN, STEPS = 30, 16, 3000
 
 rng = np.random.default_rng(0)
 
@@ -23,17 +23,19 @@ def loss(params, X, y):
     return jnp.mean((y - hidden @ params["outer"] - params["outer_bias"]) ** 2) / 2
 
 
-train, test = draw(500), draw(2000)
+train, test = draw(10_000), draw(2000)
 params = {
     "inner": rng.standard_normal((N_INPUTS, N_HIDDEN)) / np.sqrt(N_INPUTS),
     "inner_bias": np.zeros((1, N_HIDDEN)),
     "outer": rng.standard_normal(N_HIDDEN) / np.sqrt(N_HIDDEN),
     "outer_bias": np.zeros(()),
 }
+# ReLU has kinks, about which a constant step would keep hopping.
+learning_rate = optax.cosine_decay_schedule(0.1, STEPS)
 optimizer = jaxreg.optim.proximal(
-    optax.sgd(LEARNING_RATE),
-    lam=0.015,
-    learning_rate=LEARNING_RATE,
+    optax.sgd(learning_rate),
+    lam=0.012,
+    learning_rate=learning_rate,
     mask={name: not name.endswith("bias") for name in params},
 )
 
