@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
+from jax.custom_batching import custom_vmap, sequential_vmap
 
 T = TypeVar("T")
 
@@ -36,6 +36,19 @@ def while_any(live: Callable[[T], Array], body: Callable[[T], T], state: T) -> T
 def if_any(live: Array, body: Callable[[], T], otherwise: T) -> T:
     """``body()`` if any lane is live."""
     return lax.cond(batch_max(jnp.any(live)), body, lambda: otherwise)
+
+
+def in_turn(live: Array, body: Callable[..., T], arguments: tuple, otherwise: T) -> T:
+    """:func:`if_any`, decided and run for one member of a batch at a time.
+
+    ``body`` takes every array that it needs through ``arguments``.
+    """
+
+    @sequential_vmap
+    def one_member(live: Array, arguments: tuple, otherwise: T) -> T:
+        return if_any(live, partial(body, *arguments), otherwise)
+
+    return one_member(live, arguments, otherwise)
 
 
 def with_capacity(need: Array, capacities: Sequence[int], body: Callable[[int], T]) -> T:

@@ -65,11 +65,6 @@ class Penalty(NamedTuple):
         """Each coefficient's share of the penalty."""
         return (self.l1 + self.l2 * jnp.abs(coef) / 2) * jnp.abs(coef)
 
-    def prox(self, point: Array, step: Array | float) -> Array:
-        """Minimise ``|b - point|^2 / (2 step) + penalty(b)``. Zeros are exact."""
-        l2 = 0 if self.by_feature.l2 is None else step * self.l2
-        return self.clip(shrink(point, step * self.l1, l2))
-
     def nearest_subgradient(self, coef: Array, pull: Array) -> Array:
         """The subgradient at ``coef`` closest to ``pull``. At the optimum it is ``pull``."""
         low = jnp.where(coef > 0, self.l1, -self.l1) + self.l2 * coef

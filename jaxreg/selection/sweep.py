@@ -75,7 +75,7 @@ def _default_chunk_size(data: Data, n_lams: int, per_fold: int, plan: Plan) -> i
     n_rows, n_features = data.X.shape
     paths = max(CHUNK_ELEMENTS // (n_lams * n_features), 1)
     # Folds that are solved together each need a design, which when wide is a copy of X.
-    batched = plan.schedule.batches_folds and n_rows >= n_features
+    batched = plan.schedule.lockstep and n_rows >= n_features
     return min(paths, per_fold * (max(CHUNK_ELEMENTS // n_features**2, 1) if batched else 1))
 
 

@@ -45,7 +45,8 @@ def solve(
         lane_targets = jnp.tile(targets, per_block)
         block_design = design.lanes(lane_targets)
 
-        def solve_block(recent: tuple[Array, Array], ranks: Array) -> tuple[tuple, Solution]:
+        def solve_block(state: tuple, ranks: Array) -> tuple[tuple, Solution]:
+            recent, steepest = state
             rows = descending[ranks[:, None], targets[None, :]]
             lanes = (rows * n_targets + targets[None, :]).ravel()
             block_lams, block_penalty = lams[rows, targets[None, :]], penalty.lanes(lanes)
@@ -56,14 +57,18 @@ def solve(
             at_null = is_null.ravel()[lanes]
             coef = block_penalty.clip(jnp.where(at_null[None, :], null[:, lane_targets], coef))
             start = Iterate.start(coef, at_null)
-            solution = working_set.solve(block_design, block_penalty, start, goal, schedule)
+            solution, steepest = working_set.solve(
+                block_design, block_penalty, start, steepest, goal, schedule
+            )
             found = solution.iterate.coef.reshape(len(starts), per_block, group_size)
             coefs = jnp.concatenate([recent[0], found], axis=1)[:, -2:]
-            return (coefs, jnp.concatenate([recent[1], block_lams])[-2:]), solution
+            recent = coefs, jnp.concatenate([recent[1], block_lams])[-2:]
+            return (recent, steepest), solution
 
         first = jnp.repeat(starts[:, :1, targets], 2, axis=1)
         unknown = jnp.full((2, group_size), jnp.nan, lams.dtype)
-        return lax.scan(solve_block, (first, unknown), jnp.asarray(ranks))[1]
+        state = (first, unknown), jnp.ones((), lams.dtype)
+        return lax.scan(solve_block, state, jnp.asarray(ranks))[1]
 
     solutions = lax.map(solve_group, groups)
     rank, target = jnp.argsort(descending, axis=0), np.arange(n_targets)[None, :]

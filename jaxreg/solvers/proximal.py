@@ -1,10 +1,16 @@
-"""Proximal gradient steps with backtracking, with or without momentum."""
+"""Proximal gradient steps with backtracking, with or without momentum.
+
+Steps are held as a move away from a base point. Rounding error is then a share of that move, so
+float32 steps can improve a float64 answer.
+"""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from jaxreg.problem.batching import while_any
 from jaxreg.problem.penalty import Penalty
@@ -13,79 +19,165 @@ from jaxreg.problem.reductions import reduce_rows
 Product = Callable[[Array], Array]
 
 _TOO_LONG = 1.25  # on a quadratic, FISTA is stable for steps up to 4/3 of 1 / curvature
+_MARGIN = 1.1  # measured curvatures come out this much too low
+_AFTER_OVERFLOW = 16
+
+
+class Point(NamedTuple):
+    move: Array
+    push: Array  # Z'Z move, by which the pull has fallen
+
+
+class Base(NamedTuple):
+    """The objective as a function of the move away from some coefficients."""
+
+    kink: Array  # the move that reaches 0
+    slope_above: Array  # downhill, without a move, for the piece above the kink
+    slope_below: Array
+    l2: Array | None
+    bounds: tuple[Array, Array] | None
+
+    @classmethod
+    def at(
+        cls, penalty: Penalty, coef: Array, pull: Array, dtype: DTypeLike, free: Array | bool = True
+    ) -> Self:
+        """Features that are not ``free`` stay put, as long as the product leaves them out."""
+        smooth = pull - penalty.l2 * coef
+        above, below = (jnp.where(free, smooth + l1, 0) for l1 in (-penalty.l1, penalty.l1))
+        l2 = None if penalty.by_feature.l2 is None else jnp.asarray(penalty.l2, dtype)
+        lower, upper = ((bound - coef).astype(dtype) for bound in (penalty.lower, penalty.upper))
+        bounds = (lower, upper) if penalty.bounded else None
+        return cls(-coef.astype(dtype), above.astype(dtype), below.astype(dtype), l2, bounds)
+
+    def prox(self, move: Array, step: Array) -> Array:
+        """Finish a gradient step, of which ``move`` holds all but the base's own pull."""
+        shrink = 1 if self.l2 is None else 1 / (1 + step * self.l2)
+        ends = ((move + step * slope) * shrink for slope in (self.slope_above, self.slope_below))
+        move = jnp.clip(self.kink, *ends)
+        return move if self.bounds is None else jnp.clip(move, *self.bounds)
+
+    def bend(self, point: Point) -> Array:
+        """The objective's Hessian times the move."""
+        return point.push if self.l2 is None else point.push + self.l2 * point.move
+
+    def violation(self, point: Point) -> Array:
+        """The least downhill slope that a subgradient gives."""
+        move, bend = point.move, self.bend(point)
+        least = jnp.where(move < self.kink, self.slope_below, self.slope_above) - bend
+        most = jnp.where(move > self.kink, self.slope_above, self.slope_below) - bend
+        if self.bounds is not None:
+            most = jnp.where(move <= self.bounds[0], jnp.inf, most)
+            least = jnp.where(move >= self.bounds[1], -jnp.inf, least)
+        return jnp.clip(0, least, most)
+
+    def moved(self, penalty: Penalty, coef: Array, move: Array) -> Array:
+        """``coef + move``, landing exactly on zeros and bounds."""
+        new = jnp.where(move == self.kink, 0, coef + move)
+        if self.bounds is not None:
+            new = jnp.where(move <= self.bounds[0], penalty.lower, new)
+            new = jnp.where(move >= self.bounds[1], penalty.upper, new)
+        return jnp.where(move == 0, coef, penalty.clip(new))
 
 
 class Descent(NamedTuple):
-    coef: Array
-    pull: Array
-    ahead: Array  # where the momentum points, and the next step starts
-    pull_ahead: Array
-    steepest: Array  # the loss's largest curvature so far; the step size is its inverse
-    flattest: Array  # the objective's smallest, which late steps reveal
+    point: Point
+    before: Point  # one step earlier; meaningless at age 0
+    steepest: Array  # the loss's largest curvature so far, in any lane; the step is its inverse
+    flattest: Array  # the objective's smallest in each lane, which late steps reveal
     age: Array  # steps since the momentum last restarted
     steps: Array
     violation: Array
 
     @classmethod
-    def at_rest(cls, coef: Array, pull: Array, steepest: Array | float = 1.0) -> Self:
-        zeros = jnp.zeros(coef.shape[1], coef.dtype)
+    def at_rest(
+        cls, shape: tuple[int, ...], dtype: DTypeLike, steepest: Array, violation: Array
+    ) -> Self:
+        zeros, here = jnp.zeros(shape[1], dtype), Point(*[jnp.zeros(shape, dtype)] * 2)
         unknown, steps = zeros + jnp.inf, zeros.astype(jnp.int32)
-        return cls(coef, pull, coef, pull, zeros + steepest, unknown, zeros, steps, unknown)
+        return cls(
+            here,
+            here,
+            steepest.astype(dtype),
+            unknown,
+            zeros,
+            steps,
+            (zeros + violation).astype(dtype),
+        )
+
+    def rebased(self) -> Self:
+        """The same momentum, for a base at the present point."""
+        here = Point(*map(jnp.zeros_like, self.point))
+        return self._replace(point=here, before=Point(*map(jnp.subtract, self.before, self.point)))
 
 
 def descend(
     product: Product,
-    penalty: Penalty,
+    base: Base,
     start: Descent,
-    live: Callable[[Descent], Array],
+    allowance: Callable[[Descent], Array],
     *,
     ceiling: Array | float,
+    steps_per_check: int,
     momentum: bool = True,
-    steps_per_check: int = 1,
 ) -> Descent:
-    """Step each lane while it is ``live``. No curvature of the loss exceeds ``ceiling``.
+    """Step each lane while its ``allowance`` of steps is positive.
 
-    Products only correct the starting pull, so their rounding error shrinks with the distance
-    left to go. The pull is linear, so each step needs one, at its end, which also shows the
-    curvature that it met.
+    A check costs several steps, so steps run unchecked in bursts. No curvature of the loss
+    exceeds ``ceiling``.
     """
 
-    def one_step(_: int, state: Descent) -> Descent:
-        step = (1 / state.steepest)[None, :]
-        new = penalty.prox(state.ahead + step * state.pull_ahead, step)
-        pull = start.pull - product(new - start.coef)
-        stride, motion = new - state.ahead, new - state.coef
-        stride_square, stride_bend, motion_square, motion_bend, progress, violation = reduce_rows(
-            sums=[
-                stride**2,
-                stride * (state.pull_ahead - pull),
-                motion**2,
-                motion * (state.pull - pull + penalty.l2 * motion),
-                stride * motion,
-            ],
-            maxima=[jnp.abs(pull - penalty.nearest_subgradient(new, pull))],
-        )
-        moving = live(state)
-        met = jnp.minimum(stride_bend / stride_square, ceiling)
-        taken = moving & ~(met > _TOO_LONG * state.steepest)
-        age = jnp.where(taken & (progress >= 0) & momentum, state.age + 1, 0)
-        carry = (age / (age + 3))[None, :]
-        coef = jnp.where(taken[None, :], new, state.coef)
-        pull = jnp.where(taken[None, :], pull, state.pull)
-        flatter = taken & (motion_bend > 0) & (motion_bend < state.flattest * motion_square)
-        return Descent(
-            coef,
-            pull,
-            coef + carry * (coef - state.coef),
-            pull + carry * (pull - state.pull),
-            jnp.where(moving & (met > state.steepest), met, state.steepest),
-            jnp.where(flatter, motion_bend / motion_square, state.flattest),
-            age,
-            state.steps + taken,
-            jnp.where(taken, violation, state.violation),
-        )
+    def burst(state: Descent) -> Descent:
+        count, step = jnp.clip(allowance(state), 0, steps_per_check), 1 / state.steepest
+        most = _best_momentum(step * state.flattest)[None, :]
 
-    def some_steps(state: Descent) -> Descent:
-        return lax.fori_loop(0, steps_per_check, one_step, state, unroll=steps_per_check == 1)
+        def one_step(number: Array, points: tuple[Point, Point]) -> tuple[Point, Point]:
+            ahead, behind = (point.move - step * point.push for point in points)
+            if momentum:
+                age = (state.age + number.astype(step.dtype))[None, :]
+                carried = jnp.minimum(age / (age + 3), most) * (ahead - behind)
+                ahead += jnp.where(age > 0, carried, 0)
+            move = jnp.where((number < count)[None, :], base.prox(ahead, step), points[0].move)
+            return Point(move, product(move)), points[0]
 
-    return while_any(live, some_steps, start)
+        points = lax.fori_loop(0, steps_per_check, one_step, (state.point, state.before))
+        return _checked(base, state, *points, count, ceiling)
+
+    return while_any(lambda state: allowance(state) > 0, burst, start)
+
+
+def _best_momentum(conditioning: Array) -> Array:
+    """Nesterov's constant for a strongly convex problem, taking it to be twice as flat as seen."""
+    root = jnp.sqrt(jnp.where(conditioning < jnp.inf, jnp.minimum(conditioning / 2, 1), 0))
+    return (1 - root) / (1 + root)
+
+
+def _checked(
+    base: Base, state: Descent, point: Point, before: Point, count: Array, ceiling: Array | float
+) -> Descent:
+    """Learn from a burst's last step, and take the burst back where long steps did harm."""
+    last, slope = Point(*map(jnp.subtract, point, before)), base.violation(point)
+    length, push, work, bend, progress, violation = reduce_rows(
+        sums=[
+            last.move**2,
+            jnp.where(last.move == 0, 0, last.push) ** 2,
+            last.move * last.push,
+            last.move * base.bend(last),
+            last.move * slope,
+        ],
+        maxima=[jnp.abs(slope)],
+    )
+    # Unlike `work / length`, this shows a steep direction that a drift along flat ones would hide.
+    met = push / (jnp.abs(work) + jnp.sqrt(push) * jnp.sqrt(length) / 10)
+    met = jnp.where(jnp.isfinite(length + push), met, _AFTER_OVERFLOW * state.steepest)
+    met = jnp.minimum(jnp.where(met > 0, met, 0), ceiling)
+    taken = (count > 0) & (~(met > _TOO_LONG * state.steepest) | (violation < state.violation))
+    flatter = taken & (bend > 0) & (bend < state.flattest * length)
+    return Descent(
+        Point(*map(partial(jnp.where, taken[None, :]), point, state.point)),
+        before,
+        jnp.maximum(jnp.minimum(_MARGIN * jnp.max(met), ceiling), state.steepest),
+        jnp.where(flatter, bend / length, state.flattest),
+        jnp.where(taken & (progress >= 0), state.age + count, 0),
+        state.steps + taken * count,
+        jnp.where(taken, violation, state.violation),
+    )

@@ -19,11 +19,11 @@ class Schedule:
     most_sets: int  # each capacity is compiled separately
     most_faces: int
     face_elements: int  # how much to factorise at once; 0 takes one lane at a time
-    batches_folds: bool  # a CPU gains nothing by it, and waits for the slowest
-    steps_per_check: int  # an accelerator waits for the host at every check
+    lockstep: bool  # whether separate problems, such as folds, share every step of the engine
+    steps_per_check: int  # a check costs several FISTA steps, and an accelerator waits for the host
     newton_overhead: float  # in FISTA steps
     newton_cost: float  # in FISTA steps, per `face^3 / set^2`
-    float32_steps: bool  # FISTA's products in float32, as corrections to a full-precision pull
+    float32_steps: bool  # FISTA in float32, as a correction to full-precision coefficients
 
     def room(self, design: Design) -> int:
         """The largest working set. A lasso selects no more features than there are rows."""
@@ -51,7 +51,7 @@ def _ladder(smallest: int, largest: int, growth: float, most: int) -> tuple[int,
 
 CPU = Schedule(
     lams_per_block=8,
-    lanes_per_block=64,
+    lanes_per_block=256,
     smallest_set=96,
     set_growth=1.5,
     smallest_face=32,
@@ -60,10 +60,10 @@ CPU = Schedule(
     most_faces=3,
     nearly_active=0.95,
     face_elements=0,
-    batches_folds=False,
-    steps_per_check=1,
-    newton_overhead=10,
-    newton_cost=2.5,
+    lockstep=False,
+    steps_per_check=5,
+    newton_overhead=50,
+    newton_cost=4,
     float32_steps=True,
 )
 
@@ -78,9 +78,9 @@ ACCELERATOR = Schedule(
     most_faces=3,
     nearly_active=0.9,
     face_elements=2**27,
-    batches_folds=True,
+    lockstep=True,
     steps_per_check=10,
-    newton_overhead=2000,
+    newton_overhead=5000,
     newton_cost=2,
     float32_steps=False,
 )

@@ -6,10 +6,11 @@ from jax import Array, lax
 from jaxreg.problem.design import Design
 from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.products import probes
-from jaxreg.solvers.proximal import Descent, descend
+from jaxreg.solvers.proximal import Base, Descent, descend
 from jaxreg.solvers.rounds import Goal, Iterate, Round, Solution, run_rounds
 
 _STEPS_PER_CERTIFICATE = 20
+_STEPS_PER_CHECK = 5
 _PATIENCE = 100
 _POWER_STEPS = 50
 
@@ -19,20 +20,22 @@ def solve(design: Design, penalty: Penalty, start: Array, goal: Goal, momentum: 
     steepest = _top_eigenvalue(design, start)
 
     def improve(now: Round, before: Descent) -> tuple[Iterate, Descent]:
-        done, pull = now.iterate.n_iter, now.certificate.pull
+        (coef, done, *_), pull = now.iterate, now.certificate.pull
         limit = jnp.where(now.live, jnp.minimum(done + _STEPS_PER_CERTIFICATE, goal.max_iter), 0)
+        base = Base.at(penalty, coef, pull, coef.dtype)
         after = descend(
             design.apply,
-            penalty,
-            before._replace(pull=pull, pull_ahead=pull + (before.pull_ahead - before.pull)),
-            lambda state: state.steps < limit,
+            base,
+            before.rebased(),
+            lambda state: limit - state.steps,
             ceiling=1.5 * steepest,  # power iteration approaches L from below
+            steps_per_check=_STEPS_PER_CHECK,
             momentum=momentum,
-            steps_per_check=_STEPS_PER_CERTIFICATE,
         )
-        return now.iterate._replace(coef=after.coef, n_iter=after.steps), after
+        coef = base.moved(penalty, coef, after.point.move)
+        return now.iterate._replace(coef=coef, n_iter=after.steps), after
 
-    at_rest = Descent.at_rest(start, jnp.zeros_like(start), steepest)
+    at_rest = Descent.at_rest(start.shape, start.dtype, steepest, jnp.zeros_like(steepest))
     goal = goal._replace(accuracy=jnp.full_like(goal.accuracy, jnp.inf))
     return run_rounds(
         design, penalty, Iterate.start(start), goal, improve, at_rest, patience=_PATIENCE

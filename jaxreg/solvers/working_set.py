@@ -1,7 +1,7 @@
 """The tuned engine for one block of lanes: FISTA on a working set, Newton where that is slow."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxreg.problem.batching import batch_max, if_any, with_capacity
-from jaxreg.problem.design import ColumnDesign, Design
+from jaxreg.problem.batching import batch_max, if_any, in_turn, with_capacity
+from jaxreg.problem.design import ColumnDesign, Design, GramDesign
 from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.products import dot
 from jaxreg.problem.reductions import reduce_rows
 from jaxreg.solvers import newton
-from jaxreg.solvers.proximal import Descent, Product, descend
+from jaxreg.solvers.proximal import Base, Descent, Product, descend
 from jaxreg.solvers.rounds import Goal, Iterate, Round, Solution, run_rounds
 from jaxreg.solvers.schedule import Schedule
 
@@ -28,32 +28,49 @@ class _Ranking(NamedTuple):
 
 
 def solve(
-    design: Design, penalty: Penalty, start: Iterate, goal: Goal, schedule: Schedule
-) -> Solution:
-    """Solve every lane from ``start``."""
-    room, n_features = schedule.room(design), len(start.coef)
+    design: Design,
+    penalty: Penalty,
+    start: Iterate,
+    steepest: Array,
+    goal: Goal,
+    schedule: Schedule,
+) -> tuple[Solution, Array]:
+    """Solve every lane from ``start``, and update the guess at the ``steepest`` curvature."""
+    # Problems that each gather a working set share no work, and would only wait for each other.
+    gathers = schedule.set_capacities(schedule.room(design))[0] < len(start.coef)
+
+    def improve(now: Round, steepest: Array) -> tuple[Iterate, Array]:
+        step, arguments = (
+            partial(_improve, schedule=schedule),
+            (design, penalty, now, goal, steepest),
+        )
+        if gathers and not schedule.lockstep:
+            return in_turn(now.live, step, arguments, (now.iterate, steepest))
+        return step(*arguments)
+
+    return run_rounds(design, penalty, start, goal, improve, steepest)
+
+
+def _improve(
+    design: Design, penalty: Penalty, now: Round, goal: Goal, steepest: Array, schedule: Schedule
+) -> tuple[Iterate, Array]:
+    room, n_features = schedule.room(design), len(now.iterate.coef)
     sets, faces = schedule.set_capacities(room), schedule.face_capacities(room)
+    steepest = jnp.maximum(0.98 * steepest, 1)  # so that step sizes can grow again
+    advance = partial(_advance, design, penalty, now, goal, schedule, steepest)
+    ranking = _rank(penalty, now, sets, schedule)
+    within_room = partial(advance, ranking, sets, faces)
 
-    def improve(now: Round, _: None) -> tuple[Iterate, None]:
-        ranking = _rank(penalty, now, sets, schedule)
+    def over_all_features() -> tuple[Iterate, Array]:
+        # A lasso's support fits the room, bar ties and poor starts, which FISTA alone can
+        # handle. Leaving Newton out saves a second of compiling.
+        whole = () if penalty.by_feature.l2 is None else (n_features,)
+        size = jnp.minimum(ranking.held, room / 2)
+        return advance(_Ranking(None, size, size), (), whole)
 
-        def within_room() -> Iterate:
-            return _advance(design, penalty, now, goal, schedule, ranking, sets, faces)
-
-        def over_all_features() -> Iterate:
-            # A lasso's support fits the room, bar ties and poor starts, which FISTA alone can
-            # handle. Leaving Newton out saves a second of compiling.
-            whole = () if penalty.by_feature.l2 is None else (n_features,)
-            size = jnp.minimum(ranking.held, room / 2)
-            return _advance(
-                design, penalty, now, goal, schedule, _Ranking(None, size, size), (), whole
-            )
-
-        if room == n_features:
-            return within_room(), None
-        return lax.cond(batch_max(ranking.held > 0.9 * room), over_all_features, within_room), None
-
-    return run_rounds(design, penalty, start, goal, improve, None)[0]
+    if room == n_features:
+        return within_room()
+    return lax.cond(batch_max(ranking.held > 0.9 * room), over_all_features, within_room)
 
 
 def _advance(
@@ -62,13 +79,16 @@ def _advance(
     now: Round,
     goal: Goal,
     schedule: Schedule,
+    steepest: Array,
     ranking: _Ranking,
     sets: Sequence[int],
     faces: Sequence[int],
-) -> Iterate:
+) -> tuple[Iterate, Array]:
     """One round: FISTA for as long as Newton would have taken, then Newton for the rest."""
     easy = now._replace(live=now.live & ~now.stuck) if faces else now
-    iterate, arrived = _fista(design, penalty, easy, goal, schedule, ranking, sets)
+    iterate, arrived, steepest = _fista(
+        design, penalty, easy, goal, schedule, ranking, sets, steepest
+    )
     hard = now.live & ~arrived
 
     def polish() -> Iterate:
@@ -81,10 +101,15 @@ def _advance(
         )
         left = Round(iterate._replace(coef=coef), now.certificate._replace(pull=pull), hard, hard)
         within = penalty if order is None else penalty.features(order)
-        solved = newton.polish(part, within, left, goal.max_iter, schedule, faces)
+        solve = partial(newton.polish, schedule=schedule, capacities=faces)
+        arguments = part, within, left, goal.max_iter
+        if order is None and not schedule.lockstep:
+            # Few problems of a batch get this far, and a CPU factorises them one by one anyway.
+            return in_turn(hard, solve, arguments, iterate)
+        solved = solve(*arguments)
         return solved._replace(coef=_put(iterate.coef, order, solved.coef))
 
-    return if_any(hard, polish, iterate) if faces else iterate
+    return if_any(hard, polish, iterate) if faces else iterate, steepest
 
 
 def _fista(
@@ -95,20 +120,22 @@ def _fista(
     schedule: Schedule,
     ranking: _Ranking,
     sets: Sequence[int],
-) -> tuple[Iterate, Array]:
-    """Run FISTA on the working set within its budget, and say which lanes arrived."""
+    steepest: Array,
+) -> tuple[Iterate, Array, Array]:
+    """Run FISTA on the working set within its budget, and return also which lanes arrived."""
     (order, need, held), certificate = ranking, now.certificate
     coef, pull = _take(now.iterate.coef, order), _take(certificate.pull, order)
+    # A float32 copy of all the columns would be as large as X.
+    single = schedule.float32_steps and (order is not None or isinstance(design, GramDesign))
+    step_dtype = np.dtype(np.float32) if single else coef.dtype
     product: Product = design.apply
-    start, step_dtype = Descent.at_rest(coef, pull), coef.dtype
-    inside = jnp.ones((len(coef), 1), bool)
+    inside: Array | bool = True
     if order is not None:
-        step_dtype = np.dtype(np.float32) if schedule.float32_steps else coef.dtype
         product, capacity = _restrict(design, order, need, sets, step_dtype)
         penalty, inside = penalty.features(order), (jnp.arange(len(coef)) < capacity)[:, None]
-        # Outside the set a coefficient with no pull and no product stays at 0, or at a bound.
-        resting = penalty.clip(jnp.zeros_like(coef))
-        start = Descent.at_rest(jnp.where(inside, coef, resting), jnp.where(inside, pull, 0))
+    elif isinstance(design, GramDesign):
+        product = partial(dot, design.gram.astype(step_dtype))
+    base = Base.at(penalty, coef, pull, step_dtype, inside)
 
     # A Newton step factorises the support, and multiplies by every feature that has room.
     newton_work, step_work = (
@@ -131,21 +158,21 @@ def _fista(
 
     end = descend(
         product,
-        penalty,
-        start,
-        lambda state: (state.steps < limit) & ~has_arrived(state),
+        base,
+        Descent.at_rest(coef.shape, step_dtype, steepest, certificate.violation),
+        lambda state: jnp.where(has_arrived(state), 0, limit - state.steps),
         ceiling=len(coef),
         steps_per_check=schedule.steps_per_check,
     )
     arrived = has_arrived(end)
     softness = jnp.where(arrived & (end.flattest < jnp.inf), 1 / end.flattest, jnp.inf)
     iterate = Iterate(
-        _put(now.iterate.coef, order, jnp.where(inside, end.coef, coef)),
+        _put(now.iterate.coef, order, base.moved(penalty, coef, end.point.move)),
         now.iterate.n_iter + end.steps,
         jnp.where(now.live, softness, now.iterate.softness),
         now.iterate.direct & ~now.live,
     )
-    return iterate, arrived
+    return iterate, arrived, end.steepest.astype(coef.dtype)
 
 
 def _restrict(
@@ -168,11 +195,11 @@ def _restrict(
 
     def product(direction: Array) -> Array:
         def at(capacity: int) -> Array:
-            head = direction[:capacity].astype(dtype)
+            head = direction[:capacity]
             head = reduce(lambda vector, matrix: dot(matrix, vector), gathered[capacity], head)
             return jnp.pad(head, ((0, len(order) - capacity), (0, 0)))
 
-        return with_capacity(need, sets, at).astype(direction.dtype)
+        return with_capacity(need, sets, at)
 
     return product, chosen
 
