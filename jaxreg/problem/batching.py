@@ -1,7 +1,8 @@
 """Control flow that stays control flow under ``vmap``.
 
 ``vmap`` turns a branch on a batched value into running every branch. Here all members of a batch
-take the path that the neediest one asks for, so each body must leave finished lanes alone.
+take the path that the neediest one asks for, so each body must leave finished lanes alone. Only
+:func:`in_turn` lets each take its own.
 """
 
 from collections.abc import Callable, Sequence

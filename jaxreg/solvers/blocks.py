@@ -46,12 +46,12 @@ def solve(
         block_design = design.lanes(lane_targets)
 
         def solve_block(state: tuple, ranks: Array) -> tuple[tuple, Solution]:
-            recent, steepest = state
+            (coefs, known), steepest = state
             rows = descending[ranks[:, None], targets[None, :]]
             lanes = (rows * n_targets + targets[None, :]).ravel()
             block_lams, block_penalty = lams[rows, targets[None, :]], penalty.lanes(lanes)
             if starts.shape[1] == 1:
-                coef = _extrapolate(*recent, block_lams).reshape(len(starts), -1)
+                coef = _extrapolate(coefs, known, block_lams).reshape(len(starts), -1)
             else:
                 coef = starts.reshape(len(starts), -1)[:, lanes]
             at_null = is_null.ravel()[lanes]
@@ -61,9 +61,9 @@ def solve(
                 block_design, block_penalty, start, steepest, goal, schedule
             )
             found = solution.iterate.coef.reshape(len(starts), per_block, group_size)
-            coefs = jnp.concatenate([recent[0], found], axis=1)[:, -2:]
-            recent = coefs, jnp.concatenate([recent[1], block_lams])[-2:]
-            return (recent, steepest), solution
+            coefs = jnp.concatenate([coefs, found], axis=1)[:, -2:]
+            known = jnp.concatenate([known, block_lams])[-2:]
+            return ((coefs, known), steepest), solution
 
         first = jnp.repeat(starts[:, :1, targets], 2, axis=1)
         unknown = jnp.full((2, group_size), jnp.nan, lams.dtype)

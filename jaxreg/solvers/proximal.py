@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
@@ -136,11 +137,13 @@ def descend(
                 age = (state.age + number.astype(step.dtype))[None, :]
                 carried = jnp.minimum(age / (age + 3), most) * (ahead - behind)
                 ahead += jnp.where(age > 0, carried, 0)
-            move = jnp.where((number < count)[None, :], base.prox(ahead, step), points[0].move)
+            # A lane with few steps left takes the last ones, which the check sees.
+            moving = number >= steps_per_check - count
+            move = jnp.where(moving[None, :], base.prox(ahead, step), points[0].move)
             return Point(move, product(move)), points[0]
 
-        points = lax.fori_loop(0, steps_per_check, one_step, (state.point, state.before))
-        return _checked(base, state, *points, count, ceiling)
+        point, before = lax.fori_loop(0, steps_per_check, one_step, (state.point, state.before))
+        return _checked(base, state, point, before, count, ceiling)
 
     return while_any(lambda state: allowance(state) > 0, burst, start)
 
@@ -173,7 +176,7 @@ def _checked(
     taken = (count > 0) & (~(met > _TOO_LONG * state.steepest) | (violation < state.violation))
     flatter = taken & (bend > 0) & (bend < state.flattest * length)
     return Descent(
-        Point(*map(partial(jnp.where, taken[None, :]), point, state.point)),
+        jax.tree.map(partial(jnp.where, taken[None, :]), point, state.point),
         before,
         jnp.maximum(jnp.minimum(_MARGIN * jnp.max(met), ceiling), state.steepest),
         jnp.where(flatter, bend / length, state.flattest),
