@@ -99,6 +99,18 @@ def check_draw(program, seed):
     return bool(path.converged.all())
 
 
+@pytest.mark.parametrize("signs", [[1], [1, -1]], ids=["alike", "mixed"])
+def test_the_gap_covers_the_rounding_of_a_long_sum_in_the_intercept(signs):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(400, 100))
+        y = (X @ rng.choice(signs, 100)).astype(np.float32)
+        X = (X + 300).astype(np.float32)
+        fit = jaxreg.lasso(X, y, 0.01)
+        exact = Exact(X, y, fit.lam)
+        assert (fit.intercept - exact.intercept(np.asarray(fit.coef, float))) ** 2 / 2 <= fit.gap
+
+
 @pytest.mark.parametrize(
     "seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 48))]
 )

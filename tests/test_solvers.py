@@ -5,6 +5,7 @@ import pytest
 from oracle import Exact, assert_same, base, correlated
 
 import jaxreg
+from jaxreg.solvers.schedule import CPU
 
 
 @pytest.mark.parametrize("solver", ["auto-cpu", "auto-accelerator"])
@@ -35,7 +36,7 @@ def test_the_textbook_methods_reach_the_objective_and_momentum_helps(size):
 
 @pytest.mark.parametrize("model", ["lasso", "ridge"])
 @pytest.mark.parametrize(
-    ("size", "n_targets"), [((60, 8), 70), ((20, 30), 3)], ids=["tall", "wide"]
+    ("size", "n_targets"), [((60, 8), CPU.lanes_per_block + 5), ((20, 30), 3)], ids=["tall", "wide"]
 )
 def test_targets_are_independent_and_each_has_its_grid(model, size, n_targets):
     X, Y = correlated(*size, n_targets)
@@ -65,6 +66,16 @@ def test_a_warm_start_saves_work_and_a_bad_one_does_no_harm():
     assert warm.n_iter < cold.n_iter
     for fit in (cold, wild, warm):
         assert_same(fit.coef, Exact(X, y, 0.01).solve(), 1e-4)
+
+
+def test_a_fit_cut_short_is_no_worse_than_its_start():
+    X, y = correlated(60, 8)
+    exact = Exact(X, y, 0.01)
+    for max_iter in range(1, 8):
+        with pytest.warns(jaxreg.ConvergenceWarning, match="max_iter"):
+            fit = jaxreg.lasso(X, y, 0.01, init=np.zeros(8), max_iter=max_iter)
+        assert fit.n_iter == max_iter
+        assert fit.objective < exact.null_objective and exact.excess(fit) <= fit.gap
 
 
 def test_a_path_starts_from_a_path():

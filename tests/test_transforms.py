@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import Exact, assert_same, base
+from oracle import Exact, assert_same, base, correlated
 
 import jaxreg
 
@@ -57,6 +57,17 @@ def test_vmap_over_every_number_of_a_path():
     for index, path in enumerate(paths):
         exact = Exact(lam=path.lam[6], **{name: value[index] for name, value in batch.items()})
         assert_same(path.coef[6], exact.solve(), 1e-4)
+
+
+def test_nested_batches_take_turns_at_their_working_sets():
+    X, Y = correlated(30, 200, 2)
+    lams = np.array([1e3, 0.3, 0.01])
+    by_lam = jax.vmap(lambda y, lam: jaxreg.lasso(X, y, lam), (None, 0))
+    fits = jax.vmap(by_lam, (1, None))(Y, lams)
+    assert fits.converged.all() and not fits.coef[:, 0].any()
+    for y, coefs in zip(Y.T, np.asarray(fits.coef), strict=True):
+        for lam, coef in zip(lams[1:], coefs[1:], strict=True):
+            assert_same(coef, Exact(X, y, lam).solve(start=coef), 1e-4)
 
 
 def test_new_numbers_do_not_compile_again(caplog):

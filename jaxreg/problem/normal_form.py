@@ -10,6 +10,7 @@ from jaxreg.problem.arguments import Data, Faults, fault_unless, fault_where, op
 from jaxreg.problem.design import Design
 from jaxreg.problem.penalty import Penalty, Terms
 from jaxreg.problem.products import dot
+from jaxreg.problem.reductions import reduce_rows
 from jaxreg.problem.scaling import Scaling
 from jaxreg.problem.sources import Rows, Source
 
@@ -62,12 +63,13 @@ class Problem(NamedTuple):
 
     def intercept_rounding(self, coef: Array) -> Array:
         """What rounding the intercept may add to the normal form's objective, per (L, T)."""
-        leverage = self.features.centre / self.features.norm
-        squares = dot(leverage**2, coef.reshape(len(coef), -1) ** 2).reshape(coef.shape[1:])
-        squares += ((self.targets.centre / self.targets.norm) ** 2)[None, :]
-        return (
-            jnp.where(self.targets.used[None, :], squares, 0) * jnp.finfo(coef.dtype).eps ** 2 / 2
-        )
+        terms = (self.features.centre / self.features.norm)[:, None, None] * coef
+        size, total, count = reduce_rows(sums=[jnp.abs(terms), terms, terms != 0])
+        # Each term is rounded, and so is each partial sum.
+        error = size + jnp.sqrt(count) / 2 * jnp.abs(total)
+        error += jnp.abs(self.targets.centre / self.targets.norm)[None, :]
+        error *= jnp.finfo(coef.dtype).eps
+        return jnp.where(self.targets.used[None, :], error**2 / 2, 0)
 
 
 def build_problem(data: Data, form: Form, source: Source | None = None) -> Problem:
