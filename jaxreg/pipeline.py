@@ -92,7 +92,7 @@ def solve(
     safe_lams = jnp.where(invalid, 1, fixed_lams)
     # An invalid lane must not keep its neighbours waiting.
     max_iter = any_row(~invalid.ravel()) * (DEFAULT_MAX_ITER if spectrum else controls.max_iter)
-    goal = Goal(controls.tol, max_iter, Goal.accuracy_at(controls.tol))
+    goal = Goal.at(controls.tol, max_iter)
     if isinstance(start, spectral.Spectrum):
         penalty, targets = problem.penalty(safe_lams), lane_targets(lams)
         solution = spectral.solve(problem.design, penalty, start, targets, goal, plan.schedule)

@@ -24,6 +24,11 @@ class Goal(NamedTuple):
     def accuracy_at(tol: Array) -> Array:
         return jnp.sqrt(tol) / 10
 
+    @classmethod
+    def at(cls, tol: Array, max_iter: Array) -> Self:
+        # With an L2 term the gap is the error squared, so a small tol alone would buy few digits.
+        return cls(tol, max_iter, jnp.minimum(cls.accuracy_at(tol), 100 * tol))
+
 
 class Iterate(NamedTuple):
     coef: Array

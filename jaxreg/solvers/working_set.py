@@ -147,9 +147,7 @@ def _fista(
     # The gap falls in proportion to the violation, and the coefficients' error with it.
     allowed = certificate.allowed_gap(goal.tol, design.total)
     for_gap = allowed / jnp.fmax(certificate.l1_norm, 2 * certificate.gap / certificate.violation)
-    # With an L2 term the gap is the error squared, so a small tol alone would buy few digits.
-    share = jnp.minimum(goal.accuracy / 2, 50 * goal.tol)
-    error = jnp.where(certificate.largest > 0, share * certificate.largest, jnp.inf)
+    error = jnp.where(certificate.largest > 0, goal.accuracy / 2 * certificate.largest, jnp.inf)
     floor = jnp.maximum(
         certificate.noise / 4, 30 * jnp.finfo(step_dtype).eps * certificate.violation
     )
