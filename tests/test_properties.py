@@ -118,3 +118,7 @@ def test_fits_are_optimal_and_the_gap_never_understates(seed):
     program = draw_program(seed)
     converged = [check_draw(program, [seed, draw]) for draw in range(DRAWS)]
     assert np.mean(converged) >= 0.75
+
+
+def test_a_huge_penalty_forced_by_bounds_does_not_hide_the_rest_of_the_gap():
+    check_draw(draw_program(23), [23, 7])

@@ -98,7 +98,9 @@ class Penalty(NamedTuple):
         wall = jnp.where(excess > 0, self.upper, self.lower)
         linear = jnp.where((excess != 0) & jnp.isfinite(wall), wall, 0)
         best = self.clip(jnp.where(self.l2 > 0, excess / self.l2, linear))
-        return self.value(coef) - self.value(best) - dual * (coef - best)
+        # Factored: a difference of two large penalties would round away the other features' gaps.
+        slope = self.l2 * (coef + best) / 2 - dual
+        return self.l1 * (jnp.abs(coef) - jnp.abs(best)) + slope * (coef - best)
 
 
 def shrink(point: Array, l1: Array | float, l2: Array | float) -> Array:
