@@ -1,5 +1,13 @@
 import jax
+import pytest
 
 # Tests run in float64 unless they pass float32 arrays, which also shows that nothing is promoted.
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def release_compiled_programs():
+    """Each holds memory mappings, and XLA aborts at Linux's limit of 65,530 for a process."""
+    yield
+    jax.clear_caches()
