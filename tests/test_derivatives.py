@@ -36,11 +36,11 @@ def summary(*arrays):
     return flat @ np.cos(np.arange(len(flat)))
 
 
-def assert_matches_differences(function, gradient, given, seed=0):
+def assert_matches_differences(function, gradient, given, seed=0, step=1e-6):
     """`function(given, tol)` along a random direction in each input."""
     rng, slopes = np.random.default_rng(seed), gradient(given)
     for name, value in given.items():
-        move = 1e-6 * value * rng.normal(size=np.shape(value))
+        move = step * value * rng.normal(size=np.shape(value))
         ahead, behind = (function(given | {name: value + s * move}, 1e-14) for s in (1, -1))
         expected, scale = (ahead - behind) / 2, np.linalg.norm(slopes[name] * move)
         assert abs(np.sum(slopes[name] * move) - expected) <= 1e-5 * scale + 1e-13, name
@@ -107,7 +107,9 @@ def test_error_curves_and_their_refits(call, size):
 
     given = numbers(size, 0.9, bounds=bool(options))
     given |= {"l1_ratio": np.array([0.3, 0.8])} if options else {"lam_min_ratio": 1e-5}
-    assert_matches_differences(function, jax.jit(jax.grad(function)), given)
+    # Ridge has no kink to step over, and at so small a lam a short step measures mostly rounding.
+    step = 1e-6 if options else 5e-4
+    assert_matches_differences(function, jax.jit(jax.grad(function)), given, step=step)
 
 
 @pytest.mark.parametrize("model", ["lasso", slow("ridge")])
