@@ -109,6 +109,7 @@ def solve(
         lam=lams,
         l1_ratio=jnp.broadcast_to(data.l1_ratio, lams.shape),
         objective=objective,
+        deviance_explained=_explained(problem, solution.rss.reshape(lams.shape), invalid),
         gap=gap,
         n_iter=solution.iterate.n_iter.reshape(lams.shape),
         status=status,
@@ -154,6 +155,11 @@ def _iterate(
     start = jnp.where(is_null[None], null.coef[:, None, :], starts).reshape(n_features, -1)
     design = problem.design.lanes(lane_targets(lams))
     return textbook.solve(design, penalty, penalty.clip(start), goal, plan.solver == "fista")
+
+
+def _explained(problem: Problem, deviance: Array, invalid: Array) -> Array:
+    null = problem.design.total[None, :]
+    return jnp.where(null > 0, 1 - deviance / null, 0) * nan_where(invalid, deviance)
 
 
 def _report(

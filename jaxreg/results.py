@@ -32,6 +32,7 @@ class Fit:
         lam: The penalty's strength.
         l1_ratio: The penalty's mix, from 0 (ridge) to 1 (lasso).
         objective: The value minimised.
+        deviance_explained: The share of the null model's deviance that the fit removes.
         gap: A bound on ``objective`` less its minimum.
         n_iter: Gradient steps plus Newton steps.
         status: A :class:`Status` value.
@@ -44,6 +45,7 @@ class Fit:
     lam: Array
     l1_ratio: Array
     objective: Array
+    deviance_explained: Array
     gap: Array
     n_iter: Array
     status: Array

@@ -55,6 +55,7 @@ class Round(NamedTuple):
 class Solution(NamedTuple):
     iterate: Iterate
     objective: Array
+    rss: Array
     gap: Array
     status: Array
 
@@ -97,7 +98,7 @@ def run_rounds(
         this_round = Round(iterate, certificate, live, stuck)
         iterate, memory = if_any(live, lambda: improve(this_round, memory), (iterate, memory))
         return (
-            Solution(iterate, certificate.objective, certificate.gap, status),
+            Solution(iterate, certificate.objective, certificate.rss, certificate.gap, status),
             memory,
             live,
             record,
@@ -106,7 +107,8 @@ def run_rounds(
     unknown = jnp.full_like(start.softness, jnp.inf)
     zeros = jnp.zeros_like(start.n_iter)
     live = jnp.ones_like(start.direct)
-    state = Solution(start, unknown, unknown, zeros), memory, live, _Record(unknown, unknown, zeros)
+    first = Solution(start, unknown, unknown, unknown, zeros)
+    state = first, memory, live, _Record(unknown, unknown, zeros)
     solution, memory, _, _ = while_any(lambda state: state[2], one_round, state)
     return solution, memory
 
