@@ -1,7 +1,7 @@
 """Time jaxreg, its peers and NumPy baselines at equal duality gap.
 
 Prints a table and writes results.json, results.md and results.png. The environment variables
-JAXREG_DATA (a folder with data/golub.npz and data/gasoline.npz), JAXREG_ADELIE_PYTHON and
+JAXREG_DATA (a folder with golub, gasoline and spam as data/*.npz), JAXREG_ADELIE_PYTHON and
 JAXREG_RSCRIPT say where to find the real data sets, adelie and R.
 """
 
@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import machine, suites, table
-from benchmarks.problems import LARGE, REAL, REPOSITORY, SWEEPS, SYNTHETIC
+from benchmarks.problems import REPOSITORY
 from benchmarks.records import Run
 from benchmarks.solvers import SOLVERS
 from benchmarks.tasks import TASKS
@@ -33,7 +33,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     selections = {
         "tasks": TASKS,
-        "problems": (*SYNTHETIC, *REAL, *SWEEPS, *LARGE),
+        "problems": dict.fromkeys(n for task in TASKS.values() for n in task.problems + task.large),
         "solvers": SOLVERS,
     }
     for flag, names in selections.items():

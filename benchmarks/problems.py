@@ -1,4 +1,4 @@
-"""The data sets. Every column of X, and y, has mean 0 and standard deviation 1.
+"""The data sets. Every column of X, and y unless it is a label, has mean 0 and variance 1.
 
 Scaling y too makes glmnet's elastic net, which divides its ridge term by sd(y), the same as ours.
 """
@@ -29,6 +29,7 @@ class Problem:
     y: Array
     lams: Array
     l1_ratio: Array
+    family: str = "gaussian"
 
     @property
     def suits_gram(self) -> bool:
@@ -60,6 +61,7 @@ class Recipe:
     n_targets: int = 1
     pair_correlation: float | None = None
     separate: bool = False  # each target has its own X
+    labels: bool = False  # y is 0 or 1, from a logistic model
 
     def scaled(self, scale: float) -> "Recipe":
         """Multiply every size by ``scale``, keeping several targets several."""
@@ -84,7 +86,12 @@ SWEEPS = {
     "many": Recipe(200, 50, 5, n_targets=1_000, separate=True),
     "wide-8": Recipe(500, 20_000, 30, n_targets=8),
 }
+LOGISTIC = {
+    "logistic-tall": Recipe(5_000, 500, 30, labels=True),
+    "logistic-wide": Recipe(200, 10_000, 30, labels=True),
+}
 REAL = ("golub", "gasoline")
+REAL_LABELS = ("spam",)
 LARGE = {
     "large-tall": Recipe(1_000_000, 2_000, 50),
     "large-wide": Recipe(5_000, 500_000, 50),
@@ -98,25 +105,29 @@ def standardise(columns: Array) -> Array:
 
 
 def draw_response(X: Array, recipe: Recipe, rng: np.random.Generator) -> Array:
-    """A sparse signal, plus noise with a third of its standard deviation."""
+    """A sparse signal, plus noise with a third of its standard deviation. Labels come from
+    half that signal."""
     coef = np.zeros((recipe.p, recipe.n_targets), X.dtype)
     for column in coef.T:
         places = rng.choice(recipe.p, recipe.n_nonzero, replace=False)
         column[places] = rng.standard_normal(recipe.n_nonzero)
     signal = X @ (coef if recipe.n_targets > 1 else coef[:, 0])
+    if recipe.labels:
+        return (signal / 2 + rng.logistic(size=signal.shape) > 0).astype(X.dtype)
     return standardise(signal + signal.std(axis=0) / 3 * rng.standard_normal(signal.shape, X.dtype))
 
 
 def load(name: str, scale: float = 1.0) -> tuple[Array, Array]:
     """X and y in float64. Real data come from ``$JAXREG_DATA/data`` and ignore ``scale``."""
-    if name in REAL:
+    if name in REAL + REAL_LABELS:
         file = Path(os.environ.get("JAXREG_DATA", REPOSITORY.parent / "shared"), "data", name)
         if not file.with_suffix(".npz").exists():
             raise FileNotFoundError(f"set JAXREG_DATA to a folder that holds data/{name}.npz")
         with np.load(file.with_suffix(".npz")) as arrays:
-            return standardise(arrays["X"]), standardise(arrays["y"])
+            y = arrays["y"]
+            return standardise(arrays["X"]), y if name in REAL_LABELS else standardise(y)
 
-    recipe, rng = (SYNTHETIC | SWEEPS)[name].scaled(scale), np.random.default_rng(0)
+    recipe, rng = (SYNTHETIC | SWEEPS | LOGISTIC)[name].scaled(scale), np.random.default_rng(0)
     if not recipe.separate:
         return _draw(recipe, rng)
     drawn = [_draw(replace(recipe, n_targets=1), rng) for _ in range(recipe.n_targets)]

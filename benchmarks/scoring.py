@@ -27,6 +27,18 @@ def duality_gap(
     return (1 - shrink) ** 2 * residual_square / 2 + penalty + conjugate - shrink * alignment
 
 
+def worst_logistic_gap(problem: Problem, coef: Array) -> float:
+    """For the lasso with the mean log-loss, whose null objective is log 2."""
+    coef, signs = np.asarray(coef, np.float64), 2 * problem.y - 1
+    margin = coef @ problem.X.T * signs
+    miss = np.exp(-np.logaddexp(0, margin))
+    pull = np.abs((miss * signs) @ problem.X).max(axis=-1) / len(signs)
+    miss *= np.minimum(problem.lams / pull, 1)[:, None]
+    entropy = -sum(share * np.log(np.where(share > 0, share, 1)) for share in (miss, 1 - miss))
+    primal = np.logaddexp(0, -margin).mean(axis=-1) + problem.lams * np.abs(coef).sum(axis=-1)
+    return float(np.max(primal - np.mean(entropy, axis=-1)) / np.log(2))
+
+
 def scored_targets(n_targets: int) -> Array:
     """An evenly spaced sample: scoring a thousand paths would take far longer than fitting them."""
     return np.linspace(0, n_targets - 1, min(n_targets, MAX_SCORED_TARGETS)).astype(int)
@@ -34,6 +46,8 @@ def scored_targets(n_targets: int) -> Array:
 
 def worst_gap(problem: Problem, coef: Array) -> float:
     """The largest gap of a path (L, p) or (L, p, T), as a share of the null objective."""
+    if problem.family == "logistic":
+        return worst_logistic_gap(problem, coef)
     if problem.X.ndim == 3 or np.ndim(problem.l1_ratio):
         paths = zip(problem.paths(), np.moveaxis(coef, -1, 0), strict=True)
         return float(np.max([worst_gap(*path) for path in paths]))

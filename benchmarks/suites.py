@@ -51,7 +51,7 @@ def gpu_suite(tasks: Sequence[str] | None, time_limit: float | None) -> list[Job
         for is_large, solvers, effort in stages
         for task in tasks or ("lasso", "cv-8")
         for problem in (TASKS[task].large if is_large else TASKS[task].problems)
-        if problem not in problems.REAL
+        if problem not in problems.REAL + problems.REAL_LABELS
         for solver in solvers
         if solver.removesuffix("-float32") in TASKS[task].solvers
     ]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks.problems import REAL, SYNTHETIC, Array, Problem
+from benchmarks.problems import LOGISTIC, REAL, REAL_LABELS, SYNTHETIC, Array, Problem
 
 N_LAMS = 100
 ONE_FIT = ("one-fit", "grad-lam", "grad-all")
@@ -18,18 +18,20 @@ class Task:
     call: str = "path"  # which of each solver's adapters to use
     time_limit: float = 10.0  # seconds for a rival's call
     large: tuple[str, ...] = ()  # its problems for an accelerator alone
+    family: str = "gaussian"
 
     def pose(self, X: Array, y: Array) -> Problem:
         """Add the grid: down from ``lam_max``, or for ridge across a standardised X's spectrum."""
         if self.l1_ratio == 0:
             return Problem(X, y, np.geomspace(1e3, 1e-3, N_LAMS), self.l1_ratio)
         n, p = X.shape[-2:]
-        moments = np.einsum("nt,tnp->tp", y, X) if X.ndim == 3 else np.asarray(y.T @ X)
+        left = y - 1 / 2 if self.family == "logistic" else y
+        moments = np.einsum("nt,tnp->tp", y, X) if X.ndim == 3 else np.asarray(left.T @ X)
         lam_max = np.abs(moments).max(axis=-1) / (n * np.asarray(self.l1_ratio))
         shares = np.geomspace(1, 1e-3 if n > p else 1e-2, N_LAMS)
         if self.call in ONE_FIT:
             shares = shares[[2 * N_LAMS // 3]]
-        return Problem(X, y, np.multiply.outer(shares, lam_max), self.l1_ratio)
+        return Problem(X, y, np.multiply.outer(shares, lam_max), self.l1_ratio, self.family)
 
 
 JAXREG = ("jaxreg", "jaxreg-float32")
@@ -46,6 +48,14 @@ TASKS = {
     "cv": Task((0.1, 0.5, 0.7, 0.9, 1.0), ("cv",), CV_SOLVERS, "cv", 20.0),
     "cv-8": Task(tuple(np.arange(1, 9) / 8), (), JAXREG, "cv", large=("large-cv",)),
     "sweep": Task(1.0, ("targets", "many"), (*JAXREG, *PEERS[:4]), time_limit=20.0),
+    "logistic": Task(
+        1.0,
+        (*LOGISTIC, *REAL_LABELS),
+        (*JAXREG, "glmnet", "adelie", "skglm", "scikit-learn"),
+        "logistic",
+        20.0,
+        family="logistic",
+    ),
     "ridge-loo": Task(0.0, ("tall",), (*JAXREG, "scikit-learn"), "loo", 60.0),
     **{call: Task(1.0, ("wide-8",), ("jaxreg",), call) for call in ("vmap", "loop")},
     **{call: Task(1.0, ("tall", "wide"), ("jaxreg", "jaxopt"), call, 20.0) for call in ONE_FIT},

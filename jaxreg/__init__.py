@@ -10,6 +10,7 @@ from jaxreg.models import (
     ridge,
     ridge_path,
 )
+from jaxreg.problem.losses import Huber, Quantile
 from jaxreg.problem.status import ConvergenceWarning, Status
 from jaxreg.results import Fit
 from jaxreg.selection.folds import Folds
@@ -22,7 +23,9 @@ __all__ = [
     "CrossValidation",
     "Fit",
     "Folds",
+    "Huber",
     "LeaveOneOut",
+    "Quantile",
     "Status",
     "conventions",
     "cross_validate",

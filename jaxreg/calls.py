@@ -10,8 +10,10 @@ from jax.core import Tracer
 
 from jaxreg import pipeline
 from jaxreg.arrays import Numbers, as_numbers, cast, cast_columns, float_dtype
+from jaxreg.families import cast_loss, one_hot, read_family
 from jaxreg.plan import DEFAULT_MAX_ITER, Controls, Plan
 from jaxreg.problem.arguments import Data, Faults
+from jaxreg.problem.losses import Multinomial, Quantile
 from jaxreg.problem.normal_form import Form, Kind
 from jaxreg.problem.status import ConvergenceWarning, Status
 from jaxreg.results import Fit
@@ -26,6 +28,8 @@ _ADVICE = {
     Status.MAX_ITER: "reached max_iter: raise it, or use solver='auto'",
     Status.STALLED: "stalled on rounding error: use float64, centre and standardize X, "
     "or raise tol or lam",
+    Status.NO_OPTIMUM: "have no optimum, as when unpenalised features separate the classes or "
+    "the zero counts: use a lam and a penalty_factor above 0",
 }
 
 
@@ -55,28 +59,38 @@ def read_data(kind: Kind, given: Arguments) -> Data:
     dtype = float_dtype(X, y)
     per_feature = (), (n_features,)
     l1_ratio = given.get("l1_ratio", float(kind == "lasso"))
+    loss = read_family(given.get("family", "gaussian"))
+    if isinstance(loss, Multinomial):
+        y = one_hot(y)
+    y, offset = (
+        cast_columns("y", y, dtype),
+        _optional(given, "offset", dtype, (), (n_rows,), y.shape),
+    )
+    if isinstance(loss, Multinomial):
+        y, offset = jax.tree.map(lambda a: a[..., None] if a.ndim == 2 else a, (y, offset))
     return Data(
         X=cast_columns("X", X, dtype),
-        y=cast_columns("y", y, dtype),
+        y=y,
         weights=_optional(given, "weights", dtype, (n_rows,)),
-        offset=_optional(given, "offset", dtype, (), (n_rows,), y.shape),
+        offset=offset,
         penalty_factor=_optional(given, "penalty_factor", dtype, *per_feature),
         lower=_optional(given, "lower", dtype, *per_feature),
         upper=_optional(given, "upper", dtype, *per_feature),
         l1_ratio=shaped("l1_ratio", l1_ratio, dtype, ()),
+        loss=cast_loss(loss, dtype),
     )
 
 
 def read_plan(kind: Kind, given: Arguments) -> Plan:
-    family, solver = given.get("family", "gaussian"), given.get("solver", "auto")
-    if family != "gaussian":
-        raise ValueError(f"family must be 'gaussian', not {family!r}")
+    loss, solver = read_family(given.get("family", "gaussian")), given.get("solver", "auto")
+    if isinstance(loss, Quantile) and solver in ("fista", "ista"):
+        raise ValueError(f"solver={solver!r} needs a smooth loss: use 'auto' for quantiles")
     if solver not in _SOLVERS:
         raise ValueError(f"solver must be one of {', '.join(map(repr, _SOLVERS))}, not {solver!r}")
     native = CPU if jax.default_backend() == "cpu" else ACCELERATOR
     return Plan(
         form=Form(kind, flag(given, "fit_intercept"), flag(given, "standardize")),
-        family=family,
+        family="gaussian" if loss is None else loss.name,
         solver="auto" if solver in _SCHEDULES else solver,
         schedule=_SCHEDULES.get(solver, native),
         path="lam" not in given,
@@ -85,8 +99,8 @@ def read_plan(kind: Kind, given: Arguments) -> Plan:
 
 
 def read_controls(data: Data, plan: Plan, given: Arguments) -> Controls:
-    dtype, targets = data.X.dtype, data.y.shape[1:]
-    coef_shapes = [(data.X.shape[1], *targets)]
+    dtype, targets = data.X.dtype, data.target_shape
+    coef_shapes = [(data.X.shape[1], *data.y.shape[1:2])]
     if plan.path:
         lams, n_lams = given["lams"], plan.n_lams
         if lams is not None:

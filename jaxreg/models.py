@@ -5,6 +5,7 @@ from jax.typing import ArrayLike
 
 from jaxreg import calls
 from jaxreg.arrays import Numbers
+from jaxreg.families import Family
 from jaxreg.results import Fit
 
 
@@ -14,7 +15,7 @@ def elastic_net(
     lam: Numbers,
     l1_ratio: ArrayLike = 0.5,
     *,
-    family: str = "gaussian",
+    family: Family = "gaussian",
     weights: Numbers | None = None,
     offset: Numbers | None = None,
     penalty_factor: Numbers | None = None,
@@ -38,10 +39,13 @@ def elastic_net(
 
     Args:
         X: ``(n, p)``.
-        y: ``(n,)``, or ``(n, T)`` for independent targets.
+        y: ``(n,)``, or ``(n, T)`` for independent targets. Multinomial classes are ids from 0,
+            or one-hot rows.
         lam: The penalty's strength, at least 0: a number, or ``(T,)``.
         l1_ratio: From 0 (ridge) to 1 (lasso).
-        family: The loss. ``"gaussian"`` is the squared loss.
+        family: The loss, in place of ``(y - eta)^2 / 2``: ``"logistic"``, ``"multinomial"``,
+            ``"poisson"``, ``"lad"``, a :class:`Huber`, a :class:`Quantile`, or a smooth convex
+            function of ``(eta, y)``. See docs/losses.md.
         weights: ``w``, of shape ``(n,)``. Only their ratios matter.
         offset: A fixed part of the prediction: a number, ``(n,)``, or the shape of ``y``.
         penalty_factor: ``pf``, a number or ``(p,)``, used as given. 0 leaves a feature
@@ -73,7 +77,7 @@ def lasso(
     y: Numbers,
     lam: Numbers,
     *,
-    family: str = "gaussian",
+    family: Family = "gaussian",
     weights: Numbers | None = None,
     offset: Numbers | None = None,
     penalty_factor: Numbers | None = None,
@@ -95,7 +99,7 @@ def ridge(
     y: Numbers,
     lam: Numbers,
     *,
-    family: str = "gaussian",
+    family: Family = "gaussian",
     weights: Numbers | None = None,
     offset: Numbers | None = None,
     penalty_factor: Numbers | None = None,
@@ -110,8 +114,8 @@ def ridge(
 ) -> Fit:
     """Fit ridge, with penalty ``lam sum_j b_j^2 / 2``: :func:`elastic_net` at ``l1_ratio=0``.
 
-    Without bounds the default solver is in closed form, and ignores ``max_iter`` and ``init``.
-    Where the minimiser is not unique it returns the one of least norm.
+    For the squared loss without bounds the default solver is in closed form, and ignores
+    ``max_iter`` and ``init``. Where that has many minimisers it returns the one of least norm.
     """
     return calls.fit("ridge", locals())
 
@@ -124,7 +128,7 @@ def elastic_net_path(
     *,
     n_lams: int = 100,
     lam_min_ratio: ArrayLike | None = None,
-    family: str = "gaussian",
+    family: Family = "gaussian",
     weights: Numbers | None = None,
     offset: Numbers | None = None,
     penalty_factor: Numbers | None = None,
@@ -157,7 +161,7 @@ def lasso_path(
     *,
     n_lams: int = 100,
     lam_min_ratio: ArrayLike | None = None,
-    family: str = "gaussian",
+    family: Family = "gaussian",
     weights: Numbers | None = None,
     offset: Numbers | None = None,
     penalty_factor: Numbers | None = None,
@@ -181,7 +185,7 @@ def ridge_path(
     *,
     n_lams: int = 100,
     lam_min_ratio: ArrayLike | None = None,
-    family: str = "gaussian",
+    family: Family = "gaussian",
     weights: Numbers | None = None,
     offset: Numbers | None = None,
     penalty_factor: Numbers | None = None,
@@ -208,7 +212,7 @@ def lam_max(
     y: Numbers,
     *,
     l1_ratio: ArrayLike = 1.0,
-    family: str = "gaussian",
+    family: Family = "gaussian",
     weights: Numbers | None = None,
     offset: Numbers | None = None,
     penalty_factor: Numbers | None = None,

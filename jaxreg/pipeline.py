@@ -8,18 +8,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg import grid
+from jaxreg.derivatives import glm
 from jaxreg.derivatives.anchors import lam_max_model, spectrum_model
 from jaxreg.derivatives.rules import modelled
 from jaxreg.derivatives.solution import Found, fit_model
 from jaxreg.plan import DEFAULT_MAX_ITER, Controls, Plan, control_faults
 from jaxreg.problem.arguments import Data, Faults, any_fault, nan_where
 from jaxreg.problem.batching import if_any
+from jaxreg.problem.glm_form import GlmProblem, build_glm_problem, class_columns
 from jaxreg.problem.normal_form import Problem, build_problem, lane_targets
 from jaxreg.problem.reductions import any_row
-from jaxreg.problem.sources import Source
+from jaxreg.problem.sources import Source, shares
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit, shaped_like
-from jaxreg.solvers import blocks, spectral, textbook
+from jaxreg.solvers import blocks, glm_paths, spectral, textbook
 from jaxreg.solvers.null import NullFit, may_have_free, null_fit
 from jaxreg.solvers.rounds import Goal, Solution
 
@@ -27,12 +29,15 @@ from jaxreg.solvers.rounds import Goal, Solution
 class Setting(NamedTuple):
     """What the solvers need besides the lams. Nothing here has derivatives."""
 
-    problem: Problem
+    problem: Problem | GlmProblem
     start: NullFit | spectral.Spectrum  # the second for ridge in closed form
 
     @classmethod
     def of(cls, data: Data, plan: Plan, source: Source | None = None) -> Self:
         data, source = lax.stop_gradient((data, source))
+        if data.loss is not None:
+            general = build_glm_problem(data, plan.form)
+            return cls(*glm_paths.null_fit(general, data, plan.form, plan.schedule))
         problem = build_problem(data, plan.form, source)
         if plan.form.kind == "ridge" and plan.solver == "auto" and problem.bounds is None:
             return cls(problem, spectral.decompose(problem))
@@ -59,7 +64,7 @@ def fit(data: Data, controls: Controls, plan: Plan) -> tuple[Fit, Faults]:
 def lam_max(data: Data, plan: Plan) -> tuple[Array, Faults]:
     setting = Setting.of(data, plan)
     top = _lam_max(data, setting, plan)
-    return top.reshape(data.y.shape[1:]), setting.problem.faults
+    return top.reshape(data.target_shape), setting.problem.faults
 
 
 def choose_lams(data: Data, setting: Setting, controls: Controls, plan: Plan) -> Array:
@@ -94,14 +99,15 @@ def solve(
     max_iter = any_row(~invalid.ravel()) * (DEFAULT_MAX_ITER if spectrum else controls.max_iter)
     goal = Goal.at(controls.tol, max_iter)
     if isinstance(start, spectral.Spectrum):
+        assert isinstance(problem, Problem)
         penalty, targets = problem.penalty(safe_lams), lane_targets(lams)
         solution = spectral.solve(problem.design, penalty, start, targets, goal, plan.schedule)
     else:
         solution = _iterate(problem, safe_lams, start, controls.init, goal, plan)
 
     values, gap, status = _report(problem, solution, controls.tol, invalid)
-    found = Found(problem, safe_lams, solution.iterate, spectrum)
-    model = partial(fit_model, plan=plan)
+    found = Found(problem, safe_lams, solution.iterate, spectrum, solution.slopes)
+    model = partial(fit_model if data.loss is None else glm.fit_model, plan=plan)
     coef, intercept, objective = modelled(values, model, (data, lams), found, invalid)
     result = Fit(
         coef=coef.swapaxes(0, 1),
@@ -122,32 +128,47 @@ def solve(
 def _lam_max(data: Data, setting: Setting, plan: Plan) -> Array:
     problem, null = setting
     assert isinstance(null, NullFit)
-    top, model = (
-        jnp.where(setting.invalid, jnp.nan, null.lam_max),
-        partial(lam_max_model, plan=plan),
-    )
+    top = jnp.where(setting.invalid, jnp.nan, null.lam_max)
+    model = partial(lam_max_model if data.loss is None else glm.lam_max_model, plan=plan)
     return modelled(top, model, data, (problem, null.coef), setting.invalid)
 
 
 def _ridge_span(data: Data, setting: Setting, plan: Plan) -> grid.Span:
-    problem, spectrum = setting
+    problem, spectrum, curvature = *setting, 1
+    if isinstance(problem, GlmProblem):
+        assert data.loss is not None
+        Y = class_columns(data)[0]
+        curvature = data.loss.typical_curvature(Y, shares(data.row_weights))
+        data = data._replace(y=jnp.zeros_like(Y[:, 0]), offset=None, loss=None)
+        problem = build_problem(lax.stop_gradient(data), plan.form)
     if not isinstance(spectrum, spectral.Spectrum):
         decompose = partial(spectral.decompose, problem)
         unused = jax.tree.map(jnp.zeros_like, jax.eval_shape(decompose))
         spectrum = if_any(problem.l1_ratio == 0, decompose, unused)
     model = partial(spectrum_model, plan=plan)
     scale, values = modelled(spectrum[:2], model, data, (problem, spectrum), setting.invalid)
-    return grid.ridge_span(problem, spectrum._replace(scale=scale, values=values))
+    span = grid.ridge_span(problem, spectrum._replace(scale=scale, values=values))
+    return span._replace(top=span.top * curvature)
 
 
 def _iterate(
-    problem: Problem, lams: Array, null: NullFit, init: Array | None, goal: Goal, plan: Plan
+    problem: Problem | GlmProblem,
+    lams: Array,
+    null: NullFit,
+    init: Array | None,
+    goal: Goal,
+    plan: Plan,
 ) -> Solution:
     penalty, (n_features, n_targets) = problem.penalty(lams), null.coef.shape
     starts = null.coef[:, None, :]
     if init is not None:
-        starts = problem.normalise(init.reshape(-1, n_features, n_targets).swapaxes(0, 1))
+        given = n_features - (problem.design.n_classes if isinstance(problem, GlmProblem) else 0)
+        starts = problem.normalise(init.reshape(-1, given, n_targets).swapaxes(0, 1))
     is_null = lams >= 0.999 * null.lam_max[None, :]
+    if isinstance(problem, GlmProblem):
+        return glm_paths.solve(
+            problem, lams, null, starts, is_null, goal, plan.solver, plan.schedule
+        )
     if plan.solver == "auto":
         return blocks.solve(
             problem.design, penalty, lams, starts, null.coef, is_null, goal, plan.schedule
@@ -157,26 +178,29 @@ def _iterate(
     return textbook.solve(design, penalty, penalty.clip(start), goal, plan.solver == "fista")
 
 
-def _explained(problem: Problem, deviance: Array, invalid: Array) -> Array:
-    null = problem.design.total[None, :]
+def _explained(problem: Problem | GlmProblem, deviance: Array, invalid: Array) -> Array:
+    null = problem.null_deviance[None, :]
     return jnp.where(null > 0, 1 - deviance / null, 0) * nan_where(invalid, deviance)
 
 
 def _report(
-    problem: Problem, solution: Solution, tol: Array, invalid: Array
+    problem: Problem | GlmProblem, solution: Solution, tol: Array, invalid: Array
 ) -> tuple[tuple[Array, Array, Array], Array, Array]:
     """Coefficients, intercepts and objectives in the caller's units, then gaps and statuses."""
     solution = jax.tree.map(lambda a: a.reshape(*a.shape[:-1], *invalid.shape), solution)
     coef, intercept = problem.restore(solution.iterate.coef)
     gap = solution.gap + problem.intercept_rounding(solution.iterate.coef)
-    gap *= any_row(problem.features.used)  # with nothing to fit, nothing was rounded
-    overflowed = ~jnp.isfinite(intercept + gap + solution.objective)
+    if isinstance(problem, Problem):
+        gap *= any_row(problem.features.used)  # with nothing to fit, nothing was rounded
+    classes = range(1, intercept.ndim - 1)
+    overflowed = ~jnp.isfinite(intercept.sum(tuple(classes)) + gap + solution.objective)
     spoilt = overflowed | (problem.targets.used[None, :] & (gap > tol / 2))
     status = jnp.where(
         spoilt & (solution.status == Status.CONVERGED), Status.STALLED, solution.status
     )
     status = jnp.where(invalid, Status.INVALID_INPUT, status).astype(jnp.int32)
     poison = nan_where(invalid, coef)
-    units = problem.targets.norm[None, :] ** 2 * poison
-    values = coef * poison[None], intercept * poison, solution.objective * units
+    units, poison = problem.objective_unit[None, :] * poison, jnp.expand_dims(poison, classes)
+    objective = solution.objective * units + problem.least_objective[None, :]
+    values = coef * poison[None], intercept * poison, objective
     return values, gap * units, status

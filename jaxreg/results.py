@@ -11,6 +11,7 @@ from jax import Array
 from jax.core import Tracer
 
 from jaxreg.arrays import Numbers, as_numbers, cast, cast_columns, float_dtype
+from jaxreg.families import mean_of
 from jaxreg.problem.products import dot
 from jaxreg.problem.status import Status
 
@@ -24,6 +25,7 @@ class Fit:
 
     ``coef`` is ``(*batch, p[, T])`` and every other array is ``(*batch[, T])``. The batch axes
     are those of any ``vmap``, then a path's lams. ``T`` counts the columns of a 2-D ``y``.
+    A multinomial fit is one problem, and only its ``coef`` and ``intercept`` end in the classes.
     Indexing, ``len`` and iteration go over the first batch axis.
 
     Attributes:
@@ -36,7 +38,7 @@ class Fit:
         gap: A bound on ``objective`` less its minimum.
         n_iter: Gradient steps plus Newton steps.
         status: A :class:`Status` value.
-        family: The loss.
+        family: The loss's name.
         has_targets: Whether the arrays end in a target axis.
     """
 
@@ -57,12 +59,14 @@ class Fit:
         """Whether ``gap`` is within ``tol``."""
         return self.status == Status.CONVERGED
 
-    def predict(self, X: Numbers, *, offset: Numbers | None = None) -> Array:
-        """Predictions for the ``m`` rows of ``X``, shaped ``(*batch, m[, T])``.
+    def predict(self, X: Numbers, *, offset: Numbers | None = None, linear: bool = False) -> Array:
+        """The mean response at the ``m`` rows of ``X``, shaped ``(*batch, m[, T])``.
 
-        ``offset`` is a number, one value per row, or ``(m, T)``.
+        That is a probability for the logistic and multinomial losses and a rate for Poisson's,
+        unless ``linear`` asks for the linear predictor. ``offset`` is a number, one value per
+        row, or ``(m, T)``.
         """
-        coef = self.coef if self.has_targets else self.coef[..., None]
+        coef = self.coef if self._has_columns else self.coef[..., None]
         *batch, n_features, n_targets = coef.shape
         X = as_numbers("X", X)
         if X.ndim != 2 or X.shape[1] != n_features:
@@ -76,7 +80,12 @@ class Fit:
             if offset.shape not in ((), (len(X),), (len(X), 1), (len(X), n_targets)):
                 raise ValueError(f"offset must have one value per row of X, not {offset.shape}")
             eta += jnp.broadcast_to(offset[:, None] if offset.ndim == 1 else offset, eta.shape)
-        return eta if self.has_targets else eta[..., 0]
+        prediction = eta if linear else mean_of(self.family, eta)
+        return prediction if self._has_columns else prediction[..., 0]
+
+    @property
+    def _has_columns(self) -> bool:
+        return self.has_targets or self.family == "multinomial"
 
     @property
     def _batch_shape(self) -> tuple[int, ...]:
@@ -106,7 +115,7 @@ class Fit:
         arrays = self.coef, self.lam, self.gap, self.status
         if is_concrete(*arrays):
             coef, lam, gap, status = map(np.asarray, arrays)
-            nonzero = np.count_nonzero(coef, axis=-1 - self.has_targets)
+            nonzero = np.count_nonzero(coef, axis=-1 - self._has_columns)
             parts += [f"lam={span(lam, '.3g')}", f"nonzero={span(nonzero, 'd')}"]
             parts += [f"gap<={gap.max():.1e}", f"converged={np.sum(status == 0)}/{status.size}"]
         return f"Fit({', '.join(parts)})"

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Literal
 
 from benchmarks import baselines
-from benchmarks.solvers import gradients, on_cpu, on_jax, selection
+from benchmarks.solvers import gradients, logistic, on_cpu, on_jax, selection
 from benchmarks.solvers.runner import Adapter, one_by_one
 
 Kind = Literal["jaxreg", "peer", "baseline"]
@@ -28,6 +28,7 @@ def _baseline(adapter: Adapter, first_tol: float | None = None) -> Solver:
 
 _JAXREG: dict[str, Adapter] = {
     "path": on_jax.jaxreg,
+    "logistic": on_jax.jaxreg,
     "vmap": partial(on_jax.jaxreg, vmap=True),
     "loop": one_by_one(on_jax.jaxreg),
     "cv": selection.jaxreg_cv,
@@ -36,7 +37,12 @@ _JAXREG: dict[str, Adapter] = {
 }
 _SCIKIT_LEARN = Solver(
     "peer",
-    {"path": on_cpu.scikit_learn, "cv": selection.elastic_net_cv, "loo": selection.ridge_cv},
+    {
+        "path": on_cpu.scikit_learn,
+        "cv": selection.elastic_net_cv,
+        "loo": selection.ridge_cv,
+        "logistic": logistic.scikit_learn,
+    },
     5e-7,  # its tol bounds the gap as a share of twice the null objective
 )
 
@@ -47,19 +53,23 @@ SOLVERS = {
     "scikit-learn-float32": replace(_SCIKIT_LEARN, first_tol=5e-5, dtype="float32"),
     "glmnet": Solver(
         "peer",
-        {"path": on_cpu.glmnet, "cv": partial(on_cpu.glmnet, n_folds=selection.N_FOLDS)},
+        {
+            "path": on_cpu.glmnet,
+            "logistic": on_cpu.glmnet,
+            "cv": partial(on_cpu.glmnet, n_folds=selection.N_FOLDS),
+        },
         1e-14,
         0.5,
     ),
     "adelie": Solver(
         "peer",
-        {"path": one_by_one(on_cpu.adelie)},
+        {"path": one_by_one(on_cpu.adelie), "logistic": on_cpu.adelie},
         1e-14,
         0.5,
         python_variable="JAXREG_ADELIE_PYTHON",
     ),
     "celer": Solver("peer", {"path": one_by_one(on_cpu.celer)}, 1e-7),
-    "skglm": Solver("peer", {"path": on_cpu.skglm}, 1e-7),
+    "skglm": Solver("peer", {"path": on_cpu.skglm, "logistic": logistic.skglm}, 1e-7),
     "jaxopt": Solver("peer", {"path": on_jax.jaxopt, **gradients.adapters(gradients.jaxopt)}, 1e-7),
     "numpy-fista": _baseline(partial(on_cpu.numpy_sparse, baselines.fista), 1e-6),
     "numpy-cd": _baseline(partial(on_cpu.numpy_sparse, baselines.coordinate_descent), 1e-6),

@@ -19,7 +19,7 @@ fit_path <- function(problem, ...) {
   call <- function(fit, ...) {
     fit(problem$X, problem$y,
       lambda = problem$lams, alpha = problem$ratio, type.gaussian = arguments[7],
-      intercept = FALSE, standardize = FALSE, ...
+      family = arguments[8], intercept = FALSE, standardize = FALSE, ...
     )
   }
   if (sizes$folds == 0) {

@@ -96,7 +96,10 @@ def adelie(problem: Problem, dtype: str) -> Runner:
 
     def fit(tol: float | None) -> Any:
         options = common | stopping(tol, "max_iters")
-        return adelie.grpnet(X, adelie.glm.gaussian(y), intercept=False, **options)
+        if problem.family == "gaussian":
+            return adelie.grpnet(X, adelie.glm.gaussian(y), intercept=False, **options)
+        options |= {} if tol is None else {"irls_tol": tol}
+        return adelie.grpnet(X, adelie.glm.binomial(y), intercept=False, **options)
 
     return Runner(version("adelie"), fit, coef=lambda state: state.betas.toarray())
 
@@ -112,8 +115,9 @@ def glmnet(problem: Problem, dtype: str, n_folds: int = 0) -> Runner:
         for path in paths:
             np.concatenate([path.X.ravel("F"), path.y, path.lams, [path.l1_ratio]]).tofile(file)
     method = "covariance" if n > p else "naive"  # on a square X, naive wins
+    family = "binomial" if problem.family == "logistic" else problem.family
     script = Path(__file__).with_name("glmnet.R")
-    arguments = (script, exchange, n, p, len(problem.lams), len(paths), n_folds, method)
+    arguments = (script, exchange, n, p, len(problem.lams), len(paths), n_folds, method, family)
     process = subprocess.Popen(
         [os.environ.get("JAXREG_RSCRIPT", "Rscript"), *map(str, arguments)],
         stdin=subprocess.PIPE,

@@ -32,7 +32,7 @@ def jaxreg(problem: Problem, dtype: str, vmap: bool = False) -> Runner:
     fit_path = by_ratio.get(problem.l1_ratio, elastic_net_path)
 
     def path(X: Array, y: Array, lams: Array, tol: float | None) -> Any:
-        return fit_path(X, y, lams, fit_intercept=False, tol=tol)
+        return fit_path(X, y, lams, family=problem.family, fit_intercept=False, tol=tol)
 
     separate = problem.X.ndim == 3
     if vmap or separate:

@@ -61,7 +61,7 @@ def smooth_problem(data: Data, frozen: Problem, form: Form) -> tuple[Problem, Sm
     if form.fit_intercept:
         drift = pinned(drift, _mean(X, weight, features))
         target_drift = pinned(target_drift, _mean(Y, weight, targets))
-    sd = pinned(features.sd, _sd(X, weight, features)) if form.standardize else features.sd
+    sd = smooth_sd(X, weight, features, form)
     problem = pose(
         data,
         form,
@@ -71,6 +71,10 @@ def smooth_problem(data: Data, frozen: Problem, form: Form) -> tuple[Problem, Sm
     )
     target = (targets.centred(Y) - target_drift[None, :]) / targets.norm[None, :]
     return problem, SmoothDesign(X, weight, features, drift, target)
+
+
+def smooth_sd(X: Array, weight: Array, frozen: Scaling, form: Form) -> Array:
+    return pinned(frozen.sd, _sd(X, weight, frozen)) if form.standardize else frozen.sd
 
 
 @_not_stored

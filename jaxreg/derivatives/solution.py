@@ -1,7 +1,7 @@
 """The model of a fit: stationarity on its exact support."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -24,10 +24,11 @@ from jaxreg.solvers.spectral import Spectrum
 class Found(NamedTuple):
     """What a solver found for an (L, T) grid."""
 
-    problem: Problem
+    problem: Any  # a Problem or a GlmProblem
     lams: Array
     iterate: Iterate
     spectrum: Spectrum | None  # if it was ridge in closed form
+    slopes: Array | None  # if the loss has a corner
 
 
 class Support(NamedTuple):
@@ -37,11 +38,12 @@ class Support(NamedTuple):
     side: Array  # the sign in the penalty; at 0, that of the way a bound could push
     at_lower: Array
     at_upper: Array
-    design: Design
+    design: Any
     l2: Array
     lam: Array
     spectrum: Spectrum | None
     by_spectrum: Array  # the lanes for which the spectrum is accurate
+    bend: Array | None = None  # by which `design` and `l2` were divided
 
     @classmethod
     def of(cls, problem: Problem, penalty: Penalty, coef: Array) -> "Support":
@@ -84,7 +86,7 @@ def fit_model(inputs: tuple[Data, Array], found: Found, plan: Plan) -> tuple[Arr
 
 
 def stationary(
-    design: SmoothDesign, penalty: Penalty, support: Support, coef: Array, schedule: Schedule
+    design: Any, penalty: Penalty, support: Support, coef: Array, schedule: Schedule
 ) -> Array:
     """``coef``, with the derivatives of the minimiser on its support."""
     moving = root(_slope, partial(_solve, schedule=schedule), (design, penalty), support, coef)
@@ -100,7 +102,7 @@ def _slope(inputs: tuple[SmoothDesign, Penalty], support: Support, moving: Array
 
 def _solve(support: Support, rhs: Array, schedule: Schedule) -> Array:
     design, face, l2 = support.design, support.face, support.l2
-    rhs = jnp.where(face, rhs, 0)
+    rhs = jnp.where(face, rhs if support.bend is None else rhs / support.bend[None, :], 0)
     solution = hessian.solve_lanes(design, face, l2, rhs, ~support.by_spectrum, schedule)
     if support.spectrum is None:
         return solution

@@ -13,7 +13,8 @@ from jax import Array, lax
 from jaxreg import pipeline
 from jaxreg.pipeline import Setting
 from jaxreg.plan import Controls, Plan
-from jaxreg.problem.arguments import Data, Faults, fault_unless
+from jaxreg.problem.arguments import Data, Faults, any_fault, fault_unless
+from jaxreg.problem.glm_form import class_columns
 from jaxreg.problem.sources import Groups, Rows, shares
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit, shaped_like
@@ -75,7 +76,7 @@ def run(
 ) -> tuple[Tuning, Faults]:
     assert controls.lams is not None
     optimizer, lam = optax.with_extra_args_support(search.optimizer), controls.lams
-    n_features, n_targets = data.X.shape[1], data.y.size // len(data.y)
+    n_features, n_targets = data.X.shape[1], data.n_targets
     factor = jnp.ones_like(data.l1_ratio) if data.penalty_factor is None else data.penalty_factor
     start = {
         "lam": lam,
@@ -137,7 +138,7 @@ def _moved(name: str, start: Array, move: Array) -> Array:
 def _cross_validation(
     data: Data, controls: Controls, folds: Any, plan: Plan, error: Error
 ) -> _Judge:
-    splits = settle(folds, data.row_weights)
+    splits = settle(folds, data)
     groups = summarise(data, splits)
 
     def judge(data: Data, lams: Array) -> _Trial:
@@ -151,16 +152,24 @@ def _cross_validation(
 def _validation(data: Data, controls: Controls, held: Any, plan: Plan, error: Error) -> _Judge:
     n_rows, n_features = data.X.shape
     rows, source = jnp.arange(n_rows)[None, :], None
-    if n_rows >= n_features:  # one Gram matrix serves every step
+    if n_rows >= n_features and data.loss is None:  # one Gram matrix serves every step
         source = Groups.of(Rows.of(lax.stop_gradient(data)), rows, rows >= 0)
     finite = jnp.all(jnp.isfinite(held.X)) & jnp.all(jnp.isfinite(held.y))
     held_faults = fault_unless(2, "validation holds NaN or infinity", finite)
+    if held.loss is not None:
+        Y = class_columns(held)[0]
+        stray = any_fault(held.loss.stray_labels(Y), Y.shape[-1:])
+        held_faults |= fault_unless(
+            3, "validation holds a y that this family does not take", ~stray
+        )
+        finite &= ~jnp.any(stray)
 
     def judge(data: Data, lams: Array) -> _Trial:
         setting = Setting.of(data, plan, source)
         path, faults = pipeline.solve(data, setting, lams, controls, plan)
         weight = shares(held.row_weights)
-        errors = mean_error(error, path, setting.problem, weight, held.X, *held.target_columns)
+        rows = weight, held.X, *held.target_columns
+        errors = mean_error(error, data.loss, path, setting.problem, *rows)
         status = jnp.where(finite, path.status, Status.INVALID_INPUT).astype(jnp.int32)
         return _Trial(errors, path, status, faults | held_faults)
 

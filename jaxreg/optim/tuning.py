@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from jaxreg import calls
 from jaxreg.arrays import Numbers, as_numbers, cast_columns
 from jaxreg.calls import Arguments
+from jaxreg.families import Family, one_hot
 from jaxreg.optim import descent
 from jaxreg.optim.descent import Search, Tuning
 from jaxreg.problem.arguments import Data
@@ -32,8 +33,8 @@ def tune(
     validation: tuple[Numbers, Numbers] | None = None,
     folds: int | Folds | Numbers = 5,
     key: Array | None = None,
-    error: Error | None = None,
-    family: str = "gaussian",
+    error: Error = None,
+    family: Family = "gaussian",
     weights: Numbers | None = None,
     offset: Numbers | None = None,
     penalty_factor: Numbers | None = None,
@@ -89,6 +90,8 @@ def _read_validation(validation: tuple[Numbers, Numbers], data: Data) -> Data:
     if data.offset is not None:
         raise ValueError("validation has no offset: subtract it from each y, or use folds")
     X, y = (as_numbers("validation", part) for part in validation)
+    if data.y.ndim == 3 and y.ndim in (1, 2):
+        y = one_hot(y, data.y.shape[1])[..., None]
     if X.shape[1:] != data.X.shape[1:] or y.shape != (len(X), *data.y.shape[1:]) or not len(X):
         raise ValueError(
             f"validation must have the columns of X and y, not shapes {X.shape} and {y.shape}"

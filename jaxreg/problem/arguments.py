@@ -1,24 +1,37 @@
 """The numbers that define a fit, and the values they may not take."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxreg.problem.reductions import any_row
 
+if TYPE_CHECKING:
+    from jaxreg.problem.losses import Loss
+
 
 class Data(NamedTuple):
     """The caller's arrays in one dtype. None is an option left out."""
 
     X: Array  # (n, p)
-    y: Array  # (n,) or (n, T)
+    y: Array  # (n,), (n, T), or one-hot (n, classes, T)
     weights: Array | None  # (n,)
     offset: Array | None  # (), (n,) or the shape of y
     penalty_factor: Array | None  # () or (p,), as are the bounds
     lower: Array | None
     upper: Array | None
     l1_ratio: Array  # (), or in a sweep (T,)
+    loss: "Loss | None" = None  # None is the squared loss
+
+    @property
+    def n_targets(self) -> int:
+        return self.y.shape[-1] if self.y.ndim > 1 else 1
+
+    @property
+    def target_shape(self) -> tuple[int, ...]:
+        """The axis that the caller sees, if any."""
+        return self.y.shape[1:] if self.y.ndim == 2 else ()
 
     @property
     def row_weights(self) -> Array:
@@ -26,11 +39,11 @@ class Data(NamedTuple):
 
     @property
     def target_columns(self) -> tuple[Array, Array]:
-        """``y`` and the offset, both (n, T)."""
-        Y = self.y.reshape(len(self.X), -1)
+        """``y`` and the offset, both (n[, classes], T)."""
+        Y = self.y[:, None] if self.y.ndim == 1 else self.y
         if self.offset is None:
             return Y, jnp.zeros_like(Y)
-        column = self.offset[:, None] if self.offset.ndim == 1 else self.offset
+        column = jnp.expand_dims(self.offset, range(self.offset.ndim, Y.ndim))
         return Y, jnp.broadcast_to(column, Y.shape)
 
 
@@ -60,7 +73,8 @@ def option_faults(data: Data) -> Faults:
         faults |= fault_unless(0, "weights must be finite and not negative", allowed)
         faults |= fault_unless(1, "weights must not all be zero", jnp.any(weights > 0))
     if data.offset is not None:
-        spoilt = any_row(~jnp.isfinite(jnp.atleast_1d(data.offset)))
+        offset = data.offset.reshape(-1, data.offset.shape[-1] if data.offset.ndim > 1 else 1)
+        spoilt = any_row(~jnp.isfinite(offset))
         faults |= fault_where(0, "offset holds NaN or infinity", spoilt)
     if factor is not None:
         faults |= fault_unless(0, "penalty_factor must not be negative or NaN", factor >= 0)

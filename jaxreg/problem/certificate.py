@@ -1,11 +1,12 @@
 """The duality gap, with an allowance for rounding. docs/solvers.md derives it."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxreg.problem.design import Design
+from jaxreg.problem.glm import Glm, LossAt
 from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.reductions import reduce_rows
 
@@ -14,7 +15,7 @@ class Certificate(NamedTuple):
     """What one evaluation of the pull says about each lane."""
 
     pull: Array  # (p, lanes)
-    rss: Array
+    rss: Array  # for other losses, the deviance
     objective: Array
     gap: Array
     floor: Array  # a gap this small says nothing more about the support
@@ -22,6 +23,13 @@ class Certificate(NamedTuple):
     noise: Array  # a violation this small may be rounding alone
     l1_norm: Array
     largest: Array
+    loss: LossAt | None = None  # unless it is the squared loss
+
+    def per(self, unit: Array) -> Self:
+        """For an objective that is divided by each lane's ``unit``."""
+        by_lane = "rss", "objective", "gap", "floor", "violation", "noise"
+        scaled = {name: getattr(self, name) / unit for name in by_lane}
+        return self._replace(pull=self.pull / unit[None, :], loss=None, **scaled)
 
     def allowed_gap(self, tol: Array, total: Array) -> Array:
         """``tol`` of the null objective. A small objective asks for more, or a tiny lam would
@@ -30,14 +38,18 @@ class Certificate(NamedTuple):
         return jnp.minimum(tol * null, jnp.maximum(jnp.sqrt(tol) * self.objective, self.floor))
 
 
-def certify(design: Design, penalty: Penalty, coef: Array, softness: Array) -> Certificate:
+def certify(design: Design | Glm, penalty: Penalty, coef: Array, softness: Array) -> Certificate:
     """Bound each lane's distance from the minimum.
 
     ``softness`` is the trace of the inverse Hessian on the support where a factorisation has
     measured it, and infinite elsewhere.
     """
     eps = jnp.finfo(coef.dtype).eps
-    pull, rss, less = design.evaluate(coef)
+    if isinstance(design, Glm):
+        pull, loss = design.evaluate(coef)
+        rss, less = 2 * loss.excess, jnp.zeros_like(coef)
+    else:
+        (pull, rss, less), loss = design.evaluate(coef), None
     magnitude = jnp.abs(coef)
     nearest = penalty.nearest_subgradient(coef, pull)
     violation = pull - nearest
@@ -47,7 +59,8 @@ def certify(design: Design, penalty: Penalty, coef: Array, softness: Array) -> C
     )
     rss = jnp.maximum(rss - explained, 0)
     size = jnp.sqrt(design.total) + jnp.sqrt(squares)
-    noise = eps * size * (4 + jnp.sqrt(count))
+    force = size if loss is None else 1 + loss.bend * (jnp.sqrt(squares) + loss.reach)
+    noise = eps * force * (4 + jnp.sqrt(count))
 
     # A free feature has a dual point only if its pull is exactly 0, which rounding never gives.
     # So violations up to `noise` leave the dual point, and are charged for below.
@@ -66,9 +79,13 @@ def certify(design: Design, penalty: Penalty, coef: Array, softness: Array) -> C
             penalty.l1 * magnitude,
         ]
     )
-    gap = jnp.maximum(gap, 0) + overshoot**2 * rss / 2
+    gap = jnp.maximum(gap, 0)
+    if loss is None:
+        gap += overshoot**2 * rss / 2
+    else:
+        gap += loss.slack + jnp.fmin(overshoot * loss.excess, overshoot**2 * loss.pearson)
 
-    doubt = jnp.minimum(worst, noise) + 2 * eps * size
+    doubt = jnp.minimum(worst, noise) + 2 * eps * force
     by_slope = forgiven_cost + doubt * size
     by_curvature = doubt**2 * softness + worst_at_kink * l1_norm
     allowance = jnp.where((worst <= noise) & (by_curvature < by_slope), by_curvature, by_slope)
@@ -83,4 +100,5 @@ def certify(design: Design, penalty: Penalty, coef: Array, softness: Array) -> C
         noise=noise,
         l1_norm=l1_norm,
         largest=largest,
+        loss=loss,
     )

@@ -1,5 +1,6 @@
 """The data of the normal form, held as a Gram matrix when tall and as columns when wide."""
 
+from functools import reduce
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
@@ -12,6 +13,15 @@ from jaxreg.problem.reductions import reduce_rows, sum_over_chunks
 
 _WORTH_GATHERING = 2**16  # elements of Z
 _SMALL_GRAM = 256  # up to this many features, a Gram matrix costs less than it saves
+
+
+class Chain(NamedTuple):
+    """A Gram matrix, as factors to apply in turn."""
+
+    factors: list[Array]
+
+    def apply(self, direction: Array) -> Array:
+        return reduce(lambda vector, matrix: dot(matrix, vector), self.factors, direction)
 
 
 class GramDesign(NamedTuple):
@@ -42,9 +52,9 @@ class GramDesign(NamedTuple):
     def subgram(self, features: Array) -> Array:
         return self.gram.at[features[:, None], features[None, :]].get(mode="promise_in_bounds")
 
-    def subgram_factors(self, features: Array, dtype: DTypeLike) -> list[Array]:
-        """Matrices that, applied in turn, multiply by :meth:`subgram`."""
-        return [self.subgram(features).astype(dtype)]
+    def restricted(self, features: Array, dtype: DTypeLike) -> Chain:
+        """What multiplies fastest by :meth:`subgram`."""
+        return Chain([self.subgram(features).astype(dtype)])
 
 
 class ColumnDesign(NamedTuple):
@@ -54,12 +64,16 @@ class ColumnDesign(NamedTuple):
     target: Array  # (n, lanes)
     total: Array  # (lanes,)  y'y
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.columns.shape
+
     def lanes(self, index: Array) -> Self:
         return self._replace(target=self.target[:, index], total=self.total[index])
 
     def evaluate(self, coef: Array) -> tuple[Array, Array, Array]:
         """As :meth:`GramDesign.evaluate`."""
-        residual = self.target - self._combine_sparse(coef)
+        residual = self.target - combine_sparse(self.columns, coef)
         return dot(self.columns, residual), reduce_rows([residual**2])[0], jnp.zeros_like(coef)
 
     def null_pull(self) -> Array:
@@ -67,7 +81,7 @@ class ColumnDesign(NamedTuple):
 
     def combine(self, coef: Array) -> Array:
         """``Z coef``."""
-        return dot(coef.T, self.columns).T
+        return combine(self.columns, coef)
 
     def apply(self, direction: Array) -> Array:
         """``Z'Z direction``."""
@@ -79,12 +93,12 @@ class ColumnDesign(NamedTuple):
     def subgram(self, features: Array) -> Array:
         return self._replace(columns=self.columns[features]).full_gram()
 
-    def subgram_factors(self, features: Array, dtype: DTypeLike) -> list[Array]:
-        """As :meth:`GramDesign.subgram_factors`."""
+    def restricted(self, features: Array, dtype: DTypeLike) -> Chain:
+        """As :meth:`GramDesign.restricted`."""
         if len(features) <= _SMALL_GRAM:
-            return [self.subgram(features).astype(dtype)]
+            return Chain([self.subgram(features).astype(dtype)])
         chosen = self.columns[features].astype(dtype)
-        return [lax.optimization_barrier(chosen.T), chosen]
+        return Chain([lax.optimization_barrier(chosen.T), chosen])
 
     def subset(self, features: Array) -> "Design":
         """The design of some features alone."""
@@ -103,20 +117,26 @@ class ColumnDesign(NamedTuple):
 
         return symmetric_from(sum_over_chunks(products, tiling.rows, scale, self.columns))
 
-    def _combine_sparse(self, coef: Array) -> Array:
-        """:meth:`combine`, reading only the columns in use if those are few."""
-        n_features, n_rows = self.columns.shape
-        if self.columns.size < _WORTH_GATHERING or n_features < 8 * n_rows:
-            return self.combine(coef)
-        used = jnp.sign(dot(jnp.abs(coef), jnp.ones(coef.shape[1], coef.dtype))).astype(jnp.float32)
-
-        def at(capacity: int) -> Array:
-            if capacity == n_features:
-                return self.combine(coef)
-            chosen = lax.top_k(used, capacity)[1]
-            return dot(coef[chosen].T, self.columns[chosen]).T
-
-        return with_capacity(reduce_rows(sums=[used])[0], (2 * n_rows, n_features), at)
-
 
 Design = GramDesign | ColumnDesign
+
+
+def combine(columns: Array, coef: Array) -> Array:
+    """``Z coef``, from ``Z'``."""
+    return dot(coef.T, columns).T
+
+
+def combine_sparse(columns: Array, coef: Array) -> Array:
+    """:func:`combine`, reading only the columns in use if those are few."""
+    n_features, n_rows = columns.shape
+    if columns.size < _WORTH_GATHERING or n_features < 8 * n_rows:
+        return combine(columns, coef)
+    used = jnp.sign(dot(jnp.abs(coef), jnp.ones(coef.shape[1], coef.dtype))).astype(jnp.float32)
+
+    def at(capacity: int) -> Array:
+        if capacity == n_features:
+            return combine(columns, coef)
+        chosen = lax.top_k(used, capacity)[1]
+        return combine(columns[chosen], coef[chosen])
+
+    return with_capacity(reduce_rows(sums=[used])[0], (2 * n_rows, n_features), at)

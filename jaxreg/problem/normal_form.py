@@ -1,13 +1,12 @@
 """The way from the caller's data to the normal form, and back."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxreg.problem.arguments import Data, Faults, fault_unless, fault_where, option_faults
-from jaxreg.problem.design import Design
 from jaxreg.problem.penalty import Penalty, Terms
 from jaxreg.problem.products import dot
 from jaxreg.problem.reductions import reduce_rows
@@ -28,20 +27,37 @@ class Form(NamedTuple):
 class Problem(NamedTuple):
     """All of a fit but its lams. The design has one lane for each target."""
 
-    design: Design
+    design: Any  # a Design, or for other losses a Glm
     features: Scaling
     targets: Scaling
     factors: Terms
     l1_ratio: Array  # () or (T,)
     bounds: tuple[Array, Array] | None  # on the caller's scale
     faults: Faults
+    loss_unit: Array | None = None  # (T,), where it is not the square of the targets' norm
+
+    @property
+    def null_deviance(self) -> Array:
+        return self.design.total
+
+    @property
+    def objective_unit(self) -> Array:
+        return self.targets.norm**2
+
+    @property
+    def least_objective(self) -> Array:
+        """The saturated model's loss, which the normal form leaves out."""
+        return jnp.zeros_like(self.targets.norm)
 
     def penalty(self, lams: Array) -> Penalty:
         """The penalty for an (L, T) grid, whose lanes are numbered row by row."""
         unit = jnp.broadcast_to(1 / self.targets.norm, lams.shape).ravel()
         strength, ratio = lams.ravel(), jnp.broadcast_to(self.l1_ratio, lams.shape).ravel()
         by_lane = Terms(strength * ratio * unit, strength * (1 - ratio), unit, unit)
-        return Penalty(self.factors, by_lane)
+        penalty = Penalty(self.factors, by_lane)
+        if self.loss_unit is None:
+            return penalty
+        return penalty.per(jnp.broadcast_to(self.loss_unit, lams.shape).ravel() * unit * unit)
 
     def normalise(self, coef: Array) -> Array:
         """From the caller's scale, for coefficients of shape (p, L, T)."""
@@ -81,9 +97,9 @@ def build_problem(data: Data, form: Form, source: Source | None = None) -> Probl
     return pose(data, form, source.design(features, targets), features, targets)
 
 
-def pose(data: Data, form: Form, design: Design, features: Scaling, targets: Scaling) -> Problem:
+def pose(data: Data, form: Form, design: Any, features: Scaling, targets: Scaling) -> Problem:
     """Put the penalty and the bounds in the units of ``features``."""
-    n_features, dtype, kind = data.X.shape[1], data.X.dtype, form.kind
+    n_features, dtype, kind = len(features.norm), data.X.dtype, form.kind
 
     def per_feature(value: Array | None, default: float) -> Array:
         return jnp.broadcast_to(jnp.asarray(default if value is None else value, dtype), n_features)

@@ -38,6 +38,11 @@ class Penalty(NamedTuple):
     def lanes(self, index: Array) -> Self:
         return self._replace(by_lane=jax.tree.map(lambda a: a[index], self.by_lane))
 
+    def per(self, unit: Array) -> Self:
+        """The penalty of an objective that is divided by each lane's ``unit``."""
+        l1, l2 = jax.tree.map(lambda part: part / unit, self.by_lane[:2])
+        return self._replace(by_lane=self.by_lane._replace(l1=l1, l2=l2))
+
     @property
     def l1(self) -> Array | float:
         return _outer(self.by_feature.l1, self.by_lane.l1, 0.0)

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg.problem.products import dot
+
 T = TypeVar("T")
 
 
@@ -32,6 +34,11 @@ def reduce_rows(sums: Sequence[Array] = (), maxima: Sequence[Array] = ()) -> Seq
 def any_row(flags: Array) -> Array:
     """``jnp.any(flags, axis=0)``, in one kernel."""
     return reduce_rows(sums=[flags])[0] > 0
+
+
+def row_mean(weight: Array, values: Array) -> Array:
+    """For weights that sum to 1. A product loses less in a long sum than a reduction does."""
+    return dot(weight, values.reshape(len(weight), -1)).reshape(values.shape[1:])
 
 
 def sum_over_chunks(term: Callable[..., T], most_rows: int, weight: Array, *arrays: Array) -> T:

@@ -35,7 +35,7 @@ class Rows(NamedTuple):
     def column_design(self, features: Scaling, targets: Scaling) -> ColumnDesign:
         root_weight = jnp.sqrt(self.weight)
         return ColumnDesign(
-            _laid_out(features.normalise(self.X.T, root_weight)),
+            laid_out(features.normalise(self.X.T, root_weight)),
             _normal_targets(targets, self.Y, root_weight),
             targets.used.astype(self.X.dtype),
         )
@@ -45,7 +45,7 @@ class Rows(NamedTuple):
 
         def products(root_weight: Array, X: Array, Y: Array) -> tuple[list, list]:
             strips = [features.normalise(X[:, s].T, root_weight, s) for s in tiling.strips]
-            strips, target = list(map(_laid_out, strips)), _normal_targets(targets, Y, root_weight)
+            strips, target = list(map(laid_out, strips)), _normal_targets(targets, Y, root_weight)
             return lower_blocks(strips), [dot(strip, target) for strip in strips]
 
         root_weight, total = jnp.sqrt(self.weight), targets.used.astype(self.X.dtype)
@@ -112,6 +112,6 @@ def _normal_targets(targets: Scaling, Y: Array, root_weight: Array) -> Array:
     return jnp.where(targets.used[:, None], targets.normalise(Y.T, root_weight), 0).T
 
 
-def _laid_out(matrix: Array) -> Array:
+def laid_out(matrix: Array) -> Array:
     """Stored once, row by row. XLA would otherwise transpose X again for each product."""
     return lax.optimization_barrier(matrix.ravel()).reshape(matrix.shape)

@@ -42,7 +42,7 @@ def summarise(data: Data, splits: Splits) -> Groups | None:
     """Each fold's test rows as a Gram matrix, unless those would outweigh X."""
     n_rows, n_features = data.X.shape
     too_large = splits.n_folds * n_features**2 > max(2 * data.X.size, _SMALL_SUMMARY)
-    if isinstance(splits, Masks) or n_rows < n_features or too_large:
+    if isinstance(splits, Masks) or n_rows < n_features or too_large or data.loss is not None:
         return None
     return Groups.of(Rows.of(lax.stop_gradient(data)), splits.members, splits.present)
 
@@ -69,7 +69,7 @@ def fold_curves(
         path, faults = pipeline.solve(training, setting, lams, controls, plan)
         rows, multiplier = splits.testing(jnp.minimum(fold, n_folds - 1))
         weight, tested = share[rows] * multiplier, (a[rows] for a in (data.X, Y, offset))
-        errors = mean_error(error, path, setting.problem, shares(weight), *tested)
+        errors = mean_error(error, data.loss, path, setting.problem, shares(weight), *tested)
         trains = jnp.any(training.row_weights > 0) | ~jnp.any(weights > 0)
         faults |= fault_unless(1, "folds must each leave training rows with weight", trains)
         return path, (errors, jnp.sum(weight), path.status, faults)

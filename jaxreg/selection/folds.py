@@ -10,6 +10,7 @@ from jax import Array
 from jax.core import Tracer
 
 from jaxreg.arrays import Numbers, as_numbers, cast
+from jaxreg.problem.arguments import Data
 
 
 class Folds(NamedTuple):
@@ -69,13 +70,17 @@ class Blocks:
     n_folds: int = field(metadata={"static": True})
     key: Array | None
 
-    def partition(self, counted: Array) -> Partition:
-        """Rows that are not ``counted`` have no effect on where the others go."""
+    def partition(self, counted: Array, classes: Array | None = None) -> Partition:
+        """Rows that are not ``counted`` have no effect on where the others go. With ``classes``,
+        the rows of each are dealt to the folds in turn."""
         n_rows, n_counted = len(counted), jnp.sum(counted)
         rank = jnp.cumsum(counted) - 1
         if self.key is not None:
             rank = jax.random.bits(self.key, (n_rows,), jnp.uint32)[rank]
         order = jnp.lexsort((rank, ~counted))
+        if classes is not None:
+            order, place = jnp.lexsort((rank, classes, ~counted)), jnp.arange(n_rows)
+            order = order[jnp.lexsort((place % self.n_folds, place >= n_counted))]
         folds, slots = np.indices((self.n_folds, -(-n_rows // self.n_folds)))
         sizes = n_counted // self.n_folds + (folds < n_counted % self.n_folds)
         is_counted = (slots < sizes).ravel()
@@ -89,8 +94,14 @@ class Blocks:
 Splits = Masks | Partition
 
 
-def settle(folds: Splits | Blocks, weights: Array) -> Splits:
-    return folds.partition(weights > 0) if isinstance(folds, Blocks) else folds
+def settle(folds: Splits | Blocks, data: Data) -> Splits:
+    if not isinstance(folds, Blocks):
+        return folds
+    classes = None
+    if data.loss is not None and data.loss.classifies:
+        first = data.target_columns[0][..., 0]
+        classes = first > 0 if first.ndim == 1 else jnp.argmax(first, axis=1)
+    return folds.partition(data.row_weights > 0, classes)
 
 
 def read_folds(folds: Numbers, key: Array | None, n_rows: int, dtype: np.dtype) -> Splits | Blocks:

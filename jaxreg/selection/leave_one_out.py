@@ -14,7 +14,7 @@ from jaxreg.plan import Controls, Plan, control_faults
 from jaxreg.problem.arguments import Data, Faults, any_fault, fault_unless, nan_where
 from jaxreg.problem.batching import even_chunks, if_any
 from jaxreg.problem.normal_form import Problem
-from jaxreg.problem.products import dot
+from jaxreg.problem.reductions import row_mean
 from jaxreg.problem.scaling import root
 from jaxreg.problem.sources import shares
 from jaxreg.problem.status import Status
@@ -120,9 +120,7 @@ def _summarise(leftover: Leftover, weight: Array) -> _Scores:
     counted = jnp.expand_dims(weight > 0, range(1, slack.ndim))
     n_rows = jnp.sum(counted)
 
-    def average(values: Array) -> Array:
-        return dot(weight, values.reshape(len(weight), -1)).reshape(values.shape[1:])
-
+    average = partial(row_mean, weight)
     errors = (residual / jnp.where(slack > 0, slack, 1)[..., None]) ** 2
     errors = jnp.where(counted[..., None] | jnp.isfinite(errors**2), errors, 0)
     mean, free = average(errors), jnp.sum(jnp.where(counted, slack, 0), axis=0)[..., None]

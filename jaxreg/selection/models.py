@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 from jaxreg import calls
 from jaxreg.arrays import Numbers, as_numbers, cast
 from jaxreg.calls import Arguments
+from jaxreg.families import Family
 from jaxreg.results import Fit
 from jaxreg.selection import criteria, leave_one_out, sweep
 from jaxreg.selection.folds import Folds, read_folds
@@ -22,10 +23,10 @@ def cross_validate(
     l1_ratio: Numbers = 1.0,
     folds: int | Folds | Numbers = 5,
     key: Array | None = None,
-    error: Error | None = None,
+    error: Error = None,
     n_lams: int = 100,
     lam_min_ratio: ArrayLike | None = None,
-    family: str = "gaussian",
+    family: Family = "gaussian",
     weights: Numbers | None = None,
     offset: Numbers | None = None,
     penalty_factor: Numbers | None = None,
@@ -49,12 +50,12 @@ def cross_validate(
         lams: ``(L,)`` or ``(L, T)``. By default each ratio and target has its own grid, from all
             the rows.
         l1_ratio: A number or a sequence, from 0 to 1.
-        folds: A static count of consecutive blocks; a concrete id for each row, where rows with
-            one id are left out together; or :class:`Folds`.
+        folds: A static count of consecutive blocks, or for classes of stratified folds; a concrete
+            id for each row, where rows with one id are left out together; or :class:`Folds`.
         key: A ``jax.random`` key, to shuffle the rows before cutting them into blocks.
-        error: ``error(prediction, y)`` takes two vectors and gives each row's error, of which a
-            fold's is the weighted mean. By default it is the deviance: the squared error. A new
-            function compiles again.
+        error: ``error(prediction, y)`` takes the mean predictions and the responses, and gives
+            each row's error, of which a fold's is the weighted mean. By default it is the
+            deviance, which for the squared loss is the squared error. A new function compiles again.
         chunk_size: How many paths to hold at once, a path being one fold, ratio and target. A
             target's ratios stay together. It changes memory and speed, not the results.
         progress: Whether to show a tqdm bar.
@@ -115,6 +116,8 @@ def information_criteria(
     dtype, shape = data.X.dtype, (data.X.shape[1], *data.y.shape[1:])
     if not isinstance(fit, Fit) or fit.has_targets != (data.y.ndim == 2):
         raise ValueError("fit must be a Fit to this X and y")
+    if fit.family != "gaussian":
+        raise ValueError(f"AIC and BIC are for the squared loss, and this fit is {fit.family}")
     if fit.coef.shape[-len(shape) :] != shape:
         raise ValueError(f"fit must have coefficients that end in {shape}, not {fit.coef.shape}")
     if noise_var is not None:

@@ -7,45 +7,66 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg.derivatives.rules import pinned
+from jaxreg.families import mean_of
+from jaxreg.problem.glm_form import GlmProblem
+from jaxreg.problem.losses import Loss
 from jaxreg.problem.normal_form import Problem
 from jaxreg.problem.products import dot
 from jaxreg.problem.reductions import sum_over_chunks
 from jaxreg.results import Fit
 
-Error = Callable[[Array, Array], Array]
-"""``error(prediction, y)``: one value for each row of two vectors."""
+Error = Callable[[Array, Array], Array] | None
+"""``error(prediction, y)``: one value for each row. None is the deviance."""
 
 _CHUNK_ELEMENTS = 2**24
 
 
-def squared_error(prediction: Array, y: Array) -> Array:
-    return (y - prediction) ** 2
-
-
-def read_error(error: Error | None) -> Error:
+def read_error(error: Error) -> Error:
     if error is not None and not callable(error):
         raise ValueError(f"error must be a function of (prediction, y), not {error!r}")
-    return squared_error if error is None else error
+    return error
 
 
 def mean_error(
-    error: Error, path: Fit, problem: Problem, weight: Array, X: Array, Y: Array, offset: Array
+    error: Error,
+    loss: Loss | None,
+    path: Fit,
+    problem: Problem | GlmProblem,
+    weight: Array,
+    X: Array,
+    Y: Array,
+    offset: Array,
 ) -> Array:
     """(L, T) errors of a ``path`` fitted to ``problem``, for weights that sum to 1."""
-    n_lams, n_features, n_targets = path.coef.shape
+    n_lams, n_features, *_, n_targets = path.coef.shape
     coef, features = path.coef.swapaxes(0, 1).reshape(n_features, -1), problem.features
     # Predicting about the training means avoids the intercept's cancellation.
-    level = path.intercept + dot(features.centre, coef).reshape(n_lams, n_targets)
-    level = pinned(jnp.broadcast_to(problem.targets.centre, level.shape), level)
-    each_lane = jax.vmap(jax.vmap(error, -1, -1), (1, None), 1)
+    level = path.intercept + dot(features.centre, coef).reshape(path.intercept.shape)
+    if loss is None:
+        level = pinned(jnp.broadcast_to(problem.targets.centre, level.shape), level)
 
     def term(weight: Array, X: Array, Y: Array, offset: Array) -> Array:
-        varying = dot(features.centred(X), coef).reshape(len(X), n_lams, n_targets)
-        errors = jnp.asarray(each_lane(varying + level[None] + offset[:, None], Y), X.dtype)
-        if errors.shape != varying.shape:
+        varying = dot(features.centred(X), coef).reshape(len(X), *level.shape)
+        eta = varying + level[None] + offset[:, None]
+        errors = jnp.asarray(_row_errors(error, loss, eta, Y), X.dtype)
+        if errors.shape != (len(X), n_lams, n_targets):
             raise ValueError("error(prediction, y) must return one value for each row")
         ignored = (lax.stop_gradient(weight) == 0)[:, None, None] & ~jnp.isfinite(errors)
         return dot(weight, jnp.where(ignored, 0, errors).reshape(len(X), -1))
 
     rows = max(_CHUNK_ELEMENTS // max(coef.shape), 1)
     return sum_over_chunks(term, rows, weight, X, Y, offset).reshape(n_lams, n_targets)
+
+
+def _row_errors(error: Error, loss: Loss | None, eta: Array, Y: Array) -> Array:
+    """(m, L, T), from ``eta`` of shape (m, L[, classes], T)."""
+
+    def of_one_lane(eta: Array, y: Array) -> Array:
+        if loss is None:
+            return (y - eta) ** 2 if error is None else error(eta, y)
+        if error is not None:
+            return error(mean_of(loss.name, eta), loss.labels(y))
+        eta, y = (array.reshape(len(y), -1, 1) for array in (eta, loss.labels(y)))
+        return 2 * jnp.sum(loss.excess(eta, y, loss.least(y)), axis=(1, 2))
+
+    return jax.vmap(jax.vmap(of_one_lane, -1, -1), (1, None), 1)(eta, Y)

@@ -40,8 +40,8 @@ def run(
     data: Data, controls: Controls, folds: Splits | Blocks, plan: Plan, sweep: Sweep
 ) -> tuple[CrossValidation, Array, Faults]:
     """The result, the status of each fit that it rests on, and the faults."""
-    splits, ratios = settle(folds, data.row_weights), jnp.atleast_1d(data.l1_ratio)
-    n_targets, n_lams = data.y.size // len(data.y), plan.n_lams
+    splits, ratios = settle(folds, data), jnp.atleast_1d(data.l1_ratio)
+    n_targets, n_lams = data.n_targets, plan.n_lams
     if controls.lams is not None:
         n_lams = len(controls.lams)
     paths = sweep.chunk_size or _default_chunk_size(data, n_lams, len(ratios) * n_targets, plan)
@@ -73,6 +73,9 @@ def run(
 
 def _default_chunk_size(data: Data, n_lams: int, per_fold: int, plan: Plan) -> int:
     n_rows, n_features = data.X.shape
+    if data.loss is not None:  # each fold needs a copy of X, and each lane its predictions
+        per_path = n_lams * max(n_rows, n_features) * (data.y.size // n_rows // data.n_targets)
+        return min(max(CHUNK_ELEMENTS // per_path, 1), per_fold)
     paths = max(CHUNK_ELEMENTS // (n_lams * n_features), 1)
     # Folds that are solved together each need a design, which when wide is a copy of X.
     batched = plan.schedule.lockstep and n_rows >= n_features
@@ -86,7 +89,7 @@ def _columns(data: Data, controls: Controls, targets: Array) -> tuple[Data, Cont
         lams = lams[:, targets]
     if init is not None:
         init = (init if data.y.ndim == 2 else init[..., None])[..., targets]
-    part = data._replace(y=Y[:, targets], offset=offset[:, targets])
+    part = data._replace(y=Y[..., targets], offset=offset[..., targets])
     return part, controls._replace(lams=lams, init=init)
 
 
@@ -101,10 +104,10 @@ def _select(curves: Curves, n_ratios: int) -> tuple[CrossValidation, Array]:
     invalid = jnp.any(fold_status == Status.INVALID_INPUT, axis=0)
 
     def refit(index: Array) -> Fit:
-        fit = jax.tree.map(lambda array: array[index, ..., columns].T, curves.whole)
+        fit = jax.tree.map(lambda a: jnp.moveaxis(a[index, ..., columns], 0, -1), curves.whole)
         return replace(
             fit,
-            coef=fit.coef * nan_where(invalid, mean)[None, :],
+            coef=fit.coef * jnp.broadcast_to(nan_where(invalid, mean), fit.coef.shape),
             status=jnp.where(invalid, Status.INVALID_INPUT, fit.status).astype(jnp.int32),
         )
 

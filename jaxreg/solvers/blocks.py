@@ -1,5 +1,7 @@
 """Walks down a grid in blocks of lanes, starting each block from the one before."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ from jax import Array, lax
 
 from jaxreg.problem.batching import even_chunks
 from jaxreg.problem.design import Design, GramDesign
+from jaxreg.problem.glm import Glm
 from jaxreg.problem.penalty import Penalty
 from jaxreg.solvers import working_set
 from jaxreg.solvers.rounds import Goal, Iterate, Solution
@@ -14,7 +17,7 @@ from jaxreg.solvers.schedule import Schedule
 
 
 def solve(
-    design: Design,
+    design: Design | Glm,
     penalty: Penalty,
     lams: Array,
     starts: Array,
@@ -22,6 +25,7 @@ def solve(
     is_null: Array,
     goal: Goal,
     schedule: Schedule,
+    engine: Callable[..., tuple[Solution, Array]] = working_set.solve,
 ) -> Solution:
     """Solve the lanes of an (L, T) grid, which ``penalty`` and the result number row by row.
 
@@ -57,7 +61,7 @@ def solve(
             at_null = is_null.ravel()[lanes]
             coef = block_penalty.clip(jnp.where(at_null[None, :], null[:, lane_targets], coef))
             start = Iterate.start(coef, at_null)
-            solution, steepest = working_set.solve(
+            solution, steepest = engine(
                 block_design, block_penalty, start, steepest, goal, schedule
             )
             found = solution.iterate.coef.reshape(len(starts), per_block, group_size)
@@ -73,15 +77,16 @@ def solve(
     solutions = lax.map(solve_group, groups)
     rank, target = jnp.argsort(descending, axis=0), np.arange(n_targets)[None, :]
     lane = (rank % per_block * group_size + target % group_size).ravel()
+    block = (rank // per_block).ravel()
     group = np.broadcast_to(target // group_size, lams.shape).ravel()
-    return jax.tree.map(lambda a: a[group, (rank // per_block).ravel(), ..., lane].T, solutions)
+    return jax.tree.map(lambda a: jnp.moveaxis(a[group, block, ..., lane], 0, -1), solutions)
 
 
 def _extrapolate(coefs: Array, known: Array, lams: Array) -> Array:
     """Continue the line through the last two solutions: a lasso path is piecewise linear."""
     reach = (known[1:] - lams) / (known[:1] - known[1:])
     # Two lams that nearly tie give a slope made of solver error.
-    reach = jnp.where(reach <= 4 * len(lams), reach, 0)
+    reach = jnp.where(jnp.abs(reach) <= 4 * len(lams), reach, 0)
     last = coefs[:, 1:]
     guess = last + reach[None] * (last - coefs[:, :1])
     return jnp.where(guess * last > 0, guess, 0)

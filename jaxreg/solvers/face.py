@@ -8,7 +8,8 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from jaxreg.problem.batching import with_capacity
-from jaxreg.problem.design import ColumnDesign, Design
+from jaxreg.problem.curved import CurvedDesign, Model
+from jaxreg.problem.design import ColumnDesign, GramDesign
 from jaxreg.problem.products import dot
 from jaxreg.problem.reductions import reduce_rows
 
@@ -18,7 +19,7 @@ _FEW = 256  # features beyond 2n that cost less to factorise than to eliminate
 
 
 def with_face_solver(
-    design: Design,
+    design: Model,
     face: Array,
     diagonal: Array,
     use: Callable[[Solve, Array], Array],
@@ -34,8 +35,9 @@ def with_face_solver(
     rhs = jnp.where(face[:, None], rhs, 0)
 
     def solve_at(capacity: int) -> Array:
-        if isinstance(design, ColumnDesign) and capacity > 2 * design.columns.shape[1] + _FEW:
-            return use(_by_elimination(design, face, diagonal), rhs)
+        if not isinstance(design, GramDesign) and capacity > 2 * design.shape[1] + _FEW:
+            columns = design.as_columns() if isinstance(design, CurvedDesign) else design
+            return use(_by_elimination(columns, face, diagonal), rhs)
         if capacity == n_features:
             return use(by_cholesky(design.full_gram(), face, diagonal), rhs)
         chosen = lax.top_k(members, capacity)[1]
@@ -82,7 +84,7 @@ def _by_elimination(design: ColumnDesign, face: Array, diagonal: Array) -> Solve
 
 
 def solve_on_faces(
-    design: Design, face: Array, l2: Array, jitter: Array, rhs: Array, capacities: Sequence[int]
+    design: Model, face: Array, l2: Array, jitter: Array, rhs: Array, capacities: Sequence[int]
 ) -> Array:
     """Solve each lane on its face, for ``rhs`` of shape (p, lanes, m).
 

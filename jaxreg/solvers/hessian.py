@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg.problem.batching import batch_max, if_any, map_in_chunks, while_any
+from jaxreg.problem.curved import CurvedDesign, Model
 from jaxreg.problem.design import ColumnDesign, Design
 from jaxreg.problem.products import probes
 from jaxreg.solvers.face import Solve, with_face_solver
@@ -13,12 +14,12 @@ from jaxreg.solvers.spectral import Inverse, Spectrum
 _SINGULAR = 400  # times eps: a Hessian with a smaller eigenvalue counts as singular
 
 
-def all_faces(design: Design, n_features: int, schedule: Schedule) -> tuple[int, ...]:
+def all_faces(design: Model, n_features: int, schedule: Schedule) -> tuple[int, ...]:
     """Capacities for a face of any size."""
     return tuple(sorted({*schedule.face_capacities(schedule.room(design)), n_features}))
 
 
-def pseudo_solve(design: Design, face: Array, l2: Array, rhs: Array, schedule: Schedule) -> Array:
+def pseudo_solve(design: Model, face: Array, l2: Array, rhs: Array, schedule: Schedule) -> Array:
     """The pseudo-inverse of ``Z'Z + diag(l2)`` on one lane's face, times ``rhs`` of shape (p, m).
 
     One factorisation, with ``damping`` on its diagonal, is applied four times. An eigenvalue far
@@ -55,7 +56,7 @@ def pseudo_solve(design: Design, face: Array, l2: Array, rhs: Array, schedule: S
 
 
 def solve_lanes(
-    design: Design, face: Array, l2: Array, rhs: Array, live: Array, schedule: Schedule
+    design: Model, face: Array, l2: Array, rhs: Array, live: Array, schedule: Schedule
 ) -> Array:
     """:func:`pseudo_solve` for each ``live`` lane's one column of ``rhs``; 0 for the others."""
     # A cotangent often reaches few of a path's lanes.
@@ -63,11 +64,12 @@ def solve_lanes(
 
     def solve(lane: Array) -> Array:
         column, own = rhs[:, lane, None], face[:, lane] & live[lane]
-        return if_any(
-            live[lane],
-            lambda: pseudo_solve(design, own, l2[:, lane], column, schedule),
-            jnp.zeros_like(column),
-        )[:, 0]
+
+        def solved() -> Array:
+            hessian = design.alone(lane) if isinstance(design, CurvedDesign) else design
+            return pseudo_solve(hessian, own, l2[:, lane], column, schedule)
+
+        return if_any(live[lane], solved, jnp.zeros_like(column))[:, 0]
 
     return map_in_chunks(solve, len(live), schedule.faces_at_once(design)).T
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg.problem.batching import while_any
-from jaxreg.problem.design import Design
+from jaxreg.problem.curved import CurvedDesign, Model
 from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.products import probes
 from jaxreg.problem.reductions import any_row, reduce_rows
@@ -33,7 +33,7 @@ class _State(NamedTuple):
 
 
 def polish(
-    design: Design,
+    design: Model,
     penalty: Penalty,
     now: Round,
     max_iter: Array | int,
@@ -45,7 +45,7 @@ def polish(
     width = min(schedule.faces_at_once(design), n_lanes)
     limit = jnp.where(now.live, jnp.minimum(now.iterate.n_iter + STEPS_PER_ROUND, max_iter), 0)
     lanes = now.iterate, now.certificate.pull, now.certificate.noise, limit
-    if width == n_lanes:
+    if width == n_lanes and not isinstance(design, CurvedDesign):
         return _solve(design, penalty, *lanes, capacities)
 
     def next_group(state: tuple[Iterate, Array]) -> tuple[Iterate, Array]:
@@ -53,7 +53,8 @@ def polish(
         taken, group = lax.top_k(waiting.astype(jnp.float32), width)
         start, pull, noise, limit = jax.tree.map(lambda a: a[..., group], (iterate, *lanes[1:]))
         limit = jnp.where(taken > 0, limit, 0)
-        solved = _solve(design, penalty.lanes(group), start, pull, noise, limit, capacities)
+        own = design.alone(group) if isinstance(design, CurvedDesign) else design
+        solved = _solve(own, penalty.lanes(group), start, pull, noise, limit, capacities)
         iterate = jax.tree.map(lambda whole, part: whole.at[..., group].set(part), iterate, solved)
         return iterate, waiting.at[group].set(False)
 
@@ -61,7 +62,7 @@ def polish(
 
 
 def _solve(
-    design: Design,
+    design: Model,
     penalty: Penalty,
     start: Iterate,
     pull: Array,

@@ -20,6 +20,7 @@ _FEW_FREE_FEATURES = 64
 class NullFit(NamedTuple):
     coef: Array  # (p, T)
     lam_max: Array  # (T,)
+    lost: Array | None = None  # (T,) the loss falls for ever along the free features
 
 
 def may_have_free(data: Data, form: Form) -> bool:
@@ -29,22 +30,31 @@ def may_have_free(data: Data, form: Form) -> bool:
 
 def null_fit(problem: Problem, with_free: bool, schedule: Schedule) -> NullFit:
     """Penalised coefficients as near 0 as their bounds allow, and the free ones fitted."""
-    design, dtype = problem.design, problem.l1_ratio.dtype
-    at_one = problem.penalty(jnp.ones((1, len(design.total)), dtype))
-    factor = problem.factors.either
-    coef = at_one.clip(jnp.zeros((len(factor), len(design.total)), dtype))
+    design, (pinned, coef) = problem.design, pinned_penalty(problem)
     if with_free:
-        # No pull in the normal form comes near this threshold.
-        wall = jnp.where(factor > 0, 1 / jnp.finfo(dtype).eps, 0).astype(dtype)
-        pinned = Penalty(
-            problem.factors._replace(l1=wall, l2=None),
-            Terms(jnp.ones_like(design.total), None, *at_one.by_lane[2:]),
-        )
         coef = _fit_free(problem, pinned, coef, schedule)
-    pull = design.evaluate(coef)[0] if with_free or at_one.bounded else design.null_pull()
+    pull = design.evaluate(coef)[0] if with_free or pinned.bounded else design.null_pull()
+    return null_at(problem, coef, pull)
 
+
+def pinned_penalty(problem: Problem) -> tuple[Penalty, Array]:
+    """A penalty that lets only the free features move, and the coefficients nearest 0."""
+    ones, factor = jnp.ones_like(problem.design.total), problem.factors.either
+    # No pull in the normal form comes near this threshold.
+    wall = jnp.where(factor > 0, 1 / jnp.finfo(ones.dtype).eps, 0).astype(ones.dtype)
+    by_lane = Terms(ones, None, *problem.penalty(ones[None, :]).by_lane[2:])
+    pinned = Penalty(problem.factors._replace(l1=wall, l2=None), by_lane)
+    return pinned, pinned.clip(jnp.zeros((len(factor), len(ones)), ones.dtype))
+
+
+def null_at(problem: Problem, coef: Array, pull: Array) -> NullFit:
     (lam_max,) = reduce_rows(maxima=[entry_lams(problem, coef, pull)])
     return NullFit(coef, jnp.where(problem.l1_ratio > 0, lam_max, jnp.inf))
+
+
+def free_faces(n_features: int, n_rows: int) -> tuple[int, ...]:
+    few = min(_FEW_FREE_FEATURES, n_rows)
+    return (few, n_features) if few < n_features else (n_features,)
 
 
 def entry_lams(problem: Problem, null: Array, pull: Array) -> Array:
@@ -63,11 +73,9 @@ def entry_lams(problem: Problem, null: Array, pull: Array) -> Array:
 
 def _fit_free(problem: Problem, pinned: Penalty, start: Array, schedule: Schedule) -> Array:
     design, n_features = problem.design, len(start)
-    few = min(
-        _FEW_FREE_FEATURES,
-        design.columns.shape[1] if isinstance(design, ColumnDesign) else n_features,
+    faces = free_faces(
+        n_features, design.shape[1] if isinstance(design, ColumnDesign) else n_features
     )
-    faces = (few, n_features) if few < n_features else (n_features,)
     exactly = Goal(
         jnp.zeros((), start.dtype), jnp.int32(10 * n_features + 100), jnp.zeros((), start.dtype)
     )

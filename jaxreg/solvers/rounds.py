@@ -9,6 +9,7 @@ from jax import Array
 from jaxreg.problem.batching import if_any, while_any
 from jaxreg.problem.certificate import Certificate, certify
 from jaxreg.problem.design import Design
+from jaxreg.problem.glm import Glm
 from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.status import Status
 
@@ -19,6 +20,7 @@ class Goal(NamedTuple):
     tol: Array
     max_iter: Array
     accuracy: Array  # the coefficients' error, as a share of the largest; infinite if not owed
+    forcing: float | None = None  # the share of a violation that one round may leave
 
     @staticmethod
     def accuracy_at(tol: Array) -> Array:
@@ -58,10 +60,11 @@ class Solution(NamedTuple):
     rss: Array
     gap: Array
     status: Array
+    slopes: Array | None = None  # each row's, for a loss with a corner
 
 
 def run_rounds(
-    design: Design,
+    design: Design | Glm | Callable[[Memory], Glm],
     penalty: Penalty,
     start: Iterate,
     goal: Goal,
@@ -72,17 +75,19 @@ def run_rounds(
 ) -> tuple[Solution, Memory]:
     """Improve the lanes until each meets the goal, stalls or runs out of iterations.
 
-    A lane stalls after ``patience`` rounds that lower neither its gap nor its objective.
+    A lane stalls after ``patience`` rounds that lower neither its gap nor its objective. A
+    ``design`` that changes as the rounds go is a function of the ``memory``.
     """
 
     def one_round(state: tuple) -> tuple:
         solution, memory, live, record = state
         iterate = solution.iterate
         measured = jnp.where(iterate.direct, iterate.softness, jnp.inf)
-        certificate = certify(design, penalty, iterate.coef, measured)
+        current = design(memory) if callable(design) else design
+        certificate = certify(current, penalty, iterate.coef, measured)
         record = record.updated(certificate)
 
-        certified = certificate.gap <= certificate.allowed_gap(goal.tol, design.total)
+        certified = certificate.gap <= certificate.allowed_gap(goal.tol, current.total)
         exact = iterate.direct & (certificate.violation <= certificate.noise)
         error = jnp.where(certificate.violation == 0, 0, certificate.violation * iterate.softness)
         accurate = exact | jnp.isinf(goal.accuracy) | (error <= goal.accuracy * certificate.largest)

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from jaxreg.problem.design import ColumnDesign, Design
+from jaxreg.problem.curved import CurvedDesign, Model
+from jaxreg.problem.design import ColumnDesign, GramDesign
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,16 @@ class Schedule:
     newton_cost: float  # in FISTA steps, per `face^3 / set^2`
     float32_steps: bool  # FISTA in float32, as a correction to full-precision coefficients
 
-    def room(self, design: Design) -> int:
+    def room(self, design: Model) -> int:
         """The largest working set. A lasso selects no more features than there are rows."""
-        if isinstance(design, ColumnDesign):
-            n_features, n_rows = design.columns.shape
-            return min(max(2 * n_rows, self.smallest_set), n_features)
-        return len(design.gram)
+        if isinstance(design, GramDesign):
+            return len(design.gram)
+        n_features, n_rows = design.shape
+        return min(max(2 * n_rows, self.smallest_set), n_features)
 
-    def faces_at_once(self, design: Design) -> int:
+    def faces_at_once(self, design: Model) -> int:
+        if isinstance(design, CurvedDesign):
+            return 1  # each lane has a Hessian of its own
         matrix = design.columns if isinstance(design, ColumnDesign) else design.gram
         return max(self.face_elements // matrix.size, 1)
 

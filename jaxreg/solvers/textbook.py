@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg.problem.design import Design
+from jaxreg.problem.glm import Glm
 from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.products import probes
 from jaxreg.solvers.proximal import Base, Descent, descend
@@ -15,24 +16,42 @@ _PATIENCE = 100
 _POWER_STEPS = 50
 
 
-def solve(design: Design, penalty: Penalty, start: Array, goal: Goal, momentum: bool) -> Solution:
-    """Steps of size 1 / L. With ``momentum`` this is FISTA with gradient restart."""
-    steepest = _top_eigenvalue(design, start)
+def solve(
+    design: Design | Glm, penalty: Penalty, start: Array, goal: Goal, momentum: bool
+) -> Solution:
+    """Steps of size 1 / L. With ``momentum`` this is FISTA with gradient restart.
+
+    For a loss other than least squares, L is found by backtracking.
+    """
+    if isinstance(design, Glm):
+        steepest, ceiling = jnp.ones((), start.dtype), 1 / jnp.finfo(start.dtype).eps
+    else:
+        steepest = _top_eigenvalue(design, start)
+        ceiling = 1.5 * steepest  # power iteration approaches L from below
 
     def improve(now: Round, before: Descent) -> tuple[Iterate, Descent]:
         (coef, done, *_), pull = now.iterate, now.certificate.pull
         limit = jnp.where(now.live, jnp.minimum(done + _STEPS_PER_CERTIFICATE, goal.max_iter), 0)
         base = Base.at(penalty, coef, pull, coef.dtype)
+
+        def fall_in_pull(move: Array) -> Array:
+            if isinstance(design, Glm):
+                return pull - design.pull(design.predictor(coef + move))
+            return design.apply(move)
+
         after = descend(
-            design.apply,
+            fall_in_pull,
             base,
             before.rebased(),
             lambda state: limit - state.steps,
-            ceiling=1.5 * steepest,  # power iteration approaches L from below
+            ceiling=ceiling,
             steps_per_check=_STEPS_PER_CHECK,
             momentum=momentum,
         )
         coef = base.moved(penalty, coef, after.point.move)
+        if isinstance(design, Glm):
+            settled = design.with_best_intercept(coef, design.predictor(coef))
+            coef = jnp.where(now.live[None, :], settled, coef)
         return now.iterate._replace(coef=coef, n_iter=after.steps), after
 
     at_rest = Descent.at_rest(start.shape, start.dtype, steepest, jnp.zeros_like(steepest))

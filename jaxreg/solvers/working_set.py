@@ -1,8 +1,9 @@
 """The tuned engine for one block of lanes: FISTA on a working set, Newton where that is slow."""
 
+import math
 from collections.abc import Sequence
-from functools import partial, reduce
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,8 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxreg.problem.batching import batch_max, if_any, in_turn, with_capacity
-from jaxreg.problem.design import ColumnDesign, Design, GramDesign
+from jaxreg.problem.curved import CurvedDesign, Model
+from jaxreg.problem.design import Design, GramDesign
 from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.products import dot
 from jaxreg.problem.reductions import reduce_rows
@@ -19,6 +21,8 @@ from jaxreg.solvers import newton
 from jaxreg.solvers.proximal import Base, Descent, Product, descend
 from jaxreg.solvers.rounds import Goal, Iterate, Round, Solution, run_rounds
 from jaxreg.solvers.schedule import Schedule
+
+_MOST_EXPANDED = 2**27  # elements of a multinomial design written out as least squares
 
 
 class _Ranking(NamedTuple):
@@ -39,21 +43,22 @@ def solve(
     # Problems that each gather a working set share no work, and would only wait for each other.
     gathers = schedule.set_capacities(schedule.room(design))[0] < len(start.coef)
 
-    def improve(now: Round, steepest: Array) -> tuple[Iterate, Array]:
+    def one_round(now: Round, steepest: Array) -> tuple[Iterate, Array]:
         step, arguments = (
-            partial(_improve, schedule=schedule),
+            partial(improve, schedule=schedule),
             (design, penalty, now, goal, steepest),
         )
         if gathers and not schedule.lockstep:
             return in_turn(now.live, step, arguments, (now.iterate, steepest))
         return step(*arguments)
 
-    return run_rounds(design, penalty, start, goal, improve, steepest)
+    return run_rounds(design, penalty, start, goal, one_round, steepest)
 
 
-def _improve(
-    design: Design, penalty: Penalty, now: Round, goal: Goal, steepest: Array, schedule: Schedule
+def improve(
+    design: Model, penalty: Penalty, now: Round, goal: Goal, steepest: Array, schedule: Schedule
 ) -> tuple[Iterate, Array]:
+    """One round on a quadratic loss."""
     room, n_features = schedule.room(design), len(now.iterate.coef)
     sets, faces = schedule.set_capacities(room), schedule.face_capacities(room)
     steepest = jnp.maximum(0.98 * steepest, 1)  # so that step sizes can grow again
@@ -64,9 +69,11 @@ def _improve(
     def over_all_features() -> tuple[Iterate, Array]:
         # A lasso's support fits the room, bar ties and poor starts, which FISTA alone can
         # handle. Leaving Newton out saves a second of compiling.
-        whole = () if penalty.by_feature.l2 is None else (n_features,)
+        by_newton = penalty.by_feature.l2 is not None
+        if isinstance(design, CurvedDesign):  # only Newton can tell that there is no optimum
+            by_newton = design.coupling is None or math.prod(design.shape) <= _MOST_EXPANDED
         size = jnp.minimum(ranking.held, room / 2)
-        return advance(_Ranking(None, size, size), (), whole)
+        return advance(_Ranking(None, size, size), (), (n_features,) * by_newton)
 
     if room == n_features:
         return within_room()
@@ -74,7 +81,7 @@ def _improve(
 
 
 def _advance(
-    design: Design,
+    design: Model,
     penalty: Penalty,
     now: Round,
     goal: Goal,
@@ -93,7 +100,7 @@ def _advance(
 
     def polish() -> Iterate:
         part, order = design, None
-        if isinstance(design, ColumnDesign) and ranking.order is not None:
+        if not isinstance(design, GramDesign) and ranking.order is not None:
             part, order = design.subset(ranking.order), ranking.order
         coef = _take(iterate.coef, order)
         pull = _take(now.certificate.pull, order) - part.apply(
@@ -113,7 +120,7 @@ def _advance(
 
 
 def _fista(
-    design: Design,
+    design: Model,
     penalty: Penalty,
     now: Round,
     goal: Goal,
@@ -126,15 +133,16 @@ def _fista(
     (order, need, held), certificate = ranking, now.certificate
     coef, pull = _take(now.iterate.coef, order), _take(certificate.pull, order)
     # A float32 copy of all the columns would be as large as X.
-    single = schedule.float32_steps and (order is not None or isinstance(design, GramDesign))
+    gram = design.gram if isinstance(design, GramDesign) else getattr(design, "stand_in", None)
+    single = schedule.float32_steps and (order is not None or gram is not None)
     step_dtype = np.dtype(np.float32) if single else coef.dtype
     product: Product = design.apply
     inside: Array | bool = True
     if order is not None:
         product, capacity = _restrict(design, order, need, sets, step_dtype)
         penalty, inside = penalty.features(order), (jnp.arange(len(coef)) < capacity)[:, None]
-    elif isinstance(design, GramDesign):
-        product = partial(dot, design.gram.astype(step_dtype))
+    elif gram is not None:
+        product = partial(dot, gram.astype(step_dtype))
     base = Base.at(penalty, coef, pull, step_dtype, inside)
 
     # A Newton step factorises the support, and multiplies by every feature that has room.
@@ -151,6 +159,8 @@ def _fista(
     floor = jnp.maximum(
         certificate.noise / 4, 30 * jnp.finfo(step_dtype).eps * certificate.violation
     )
+    if goal.forcing is not None:
+        floor = jnp.maximum(floor, goal.forcing * certificate.violation)
 
     def has_arrived(state: Descent) -> Array:
         target = jnp.fmax(jnp.fmin(for_gap, error * state.flattest), floor)
@@ -161,7 +171,9 @@ def _fista(
         base,
         Descent.at_rest(coef.shape, step_dtype, steepest, certificate.violation),
         lambda state: jnp.where(has_arrived(state), 0, limit - state.steps),
-        ceiling=len(coef),
+        ceiling=design.ceiling.astype(step_dtype)
+        if isinstance(design, CurvedDesign)
+        else len(coef),
         steps_per_check=schedule.steps_per_check,
     )
     arrived = has_arrived(end)
@@ -176,17 +188,17 @@ def _fista(
 
 
 def _restrict(
-    design: Design, order: Array, need: Array, sets: Sequence[int], dtype: DTypeLike
+    design: Model, order: Array, need: Array, sets: Sequence[int], dtype: DTypeLike
 ) -> tuple[Product, Array]:
     """The product with the Gram matrix of the first features in ``order``, and their number.
 
     Only the product depends on the capacity, so FISTA is compiled once for them all.
     """
 
-    def factors(capacity: int) -> list[Array]:
-        return design.subgram_factors(order[:capacity], dtype)
+    def factors(capacity: int) -> Any:
+        return design.restricted(order[:capacity], dtype)
 
-    def gather(capacity: int) -> tuple[dict[int, list[Array]], Array]:
+    def gather(capacity: int) -> tuple[dict[int, Any], Array]:
         shapes = jax.eval_shape(lambda: {size: factors(size) for size in sets})
         unused = jax.tree.map(jnp.zeros_like, shapes)
         return unused | {capacity: factors(capacity)}, jnp.int32(capacity)
@@ -195,8 +207,7 @@ def _restrict(
 
     def product(direction: Array) -> Array:
         def at(capacity: int) -> Array:
-            head = direction[:capacity]
-            head = reduce(lambda vector, matrix: dot(matrix, vector), gathered[capacity], head)
+            head = gathered[capacity].apply(direction[:capacity])
             return jnp.pad(head, ((0, len(order) - capacity), (0, 0)))
 
         return with_capacity(need, sets, at)

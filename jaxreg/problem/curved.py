@@ -1,0 +1,133 @@
+"""The quadratic model of a loss at a point: a design whose row weights differ by lane."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+from jaxreg.problem.design import Chain, ColumnDesign, Design, GramDesign, combine
+from jaxreg.problem.products import Tiling, dot, lower_blocks, symmetric_from
+from jaxreg.problem.reductions import sum_over_chunks
+
+_WORTH_KEEPING = 128  # a Hessian this small is formed once for all the steps on it
+
+
+class CurvedDesign(NamedTuple):
+    """The Hessian ``Z' H Z``, where row i of ``H`` is ``diag(diagonal) - coupling coupling'``.
+
+    A *feature* here is a column and a class, numbered column by column.
+    """
+
+    columns: Array  # (columns, n)
+    diagonal: Array  # (n, classes, lanes)
+    coupling: Array | None
+    total: Array  # (lanes,)
+    classes: Array | None = None  # one-hot, if each column stands for one class alone
+    stand_in: Array | None = None  # one Hessian near every lane's, for FISTA
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The features and rows of a least-squares design with this Hessian."""
+        n_rows, n_classes, _ = self.diagonal.shape
+        return len(self.columns) * (n_classes if self.classes is None else 1), n_rows * n_classes
+
+    @property
+    def ceiling(self) -> Array:
+        """A bound on the curvature."""
+        return self.shape[0] * jnp.maximum(len(self.diagonal) * jnp.max(self.diagonal), 1)
+
+    def lanes(self, index: Array) -> Self:
+        by_lane = self.diagonal, self.coupling, self.total
+        diagonal, coupling, total = jax.tree.map(lambda a: a[..., index], by_lane)
+        return self._replace(diagonal=diagonal, coupling=coupling, total=total, stand_in=None)
+
+    def alone(self, lane: Array) -> "Model":
+        """What is quickest for repeated solves in one lane."""
+        own = self.lanes(lane.reshape(1))
+        if self.shape[0] > _WORTH_KEEPING:
+            return own
+        return GramDesign(own.full_gram(), jnp.zeros((self.shape[0], 1)), own.total)
+
+    def apply(self, direction: Array) -> Array:
+        """With one lane, ``direction`` may have any number of columns."""
+        n_rows, n_classes, _ = self.diagonal.shape
+        if self.classes is not None:
+            direction = self.classes[:, :, None] * direction[:, None, :]
+        eta = combine(self.columns, direction.reshape(len(self.columns), -1))
+        eta = eta.reshape(n_rows, n_classes, -1)
+        bent = self.diagonal * eta
+        if self.coupling is not None:
+            bent -= self.coupling * jnp.sum(self.coupling * eta, axis=1, keepdims=True)
+        push = dot(self.columns, bent.reshape(n_rows, -1)).reshape(-1, *eta.shape[1:])
+        if self.classes is None:
+            return push.reshape(direction.shape)
+        return jnp.sum(self.classes[:, :, None] * push, axis=1)
+
+    def subset(self, features: Array) -> Self:
+        column, classes = self._locate(features)
+        return self._replace(columns=self.columns[column], classes=classes, stand_in=None)
+
+    def restricted(self, features: Array, dtype: DTypeLike) -> "Chain | CurvedDesign":
+        if self.stand_in is not None:
+            return Chain([self.stand_in[features[:, None], features[None, :]].astype(dtype)])
+        return jax.tree.map(lambda array: array.astype(dtype), self.subset(features))
+
+    def full_gram(self) -> Array:
+        return self.subgram(jnp.arange(self.shape[0]))
+
+    def subgram(self, features: Array) -> Array:
+        """For the first lane."""
+        (column, classes), tiling = self._locate(features), Tiling.for_width(len(features))
+
+        def products(counted: Array, rows: Array, *curvature: Array) -> list:
+            chunk = lax.dynamic_slice_in_dim(self.columns, rows[0], len(rows), axis=1)
+
+            def gram(scale: Array) -> list[list[Array]]:
+                scale = scale.T * counted[None, :]
+                strips = [
+                    chunk[column[s]] * (scale if classes is None else dot(classes[s], scale))
+                    for s in tiling.strips
+                ]
+                return lower_blocks(lax.optimization_barrier(strips))
+
+            return list(map(gram, curvature))
+
+        scales = [jnp.sqrt(self.diagonal[..., 0])]
+        scales += [] if self.coupling is None else [self.coupling[..., 0]]
+        ones, rows = jnp.ones_like(scales[0][:, 0]), jnp.arange(len(self.diagonal))
+        parts = sum_over_chunks(products, tiling.rows, ones, rows, *scales)
+        gram, *coupled = map(symmetric_from, parts)
+        return gram if classes is None else gram * dot(classes, classes.T) - coupled[0]
+
+    def as_columns(self) -> ColumnDesign:
+        """The first lane's square root."""
+        scale = jnp.sqrt(self.diagonal[..., 0])
+        if self.coupling is None:
+            columns = self.columns * scale.T
+        else:
+            unit = jnp.where(scale > 0, self.coupling[..., 0] / scale, 0)
+            pinch = 1 / (1 + jnp.sqrt(jnp.maximum(1 - jnp.sum(unit**2, axis=1), 0)))
+            root = jnp.eye(scale.shape[1], dtype=scale.dtype)[None]
+            root -= pinch[:, None, None] * unit[:, :, None] * unit[:, None, :]
+            root = jnp.moveaxis(root * scale[:, None, :], 2, 0)  # (classes, n, classes)
+            column, classes = self._locate(jnp.arange(self.shape[0]))
+            assert classes is not None
+            columns = self.columns[column][:, :, None] * root[jnp.argmax(classes, axis=1)]
+        no_target = jnp.zeros((self.shape[1], 1), scale.dtype)
+        return ColumnDesign(columns.reshape(self.shape), no_target, self.total[:1])
+
+    def _locate(self, features: Array) -> tuple[Array, Array | None]:
+        """Each feature's column, and its class if there are several."""
+        n_classes = self.diagonal.shape[1]
+        if self.classes is not None:
+            return features, self.classes[features]
+        if n_classes == 1:
+            return features, None
+        classes = jax.nn.one_hot(features % n_classes, n_classes, dtype=self.columns.dtype)
+        return features // n_classes, classes
+
+
+Model = Design | CurvedDesign
+"""What the engine's steps take: the squared loss itself, or another loss's model."""

@@ -1,0 +1,95 @@
+"""Null fits and paths for a loss other than least squares."""
+
+from dataclasses import replace
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg.problem.arguments import Data
+from jaxreg.problem.batching import if_any
+from jaxreg.problem.glm import Glm
+from jaxreg.problem.glm_form import GlmProblem
+from jaxreg.problem.losses import Augmented, Multinomial
+from jaxreg.problem.normal_form import Form, lane_targets
+from jaxreg.problem.penalty import Penalty
+from jaxreg.problem.status import Status
+from jaxreg.solvers import blocks, irls, textbook
+from jaxreg.solvers.null import NullFit, free_faces, may_have_free, null_at, pinned_penalty
+from jaxreg.solvers.rounds import Goal, Solution
+from jaxreg.solvers.schedule import Schedule
+
+EXACT_STEPS = 2000
+
+
+def null_fit(
+    problem: GlmProblem, data: Data, form: Form, schedule: Schedule
+) -> tuple[GlmProblem, NullFit]:
+    """As :func:`null.null_fit`. A loss with a corner keeps the null fit's multipliers."""
+    glm, (pinned, coef) = problem.design, pinned_penalty(problem.inner)
+    lost = jnp.zeros(len(glm.unit), bool)
+    inexact = isinstance(glm.loss, Multinomial) and data.offset is not None
+    if may_have_free(data, form) or pinned.bounded or inexact or isinstance(glm.loss, Augmented):
+        faces = free_faces(len(coef), glm.y[..., 0].size)
+        steps = EXACT_STEPS + 10 * len(coef)
+        solution = irls.solve_exactly(glm, pinned, coef, steps, schedule, faces, True)
+        coef, lost = solution.iterate.coef, solution.status == Status.NO_OPTIMUM
+        if isinstance(glm.loss, Augmented):
+            assert solution.slopes is not None
+            glm = glm.with_loss(replace(glm.loss, multiplier=solution.slopes))
+    if form.fit_intercept:
+        lost |= glm.loss.lacks_intercept(glm.y, glm.weight)
+    pull = glm.pull(glm.predictor(coef))
+    if isinstance(glm.loss, Augmented):
+        pull = glm.pull_of(glm.loss.multiplier)
+    null = null_at(problem.inner, coef, jnp.where(problem.targets.used[None, :], pull, 0))
+    return problem._replace(inner=problem.inner._replace(design=glm)), null._replace(lost=lost)
+
+
+def solve(
+    problem: GlmProblem,
+    lams: Array,
+    null: NullFit,
+    starts: Array,
+    is_null: Array,
+    goal: Goal,
+    solver: str,
+    schedule: Schedule,
+) -> Solution:
+    """As :func:`blocks.solve`."""
+    glm, penalty, targets = problem.design, problem.penalty(lams), lane_targets(lams)
+    if not glm.loss.of_residual:
+        # From far out on a flat tail, steps could not show that there is no optimum.
+        is_null |= lams == 0
+    if solver == "auto":
+        # These paths are nearer to straight in the logarithm.
+        order = jnp.log(lams)
+        solution = blocks.solve(
+            glm, penalty, order, starts, null.coef, is_null, goal, schedule, irls.solve
+        )
+        lost = jnp.zeros(lams.size, bool)
+    else:
+        start = jnp.where(is_null[None], null.coef[:, None, :], starts).reshape(len(starts), -1)
+        glm = glm.lanes(targets)
+        start = irls.sane(glm, penalty, penalty.clip(start))
+        solution = textbook.solve(glm, penalty, start, goal, solver == "fista")
+        lost = _recedes(glm, penalty, start, lams.ravel() == 0, schedule)
+    assert null.lost is not None
+    # A penalty stops every direction but the free features', which the null fit has tried.
+    lost |= null.lost[targets]
+    return solution._replace(status=jnp.where(lost, Status.NO_OPTIMUM, solution.status))
+
+
+def _recedes(
+    glm: Glm, penalty: Penalty, start: Array, unpenalised: Array, schedule: Schedule
+) -> Array:
+    """Gradient steps cannot tell a missing optimum from a distant one, so Newton's are asked."""
+    never = jnp.zeros_like(unpenalised)
+    if glm.loss.of_residual:
+        return never
+
+    def by_newton() -> Array:
+        faces = (len(start),)
+        found = irls.solve_exactly(glm, penalty, start, EXACT_STEPS, schedule, faces, unpenalised)
+        return found.status == Status.NO_OPTIMUM
+
+    return if_any(unpenalised, by_newton, never)
