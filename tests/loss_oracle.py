@@ -82,11 +82,14 @@ class ExactLoss:
         return self.w @ self.losses(eta) + penalty.sum()
 
     @property
+    def least(self):
+        """The saturated model's loss."""
+        return self.w @ (self.y - xlogy(self.y, self.y))[:, 0] if self.family == "poisson" else 0
+
+    @property
     def null_objective(self):
-        """Less the saturated model's."""
-        least = self.w @ (self.y - xlogy(self.y, self.y))[:, 0] if self.family == "poisson" else 0
         none = np.zeros((len(self.l1), self.y.shape[1]))
-        return self.objective(none, self.solve(features=False)[1]) - least
+        return self.objective(none, self.solve(features=False)[1]) - self.least
 
     def solve(self, features=True):
         """Coefficients and intercept, by an interior-point method on standardised columns."""

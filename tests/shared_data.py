@@ -26,14 +26,17 @@ def columns(rows, names):
     return np.column_stack([rows[name] for name in names])
 
 
-def cases(*files, family="gaussian"):
-    """Parameters for a test. A missing file stands as one case, for `load` to skip or fail."""
+def cases(*files, quick=None):
+    """Parameters for a test, slow unless named `quick`, if any are. A missing file stands as one
+    case, for `load` to skip or fail."""
     found = []
     for file in files:
         path = ROOT / "reference" / file
         listed = json.loads(path.read_text())["cases"] if path.exists() else [{"name": file}]
-        listed = [case for case in listed if case.get("family", family) == family]
-        found += [pytest.param(case | {"file": file}, id=case["name"]) for case in listed]
+        for case in listed:
+            slow = quick is not None and path.exists() and case["name"] not in quick
+            marks = [pytest.mark.slow] * slow
+            found.append(pytest.param(case | {"file": file}, id=case["name"], marks=marks))
     return found
 
 
@@ -56,7 +59,7 @@ def load(case):
 
 
 def dense_coef(case, n_features):
-    coef = np.zeros((len(case["coef"]), n_features))
+    coef = np.zeros((len(case["coef"]), n_features, *np.shape(case["intercept"])[1:]))
     for row, stored in zip(coef, case["coef"], strict=True):
         if isinstance(stored, dict):
             row[stored["index"]] = stored["value"]

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from loss_oracle import draw
 from oracle import Exact, assert_same, base, correlated
 
 import jaxreg
@@ -129,6 +130,56 @@ def test_forward_reverse_and_second_order_agree_under_vmap(model):
     assert_same(forward, reverse[0], 1e-9)
     assert_same(second, second.T, 1e-9)
     np.testing.assert_allclose(second, (reverse[1:4] - reverse[4:]) / (2 * step), rtol=1e-4)
+
+
+def soft_hinge(eta, y):
+    return jnp.sqrt(1 + (eta - y) ** 2) + eta**2 / 20
+
+
+@pytest.mark.parametrize(
+    ("name", "family", "model", "size"),
+    [
+        ("logistic", "logistic", "lasso", "tall"),
+        slow("logistic", "logistic", "elastic_net", "wide"),
+        slow("poisson", "poisson", "ridge", "tall"),
+        slow("multinomial", "multinomial", "elastic_net", "tall"),
+        slow("huber", jaxreg.Huber(1.5), "lasso", "tall"),
+        slow("quantile", jaxreg.Quantile(0.31), "lasso", "tall"),
+        slow("custom", soft_hinge, "lasso", "tall"),
+    ],
+)
+def test_every_input_under_other_losses(name, family, model, size):
+    given = numbers(size, 0.9, bounds=model == "elastic_net")
+    given["X"], given["y"] = draw(name, *SIZES[size], shared=0.9)
+    fixed = {"family": family, "n_lams": 3, "standardize": True}
+    if name in ("logistic", "multinomial"):
+        fixed["y"] = given.pop("y")
+    given |= {"l1_ratio": 0.6} if model == "elastic_net" else {}
+    given |= {} if model == "ridge" else {"lam_min_ratio": 0.01}
+
+    @jax.jit
+    def function(given, tol=None):
+        path = getattr(jaxreg, f"{model}_path")(**fixed | given, tol=tol)[1:]
+        return summary(path.coef, path.intercept, path.objective, path.predict(given["X"][:3]))
+
+    step = 1e-5 if name == "quantile" else 1e-6
+    assert_matches_differences(function, jax.jit(jax.grad(function)), given, step=step)
+
+
+@pytest.mark.slow
+def test_second_derivatives_of_a_logistic_error_curve():
+    X, y = draw("logistic")
+
+    def error(lam):
+        return jaxreg.cross_validate(X, y, lam[None], folds=3, family="logistic", tol=1e-13).mean[0]
+
+    def value_and_slopes(lam):
+        (value, slope), (forward, second) = jax.jvp(jax.value_and_grad(error), (lam,), (1.0,))
+        return jnp.array([value, slope, forward, second])
+
+    behind, here, ahead = map(jax.jit(value_and_slopes), 0.02 + np.array([-1e-7, 0, 1e-7]))
+    np.testing.assert_allclose(here[1], here[2], rtol=1e-9)
+    np.testing.assert_allclose(here[2:], (ahead - behind)[:2] / 2e-7, rtol=1e-5)
 
 
 @jax.jit

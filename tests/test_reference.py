@@ -1,13 +1,20 @@
 """Real data: results from glmnet, and published values."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import shared_data
+from loss_oracle import ExactLoss
 from oracle import Exact, assert_same
+from scipy.special import softmax
 
 import jaxreg
 
-CASES = shared_data.cases("gaussian.json", "gaussian_wide.json")
+GAUSSIAN = "gaussian.json", "gaussian_wide.json"
+OTHERS = "logistic.json", "poisson.json", "multinomial.json"
+CASES = shared_data.cases(*GAUSSIAN)
+CASES += shared_data.cases(*OTHERS, quick=["golub_logistic_lasso", "vehicle_enet_weights"])
 PROSTATE = ["lcavol", "lweight", "age", "lbph", "svi", "lcp", "gleason", "pgg45"]
 LONGLEY = {
     "deflator": 15.0618722713733,
@@ -20,7 +27,7 @@ LONGLEY = {
 
 
 def fit_case(case, X, y, **options):
-    lams, l1_ratio = np.array(case["lams"]), case["l1_ratio"]
+    lams, l1_ratio, options["family"] = np.array(case["lams"]), case["l1_ratio"], case["family"]
     if l1_ratio in (0, 1):
         return (jaxreg.lasso_path if l1_ratio else jaxreg.ridge_path)(X, y, lams, **options)
     return jaxreg.elastic_net_path(X, y, lams, l1_ratio, **options)
@@ -33,12 +40,16 @@ def test_float64_coefficients_match_glmnet(case):
     for tol, share in [(1e-12, 1e-6), (None, 1e-4)]:
         path = fit_case(case, X, y, tol=tol, **options)
         assert path.converged.all()
-        for coef, right in zip(np.asarray(path.coef), expected, strict=True):
-            assert_same(coef, right, share)
-        assert_same(path.intercept, case["intercept"], share)
+        if case["coef_unique"]:
+            for coef, right in zip(np.asarray(path.coef), expected, strict=True):
+                assert_same(coef, right, share)
+            assert_same(path.intercept, case["intercept"], share)
+        else:
+            scores = X @ expected + np.array(case["intercept"])[:, None]
+            assert_same(path.predict(X), softmax(scores, axis=-1), share)
         assert_same(path.objective, case["objective"], 1e-8)
     if case["lam_max"] is not None:
-        top = jaxreg.lam_max(X, y, l1_ratio=case["l1_ratio"], **options)
+        top = jaxreg.lam_max(X, y, l1_ratio=case["l1_ratio"], family=case["family"], **options)
         np.testing.assert_allclose(top, case["lam_max"], rtol=1e-9)
 
 
@@ -50,14 +61,16 @@ def test_float32_objective_matches_glmnet(case):
     assert path.coef.dtype == np.float32
     assert path.converged.all()
     fits = zip(np.asarray(path.coef), np.asarray(path.intercept), strict=True)
+    oracle = Exact if case["family"] == "gaussian" else partial(ExactLoss, family=case["family"])
+    null = oracle(X, y, 0, **options).null_objective
     for lam, best, fit in zip(case["lams"], case["objective"], fits, strict=True):
-        exact = Exact(X, y, lam, case["l1_ratio"], **options)
-        assert exact.objective(*fit) - best <= 1e-4 * exact.null_objective
+        assert oracle(X, y, lam, case["l1_ratio"], **options).objective(*fit) - best <= 1e-4 * null
 
 
 @pytest.mark.parametrize("case", shared_data.cases("cv.json"))
 def test_cross_validation_matches_glmnet(case):
     X, y, options = shared_data.load(case)
+    options["family"] = case["family"]
     cv = jaxreg.cross_validate(
         X, y, case["lams"], l1_ratio=case["l1_ratio"], folds=case["fold"], **options
     )

@@ -71,7 +71,9 @@ def _runner(lasso: Lasso, inputs: tuple[int, ...], problem: Problem, dtype: str)
 def exact_gradients(problem: Problem, direction: Array) -> tuple[Array, Array, Array]:
     """Of ``direction @ coef`` in X, y and lam, in closed form on the support that NumPy finds."""
     X, y, (lam,) = problem.X, problem.y, problem.lams
-    signs = np.sign(baselines.sparse_path(baselines.fista, problem, 1e-12)[0])
+    # From a cold start the baseline's working set would take every feature.
+    descent = replace(problem, lams=np.geomspace(np.abs(y @ X).max() / len(X), lam, 40))
+    signs = np.sign(baselines.sparse_path(baselines.fista, descent, 1e-12)[-1])
     on, (coef, adjoint) = signs != 0, np.zeros((2, len(signs)))
     rhs = np.c_[y @ X - len(X) * lam * signs, direction][on]
     coef[on], adjoint[on] = np.linalg.solve(X[:, on].T @ X[:, on], rhs).T

@@ -9,8 +9,10 @@ from jax import Array
 from jaxreg.problem.curved import CurvedDesign
 from jaxreg.problem.design import combine_sparse
 from jaxreg.problem.losses import Augmented, Loss
-from jaxreg.problem.products import dot
+from jaxreg.problem.products import dot, long_dot
 from jaxreg.problem.reductions import row_mean
+
+_MOST_BLUR = 100  # products sum in blocks, so their error stops growing
 
 
 class LossAt(NamedTuple):
@@ -22,6 +24,7 @@ class LossAt(NamedTuple):
     slack: Array  # the Fenchel gap between the loss and the slopes that gave the pull
     bend: Array  # the mean curvature
     reach: Array  # the size of the predictor's fixed part, which is rounded with the rest
+    blur: Array  # what the pull's sum over rows may lose, in roundings
 
 
 class Glm(NamedTuple):
@@ -75,22 +78,23 @@ class Glm(NamedTuple):
 
     def pull_of(self, slopes: Array) -> Array:
         slopes = self.weight[:, None, None] * slopes
-        pull = dot(self.columns, slopes.reshape(len(slopes), -1)).reshape(-1, len(self.unit))
-        return pull * (-self.unit / self.scale)[None, :]
+        pull = long_dot(self.columns, slopes.reshape(len(slopes), -1))
+        return pull.reshape(-1, len(self.unit)) * (-self.unit / self.scale)[None, :]
 
     def evaluate(self, coef: Array) -> tuple[Array, LossAt]:
         eta, loss, zeros = self.predictor(coef), self.loss, jnp.zeros_like(self.unit)
-        pearson = loss.pearson(eta, self.y)
+        pearson, slopes = loss.pearson(eta, self.y), loss.slope(eta, self.y)
         excess, slack = self.excess(eta), zeros
         if isinstance(loss, Augmented):
             excess, slack = loss.exact.value(eta, self.y), self.mean(loss.slack(eta, self.y))
-        return self.pull(eta), LossAt(
+        return self.pull_of(slopes), LossAt(
             eta=eta,
             excess=jnp.maximum(self.mean(excess), 0),
             pearson=zeros + jnp.inf if pearson is None else self.mean(pearson),
             slack=slack,
             bend=self._bend(loss.curvature(eta, self.y), loss.coupling(eta)),
             reach=self.mean(jnp.abs(self.base)) * self.scale / self.unit / self.n_classes,
+            blur=min(len(eta) ** 0.5, _MOST_BLUR) * self.mean(jnp.abs(slopes)) * self.unit,
         )
 
     def model(self, eta: Array, damping: Array | None) -> tuple[CurvedDesign, Array]:

@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -317,7 +318,21 @@ class Custom(Loss):
 
     def faults(self, y: Array, weight: Array, least: Array) -> Faults:
         unusable = any_row(~jnp.isfinite(least[:, 0]))
-        return fault_where(3, "family(eta, y) must be finite, and bounded below in eta", unusable)
+        faults = fault_where(4, "family(eta, y) must be finite, and bounded below in eta", unusable)
+        return faults | fault_where(3, "family(eta, y) must be convex in eta", self._bends_down(y))
+
+    def _bends_down(self, y: Array) -> Array:
+        """A spot check, at predictions of many sizes around 0 and around ``y``."""
+
+        def extremes(step: Array) -> Array:
+            bend = self.curvature(jnp.stack([step + 0 * y, step + y]), y[None])
+            bend = jnp.where(jnp.isfinite(bend), bend, 0)
+            return jnp.stack([jnp.min(bend, axis=(0, 1, 2)), jnp.max(bend, axis=(0, 1, 2))])
+
+        steps = jnp.asarray(np.outer([-1, 1], np.geomspace(1e-3, 1e3, 13)).ravel(), y.dtype)
+        lowest, highest = jax.lax.map(extremes, steps).swapaxes(0, 1)
+        # Rounding bends a straight tail a little either way.
+        return jnp.min(lowest, axis=0) < -1e-4 * jnp.minimum(jnp.max(highest, axis=0), 1)
 
 
 def _log_count(y: Array) -> Array:

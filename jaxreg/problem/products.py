@@ -9,11 +9,25 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 _MOST_STRIPS = 8
+_SHORT_SUM = 1024
 
 
 def dot(left: Array, right: Array) -> Array:
     """``left @ right``. Accelerators would otherwise round float32 to 8 or 11 bits."""
     return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
+
+
+def long_dot(left: Array, right: Array) -> Array:
+    """:func:`dot` of two matrices, for a sum over rows of the data.
+
+    A CPU multiplies by a lone vector in one running sum, which on a million sorted rows loses
+    four digits. Beside a vector of zeros, it sums in blocks.
+    """
+    (height, length), width = left.shape, right.shape[1]
+    if length <= _SHORT_SUM or (height == 1) == (width == 1):
+        return dot(left, right)
+    left = jnp.pad(left, ((0, int(height == 1)), (0, 0)))
+    return dot(left, jnp.pad(right, ((0, 0), (0, int(width == 1)))))[:height, :width]
 
 
 class Tiling(NamedTuple):

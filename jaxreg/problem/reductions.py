@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg.problem.products import dot
+from jaxreg.problem.products import long_dot
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ def any_row(flags: Array) -> Array:
 
 def row_mean(weight: Array, values: Array) -> Array:
     """For weights that sum to 1. A product loses less in a long sum than a reduction does."""
-    return dot(weight, values.reshape(len(weight), -1)).reshape(values.shape[1:])
+    return long_dot(weight[None, :], values.reshape(len(weight), -1)).reshape(values.shape[1:])
 
 
 def sum_over_chunks(term: Callable[..., T], most_rows: int, weight: Array, *arrays: Array) -> T:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg.problem.products import dot
-from jaxreg.problem.reductions import sum_over_chunks
+from jaxreg.problem.reductions import row_mean, sum_over_chunks
 
 
 class Scaling(NamedTuple):
@@ -53,7 +53,7 @@ def measure(values: Array, weight: Array, centre: bool) -> Scaling:
 
     def first_moments(weight: Array, chunk: Array) -> list[Array]:
         moved = chunk - origin[None, :]
-        return [dot(weight, moved), dot(weight, jnp.abs(moved))]
+        return [row_mean(weight, moved), dot(weight, jnp.abs(moved))]
 
     shift, spread = sum_over_chunks(first_moments, rows, weight, values)
     # Dividing by a rough spread first keeps the squares from overflow and underflow.
@@ -61,7 +61,7 @@ def measure(values: Array, weight: Array, centre: bool) -> Scaling:
 
     def second_moment(weight: Array, chunk: Array) -> list[Array]:
         unit = ((chunk - origin[None, :]) - shift[None, :]) * (1 / spread)[None, :]
-        return [dot(weight, jnp.where(weight[:, None] > 0, unit, 0) ** 2)]
+        return [row_mean(weight, jnp.where(weight[:, None] > 0, unit, 0) ** 2)]
 
     sd = spread * root(*sum_over_chunks(second_moment, rows, weight, values))
     return _scaling(origin, shift, sd, centre)

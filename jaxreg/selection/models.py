@@ -55,7 +55,7 @@ def cross_validate(
         key: A ``jax.random`` key, to shuffle the rows before cutting them into blocks.
         error: ``error(prediction, y)`` takes the mean predictions and the responses, and gives
             each row's error, of which a fold's is the weighted mean. By default it is the
-            deviance, which for the squared loss is the squared error. A new function compiles again.
+            deviance: for the squared loss, the squared error. A new function compiles again.
         chunk_size: How many paths to hold at once, a path being one fold, ratio and target. A
             target's ratios stay together. It changes memory and speed, not the results.
         progress: Whether to show a tqdm bar.
