@@ -59,9 +59,7 @@ class Worker:
         """The accelerator's peak if one does the work, else the process's, where Linux tells it."""
         if self._runner.device is not None and (stats := self._runner.device.memory_stats()):
             return stats.get("peak_bytes_in_use")
-        status = Path(f"/proc/{self._runner.pid}/status")
-        peak = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
-        return int(peak[1]) * 1024 if peak else None
+        return peak_bytes(self._runner.pid)
 
     def temporary_share(self) -> float | None:
         """The compiled program's temporary memory, as a multiple of X's size."""
@@ -69,6 +67,12 @@ class Worker:
             return None
         x_bytes = self._problem.X.size * np.dtype(self._dtype).itemsize
         return float(self._runner.temporary_bytes() / x_bytes)
+
+
+def peak_bytes(pid: int) -> int | None:
+    status = Path(f"/proc/{pid}/status")
+    peak = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
+    return int(peak[1]) * 1024 if peak else None
 
 
 def serve() -> None:

@@ -1,6 +1,6 @@
 """Certified ridge, lasso and elastic-net paths on JAX."""
 
-from jaxreg import conventions, optim
+from jaxreg import conventions, optim, streaming
 from jaxreg.models import (
     elastic_net,
     elastic_net_path,
@@ -16,6 +16,7 @@ from jaxreg.results import Fit
 from jaxreg.selection.folds import Folds
 from jaxreg.selection.models import cross_validate, information_criteria, ridge_loo
 from jaxreg.selection.results import Criteria, CrossValidation, LeaveOneOut
+from jaxreg.sharding import shard_rows
 
 __all__ = [
     "ConvergenceWarning",
@@ -39,4 +40,6 @@ __all__ = [
     "ridge",
     "ridge_loo",
     "ridge_path",
+    "shard_rows",
+    "streaming",
 ]

@@ -35,13 +35,14 @@ _ADVICE = {
 
 def fit(kind: Kind, given: Arguments) -> Fit:
     data, plan = read_data(kind, given), read_plan(kind, given)
-    result, faults = pipeline.fit(data, read_controls(data, plan, given), plan)
+    result, faults = pipeline.fit(data, read_controls(data, plan, given), plan=plan)
     report_failures(result, result.status, faults)
     return result
 
 
 def lam_max(given: Arguments) -> Array:
-    top, faults = pipeline.lam_max(read_data("elastic_net", given), read_plan("elastic_net", given))
+    data, plan = read_data("elastic_net", given), read_plan("elastic_net", given)
+    top, faults = pipeline.lam_max(data, plan=plan)
     if not is_traced(top):
         raise_faults(faults)
     return top
@@ -78,6 +79,7 @@ def read_data(kind: Kind, given: Arguments) -> Data:
         upper=_optional(given, "upper", dtype, *per_feature),
         l1_ratio=shaped("l1_ratio", l1_ratio, dtype, ()),
         loss=cast_loss(loss, dtype),
+        summary=given.get("summary"),
     )
 
 

@@ -63,9 +63,10 @@ def one_hot(y: Any, n_classes: int | None = None) -> Any:
         if y.shape[1] < 2:
             raise ValueError("multinomial y must be ids of shape (n,), or one-hot rows")
         return y
-    if isinstance(y, Tracer):
+    if isinstance(y, Tracer) or not getattr(y, "is_fully_addressable", True):
         raise ValueError(
-            "multinomial y is traced, so its classes cannot be counted: pass jax.nn.one_hot(y, K)"
+            "multinomial y is traced or spans processes, so its classes cannot be counted: "
+            "pass jax.nn.one_hot(y, K)"
         )
     ids = np.asarray(y)
     seen = np.unique(ids)

@@ -17,10 +17,9 @@ class Span(NamedTuple):
     ratio: Array  # (T,) the bottom, as a share of the top
 
 
-def sparse_span(lam_max: Array, weights: Array | None, shape: tuple[int, ...]) -> Span:
+def sparse_span(lam_max: Array, n_rows: Array | int, n_features: int) -> Span:
     """Down from ``lam_max``, less far when the fit could come to interpolate."""
-    n_rows = shape[0] if weights is None else jnp.sum(weights > 0)
-    ratio = jnp.where(n_rows > shape[1], 1e-3, 1e-2).astype(lam_max.dtype)
+    ratio = jnp.where(n_rows > n_features, 1e-3, 1e-2).astype(lam_max.dtype)
     return Span(_or_one(lam_max), jnp.broadcast_to(ratio, lam_max.shape))
 
 

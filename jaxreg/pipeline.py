@@ -15,6 +15,7 @@ from jaxreg.derivatives.solution import Found, fit_model
 from jaxreg.plan import DEFAULT_MAX_ITER, Controls, Plan, control_faults
 from jaxreg.problem.arguments import Data, Faults, any_fault, nan_where
 from jaxreg.problem.batching import if_any
+from jaxreg.problem.devices import compiled
 from jaxreg.problem.glm_form import GlmProblem, build_glm_problem, class_columns
 from jaxreg.problem.normal_form import Problem, build_problem, lane_targets
 from jaxreg.problem.reductions import any_row
@@ -49,8 +50,8 @@ class Setting(NamedTuple):
         return any_fault(self.problem.faults, self.problem.design.total.shape)
 
 
-@partial(jax.jit, static_argnames="plan")
-def fit(data: Data, controls: Controls, plan: Plan) -> tuple[Fit, Faults]:
+@compiled("plan")
+def fit(data: Data, controls: Controls, *, plan: Plan) -> tuple[Fit, Faults]:
     setting = Setting.of(data, plan)
     result, faults = solve(
         data, setting, choose_lams(data, setting, controls, plan), controls, plan
@@ -60,8 +61,8 @@ def fit(data: Data, controls: Controls, plan: Plan) -> tuple[Fit, Faults]:
     ), faults
 
 
-@partial(jax.jit, static_argnames="plan")
-def lam_max(data: Data, plan: Plan) -> tuple[Array, Faults]:
+@compiled("plan")
+def lam_max(data: Data, *, plan: Plan) -> tuple[Array, Faults]:
     setting = Setting.of(data, plan)
     top = _lam_max(data, setting, plan)
     return top.reshape(data.target_shape), setting.problem.faults
@@ -77,7 +78,7 @@ def choose_lams(data: Data, setting: Setting, controls: Controls, plan: Plan) ->
     if plan.form.kind == "ridge":
         span = _ridge_span(data, setting, plan)
     else:
-        span = grid.sparse_span(_lam_max(data, setting, plan), data.weights, data.X.shape)
+        span = grid.sparse_span(_lam_max(data, setting, plan), data.n_counted, data.X.shape[1])
         if plan.form.kind == "elastic_net":
             choose = partial(jnp.where, problem.l1_ratio == 0)
             span = jax.tree.map(choose, _ridge_span(data, setting, plan), span)

@@ -4,6 +4,7 @@ import pytest
 # Tests run in float64 unless they pass float32 arrays, which also shows that nothing is promoted.
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_num_cpu_devices", 4)  # for the tests of sharding
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -19,7 +19,7 @@ def path_to(relative):
 
 
 def table(name):
-    return np.genfromtxt(path_to(f"data/{name}"), delimiter=",", names=True)
+    return np.genfromtxt(path_to(f"data/{name}"), delimiter=",", names=True, deletechars="")
 
 
 def columns(rows, names):

@@ -1,13 +1,15 @@
 """The benchmark's scorer, baselines and command line. Nothing here asserts a speed."""
 
 import json
+import re
 from dataclasses import replace
 
 import jax
 import numpy as np
 import pytest
+from loss_oracle import ExactLoss
 
-from benchmarks import baselines, large_problems, problems, scoring
+from benchmarks import baselines, large_problems, problems, scoring, streaming
 from benchmarks.__main__ import main
 from benchmarks.measure import Effort, measure
 from benchmarks.records import Measurement
@@ -44,6 +46,24 @@ def test_gap_is_zero_at_the_optimum_and_bounds_the_excess_elsewhere(task, monkey
     for wrong in (0 * exact, 0.9 * exact, exact + 1e-3):
         excess = np.max(objective(wrong) - objective(exact)) / objective(0 * exact)[0]
         assert scoring.worst_gap(problem, wrong) >= excess > 0
+
+
+def test_the_logistic_gap_is_zero_at_the_optimum_and_bounds_the_excess_elsewhere():
+    problem = small_problem("logistic", "logistic-tall")
+    problem = replace(problem, lams=problem.lams[20:21])
+    exact = ExactLoss(problem.X, problem.y, problem.lams[0], fit_intercept=False)
+    best = exact.solve()[0]
+    assert abs(scoring.worst_gap(problem, best[None])) < 1e-6
+    for wrong in (0 * best, 0.9 * best, best + 1e-2):
+        excess = (exact.objective(wrong, 0) - exact.objective(best, 0)) / np.log(2)
+        assert scoring.worst_gap(problem, wrong[None]) >= excess > 1e-5
+
+
+@pytest.mark.slow
+def test_streaming_prints_both_sizes(capsys):
+    with jax.enable_x64(False):
+        streaming.main(["--rows", "1000", "--features", "3", "--batch", "50", "--runs", "1"])
+    assert re.findall(r"^\| ([\d,]+) ", capsys.readouterr().out, re.M) == ["100", "1,000"]
 
 
 def test_one_wrong_target_fails_the_path():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 
 def run(name):
@@ -23,6 +24,14 @@ def test_stability_selection():
     found = run("stability_selection")
     assert found["converged"].shape == (500, 8) and found["converged"].all()
     assert found["stable"].tolist() == found["TRUE_FEATURES"]
+
+
+@pytest.mark.slow
+def test_memory_mapped(capsys):
+    found = run("memory_mapped")
+    with jax.enable_x64(False):
+        assert found["main"]() == found["SIGNAL"]
+    assert "20/20" in capsys.readouterr().err
 
 
 def test_penalty_factors():

@@ -88,7 +88,8 @@ def test_fits_are_optimal_and_the_gap_never_understates(name, size, flags):
                 value = exact.objective(found.coef, found.intercept)
                 assert value - best <= found.gap + 1e-13, seed
                 np.testing.assert_allclose(found.objective, value, rtol=1e-9)
-                assert np.all((exact.lower <= found.coef.T) & (found.coef.T <= exact.upper))
+                coef = np.asarray(found.coef).T
+                assert np.all((exact.lower <= coef) & (coef <= exact.upper))
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -268,7 +269,9 @@ def test_targets_warm_starts_and_batches():
     Y = np.column_stack([y, X[:, 5] + X[:, 6] * X[:, 7] > 0])
     batch = np.stack([X, np.where(X > 2, np.nan, X)])
     fits = jax.vmap(
-        lambda X: jaxreg.lasso(X, Y, np.array([0.01, 0.05]), family="logistic", init=np.ones((P, 2)))
+        lambda X: jaxreg.lasso(
+            X, Y, np.array([0.01, 0.05]), family="logistic", init=np.ones((P, 2))
+        )
     )(batch)
     assert fits.converged.tolist() == [[True, True], [False, False]]
     for target, lam in enumerate([0.01, 0.05]):

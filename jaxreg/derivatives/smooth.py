@@ -9,7 +9,8 @@ from jax import Array
 
 from jaxreg.derivatives.rules import pinned
 from jaxreg.problem.arguments import Data
-from jaxreg.problem.normal_form import Form, Problem, pose
+from jaxreg.problem.design import GramDesign
+from jaxreg.problem.normal_form import Form, Problem, build_problem, pose
 from jaxreg.problem.products import dot
 from jaxreg.problem.scaling import Scaling, root
 from jaxreg.problem.sources import Rows
@@ -46,6 +47,9 @@ class SmoothDesign(NamedTuple):
             coef
         )
 
+    def rss(self, coef: Array) -> Array:
+        return dot(self.weight, self.residual(coef) ** 2)
+
     @_not_stored
     def pull(self, residual: Array) -> Array:
         """With an intercept a residual has mean 0, so the drift does not count."""
@@ -53,8 +57,40 @@ class SmoothDesign(NamedTuple):
         return dot(weighted.T, self.features.centred(self.X)).T / self.features.norm[:, None]
 
 
-def smooth_problem(data: Data, frozen: Problem, form: Form) -> tuple[Problem, SmoothDesign]:
-    """``frozen``, with derivatives in all but its design, and a design that has them."""
+class SmoothGram(NamedTuple):
+    """A :class:`SmoothDesign` where there are no rows, so a residual is held as its own pull."""
+
+    design: GramDesign
+
+    def combine(self, coef: Array) -> Array:
+        return self.design.apply(coef)
+
+    def residual(self, coef: Array) -> Array:
+        return self._lanes(coef).evaluate(coef)[0]
+
+    def pull(self, residual: Array) -> Array:
+        return residual
+
+    def rss(self, coef: Array) -> Array:
+        _, total, less = self._lanes(coef).evaluate(coef)
+        return total - jnp.sum(less, axis=0)
+
+    def _lanes(self, coef: Array) -> GramDesign:
+        return self.design.lanes(jnp.arange(coef.shape[1]) % len(self.design.total))
+
+
+def smooth_problem(
+    data: Data, frozen: Problem, form: Form
+) -> tuple[Problem, SmoothDesign | SmoothGram]:
+    """``frozen`` with derivatives, and a design that has them."""
+    if data.summary is None:
+        return smooth_rows(data, frozen, form)
+    problem = build_problem(data, form)
+    return problem, SmoothGram(problem.design)
+
+
+def smooth_rows(data: Data, frozen: Problem, form: Form) -> tuple[Problem, SmoothDesign]:
+    """The units stay frozen, and so does the problem's own design."""
     X, Y, weight = Rows.of(data)
     features, targets = frozen.features, frozen.targets
     drift, target_drift = jnp.zeros_like(features.shift), jnp.zeros_like(targets.shift)

@@ -14,7 +14,6 @@ from jaxreg.problem.certificate import certify
 from jaxreg.problem.design import Design
 from jaxreg.problem.normal_form import Problem, lane_targets
 from jaxreg.problem.penalty import Penalty
-from jaxreg.problem.products import dot
 from jaxreg.solvers import hessian, newton
 from jaxreg.solvers.rounds import Iterate, Round
 from jaxreg.solvers.schedule import Schedule
@@ -79,9 +78,9 @@ def fit_model(inputs: tuple[Data, Array], found: Found, plan: Plan) -> tuple[Arr
     problem, design = smooth_problem(data, frozen, plan.form)
     penalty = problem.penalty(lams)
     coef = stationary(design, penalty, support, coef, plan.schedule)
-    objective = dot(design.weight, design.residual(coef) ** 2) / 2
+    objective = design.rss(coef) / 2
     objective += jnp.sum((penalty.l1 * support.side + penalty.l2 * coef / 2) * coef, axis=0)
-    units = frozen.targets.norm[None, :] ** 2
+    units = problem.targets.norm[None, :] ** 2
     return *problem.restore(coef.reshape(-1, *lams.shape)), objective.reshape(lams.shape) * units
 
 

@@ -14,6 +14,7 @@ from jaxreg import pipeline
 from jaxreg.pipeline import Setting
 from jaxreg.plan import Controls, Plan
 from jaxreg.problem.arguments import Data, Faults, any_fault, fault_unless
+from jaxreg.problem.devices import compiled, is_spread
 from jaxreg.problem.glm_form import class_columns
 from jaxreg.problem.sources import Groups, Rows, shares
 from jaxreg.problem.status import Status
@@ -70,9 +71,9 @@ class _Trial(NamedTuple):
 _Judge = Callable[[Data, Array], _Trial]
 
 
-@partial(jax.jit, static_argnames=("plan", "search"))
+@compiled("plan", "search")
 def run(
-    data: Data, controls: Controls, held_out: Data | Splits | Blocks, plan: Plan, search: Search
+    data: Data, controls: Controls, held_out: Data | Splits | Blocks, *, plan: Plan, search: Search
 ) -> tuple[Tuning, Faults]:
     assert controls.lams is not None
     optimizer, lam = optax.with_extra_args_support(search.optimizer), controls.lams
@@ -152,7 +153,8 @@ def _cross_validation(
 def _validation(data: Data, controls: Controls, held: Any, plan: Plan, error: Error) -> _Judge:
     n_rows, n_features = data.X.shape
     rows, source = jnp.arange(n_rows)[None, :], None
-    if n_rows >= n_features and data.loss is None:  # one Gram matrix serves every step
+    if n_rows >= n_features and data.loss is None and not is_spread(data.X):
+        # One Gram matrix serves every step.
         source = Groups.of(Rows.of(lax.stop_gradient(data)), rows, rows >= 0)
     finite = jnp.all(jnp.isfinite(held.X)) & jnp.all(jnp.isfinite(held.y))
     held_faults = fault_unless(2, "validation holds NaN or infinity", finite)

@@ -78,7 +78,7 @@ def _tune(given: Arguments) -> Tuning:
         else _read_validation(given["validation"], data)
     )
     result, faults = descent.run(
-        data, calls.read_controls(data, plan, given), held_out, plan, search
+        data, calls.read_controls(data, plan, given), held_out, plan=plan, search=search
     )
     calls.report_failures(result, result.history.status, faults)
     return result

@@ -9,6 +9,7 @@ from jaxreg.problem.reductions import any_row
 
 if TYPE_CHECKING:
     from jaxreg.problem.losses import Loss
+    from jaxreg.problem.sources import Groups
 
 
 class Data(NamedTuple):
@@ -23,6 +24,7 @@ class Data(NamedTuple):
     upper: Array | None
     l1_ratio: Array  # (), or in a sweep (T,)
     loss: "Loss | None" = None  # None is the squared loss
+    summary: "Groups | None" = None  # if given, each row is only a placeholder for one of these
 
     @property
     def n_targets(self) -> int:
@@ -32,6 +34,13 @@ class Data(NamedTuple):
     def target_shape(self) -> tuple[int, ...]:
         """The axis that the caller sees, if any."""
         return self.y.shape[1:] if self.y.ndim == 2 else ()
+
+    @property
+    def n_counted(self) -> Array | int:
+        """The rows that have weight."""
+        if self.summary is not None:
+            return jnp.sum(self.summary.n_rows)
+        return len(self.X) if self.weights is None else jnp.sum(self.weights > 0)
 
     @property
     def row_weights(self) -> Array:

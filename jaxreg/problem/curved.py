@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxreg.problem.design import Chain, ColumnDesign, Design, GramDesign, combine
+from jaxreg.problem.devices import is_spread
 from jaxreg.problem.products import Tiling, dot, lower_blocks, symmetric_from
 from jaxreg.problem.reductions import sum_over_chunks
 
@@ -82,7 +83,9 @@ class CurvedDesign(NamedTuple):
         (column, classes), tiling = self._locate(features), Tiling.for_width(len(features))
 
         def products(counted: Array, rows: Array, *curvature: Array) -> list:
-            chunk = lax.dynamic_slice_in_dim(self.columns, rows[0], len(rows), axis=1)
+            chunk = self.columns
+            if len(rows) < chunk.shape[1]:
+                chunk = lax.dynamic_slice_in_dim(chunk, rows[0], len(rows), axis=1)
 
             def gram(scale: Array) -> list[list[Array]]:
                 scale = scale.T * counted[None, :]
@@ -97,7 +100,8 @@ class CurvedDesign(NamedTuple):
         scales = [jnp.sqrt(self.diagonal[..., 0])]
         scales += [] if self.coupling is None else [self.coupling[..., 0]]
         ones, rows = jnp.ones_like(scales[0][:, 0]), jnp.arange(len(self.diagonal))
-        parts = sum_over_chunks(products, tiling.rows, ones, rows, *scales)
+        most_rows = len(rows) if is_spread(self.diagonal) else tiling.rows
+        parts = sum_over_chunks(products, most_rows, ones, rows, *scales)
         gram, *coupled = map(symmetric_from, parts)
         return gram if classes is None else gram * dot(classes, classes.T) - coupled[0]
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg.problem.arguments import Data, Faults, fault_where
+from jaxreg.problem.devices import row_at
 from jaxreg.problem.glm import Glm
 from jaxreg.problem.losses import Augmented, Loss, Quantile
 from jaxreg.problem.normal_form import Form, Problem, pose
@@ -111,7 +112,7 @@ def build_glm_problem(data: Data, form: Form) -> GlmProblem:
 
     # A row without weight becomes a copy of one with, so that nothing in it can overflow.
     y, base = (
-        jnp.where(counted[:, None, None], array, array[jnp.argmax(weight)][None])
+        jnp.where(counted[:, None, None], array, row_at(array, jnp.argmax(weight))[None])
         for array in (loss.labels(given), offset)
     )
     least, parts = loss.least(y), [jnp.zeros_like(y[0])] * 2
@@ -138,7 +139,7 @@ def build_glm_problem(data: Data, form: Form) -> GlmProblem:
     )
     finite = ~any_row(~jnp.isfinite(given).all(axis=1))
     zeros = jnp.zeros_like(unit)
-    targets = Scaling(zeros, zeros, unit, jnp.where(finite, unit, jnp.nan), used)
+    targets = Scaling(zeros, zeros, unit, jnp.where(finite, zeros, jnp.nan), used)
     inner = pose_enlarged(data, form, glm, features, targets)
     return GlmProblem(inner._replace(faults=inner.faults | faults), features, *parts)
 

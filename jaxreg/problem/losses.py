@@ -318,7 +318,7 @@ class Custom(Loss):
 
     def faults(self, y: Array, weight: Array, least: Array) -> Faults:
         unusable = any_row(~jnp.isfinite(least[:, 0]))
-        faults = fault_where(4, "family(eta, y) must be finite, and bounded below in eta", unusable)
+        faults = fault_where(3, "family(eta, y) must be finite, and bounded below in eta", unusable)
         return faults | fault_where(3, "family(eta, y) must be convex in eta", self._bends_down(y))
 
     def _bends_down(self, y: Array) -> Array:

@@ -11,7 +11,7 @@ from jaxreg.problem.penalty import Penalty, Terms
 from jaxreg.problem.products import dot
 from jaxreg.problem.reductions import reduce_rows
 from jaxreg.problem.scaling import Scaling
-from jaxreg.problem.sources import Rows, Source
+from jaxreg.problem.sources import Source, source_of
 
 Kind = Literal["ridge", "lasso", "elastic_net"]
 
@@ -90,7 +90,7 @@ class Problem(NamedTuple):
 
 def build_problem(data: Data, form: Form, source: Source | None = None) -> Problem:
     """``source`` is a summary of the data's rows, where one is at hand."""
-    source = source or Rows.of(data)
+    source = source or source_of(data)
     features, targets = source.measure(form.fit_intercept)
     if data.penalty_factor is not None:
         features = features._replace(used=features.used & (data.penalty_factor < jnp.inf))

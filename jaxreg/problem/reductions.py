@@ -1,12 +1,14 @@
 """Reductions over rows, in the forms that XLA runs and compiles fastest."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxreg.problem.devices import row_parts
 from jaxreg.problem.products import long_dot
 
 T = TypeVar("T")
@@ -39,6 +41,15 @@ def any_row(flags: Array) -> Array:
 def row_mean(weight: Array, values: Array) -> Array:
     """For weights that sum to 1. A product loses less in a long sum than a reduction does."""
     return long_dot(weight[None, :], values.reshape(len(weight), -1)).reshape(values.shape[1:])
+
+
+def sum_over_rows(term: Callable[..., T], most_rows: int, weight: Array, *arrays: Array) -> T:
+    """:func:`sum_over_chunks` for rows of the data. On a mesh each device sums its own."""
+    if (count := row_parts(weight, *arrays)) == 1:
+        return sum_over_chunks(term, most_rows, weight, *arrays)
+    parts = (array.reshape(count, -1, *array.shape[1:]) for array in (weight, *arrays))
+    sums = jax.vmap(partial(sum_over_chunks, term, most_rows))(*parts)
+    return jax.tree.map(lambda array: jnp.sum(array, axis=0), sums)
 
 
 def sum_over_chunks(term: Callable[..., T], most_rows: int, weight: Array, *arrays: Array) -> T:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg.problem.devices import row_at
 from jaxreg.problem.products import dot
-from jaxreg.problem.reductions import row_mean, sum_over_chunks
+from jaxreg.problem.reductions import row_mean, sum_over_rows
 
 
 class Scaling(NamedTuple):
@@ -21,6 +22,14 @@ class Scaling(NamedTuple):
     norm: Array  # 1 for a column that is not `used`
     sd: Array
     used: Array  # false where nothing is left after centring
+
+    @classmethod
+    def of(cls, origin: Array, shift: Array, sd: Array, centre: bool) -> "Scaling":
+        norm = sd
+        if not centre:
+            norm = jnp.hypot(sd, origin + shift)
+            origin = shift = jnp.zeros_like(sd)
+        return cls(origin, shift, jnp.where(norm > 0, norm, 1), sd, norm > 0)
 
     @property
     def centre(self) -> Array:
@@ -41,21 +50,27 @@ class Scaling(NamedTuple):
 
     def normalise_groups(self, groups: "Scaling", root_share: Array) -> tuple[Array, Array]:
         """Each group's sd and mean in these units, weighted like a row. One group a row."""
-        mean = ((groups.origin - self.origin[None, :]) + groups.shift) - self.shift[None, :]
-        factor, used = root_share[:, None] / self.norm[None, :], self.used[None, :]
-        return jnp.where(used, groups.sd * factor, 0), jnp.where(used, mean * factor, 0)
+        counted = self.used[None, :] & (root_share[:, None] > 0)
+        sd, mean = (
+            jnp.where(counted, part / self.norm[None, :] * root_share[:, None], 0)
+            for part in (groups.sd, self.centred_means(groups))
+        )
+        return sd, mean
+
+    def centred_means(self, groups: "Scaling") -> Array:
+        return ((groups.origin - self.origin[None, :]) + groups.shift) - self.shift[None, :]
 
 
 def measure(values: Array, weight: Array, centre: bool) -> Scaling:
     """Weighted column statistics of ``values``, for weights that sum to 1."""
-    origin = values[jnp.argmax(weight)]
+    origin = row_at(values, jnp.argmax(weight))
     rows = max(2**17 // values.shape[1], len(values) // 64, 1)
 
     def first_moments(weight: Array, chunk: Array) -> list[Array]:
         moved = chunk - origin[None, :]
         return [row_mean(weight, moved), dot(weight, jnp.abs(moved))]
 
-    shift, spread = sum_over_chunks(first_moments, rows, weight, values)
+    shift, spread = sum_over_rows(first_moments, rows, weight, values)
     # Dividing by a rough spread first keeps the squares from overflow and underflow.
     spread = jnp.where(spread == 0, 1, spread)
 
@@ -63,8 +78,8 @@ def measure(values: Array, weight: Array, centre: bool) -> Scaling:
         unit = ((chunk - origin[None, :]) - shift[None, :]) * (1 / spread)[None, :]
         return [row_mean(weight, jnp.where(weight[:, None] > 0, unit, 0) ** 2)]
 
-    sd = spread * root(*sum_over_chunks(second_moment, rows, weight, values))
-    return _scaling(origin, shift, sd, centre)
+    sd = spread * root(*sum_over_rows(second_moment, rows, weight, values))
+    return Scaling.of(origin, shift, sd, centre)
 
 
 def pool(groups: Scaling, share: Array, centre: bool) -> Scaling:
@@ -75,15 +90,7 @@ def pool(groups: Scaling, share: Array, centre: bool) -> Scaling:
     reach = jnp.hypot(groups.sd, means - shift[None, :])
     spread = dot(share, reach)
     unit = jnp.where(share[:, None] > 0, reach / jnp.where(spread == 0, 1, spread)[None, :], 0)
-    return _scaling(origin, shift, spread * root(dot(share, unit**2)), centre)
-
-
-def _scaling(origin: Array, shift: Array, sd: Array, centre: bool) -> Scaling:
-    norm = sd
-    if not centre:
-        norm = jnp.hypot(sd, origin + shift)
-        origin = shift = jnp.zeros_like(sd)
-    return Scaling(origin, shift, jnp.where(norm > 0, norm, 1), sd, norm > 0)
+    return Scaling.of(origin, shift, spread * root(dot(share, unit**2)), centre)
 
 
 def root(square: Array) -> Array:

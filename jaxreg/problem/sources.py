@@ -8,9 +8,10 @@ from jax import Array, lax
 
 from jaxreg.problem.arguments import Data
 from jaxreg.problem.design import ColumnDesign, Design, GramDesign
+from jaxreg.problem.devices import is_spread
 from jaxreg.problem.products import Tiling, dot, lower_blocks, symmetric_from
-from jaxreg.problem.reductions import sum_over_chunks
-from jaxreg.problem.scaling import Scaling, measure, pool
+from jaxreg.problem.reductions import sum_over_rows
+from jaxreg.problem.scaling import Scaling, measure, pool, root
 
 
 class Rows(NamedTuple):
@@ -49,7 +50,7 @@ class Rows(NamedTuple):
             return lower_blocks(strips), [dot(strip, target) for strip in strips]
 
         root_weight, total = jnp.sqrt(self.weight), targets.used.astype(self.X.dtype)
-        blocks, moments = sum_over_chunks(products, tiling.rows, root_weight, self.X, self.Y)
+        blocks, moments = sum_over_rows(products, tiling.rows, root_weight, self.X, self.Y)
         return GramDesign(symmetric_from(blocks), jnp.concatenate(moments), total)
 
 
@@ -61,6 +62,7 @@ class Groups(NamedTuple):
     """
 
     weight: Array  # 0 leaves a group out
+    n_rows: Array
     features: Scaling
     targets: Scaling
     designs: GramDesign
@@ -74,16 +76,22 @@ class Groups(NamedTuple):
             weight = jnp.where(group[1], weight, 0)
             part = Rows(X, Y, shares(weight))
             scalings = part.measure(centre=True)
-            return cls(jnp.sum(weight), *scalings, part.gram_design(*scalings))
+            return cls(jnp.sum(weight), jnp.sum(weight > 0), *scalings, part.gram_design(*scalings))
 
         return lax.map(summarise, (members, present))
+
+    def of_targets(self, targets: Array) -> "Groups":
+        chosen, moment, total = jax.tree.map(
+            lambda array: array[..., targets], (self.targets, *self.designs[1:])
+        )
+        return self._replace(targets=chosen, designs=GramDesign(self.designs.gram, moment, total))
 
     def measure(self, centre: bool) -> tuple[Scaling, Scaling]:
         share = shares(self.weight)
         return pool(self.features, share, centre), pool(self.targets, share, centre)
 
     def design(self, features: Scaling, targets: Scaling) -> GramDesign:
-        root_share = jnp.sqrt(shares(self.weight))
+        root_share = root(shares(self.weight))
         x_spread, x_mean = features.normalise_groups(self.features, root_share)
         y_spread, y_mean = targets.normalise_groups(self.targets, root_share)
 
@@ -100,6 +108,10 @@ class Groups(NamedTuple):
 Source = Rows | Groups
 
 
+def source_of(data: Data) -> Source:
+    return Rows.of(data) if data.summary is None else data.summary._replace(weight=data.row_weights)
+
+
 def shares(weights: Array) -> Array:
     """Weights that sum to 1, whatever their scale. Zeros stay zeros."""
     largest = lax.stop_gradient(jnp.max(weights))
@@ -114,4 +126,6 @@ def _normal_targets(targets: Scaling, Y: Array, root_weight: Array) -> Array:
 
 def laid_out(matrix: Array) -> Array:
     """Stored once, row by row. XLA would otherwise transpose X again for each product."""
+    if is_spread(matrix.T):  # flattening would mix the devices' rows
+        return matrix
     return lax.optimization_barrier(matrix.ravel()).reshape(matrix.shape)

@@ -1,8 +1,5 @@
 """AIC and BIC along a path, as one compiled program."""
 
-from functools import partial
-
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -10,6 +7,7 @@ from jaxreg.plan import Plan
 from jaxreg.problem.arguments import Data, Faults, any_fault, fault_unless, nan_where
 from jaxreg.problem.batching import if_any, with_capacity
 from jaxreg.problem.design import ColumnDesign, Design
+from jaxreg.problem.devices import compiled
 from jaxreg.problem.normal_form import Problem, build_problem
 from jaxreg.problem.products import dot
 from jaxreg.problem.sources import shares
@@ -21,8 +19,8 @@ from jaxreg.solvers.schedule import Schedule
 from jaxreg.solvers.spectral import decompose
 
 
-@partial(jax.jit, static_argnames="plan")
-def run(data: Data, fit: Fit, noise_var: Array | None, plan: Plan) -> tuple[Criteria, Faults]:
+@compiled("plan")
+def run(data: Data, fit: Fit, noise_var: Array | None, *, plan: Plan) -> tuple[Criteria, Faults]:
     (Y, offset), n_features = data.target_columns, data.X.shape[1]
     lams = fit.lam.reshape(-1, Y.shape[1])
     ratios = fit.l1_ratio.reshape(lams.shape)

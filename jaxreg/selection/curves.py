@@ -22,7 +22,7 @@ from jaxreg.problem.sources import Groups, Rows, shares
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit
 from jaxreg.selection.folds import Masks, Splits
-from jaxreg.selection.scores import Error, mean_error
+from jaxreg.selection.scores import Error, mean_error, summary_error
 
 _SMALL_SUMMARY = 2**22  # elements
 
@@ -42,7 +42,8 @@ def summarise(data: Data, splits: Splits) -> Groups | None:
     """Each fold's test rows as a Gram matrix, unless those would outweigh X."""
     n_rows, n_features = data.X.shape
     too_large = splits.n_folds * n_features**2 > max(2 * data.X.size, _SMALL_SUMMARY)
-    if isinstance(splits, Masks) or n_rows < n_features or too_large or data.loss is not None:
+    from_rows = data.loss is None and data.summary is None
+    if isinstance(splits, Masks) or n_rows < n_features or too_large or not from_rows:
         return None
     return Groups.of(Rows.of(lax.stop_gradient(data)), splits.members, splits.present)
 
@@ -69,7 +70,11 @@ def fold_curves(
         path, faults = pipeline.solve(training, setting, lams, controls, plan)
         rows, multiplier = splits.testing(jnp.minimum(fold, n_folds - 1))
         weight, tested = share[rows] * multiplier, (a[rows] for a in (data.X, Y, offset))
-        errors = mean_error(error, data.loss, path, setting.problem, shares(weight), *tested)
+        if data.summary is None:
+            errors = mean_error(error, data.loss, path, setting.problem, shares(weight), *tested)
+        else:
+            group = jax.tree.map(lambda array: array[rows], data.summary)
+            errors = summary_error(path, setting.problem, group)
         trains = jnp.any(training.row_weights > 0) | ~jnp.any(weights > 0)
         faults |= fault_unless(1, "folds must each leave training rows with weight", trains)
         return path, (errors, jnp.sum(weight), path.status, faults)

@@ -11,6 +11,7 @@ from jax.core import Tracer
 
 from jaxreg.arrays import Numbers, as_numbers, cast
 from jaxreg.problem.arguments import Data
+from jaxreg.problem.devices import is_spread
 
 
 class Folds(NamedTuple):
@@ -95,13 +96,17 @@ Splits = Masks | Partition
 
 
 def settle(folds: Splits | Blocks, data: Data) -> Splits:
-    if not isinstance(folds, Blocks):
-        return folds
-    classes = None
-    if data.loss is not None and data.loss.classifies:
-        first = data.target_columns[0][..., 0]
-        classes = first > 0 if first.ndim == 1 else jnp.argmax(first, axis=1)
-    return folds.partition(data.row_weights > 0, classes)
+    if isinstance(folds, Blocks):
+        classes = None
+        if data.loss is not None and data.loss.classifies:
+            first = data.target_columns[0][..., 0]
+            classes = first > 0 if first.ndim == 1 else jnp.argmax(first, axis=1)
+        folds = folds.partition(data.row_weights > 0, classes)
+    if isinstance(folds, Partition) and is_spread(data.X) and data.summary is None:
+        # Taking a fold's rows out would gather them, so they are marked where they lie.
+        test = folds.fold_of_row[None, :] == jnp.arange(folds.n_folds)[:, None]
+        return Masks(~test, test)
+    return folds
 
 
 def read_folds(folds: Numbers, key: Array | None, n_rows: int, dtype: np.dtype) -> Splits | Blocks:

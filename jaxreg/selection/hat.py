@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg.derivatives.smooth import smooth_problem
+from jaxreg.derivatives.smooth import smooth_rows
 from jaxreg.plan import Plan
 from jaxreg.problem.arguments import Data
 from jaxreg.problem.batching import if_any
@@ -102,7 +102,7 @@ def _without_free(
 
 def factorised(data: Data, frozen: Problem, lam: Array, targets: Array, plan: Plan) -> Leftover:
     """For one lam. Scale does not trouble it and it has derivatives, but it costs ``n p^2``."""
-    problem, design = smooth_problem(data, frozen, plan.form)
+    problem, design = smooth_rows(data, frozen, plan.form)
     assert problem.factors.l2 is not None
     l2, weight = lam * problem.factors.l2, design.weight
     fixed_l2 = lax.stop_gradient(l2)

@@ -13,6 +13,7 @@ from jaxreg.pipeline import Setting
 from jaxreg.plan import Controls, Plan, control_faults
 from jaxreg.problem.arguments import Data, Faults, any_fault, fault_unless, nan_where
 from jaxreg.problem.batching import even_chunks, if_any
+from jaxreg.problem.devices import compiled
 from jaxreg.problem.normal_form import Problem
 from jaxreg.problem.reductions import row_mean
 from jaxreg.problem.scaling import root
@@ -37,9 +38,9 @@ class _Scores(NamedTuple):
     least_slack: Array
 
 
-@partial(jax.jit, static_argnames=("plan", "chunk_size"))
+@compiled("plan", "chunk_size")
 def run(
-    data: Data, controls: Controls, plan: Plan, chunk_size: int | None
+    data: Data, controls: Controls, *, plan: Plan, chunk_size: int | None
 ) -> tuple[LeaveOneOut, Array, Faults]:
     """The result, the status of each lam and refit, and the faults."""
     setting = Setting.of(data, plan)

@@ -60,7 +60,7 @@ def cross_validate(
             target's ratios stay together. It changes memory and speed, not the results.
         progress: Whether to show a tqdm bar.
     """
-    return _cross_validate(locals())
+    return run_cross_validation(locals())
 
 
 def ridge_loo(
@@ -123,14 +123,14 @@ def information_criteria(
     if noise_var is not None:
         noise_var = calls.shaped("noise_var", noise_var, dtype, (), shape[1:])
     result, faults = criteria.run(
-        data, jax.tree.map(lambda a: cast(a, dtype), fit), noise_var, plan
+        data, jax.tree.map(lambda a: cast(a, dtype), fit), noise_var, plan=plan
     )
     if not calls.is_traced(result):
         calls.raise_faults(faults)
     return result
 
 
-def _cross_validate(given: Arguments) -> CrossValidation:
+def run_cross_validation(given: Arguments) -> CrossValidation:
     data = calls.read_data("elastic_net", given | {"l1_ratio": 1.0})
     ratios = as_numbers("l1_ratio", given["l1_ratio"])
     if ratios.ndim > 1 or ratios.size == 0:
@@ -140,7 +140,9 @@ def _cross_validate(given: Arguments) -> CrossValidation:
     folds = read_folds(given["folds"], given["key"], len(data.X), data.X.dtype)
     error, progress = read_error(given["error"]), calls.flag(given, "progress")
     options = sweep.Sweep(error, _chunk_size(given), progress)
-    result, *outcome = sweep.run(data, calls.read_controls(data, plan, given), folds, plan, options)
+    result, *outcome = sweep.run(
+        data, calls.read_controls(data, plan, given), folds, plan=plan, sweep=options
+    )
     calls.report_failures(result, *outcome)
     return result
 
@@ -148,7 +150,7 @@ def _cross_validate(given: Arguments) -> CrossValidation:
 def _ridge_loo(given: Arguments) -> LeaveOneOut:
     data, plan = calls.read_data("ridge", given), calls.read_plan("ridge", given)
     controls = calls.read_controls(data, plan, given)
-    result, *outcome = leave_one_out.run(data, controls, plan, _chunk_size(given))
+    result, *outcome = leave_one_out.run(data, controls, plan=plan, chunk_size=_chunk_size(given))
     calls.report_failures(result, *outcome)
     return result
 

@@ -12,7 +12,8 @@ from jaxreg.problem.glm_form import GlmProblem
 from jaxreg.problem.losses import Loss
 from jaxreg.problem.normal_form import Problem
 from jaxreg.problem.products import dot
-from jaxreg.problem.reductions import sum_over_chunks
+from jaxreg.problem.reductions import sum_over_rows
+from jaxreg.problem.sources import Groups
 from jaxreg.results import Fit
 
 Error = Callable[[Array, Array], Array] | None
@@ -38,12 +39,8 @@ def mean_error(
     offset: Array,
 ) -> Array:
     """(L, T) errors of a ``path`` fitted to ``problem``, for weights that sum to 1."""
-    n_lams, n_features, *_, n_targets = path.coef.shape
-    coef, features = path.coef.swapaxes(0, 1).reshape(n_features, -1), problem.features
-    # Predicting about the training means avoids the intercept's cancellation.
-    level = path.intercept + dot(features.centre, coef).reshape(path.intercept.shape)
-    if loss is None:
-        level = pinned(jnp.broadcast_to(problem.targets.centre, level.shape), level)
+    (n_lams, *_, n_targets), features = path.coef.shape, problem.features
+    coef, level = _about_training_means(path, problem)
 
     def term(weight: Array, X: Array, Y: Array, offset: Array) -> Array:
         varying = dot(features.centred(X), coef).reshape(len(X), *level.shape)
@@ -55,7 +52,28 @@ def mean_error(
         return dot(weight, jnp.where(ignored, 0, errors).reshape(len(X), -1))
 
     rows = max(_CHUNK_ELEMENTS // max(coef.shape), 1)
-    return sum_over_chunks(term, rows, weight, X, Y, offset).reshape(n_lams, n_targets)
+    return sum_over_rows(term, rows, weight, X, Y, offset).reshape(n_lams, n_targets)
+
+
+def summary_error(path: Fit, problem: Problem | GlmProblem, group: Groups) -> Array:
+    """:func:`mean_error` for the squared error, from one group's summary."""
+    (coef, level), design = _about_training_means(path, problem), group.designs
+    moved = dot(problem.features.centred_means(group.features), coef).reshape(level.shape)
+    bias = (group.targets.origin - level) + group.targets.shift - moved
+    unit = coef * group.features.sd.T / jnp.tile(group.targets.norm, (1, len(level)))
+    moment = jnp.tile(design.moment[0], (1, len(level)))
+    explained = jnp.sum(unit * (2 * moment - dot(design.gram[0], unit)), axis=0)
+    left = jnp.maximum(design.total - explained.reshape(level.shape), 0)
+    return left * group.targets.norm**2 + bias**2
+
+
+def _about_training_means(path: Fit, problem: Problem | GlmProblem) -> tuple[Array, Array]:
+    """(p, lanes) coefficients, and the predictor at the means: an intercept would cancel."""
+    coef = path.coef.swapaxes(0, 1).reshape(path.coef.shape[1], -1)
+    level = path.intercept + dot(problem.features.centre, coef).reshape(path.intercept.shape)
+    if isinstance(problem, Problem):
+        level = pinned(jnp.broadcast_to(problem.targets.centre, level.shape), level)
+    return coef, level
 
 
 def _row_errors(error: Error, loss: Loss | None, eta: Array, Y: Array) -> Array:

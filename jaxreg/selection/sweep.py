@@ -4,7 +4,6 @@ Each pair of a ratio and a target is a column of one multi-target path, so they 
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,7 @@ from jaxreg.pipeline import Setting
 from jaxreg.plan import Controls, Plan
 from jaxreg.problem.arguments import Data, Faults, nan_where
 from jaxreg.problem.batching import even_chunks
+from jaxreg.problem.devices import compiled
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit, shaped_like
 from jaxreg.selection.choice import choose
@@ -35,9 +35,9 @@ class Sweep:
     progress: bool
 
 
-@partial(jax.jit, static_argnames=("plan", "sweep"))
+@compiled("plan", "sweep")
 def run(
-    data: Data, controls: Controls, folds: Splits | Blocks, plan: Plan, sweep: Sweep
+    data: Data, controls: Controls, folds: Splits | Blocks, *, plan: Plan, sweep: Sweep
 ) -> tuple[CrossValidation, Array, Faults]:
     """The result, the status of each fit that it rests on, and the faults."""
     splits, ratios = settle(folds, data), jnp.atleast_1d(data.l1_ratio)
@@ -90,6 +90,7 @@ def _columns(data: Data, controls: Controls, targets: Array) -> tuple[Data, Cont
     if init is not None:
         init = (init if data.y.ndim == 2 else init[..., None])[..., targets]
     part = data._replace(y=Y[..., targets], offset=offset[..., targets])
+    part = part._replace(summary=data.summary and data.summary.of_targets(targets))
     return part, controls._replace(lams=lams, init=init)
 
 

@@ -57,6 +57,8 @@ def solve(
     shares = smooth and n_features <= min(_MOST_SHARED, n_rows * n_classes // 2)
     stand_in = jnp.zeros((n_features, n_features), start.coef.dtype) if shares else None
     strength = sum(part for part in penalty.by_lane[:2] if part is not None)
+    # The coefficients' error is judged by a model's curvature, which is not quite the loss's.
+    goal = goal._replace(accuracy=goal.accuracy / 2)
     minimise = partial(working_set.improve, schedule=schedule)
     return _run(glm, penalty, start, steepest, goal, minimise, jnp.equal(strength, 0), stand_in)
 

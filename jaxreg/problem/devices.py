@@ -1,0 +1,64 @@
+"""What changes when the rows are spread over a mesh of devices.
+
+XLA's partitioner places the work. The engine only has to avoid what would make it gather X,
+which is slicing rows at a position that is not known while compiling.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+
+F = TypeVar("F", bound=Callable)
+
+
+def compiled(*static: str) -> Callable[[F], F]:
+    """``jax.jit`` for a program whose inputs may lie on any mesh. Every device gets the result."""
+
+    def decorate(program: F) -> F:
+        @wraps(program)
+        def on_mesh(*arguments: Any, **named: Any) -> Any:
+            if (mesh := _mesh_of(arguments)) is None:
+                return program(*arguments, **named)
+            everywhere = NamedSharding(mesh, PartitionSpec())
+            if not mesh.explicit_axes:
+                return lax.with_sharding_constraint(program(*arguments, **named), everywhere)
+            with jax.sharding.use_abstract_mesh(mesh):
+                return jax.sharding.auto_axes(
+                    partial(program, **named), axes=mesh.explicit_axes, out_sharding=everywhere
+                )(*arguments)
+
+        return cast(F, jax.jit(on_mesh, static_argnames=static))
+
+    return decorate
+
+
+def is_spread(*arrays: Array) -> bool:
+    return row_parts(*arrays) > 1
+
+
+def row_parts(*arrays: Array) -> int:
+    """A number of equal runs of rows, none of which can straddle two devices."""
+    mesh = _mesh_of(arrays)
+    if mesh is None:
+        return 1
+    return math.gcd(len(arrays[0]), math.prod(mesh.shape[axis] for axis in mesh.auto_axes))
+
+
+def row_at(values: Array, index: Array) -> Array:
+    """``values[index]``."""
+    if not is_spread(values):
+        return values[index]
+    chosen = jnp.expand_dims(jnp.arange(len(values)) == index, range(1, values.ndim))
+    return jnp.sum(jnp.where(chosen, values, 0), axis=0)
+
+
+def _mesh_of(tree: Any) -> AbstractMesh | None:
+    """None also inside a ``shard_map``, where each device works alone."""
+    meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(tree))
+    return next((mesh for mesh in meshes if mesh.auto_axes or mesh.explicit_axes), None)
