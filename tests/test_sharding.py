@@ -114,7 +114,7 @@ def log_cosh(eta, y):
     ids=str,
 )
 def test_every_family(family, kind):
-    X, y = draw(family, 501, 20)
+    X, y = draw(family, 1001, 20)
     call = partial(jaxreg.lasso, lam=0.01, family=family)
     fit = run_sharded(call, kind, X, y)
     if family is log_cosh:

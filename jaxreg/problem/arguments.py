@@ -3,13 +3,16 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxreg.problem.reductions import any_row
 
 if TYPE_CHECKING:
     from jaxreg.problem.losses import Loss
     from jaxreg.problem.sources import Groups
+
+# XLA works out sums and sorts of constants as it compiles, which takes seconds for many rows.
+_WORTH_FOLDING = 10_000
 
 
 class Data(NamedTuple):
@@ -44,7 +47,10 @@ class Data(NamedTuple):
 
     @property
     def row_weights(self) -> Array:
-        return jnp.ones(len(self.X), self.X.dtype) if self.weights is None else self.weights
+        if self.weights is not None:
+            return self.weights
+        ones = jnp.ones(len(self.X), self.X.dtype)
+        return ones if len(ones) <= _WORTH_FOLDING else lax.optimization_barrier(ones)
 
     @property
     def target_columns(self) -> tuple[Array, Array]:

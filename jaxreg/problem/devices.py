@@ -51,11 +51,13 @@ def row_parts(*arrays: Array) -> int:
 
 
 def row_at(values: Array, index: Array) -> Array:
-    """``values[index]``."""
-    if not is_spread(values):
+    """``values[index]``. On a mesh each part offers a row of its own, and one is taken."""
+    if (count := row_parts(values)) == 1:
         return values[index]
-    chosen = jnp.expand_dims(jnp.arange(len(values)) == index, range(1, values.ndim))
-    return jnp.sum(jnp.where(chosen, values, 0), axis=0)
+    parts = values.reshape(count, -1, *values.shape[1:])
+    part, row = jnp.divmod(index, parts.shape[1])
+    chosen = jnp.expand_dims(jnp.arange(count) == part, range(1, values.ndim))
+    return jnp.sum(jnp.where(chosen, parts[:, row], 0), axis=0)
 
 
 def _mesh_of(tree: Any) -> AbstractMesh | None:

@@ -23,7 +23,7 @@ class Rows(NamedTuple):
     def of(cls, data: Data) -> Self:
         Y, offset = data.target_columns
         if data.weights is None:
-            return cls(data.X, Y - offset, jnp.full(len(Y), 1 / len(Y), Y.dtype))
+            return cls(data.X, Y - offset, data.row_weights / len(Y))
         return cls(data.X, Y - offset, shares(data.weights))
 
     def measure(self, centre: bool) -> tuple[Scaling, Scaling]:

@@ -82,7 +82,7 @@ class Blocks:
         if classes is not None:
             order, place = jnp.lexsort((rank, classes, ~counted)), jnp.arange(n_rows)
             order = order[jnp.lexsort((place % self.n_folds, place >= n_counted))]
-        folds, slots = np.indices((self.n_folds, -(-n_rows // self.n_folds)))
+        folds, slots = jnp.indices((self.n_folds, -(-n_rows // self.n_folds)))
         sizes = n_counted // self.n_folds + (folds < n_counted % self.n_folds)
         is_counted = (slots < sizes).ravel()
         place = jnp.where(is_counted, jnp.cumsum(is_counted), n_counted + jnp.cumsum(~is_counted))
