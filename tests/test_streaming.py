@@ -38,8 +38,9 @@ def test_moments_are_the_weighted_statistics_in_any_order():
         assert moments.n_rows == 120
         np.testing.assert_allclose(moments.weight, W.sum())
         assert_same(moments.origin + moments.shift, W @ columns / W.sum(), 1e-14)
-        scaled = np.hstack([moments.xx, moments.xy]) * np.outer(moments.sd[:6], moments.sd)
+        scaled = np.hstack([moments.xx, moments.xy]) * np.outer(moments.unit[:6], moments.unit)
         assert_same(scaled, covariance[:6], 1e-13)
+        assert_same(moments.variance * moments.unit**2, covariance.diagonal(), 1e-13)
 
 
 def test_the_path_is_that_of_the_rows():
@@ -119,6 +120,17 @@ def test_a_thousand_float32_batches_with_large_means():
         assert_same(found.coef, Exact(X.reshape(-1, 5), y.ravel(), found.lam).solve(), 1e-3)
     X[500, 3, 2] = np.nan
     assert (fit((X, y)).status == Status.INVALID_INPUT).all()
+
+
+def test_rounding_does_not_build_up_over_a_long_chain():
+    X = np.float32(np.random.default_rng(0).normal(size=(100_000, 4, 2)) * [1e-25, 1e25])
+
+    def add(moments, batch):
+        return moments.merge(Moments.of(batch[:, :1], batch[:, 1])), None
+
+    moments = jax.lax.scan(add, Moments.empty(1), X)[0]
+    sd = np.float64(moments.unit) * np.sqrt(moments.variance)
+    np.testing.assert_allclose(sd, X.std(axis=(0, 1), dtype=float), rtol=3e-5)
 
 
 def test_cross_validation_equals_explicit_refits():

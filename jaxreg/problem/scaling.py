@@ -50,12 +50,9 @@ class Scaling(NamedTuple):
 
     def normalise_groups(self, groups: "Scaling", root_share: Array) -> tuple[Array, Array]:
         """Each group's sd and mean in these units, weighted like a row. One group a row."""
-        counted = self.used[None, :] & (root_share[:, None] > 0)
-        sd, mean = (
-            jnp.where(counted, part / self.norm[None, :] * root_share[:, None], 0)
-            for part in (groups.sd, self.centred_means(groups))
-        )
-        return sd, mean
+        factor, used = root_share[:, None] / self.norm[None, :], self.used[None, :]
+        mean = self.centred_means(groups)
+        return jnp.where(used, groups.sd * factor, 0), jnp.where(used, mean * factor, 0)
 
     def centred_means(self, groups: "Scaling") -> Array:
         return ((groups.origin - self.origin[None, :]) + groups.shift) - self.shift[None, :]

@@ -1,12 +1,12 @@
 """A summary of rows that is enough for any squared-loss fit to them."""
 
 from dataclasses import dataclass
-from functools import partial
+from operator import itemgetter
 from typing import Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxreg import calls
@@ -14,7 +14,7 @@ from jaxreg.arrays import Numbers
 from jaxreg.problem.arguments import Data, nan_where
 from jaxreg.problem.design import GramDesign
 from jaxreg.problem.devices import compiled
-from jaxreg.problem.scaling import Scaling
+from jaxreg.problem.scaling import Scaling, root
 from jaxreg.problem.sources import Groups, Rows
 
 
@@ -31,16 +31,18 @@ class Moments:
         origin: One row of ``X`` and then ``y``. The means are ``origin + shift``, held apart so
             that a large mean costs no accuracy.
         shift: As ``origin``.
-        sd: The population standard deviations of the same columns.
-        xx: ``(p, p)``: the correlations of ``X``. A constant column's are 0.
-        xy: ``(p[, T])``: its correlations with ``y``.
+        unit: For the same columns, a power of two near the standard deviation, or 0 if that is.
+        variance: Their population variances, in those units.
+        xx: ``(p, p)``: the covariances of ``X``, in those units.
+        xy: ``(p[, T])``: its covariances with ``y``, likewise.
     """
 
     weight: Array
     n_rows: Array
     origin: Array
     shift: Array
-    sd: Array
+    unit: Array
+    variance: Array
     xx: Array
     xy: Array
 
@@ -55,7 +57,7 @@ class Moments:
     ) -> Self:
         """The summary of no rows, to start a loop. ``n_targets`` is None for a 1-D ``y``."""
         columns, targets = n_features + (n_targets or 1), (n_targets,) if n_targets else ()
-        shapes = (), (), columns, columns, columns, (n_features, n_features), (n_features, *targets)
+        shapes = (), (), *[columns] * 4, (n_features, n_features), (n_features, *targets)
         return cls(*(jnp.zeros(shape, dtype) for shape in shapes))
 
     def merge(self, other: "Moments") -> "Moments":
@@ -74,45 +76,80 @@ def stacked(parts: list[Moments]) -> Moments:
 
 def as_groups(parts: Moments) -> Groups:
     """From :func:`stacked` moments."""
-    count, n_features, _ = parts.xx.shape
+    n_features, spread = parts.xx.shape[1], root(parts.variance)
+    columns, sides = (parts.origin, parts.shift, parts.unit * spread), [n_features]
     features, targets = (
-        Scaling.of(parts.origin[:, which], parts.shift[:, which], parts.sd[:, which], centre=True)
-        for which in (slice(n_features), slice(n_features, None))
+        Scaling.of(*side, centre=True)
+        for side in zip(*(jnp.split(array, sides, axis=1) for array in columns), strict=True)
     )
-    moment, total = parts.xy.reshape(count, n_features, -1), targets.used.astype(parts.xx.dtype)
-    return Groups(
-        parts.weight, parts.n_rows, features, targets, GramDesign(parts.xx, moment, total)
-    )
+    inverse = 1 / jnp.where(spread > 0, spread, 1)
+    gram, moment = jnp.split(jax.vmap(_scaled)(jax.vmap(_products)(parts), inverse), sides, axis=2)
+    design = GramDesign(gram, moment, targets.used.astype(gram.dtype))
+    return Groups(parts.weight, parts.n_rows, features, targets, design)
 
 
 @compiled()
 def _summarise(data: Data) -> Moments:
     rows, weights = Rows.of(data), data.row_weights
     scalings = rows.measure(centre=True)
+    design = rows.gram_design(*scalings)
+    origin, shift, _, sd, _ = jax.tree.map(lambda *sides: jnp.concatenate(sides), *scalings)
+    unit = _power_of_two(sd)
+    spread = sd / jnp.where(unit > 0, unit, 1)
+    products = _scaled(jnp.hstack([design.gram, design.moment]), spread)
     weight = jnp.sum(weights) * nan_where(~jnp.all(weights >= 0), weights)
     n_rows = jnp.sum(weights > 0, dtype=weights.dtype)
-    return _moments(weight, n_rows, scalings, rows.gram_design(*scalings), data.target_shape)
+    return Moments(
+        weight, n_rows, origin, shift, unit, spread**2, *_sides(products, data.target_shape)
+    )
 
 
 @compiled()
 def _merge(first: Moments, second: Moments) -> Moments:
-    both = as_groups(stacked([first, second]))
-    scalings, sums = both.measure(centre=True), (jnp.sum(both.weight), jnp.sum(both.n_rows))
-    merged = _moments(*sums, scalings, both.design(*scalings), first.xy.shape[1:])
-    # Beside a sound batch without weight, the other stays as it is, to the last bit.
-    for kept, other in ((first, second), (second, first)):
-        idle = (other.weight == 0) & jnp.all(jnp.isfinite(merged.sd))
-        merged = jax.tree.map(partial(jnp.where, idle), kept, merged)
-    return merged
+    """The lighter part is added as a correction, and units change only by powers of two.
+
+    Rescaling the heavier part would round it the same way in every merge of a long chain.
+    """
+    both, order = stacked([first, second]), (second.weight > first.weight).astype(int)
+    heavy, light = (jax.tree.map(itemgetter(index), both) for index in (order, 1 - order))
+    weight = heavy.weight + light.weight
+    share = light.weight / jnp.where(weight > 0, weight, 1)
+    distance = ((light.origin - heavy.origin) + light.shift) - heavy.shift
+    between = root(share * (1 - share)) * distance
+    sd = jnp.maximum(heavy.unit * root(heavy.variance), light.unit * root(share * light.variance))
+    unit = jnp.where(share > 0, _power_of_two(jnp.maximum(sd, jnp.abs(between))), heavy.unit)
+    inverse = 1 / jnp.where(unit > 0, unit, 1)
+
+    def in_new_units(part: Moments) -> tuple[Array, Array]:
+        return part.variance * (part.unit * inverse) ** 2, _scaled(
+            _products(part), part.unit * inverse
+        )
+
+    between *= inverse
+    variance, products = jax.tree.map(
+        lambda old, new, extra: old + (share * (new - old) + extra),
+        in_new_units(heavy),
+        in_new_units(light),
+        (between**2, jnp.outer(between[: len(first.xx)], between)),
+    )
+    centre, sides = (
+        (heavy.origin, heavy.shift + share * distance),
+        _sides(products, first.xy.shape[1:]),
+    )
+    return Moments(weight, heavy.n_rows + light.n_rows, *centre, unit, variance, *sides)
 
 
-def _moments(
-    weight: Array,
-    n_rows: Array,
-    scalings: tuple[Scaling, Scaling],
-    design: GramDesign,
-    target_shape: tuple[int, ...],
-) -> Moments:
-    columns = jax.tree.map(lambda *parts: jnp.concatenate(parts), *scalings)
-    xy = design.moment.reshape(-1, *target_shape)
-    return Moments(weight, n_rows, columns.origin, columns.shift, columns.sd, design.gram, xy)
+def _products(moments: Moments) -> Array:
+    return jnp.column_stack([moments.xx, moments.xy])
+
+
+def _sides(products: Array, target_shape: tuple[int, ...]) -> tuple[Array, Array]:
+    return products[:, : len(products)], products[:, len(products) :].reshape(-1, *target_shape)
+
+
+def _scaled(products: Array, factor: Array) -> Array:
+    return factor[: len(products), None] * products * factor[None, :]
+
+
+def _power_of_two(value: Array) -> Array:
+    return lax.reduce_precision(lax.stop_gradient(value), jnp.finfo(value.dtype).nexp, 0)
