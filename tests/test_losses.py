@@ -125,6 +125,17 @@ def test_class_ids_equal_one_hot_rows():
     np.testing.assert_allclose(by_id.intercept.sum(axis=1), 0, atol=1e-14)
 
 
+@pytest.mark.parametrize("name", ["logistic", "multinomial"])
+def test_one_class_with_nearly_all_the_weight(name):
+    X, y = draw(name)
+    weights = np.where(y.reshape(N, -1)[:, 0] > 0, 1e3, 1e-4)
+    fit = path_of(X, y, name, 1e-7, 0.0, weights=weights)[0]
+    # cvxpy cannot resolve so small an objective, so this checks stationarity.
+    slopes = np.asarray(fit.predict(X)) - y
+    assert fit.converged
+    assert_same(1e-7 * fit.coef, -(X.T * weights) @ slopes / weights.sum(), 1e-5)
+
+
 def test_lad_is_the_median():
     X, y = draw("lad")
     fit = path_of(X, y, "lad", 100, weights=np.arange(N) > 0)[0]

@@ -126,16 +126,21 @@ _ONE_CLASS = "y has a single class among the rows with weight, or among a fold's
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Multinomial(Loss):
-    """``logsumexp(eta) - eta[class]``, for one-hot ``y``."""
+    """``logsumexp(eta) - eta[class]``, for one-hot ``y``.
+
+    It is written in the wrong classes' terms, since 1 less a sure class's probability cancels.
+    """
 
     name = "multinomial"
     classifies = True
 
     def value(self, eta: Array, y: Array) -> Array:
-        return jnp.where(y > 0, -jax.nn.log_softmax(eta, axis=1), 0)
+        wrong = jax.nn.logsumexp(jnp.where(y > 0, -jnp.inf, eta), axis=1, keepdims=True)
+        return jnp.where(y > 0, jnp.logaddexp(0, wrong - eta), 0)
 
     def slope(self, eta: Array, y: Array) -> Array:
-        return jax.nn.softmax(eta, axis=1) - (y > 0)
+        wrong = jnp.where(y > 0, 0, jax.nn.softmax(eta, axis=1))
+        return jnp.where(y > 0, -jnp.sum(wrong, axis=1, keepdims=True), wrong)
 
     def curvature(self, eta: Array, y: Array) -> Array:
         return jax.nn.softmax(eta, axis=1)
