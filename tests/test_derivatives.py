@@ -11,6 +11,7 @@ from loss_oracle import draw
 from oracle import Exact, assert_same, base, correlated
 
 import jaxreg
+from jaxreg.derivatives.rules import modelled, root
 
 SIZES = {"tall": (50, 12), "wide": (15, 320)}
 slow = partial(pytest.param, marks=pytest.mark.slow)
@@ -162,16 +163,16 @@ def test_every_input_under_other_losses(name, family, model, size):
         path = getattr(jaxreg, f"{model}_path")(**fixed | given, tol=tol)[1:]
         return summary(path.coef, path.intercept, path.objective, path.predict(given["X"][:3]))
 
-    step = 1e-5 if name == "quantile" else 1e-6
+    step = 1e-4 if name == "quantile" else 1e-6
     assert_matches_differences(function, jax.jit(jax.grad(function)), given, step=step)
 
 
-@pytest.mark.slow
-def test_second_derivatives_of_a_logistic_error_curve():
-    X, y = draw("logistic")
+@pytest.mark.parametrize("family", [slow("gaussian"), slow("logistic")])
+def test_second_derivatives_of_an_error_curve(family):
+    X, y = draw(family)
 
     def error(lam):
-        return jaxreg.cross_validate(X, y, lam[None], folds=3, family="logistic", tol=1e-13).mean[0]
+        return jaxreg.cross_validate(X, y, lam[None], folds=3, family=family, tol=1e-13).mean[0]
 
     def value_and_slopes(lam):
         (value, slope), (forward, second) = jax.jvp(jax.value_and_grad(error), (lam,), (1.0,))
@@ -180,6 +181,22 @@ def test_second_derivatives_of_a_logistic_error_curve():
     behind, here, ahead = map(jax.jit(value_and_slopes), 0.02 + np.array([-1e-7, 0, 1e-7]))
     np.testing.assert_allclose(here[1], here[2], rtol=1e-9)
     np.testing.assert_allclose(here[2:], (ahead - behind)[:2] / 2e-7, rtol=1e-5)
+
+
+def test_rules_survive_reverse_mode_through_a_scan():
+    def cube(x):
+        def model(x, found):
+            return root(lambda x, _, b: x**3 - b, lambda _, rhs: rhs, x, (), found)
+
+        value = jax.lax.stop_gradient(x) ** 3
+        return modelled(value, model, x, value, jnp.array(False))
+
+    def sixth_power(x):
+        return jax.lax.map(lambda factor: cube(factor * x) ** 2, jnp.ones(2))[0]
+
+    assert jax.jvp(jax.value_and_grad(sixth_power), (1.0,), (1.0,))[1] == (6, 30)
+    third = jax.vmap(jax.grad(jax.hessian(sixth_power)))(jnp.array([1.0, 2.0]))
+    np.testing.assert_allclose(third, [120, 960])
 
 
 @jax.jit

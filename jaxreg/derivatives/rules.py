@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from jaxreg.derivatives.shield import shielded, sparse_jvp
 from jaxreg.problem.arguments import nan_where
 
 T = TypeVar("T")
@@ -22,7 +23,7 @@ def pinned(value: T, expression: T) -> T:
 
 @pinned.defjvp
 def _pinned_rule(primals: tuple, tangents: tuple) -> tuple:
-    return pinned(*primals), tangents[1]
+    return shielded(pinned, *primals), tangents[1]
 
 
 def modelled(
@@ -49,8 +50,8 @@ def _modelled_rule(model: Callable, primals: tuple, tangents: tuple) -> tuple:
         return tangent * nan_where(jnp.any(invalid), tangent)
 
     moves = jax.tree.map(lambda t: t if isinstance(t, SymbolicZero) else spoil(t), tangents[1])
-    expression, tangent = _sparse_jvp(lambda inputs: model(inputs, frozen), inputs, moves)
-    return pinned(value, expression), jax.tree.map(spoil, tangent)
+    expression, tangent = sparse_jvp(lambda inputs: model(inputs, frozen), inputs, moves)
+    return shielded(pinned, value, expression), jax.tree.map(spoil, tangent)
 
 
 def root(
@@ -62,19 +63,19 @@ def root(
 ) -> Array:
     """``found``, as the zero of ``slope(inputs, frozen, .)``, a convex function's negative
     gradient. ``solve(frozen, .)`` inverts its Hessian there."""
-    return _root(slope, solve, inputs, frozen, found)
+    return _root(slope, solve, found, inputs, frozen)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _root(slope: Callable, solve: Callable, inputs: Any, frozen: Any, found: Array) -> Array:
+def _root(slope: Callable, solve: Callable, found: Array, inputs: Any, frozen: Any) -> Array:
     return found
 
 
 @partial(_root.defjvp, symbolic_zeros=True)
 def _root_rule(slope: Callable, solve: Callable, primals: tuple, tangents: tuple) -> tuple:
-    inputs, frozen, _ = primals
-    point = _root(slope, solve, *primals)
-    _, push = _sparse_jvp(lambda inputs: slope(inputs, frozen, point), inputs, tangents[0])
+    _, inputs, frozen = primals
+    point = shielded(partial(_root, slope, solve), *primals)
+    _, push = sparse_jvp(lambda inputs: slope(inputs, frozen, point), inputs, tangents[1])
 
     def hessian(direction: Array) -> Array:
         """Only higher derivatives use this."""
@@ -83,16 +84,3 @@ def _root_rule(slope: Callable, solve: Callable, primals: tuple, tangents: tuple
     return point, lax.custom_linear_solve(
         hessian, push, lambda _, rhs: solve(frozen, rhs), symmetric=True
     )
-
-
-def _sparse_jvp(function: Callable[[Any], T], inputs: Any, tangents: Any) -> tuple[T, T]:
-    """``jax.jvp`` in just the inputs that move: a derivative in lam multiplies no zeros by X."""
-    leaves, tree = jax.tree.flatten(inputs)
-    moves = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if type(t) is not SymbolicZero}
-
-    def of_moving(moving: dict[int, Array]) -> T:
-        return function(
-            jax.tree.unflatten(tree, [moving.get(i, leaf) for i, leaf in enumerate(leaves)])
-        )
-
-    return jax.jvp(of_moving, ({i: leaves[i] for i in moves},), (moves,))

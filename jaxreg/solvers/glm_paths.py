@@ -40,7 +40,8 @@ def null_fit(
         lost |= glm.loss.lacks_intercept(glm.y, glm.weight)
     pull = glm.pull(glm.predictor(coef))
     if isinstance(glm.loss, Augmented):
-        pull = glm.pull_of(glm.loss.multiplier)
+        # At exactly lam_max the minimisers form a segment, and rounding would drift along it.
+        pull = glm.pull_of(glm.loss.multiplier) * (1 + jnp.sqrt(jnp.finfo(coef.dtype).eps))
     null = null_at(problem.inner, coef, jnp.where(problem.targets.used[None, :], pull, 0))
     return problem._replace(inner=problem.inner._replace(design=glm)), null._replace(lost=lost)
 
