@@ -10,6 +10,7 @@ import math
 import signal
 import sys
 import time
+from collections.abc import Collection
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -31,7 +32,7 @@ def positive(text: str) -> float:
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    selections = {
+    selections: dict[str, Collection[str]] = {
         "tasks": TASKS,
         "problems": dict.fromkeys(n for task in TASKS.values() for n in task.problems + task.large),
         "solvers": SOLVERS,

@@ -1,7 +1,7 @@
 """Reads the ``family`` argument, and the labels that go with it."""
 
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any
 
 import jax
@@ -49,7 +49,7 @@ def cast_loss(loss: Loss | None, dtype: np.dtype) -> Loss | None:
     value = as_numbers(name, getattr(loss, name))
     if value.shape != ():
         raise ValueError(f"{name} must be a number, not of shape {value.shape}: vmap over several")
-    return replace(loss, **{name: cast(value, dtype)})
+    return type(loss)(cast(value, dtype))
 
 
 def mean_of(family: str, eta: Array) -> Array:

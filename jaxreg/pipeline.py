@@ -135,7 +135,8 @@ def _lam_max(data: Data, setting: Setting, plan: Plan) -> Array:
 
 
 def _ridge_span(data: Data, setting: Setting, plan: Plan) -> grid.Span:
-    problem, spectrum, curvature = *setting, 1
+    problem, spectrum = setting
+    curvature: Array | int = 1
     if isinstance(problem, GlmProblem):
         assert data.loss is not None
         Y = class_columns(data)[0]

@@ -163,7 +163,7 @@ def test_every_input_under_other_losses(name, family, model, size):
         path = getattr(jaxreg, f"{model}_path")(**fixed | given, tol=tol)[1:]
         return summary(path.coef, path.intercept, path.objective, path.predict(given["X"][:3]))
 
-    step = 1e-4 if name == "quantile" else 1e-6
+    step = 1e-5 if name == "quantile" else 1e-6  # a linear program is solved to fewer digits
     assert_matches_differences(function, jax.jit(jax.grad(function)), given, step=step)
 
 

@@ -22,12 +22,12 @@ _shield.multiple_results = True
 
 def shielded(function: Callable[..., T], value: T, *rest: Any) -> T:
     """``function(value, *rest)``, which must return ``value`` with derivatives of its own."""
-    (leaves, inputs), output = jax.tree.flatten((value, *rest)), jax.tree.structure(value)
+    (leaves, inputs), (own, output) = jax.tree.flatten((value, *rest)), jax.tree.flatten(value)
 
     def flat(*leaves: Array) -> list[Array]:
         return jax.tree.leaves(function(*jax.tree.unflatten(inputs, leaves)))
 
-    return jax.tree.unflatten(output, _shield.bind(*leaves, function=flat, count=output.num_leaves))
+    return jax.tree.unflatten(output, _shield.bind(*leaves, function=flat, count=len(own)))
 
 
 def sparse_jvp(function: Callable[[Any], T], inputs: Any, tangents: Any) -> tuple[T, T]:

@@ -91,7 +91,7 @@ def run(
     @jax.jit  # so that it is traced once
     def assess(moves: dict[str, Array]) -> tuple[Array, tuple[History, Fit, Faults]]:
         now = start | {name: _moved(name, start[name], move) for name, move in moves.items()}
-        changed = {name: now[name] for name in moves if name != "lam"}
+        changed: dict[str, Any] = {name: now[name] for name in moves if name != "lam"}
         trial = judge(data._replace(**changed), jnp.broadcast_to(now["lam"], (1, n_targets)))
         record = History(**now, error=jnp.mean(trial.errors), status=jnp.max(trial.status))
         return record.error, (record, trial.path[0], trial.faults)

@@ -120,7 +120,7 @@ class Glm(NamedTuple):
         if self.ones is None:
             return coef
 
-        def attempt(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], None]:
+        def attempt(state: tuple, _: None) -> tuple[tuple, None]:
             best, least_pull, trial = state
             at = eta + trial[None]
             slope = row_mean(self.weight, self.loss.slope(at, self.y))

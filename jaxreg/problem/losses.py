@@ -232,7 +232,7 @@ class Huber(Loss):
         return slope * (eta - y - slope / 2)
 
     def slope(self, eta: Array, y: Array) -> Array:
-        return jnp.clip(eta - y, -self.delta, self.delta)
+        return jnp.clip(eta - y, jnp.negative(self.delta), self.delta)
 
     def faults(self, y: Array, weight: Array, least: Array) -> Faults:
         return fault_unless(0, "Huber's delta must be above 0", jnp.asarray(self.delta) > 0)
@@ -280,11 +280,11 @@ class Augmented(Loss):
 
     def slope(self, eta: Array, y: Array) -> Array:
         free = self.multiplier + (eta - y) / self.width[None, None, :]
-        return jnp.clip(free, -self.exact.q, 1 - self.exact.q)
+        return jnp.clip(free, jnp.negative(self.exact.q), 1 - self.exact.q)
 
     def slack(self, eta: Array, y: Array) -> Array:
         """The exact loss's Fenchel gap at :meth:`slope`."""
-        exact_slope = jnp.where(eta > y, 1 - self.exact.q, -self.exact.q)
+        exact_slope = jnp.where(eta > y, 1, 0) - self.exact.q
         return (exact_slope - self.slope(eta, y)) * (eta - y)
 
     def lanes(self, index: Array) -> Self:

@@ -18,7 +18,7 @@ class _State(NamedTuple):
     high: Array
     step: Array
     live: Array
-    count: Array
+    number: Array
 
 
 def minimise_each(derivatives: Callable[[Array], tuple[Array, Array]], start: Array) -> Array:
@@ -34,14 +34,14 @@ def minimise_each(derivatives: Callable[[Array], tuple[Array, Array]], start: Ar
         too_high = jnp.where(jnp.isnan(slope), state.step > 0, slope > 0)
         low, high = jnp.where(too_high, state.low, point), jnp.where(too_high, point, state.high)
         bracketed, newton = jnp.isfinite(high - low), point - slope / curvature
-        stride = jnp.where(state.count == 0, 1, 4 * jnp.abs(state.step))
+        stride = jnp.where(state.number == 0, 1, 4 * jnp.abs(state.step))
         safe = jnp.where(bracketed, (low + high) / 2, point + jnp.where(too_high, -stride, stride))
-        longest = jnp.where(state.count == 0, 1, jnp.abs(state.step) / 2)
+        longest = jnp.where(state.number == 0, 1, jnp.abs(state.step) / 2)
         quick = (low <= newton) & (newton <= high) & (jnp.abs(newton - point) <= longest)
         new = jnp.where(state.live & (slope != 0), jnp.where(quick, newton, safe), point)
         live = (jnp.abs(new - point) > eps * jnp.abs(new)) & (jnp.abs(new) < _FARTHEST)
-        live &= state.count < _MOST_STEPS
-        return _State(new, low, high, new - point, live, state.count + 1)
+        live &= state.number < _MOST_STEPS
+        return _State(new, low, high, new - point, live, state.number + 1)
 
     far, live = jnp.full_like(start, jnp.inf), jnp.ones(start.shape, bool)
     first = _State(start, -far, far, jnp.zeros_like(start), live, jnp.int32(0))

@@ -78,7 +78,7 @@ def _measure(
 ) -> tuple[_Scores, Array]:
     """(L, T) scores, by the spectrum where it is accurate, and whether they survived rounding."""
     problem, spectrum = setting
-    assert isinstance(spectrum, Spectrum)
+    assert isinstance(problem, Problem) and isinstance(spectrum, Spectrum)
     basis, weight = Basis.of(data, problem, spectrum, plan), shares(data.row_weights)
     accuracy = Goal.accuracy_at(tol)
     slack_floor = jnp.finfo(lams.dtype).eps / accuracy

@@ -140,18 +140,20 @@ def run_cross_validation(given: Arguments) -> CrossValidation:
     folds = read_folds(given["folds"], given["key"], len(data.X), data.X.dtype)
     error, progress = read_error(given["error"]), calls.flag(given, "progress")
     options = sweep.Sweep(error, _chunk_size(given), progress)
-    result, *outcome = sweep.run(
+    result, status, faults = sweep.run(
         data, calls.read_controls(data, plan, given), folds, plan=plan, sweep=options
     )
-    calls.report_failures(result, *outcome)
+    calls.report_failures(result, status, faults)
     return result
 
 
 def _ridge_loo(given: Arguments) -> LeaveOneOut:
     data, plan = calls.read_data("ridge", given), calls.read_plan("ridge", given)
     controls = calls.read_controls(data, plan, given)
-    result, *outcome = leave_one_out.run(data, controls, plan=plan, chunk_size=_chunk_size(given))
-    calls.report_failures(result, *outcome)
+    result, status, faults = leave_one_out.run(
+        data, controls, plan=plan, chunk_size=_chunk_size(given)
+    )
+    calls.report_failures(result, status, faults)
     return result
 
 

@@ -79,8 +79,10 @@ def as_groups(parts: Moments) -> Groups:
     n_features, spread = parts.xx.shape[1], root(parts.variance)
     columns, sides = (parts.origin, parts.shift, parts.unit * spread), [n_features]
     features, targets = (
-        Scaling.of(*side, centre=True)
-        for side in zip(*(jnp.split(array, sides, axis=1) for array in columns), strict=True)
+        Scaling.of(origin, shift, sd, centre=True)
+        for origin, shift, sd in zip(
+            *(jnp.split(array, sides, axis=1) for array in columns), strict=True
+        )
     )
     inverse = 1 / jnp.where(spread > 0, spread, 1)
     gram, moment = jnp.split(jax.vmap(_scaled)(jax.vmap(_products)(parts), inverse), sides, axis=2)
