@@ -1,6 +1,8 @@
 """Certified ridge, lasso and elastic-net paths on JAX."""
 
-from jaxreg import conventions, optim, streaming
+from jaxreg import conventions, optim, stats, streaming
+from jaxreg.exact.models import best_subset, constrained, lars_path, optimality
+from jaxreg.exact.results import LarsPath, Optimality, Subsets
 from jaxreg.models import (
     elastic_net,
     elastic_net_path,
@@ -25,21 +27,29 @@ __all__ = [
     "Fit",
     "Folds",
     "Huber",
+    "LarsPath",
     "LeaveOneOut",
+    "Optimality",
     "Quantile",
     "Status",
+    "Subsets",
+    "best_subset",
+    "constrained",
     "conventions",
     "cross_validate",
     "elastic_net",
     "elastic_net_path",
     "information_criteria",
     "lam_max",
+    "lars_path",
     "lasso",
     "lasso_path",
     "optim",
+    "optimality",
     "ridge",
     "ridge_loo",
     "ridge_path",
     "shard_rows",
+    "stats",
     "streaming",
 ]

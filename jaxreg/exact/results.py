@@ -1,0 +1,139 @@
+"""The results of exact paths, subset searches and optimality checks."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxreg import single_target
+from jaxreg.arrays import Numbers, as_numbers, cast
+from jaxreg.problem.arguments import nan_where
+from jaxreg.results import is_concrete
+from jaxreg.single_target import Outcome
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False, eq=False)
+class LarsPath(Outcome):
+    """The result of :func:`lars_path`, as a pytree. The path is linear in lam between knots.
+
+    Under a JAX transform there are ``max_knots`` rows, and those from ``n_knots`` on repeat the
+    last. Otherwise there are ``n_knots``.
+
+    Attributes:
+        coef: ``(knots, p)``.
+        intercept: ``(knots,)``.
+        lams: ``(knots,)``, falling to 0. Tied events repeat a lam.
+        action: What happens at each knot: 1 adds a feature, -1 drops one, and 0 ends the path.
+        feature: The feature added or dropped, or -1 at the end.
+        n_knots: The number of knots.
+        objective: The lasso's objective at each knot. None for ``method="lar"``.
+        gap: A bound on ``objective`` less its minimum. None for ``method="lar"``.
+        status: One :class:`Status` for the whole path.
+    """
+
+    coef: Array
+    intercept: Array
+    lams: Array
+    action: Array
+    feature: Array
+    n_knots: Array
+    objective: Array | None
+    gap: Array | None
+
+    def at(self, lam: Numbers) -> tuple[Array, Array]:
+        """The coefficients and intercepts at a lam, or at an array of them.
+
+        A lam below the last knot raises, or under a transform gives NaN.
+        """
+        lam = cast(as_numbers("lam", lam), self.lams.dtype)
+        if is_concrete(lam, self.lams, self.status) and self.status.ndim == 0:
+            end = float(self.lams[-1])
+            if not np.all(np.asarray(lam) >= end) and not np.isnan(end):
+                raise ValueError(f"lam must be at least {end:.6g}, where the path ends")
+        return _interpolate(self.lams, self.coef, self.intercept, lam)
+
+    def predict(self, X: Numbers, lam: Numbers) -> Array:
+        """Predictions for the ``m`` rows of ``X``, shaped ``(*lam.shape, m)``."""
+        return single_target.predict(X, *self.at(lam))
+
+
+@jax.jit
+def _interpolate(lams: Array, coef: Array, intercept: Array, lam: Array) -> tuple[Array, Array]:
+    if lams.ndim > 1:
+        return jax.vmap(_interpolate, (0, 0, 0, None))(lams, coef, intercept, lam)
+    below = jnp.minimum(jnp.searchsorted(-lams, -lam), len(lams) - 1)
+    above = jnp.maximum(below - 1, 0)
+    width = lams[above] - lams[below]
+    share = jnp.where(width > 0, lam - lams[below], 0) / jnp.where(width > 0, width, 1)
+    share *= nan_where(~(lam >= lams[-1]), share)
+    return (
+        coef[below] + share[..., None] * (coef[above] - coef[below]),
+        intercept[below] + share * (intercept[above] - intercept[below]),
+    )
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False, eq=False)
+class Subsets(Outcome):
+    """The result of :func:`best_subset`, as a pytree. Row ``k`` is the best model of size ``k``.
+
+    Attributes:
+        coef: ``(max_size + 1, p)``.
+        intercept: ``(max_size + 1,)``.
+        support: Which features each model holds, shaped like ``coef``.
+        rss: Each model's residual sum of squares, with the weights as given.
+        gap: An estimate of how much lower rounding could let another subset's ``rss`` be.
+        score: Each size's BIC, or its cross-validated mean squared error.
+        size: The size of least score. A tie goes to the smaller.
+        status: One :class:`Status` for the whole search.
+    """
+
+    coef: Array
+    intercept: Array
+    support: Array
+    rss: Array
+    gap: Array
+    score: Array
+    size: Array
+
+    def predict(self, X: Numbers) -> Array:
+        """The predictions of the model of the chosen ``size``, for the rows of ``X``."""
+        coef = jnp.take_along_axis(self.coef, self.size[..., None, None], axis=-2)
+        intercept = jnp.take_along_axis(self.intercept, self.size[..., None], axis=-1)
+        return single_target.predict(X, coef[..., 0, :], intercept[..., 0])
+
+
+class Optimality(NamedTuple):
+    """The result of :func:`optimality`. Arrays are shaped like the fit's ``lam``, unless noted.
+
+    The *pull* is the loss's negative gradient, with the columns centred if there is an intercept.
+
+    Attributes:
+        optimal: Whether the coefficients are feasible and ``gap`` is within ``tol``.
+        unique: Whether second-order conditions show that the problem has one solution. False
+            means that they do not show it.
+        gap: A bound on ``objective`` less its minimum. Infinite if infeasible.
+        objective: The penalised objective.
+        stationarity: The largest distance from a pull to the penalty's subgradients, or the size
+            of the mean residual if that is larger and there is an intercept.
+        feasibility: The largest breach of ``lower``, ``upper`` or ``bound``.
+        slackness: The largest product of a coefficient and that distance, or of ``lam`` and the
+            penalty's distance from ``bound``.
+        active: Shaped like ``coef``: which coefficients are not 0.
+        dual: ``(*batch, n[, T])``: the dual point behind ``gap``. At the solution it is the
+            residual times ``weights / sum(weights)``.
+    """
+
+    optimal: Array
+    unique: Array
+    gap: Array
+    objective: Array
+    stationarity: Array
+    feasibility: Array
+    slackness: Array
+    active: Array
+    dual: Array

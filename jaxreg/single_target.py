@@ -1,0 +1,94 @@
+"""What the calls that take one target and return a result of their own have in common."""
+
+import warnings
+from dataclasses import dataclass, fields
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxreg import calls
+from jaxreg.arrays import Numbers, as_numbers, cast_columns, float_dtype
+from jaxreg.calls import Arguments
+from jaxreg.problem.arguments import Data, Faults, any_fault, fault_unless, nan_where
+from jaxreg.problem.normal_form import Form, Kind
+from jaxreg.problem.products import dot
+from jaxreg.problem.status import ConvergenceWarning, Status
+from jaxreg.results import is_concrete
+
+USE_FLOAT64 = "use float64, or drop columns that are nearly dependent"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Outcome:
+    """A result with a :class:`Status`."""
+
+    status: Array
+
+    @property
+    def converged(self) -> Array:
+        return self.status == Status.CONVERGED
+
+    def __repr__(self) -> str:
+        name = fields(self)[1].name
+        parts = [f"{name}={getattr(getattr(self, name), 'shape', None)}"]
+        if is_concrete(self.status):
+            parts.append(f"converged={np.all(self.converged)}")
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+
+def read(kind: Kind, given: Arguments) -> tuple[Data, Form]:
+    data = calls.read_data(kind, given)
+    if data.y.ndim != 1:
+        raise ValueError(
+            f"y must have shape ({len(data.X)},), not {data.y.shape}: vmap over several targets"
+        )
+    return data, calls.read_plan(kind, {"standardize": False} | given).form
+
+
+def read_tol(given: Arguments, dtype: np.dtype) -> Array:
+    tol = calls.default_tol(dtype) if given["tol"] is None else given["tol"]
+    return calls.shaped("tol", tol, dtype, ())
+
+
+def read_rows(X: Numbers, coef: Array) -> Array:
+    """New rows for coefficients of shape ``(*batch, p)``."""
+    X = as_numbers("X", X)
+    if X.ndim != 2 or X.shape[1] != coef.shape[-1]:
+        raise ValueError(f"X must have shape (m, {coef.shape[-1]}), not {X.shape}")
+    return cast_columns("X", X, float_dtype(X, coef))
+
+
+def predict(X: Numbers, coef: Array, intercept: Array) -> Array:
+    return dot(coef, read_rows(X, coef).T) + intercept[..., None]
+
+
+def unless_positive(name: str, value: Array, *, or_zero: bool = False) -> Faults:
+    allowed = jnp.isfinite(value) & ((value >= 0) if or_zero else (value > 0))
+    wanted = "not negative" if or_zero else "positive"
+    return fault_unless(0, f"{name} must be finite and {wanted}", allowed)
+
+
+def is_invalid(faults: Faults) -> Array:
+    return any_fault(faults, (1,))[0]
+
+
+def status_of(faults: Faults, otherwise: Any = Status.CONVERGED) -> Array:
+    return jnp.where(is_invalid(faults), Status.INVALID_INPUT, otherwise).astype(jnp.int32)
+
+
+def spoil(faults: Faults, tree: Any) -> Any:
+    """NaN in every array, and in its derivatives, if there is a fault."""
+    return jax.tree.map(lambda array: array * nan_where(is_invalid(faults), array), tree)
+
+
+def report(result: Any, faults: Faults, advice: dict[Status, str] | None = None) -> None:
+    """Outside any transform, raise for invalid input, and warn of a status that has advice."""
+    if calls.is_traced((result, faults)):
+        return
+    calls.raise_faults(faults)
+    for status, text in (advice or {}).items():
+        if np.any(np.asarray(result.status) == status):
+            warnings.warn(f"Not converged: {text}.", ConvergenceWarning, stacklevel=3)

@@ -1,0 +1,209 @@
+"""The lasso and least-angle paths, from knot to knot.
+
+Between knots the active coefficients solve ``G b = Z'y - lam threshold side``, so they and every
+pull are linear in lam. Active features sit in a fixed number of slots. The inverse of their Gram
+matrix is updated at each event, and serves only to refine solutions against the matrix itself, so
+that rounding does not build up along the path.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg.problem.design import ColumnDesign, Design
+from jaxreg.problem.products import dot
+from jaxreg.problem.reductions import reduce_rows
+
+_MOST_REFINEMENTS = 5
+_FEW_SLOTS = 128  # up to this many, a second capacity costs more to compile than it saves
+
+
+class Knots(NamedTuple):
+    """Rows from ``count`` on are unset."""
+
+    lams: Array
+    coef: Array  # (knots, p)
+    feature: Array  # -1 at the end of the path
+    action: Array  # 1 adds, -1 drops, 0 ends
+    count: Array
+
+
+class _Slots(NamedTuple):
+    """The active set. Every array is 0 at an empty slot."""
+
+    filled: Array
+    members: Array
+    side: Array  # the sign of the pull, or 0 for a free feature
+    coef: Array
+    rate: Array  # of the coefficients, as lam falls
+    gram: Array
+    inverse: Array
+
+    def widened(self, capacity: int) -> "_Slots":
+        return _Slots(*(jnp.pad(array, (0, capacity - len(array))) for array in self))
+
+
+class _Event(NamedTuple):
+    lam: Array
+    feature: Array
+    side: Array
+    action: Array
+
+
+class _Walk(NamedTuple):
+    slots: _Slots
+    last: _Event
+    barred: Array  # (p,) dependent on the active features, to within rounding
+    knots: Knots
+
+
+def follow(design: Design, threshold: Array, may_drop: bool, max_knots: int) -> Knots:
+    """The path of the design's one target, for the penalty ``lam sum(threshold |b|)``."""
+    (n_features,), dtype = threshold.shape, threshold.dtype
+    most = min(design.columns.shape) if isinstance(design, ColumnDesign) else n_features
+    moment, none, zero = design.null_pull()[:, 0], jnp.int32(-1), jnp.int32(0)
+    vector, matrix = jnp.zeros(0, dtype), jnp.zeros((0, 0), dtype)
+    integers = jnp.zeros(max_knots, jnp.int32)
+    walk = _Walk(
+        _Slots(jnp.zeros(0, bool), jnp.zeros(0, jnp.int32), vector, vector, vector, matrix, matrix),
+        _Event(jnp.asarray(jnp.finfo(dtype).max), none, jnp.zeros((), dtype), jnp.int32(1)),
+        jnp.zeros(n_features, bool),
+        Knots(
+            jnp.zeros(max_knots, dtype),
+            jnp.zeros((max_knots, n_features), dtype),
+            integers,
+            integers,
+            zero,
+        ),
+    )
+
+    def unfinished(capacity: int, walk: _Walk) -> Array:
+        has_room = (capacity == most) | ~jnp.all(walk.slots.filled)
+        return (walk.last.action != 0) & (walk.knots.count < max_knots) & has_room
+
+    def step(walk: _Walk) -> _Walk:
+        event = _next_event(design, moment, threshold, walk, may_drop)
+        return _take(design, moment, threshold, walk, event)
+
+    # A step costs the square of the capacity, so the early steps get a smaller one.
+    for capacity in (most,) if most <= _FEW_SLOTS else (most // 3, 2 * most // 3, most):
+        walk = walk._replace(slots=walk.slots.widened(capacity))
+        walk = lax.while_loop(partial(unfinished, capacity), step, walk)
+    return walk.knots
+
+
+def _next_event(
+    design: Design, moment: Array, threshold: Array, walk: _Walk, may_drop: bool
+) -> _Event:
+    """The first condition to break on the way to least squares on the active features."""
+    slots, last, eps = walk.slots, walk.last, jnp.finfo(moment.dtype).eps
+    members = jnp.where(slots.filled, slots.members, len(moment))
+    final_coef = slots.coef + last.lam * slots.rate
+    explained, turn = _spread(design, slots.members, jnp.stack([final_coef, slots.rate]))
+    final_pull = moment - explained
+
+    def crossing(final: Array, speed: Array) -> Array:
+        """Ties are made exact. Taking the lowest feature first then rules out cycles."""
+        return jnp.where(final < (1 - 16 * eps) * last.lam * speed, final / speed, last.lam)
+
+    # A column that the active ones span has no final pull, so it never enters.
+    squares, count = reduce_rows(sums=[slots.coef**2 + final_coef**2, slots.filled])
+    noise = eps * (1 + jnp.sqrt(squares)) * (2 + jnp.sqrt(count) / 4)
+    side = jnp.sign(final_pull)
+    undoes = (jnp.arange(len(moment)) == last.feature) & (side == last.side)
+    enters = (jnp.abs(final_pull) > noise) & ~walk.barred & ~undoes
+    lams = jnp.where(enters, crossing(jnp.abs(final_pull), threshold - side * turn), 0)
+
+    leaves = may_drop & (slots.side * final_coef < 0) & (slots.members != last.feature)
+    exits = jnp.where(leaves, crossing(-slots.side * final_coef, -slots.side * slots.rate), 0)
+    lams = lams.at[members].set(exits, mode="drop")
+    feature = jnp.argmax(lams).astype(jnp.int32)
+    lam, own = lams[feature], members == feature
+    action = jnp.where(lam > 0, jnp.where(jnp.any(own), -1, 1), 0).astype(jnp.int32)
+    side = jnp.where(action < 0, slots.side[jnp.argmax(own)], side[feature])
+    return _Event(lam, jnp.where(lam > 0, feature, -1), side, action)
+
+
+def _take(design: Design, moment: Array, threshold: Array, walk: _Walk, event: _Event) -> _Walk:
+    """Move to the event, change the active set, and record the knot."""
+    slots, eps = walk.slots, jnp.finfo(moment.dtype).eps
+    adds, drops, is_free = event.action > 0, event.action < 0, threshold[event.feature] == 0
+    slot = jnp.argmax(
+        jnp.where(drops, slots.filled & (slots.members == event.feature), ~slots.filled)
+    )
+    here = jnp.arange(len(slots.filled)) == slot
+    overlap, square = _overlap(design, slots.members, event.feature)
+    overlap = jnp.where(slots.filled, overlap, 0)
+    push = slots.side * threshold[slots.members]
+    wanted = jnp.where(slots.filled, moment[slots.members] - event.lam * push, 0)
+    question = jnp.where(drops, here, overlap)
+    moved = slots.coef + (walk.last.lam - event.lam) * slots.rate
+    coef, rate, answer = _refined(
+        slots,
+        jnp.stack([wanted, push, question]),
+        jnp.stack([moved, slots.rate, dot(slots.inverse, question)]),
+    )
+
+    # Either event changes the inverse, and each solution, along one direction.
+    direction = jnp.where(drops, answer, here - answer)
+    spanned, length, fitted, turn = reduce_rows(
+        sums=[overlap * answer, direction**2, overlap * coef, overlap * rate]
+    )
+    pivot = square - spanned
+    refused = adds & (slots.filled[slot] | ~(pivot > 4 * eps * length))
+    adds &= ~refused
+    gain = jnp.where(drops, -1 / answer[slot], jnp.where(adds, 1 / pivot, 0))
+    jump = jnp.where(drops, coef[slot], jnp.where(is_free, moment[event.feature] - fitted, 0))
+    bend = jnp.where(drops, rate[slot], event.side * threshold[event.feature] - turn)
+    filled = jnp.where(here, adds | (slots.filled & ~drops), slots.filled)
+    new, row = here & adds, jnp.where(here, square, overlap)
+    row = jnp.where(adds, row, slots.gram[slot])
+    inverse = slots.inverse + (gain * direction)[:, None] * direction[None, :]
+    slots = _Slots(
+        filled,
+        jnp.where(new, event.feature, slots.members),
+        jnp.where(new, jnp.where(is_free, 0, event.side), slots.side) * filled,
+        (coef + gain * jump * direction) * filled,
+        (rate + gain * bend * direction) * filled,
+        slots.gram.at[slot].set(row).at[:, slot].set(row),
+        jnp.where(filled[:, None] & filled[None, :], inverse, 0),
+    )
+
+    barred = (walk.barred & ~drops).at[event.feature].set(refused)
+    is_knot = (event.action <= 0) | (adds & ~is_free)
+    dense = jnp.zeros_like(moment).at[slots.members].add(slots.coef)
+    at, entries = walk.knots.count, (event.lam, dense, event.feature, event.action)
+    rows = (array.at[at].set(entry) for array, entry in zip(walk.knots, entries, strict=False))
+    return _Walk(slots, event, barred, Knots._make([*rows, at + is_knot]))
+
+
+def _refined(slots: _Slots, wanted: Array, guess: Array) -> Array:
+    """Solve with the active Gram matrix, for one right-hand side in each row."""
+    eps = jnp.finfo(guess.dtype).eps
+
+    def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        solution, _, count = state
+        change = dot(wanted - dot(solution, slots.gram), slots.inverse)
+        moved, size = reduce_rows(maxima=[jnp.abs(change.T), jnp.abs(solution.T)])
+        return solution + change, jnp.any(moved > jnp.sqrt(eps) / 16 * size), count + 1
+
+    start = guess, jnp.array(True), jnp.int32(0)
+    return lax.while_loop(lambda s: s[1] & (s[2] < _MOST_REFINEMENTS), improve, start)[0]
+
+
+def _spread(design: Design, members: Array, rows: Array) -> Array:
+    """``Z'Z`` times each row, which holds a value for each slot."""
+    if isinstance(design, ColumnDesign):
+        return dot(design.columns, dot(rows, design.columns[members]).T).T
+    dense = jnp.zeros((len(rows), len(design.gram)), rows.dtype).at[:, members].add(rows)
+    return dot(dense, design.gram)
+
+
+def _overlap(design: Design, members: Array, feature: Array) -> tuple[Array, Array]:
+    """A feature's products with the members, and with itself."""
+    if isinstance(design, ColumnDesign):
+        column = design.columns[feature]
+        return dot(design.columns[members], column), dot(column, column)
+    return design.gram[feature][members], design.gram[feature, feature]

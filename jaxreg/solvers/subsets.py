@@ -1,0 +1,145 @@
+"""The residual sum of squares of every subset of the features, and the least of each size.
+
+The features are split into a head and a tail. A batch of subsets of the head is eliminated from
+the Gram matrix. Each feature of the tail then doubles the batch, into those that leave it out and
+those that eliminate it, while the matrices shrink. A subset so costs a few operations, not a
+factorisation.
+"""
+
+from math import comb
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxreg.problem.design import ColumnDesign, Design, GramDesign
+
+_LONGEST_TAIL = 11
+_BATCH_ELEMENTS = 2**16
+_WORTH_A_GRAM = 2048  # features of a wide design
+_JITTER = 4  # times eps, on the diagonal: about the Gram matrix's own rounding
+
+
+class Best(NamedTuple):
+    """One row for each size from 0."""
+
+    members: Array  # (sizes, max_size): the first `size` entries are the subset
+    floor: Array  # no subset of the size has a lower rss, rounding allowed for
+
+
+def count_subsets(n_features: int, max_size: int, limit: float = np.inf) -> int:
+    """The number of subsets of up to ``max_size`` features, counted until it passes ``limit``."""
+    total = 0
+    for size in range(min(max_size, n_features) + 1):
+        total += comb(n_features, size)
+        if total > limit:
+            break
+    return total
+
+
+class _Split(NamedTuple):
+    head: int
+    tail: int
+    depth: int  # the most features taken from the head
+
+    @property
+    def width(self) -> int:
+        return self.depth + self.tail + 1
+
+    @property
+    def cost(self) -> int:
+        each = (self.depth + 4) * self.width**2 + 16 * 2**self.tail
+        return count_subsets(self.head, self.depth) * each
+
+    def unrank(self, size: Array, ranks: Array) -> Array:
+        """(depth, ranks): subsets of the head, in the combinatorial number system."""
+        members = []
+        for place in range(self.depth, 0, -1):
+            below = jnp.array([comb(feature, place) for feature in range(self.head)], jnp.int32)
+            member = ranks if place == 1 else jnp.searchsorted(below, ranks, side="right") - 1
+            members.append(jnp.where(place <= size, member, 0))
+            ranks = jnp.where(place <= size, ranks - below[member], ranks)
+        return jnp.array(members[::-1], jnp.int32).reshape(self.depth, len(ranks))
+
+
+def search(design: Design, n_features: int, max_size: int) -> Best:
+    """For the design's one target."""
+    if isinstance(design, ColumnDesign) and n_features <= _WORTH_A_GRAM:
+        design = GramDesign(design.full_gram(), design.null_pull(), design.total)
+    tails = range(min(n_features, _LONGEST_TAIL) + 1)
+    splits = (_Split(n_features - tail, tail, min(max_size, n_features - tail)) for tail in tails)
+    split = min(splits, key=lambda split: split.cost)
+    counts = [comb(split.head, size) for size in range(split.depth + 1)]
+    n_rows = design.columns.shape[1] if isinstance(design, ColumnDesign) else 0
+    per_head = max(2**split.tail, split.width * max(split.width, n_rows))
+    batch = min(max(_BATCH_ELEMENTS // per_head, 1), max(counts))
+    batches = [(size, at, n) for size, n in enumerate(counts) for at in range(0, n, batch)]
+    moment = design.null_pull()[:, 0]
+
+    def try_batch(records: tuple, where: Array) -> tuple[tuple, None]:
+        size, start, count = where
+        ranks = jnp.minimum(start + jnp.arange(batch, dtype=jnp.int32), count - 1)
+        rss, floor = _rss_of_batch(design, moment, split, size, ranks)
+        least, rank, lowest = (table[size] for table in records)
+        found = jnp.min(rss, axis=1)
+        rows = (
+            jnp.minimum(found, least),
+            jnp.where(found < least, ranks[jnp.argmin(rss, axis=1)], rank),
+            jnp.minimum(jnp.min(floor, axis=1), lowest),
+        )
+        return tuple(t.at[size].set(row) for t, row in zip(records, rows, strict=True)), None
+
+    # One record for each size of the head's part and each subset of the tail.
+    unset = jnp.full((split.depth + 1, 2**split.tail), jnp.inf, moment.dtype)
+    records = unset, jnp.zeros(unset.shape, jnp.int32), unset
+    records, _ = lax.scan(try_batch, records, np.array(batches, np.int32))
+    return _best_of_each_size(*records, split, max_size)
+
+
+def _rss_of_batch(
+    design: Design, moment: Array, split: _Split, size: Array, ranks: Array
+) -> tuple[Array, Array]:
+    """(tail subsets, ranks): each rss, and the least that rounding lets it be."""
+    tail = jnp.broadcast_to(split.head + np.arange(split.tail)[:, None], (split.tail, len(ranks)))
+    members = jnp.concatenate([split.unrank(size, ranks), tail.astype(jnp.int32)])
+    gram, cross = jax.vmap(design.subgram, 1, 2)(members), moment[members]
+    last_row = jnp.concatenate([cross, jnp.broadcast_to(design.total[:, None], (1, len(ranks)))])
+    matrix = jnp.concatenate([jnp.concatenate([gram, cross[:, None]], axis=1), last_row[None]])
+    jitter = _JITTER * jnp.finfo(moment.dtype).eps
+    diagonal = np.diag(np.arange(split.width) < split.width - 1)[:, :, None] * jitter
+    diagonal = jnp.broadcast_to(diagonal.astype(moment.dtype), matrix.shape)
+
+    def eliminated(matrix: Array, row: Array, pivot: Array) -> Array:
+        return matrix - row[:, None] * (row / jnp.maximum(pivot, jitter / 2)[None, :])[None, :]
+
+    def all_rss(matrix: Array) -> Array:
+        matrix = lax.fori_loop(0, size, lambda i, m: eliminated(m, m[i], m[i, i]), matrix)
+        matrix = matrix[split.depth :, split.depth :]
+        for _ in range(split.tail):
+            without = matrix[1:, 1:]
+            both = [without, eliminated(without, matrix[0, 1:], matrix[0, 0])]
+            matrix = lax.optimization_barrier(jnp.concatenate(both, axis=2))
+        return matrix.reshape(-1, len(ranks))
+
+    # What the jitter adds to an rss is also what rounding could.
+    rss, doubt = jax.jvp(all_rss, (matrix + diagonal,), (diagonal,))
+    floor = rss - 2 * jnp.abs(doubt) - jitter * design.total[0]
+    return jnp.where(floor > -jnp.inf, rss, jnp.inf), jnp.where(floor > 0, floor, 0)
+
+
+def _best_of_each_size(rss: Array, ranks: Array, floor: Array, split: _Split, most: int) -> Best:
+    in_tail = (np.arange(2**split.tail)[:, None] >> np.arange(split.tail)) % 2 == 1
+    sizes = jnp.asarray(np.arange(split.depth + 1)[:, None] + in_tail.sum(axis=1))
+
+    def of_size(size: Array) -> Best:
+        place = jnp.argmin(jnp.where(sizes == size, rss, jnp.inf))
+        head_size, pattern = jnp.divmod(place, 2**split.tail)
+        head = split.unrank(head_size, ranks[head_size, pattern][None])[:, 0]
+        members = jnp.concatenate([head, split.head + jnp.arange(split.tail, dtype=jnp.int32)])
+        taken = jnp.concatenate([jnp.arange(split.depth) < head_size, jnp.array(in_tail)[pattern]])
+        order = jnp.argsort(~taken, stable=True)[:most]
+        return Best(members[order], jnp.min(jnp.where(sizes == size, floor, jnp.inf)))
+
+    return lax.map(of_size, jnp.arange(most + 1))

@@ -1,0 +1,27 @@
+"""Inference, risk, shrinkage and Bayesian views of the linear model with normal errors.
+
+Weights are precisions here, as in R's ``lm``: row ``i`` has noise variance ``noise_var / w_i``.
+"""
+
+from jaxreg.stats.gibbs import Draws, bayesian_lasso
+from jaxreg.stats.least_squares import LeastSquares, ols
+from jaxreg.stats.posterior import NormalPosterior, normal_posterior
+from jaxreg.stats.priors import AsymmetricLaplace, Laplace, Normal, map_estimate
+from jaxreg.stats.risk import Risk, ridge_risk
+from jaxreg.stats.shrinkage import james_stein
+
+__all__ = [
+    "AsymmetricLaplace",
+    "Draws",
+    "Laplace",
+    "LeastSquares",
+    "Normal",
+    "NormalPosterior",
+    "Risk",
+    "bayesian_lasso",
+    "james_stein",
+    "map_estimate",
+    "normal_posterior",
+    "ols",
+    "ridge_risk",
+]

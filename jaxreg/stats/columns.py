@@ -1,0 +1,97 @@
+"""The data as columns, and their singular values: a Gram matrix would lose half the digits."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxreg.problem.arguments import Data, Faults, fault_unless
+from jaxreg.problem.normal_form import Form, Problem, pose
+from jaxreg.problem.products import dot
+from jaxreg.problem.sources import Rows
+
+RESOLVED = 1000  # times eps: a singular value this share of the largest has three digits
+
+
+class Columns(NamedTuple):
+    """The normal form of one target: centred, weighted and of unit norm."""
+
+    problem: Problem
+    Z: Array  # (n, p)
+    target: Array  # (n,)
+    n_rows: Array  # that have weight
+    total_weight: Array
+
+    @classmethod
+    def of(cls, data: Data, form: Form) -> Self:
+        rows = Rows.of(data)
+        scalings = rows.measure(form.fit_intercept)
+        design, weights = rows.column_design(*scalings), data.row_weights
+        problem = pose(data, form, design, *scalings)
+        n_rows = jnp.sum(weights > 0).astype(weights.dtype)
+        return cls(problem, design.columns.T, design.target[:, 0], n_rows, jnp.sum(weights))
+
+    @property
+    def unit(self) -> Array:
+        """The root mean square of the centred ``y``."""
+        return self.problem.targets.norm[0]
+
+    def compressed(self) -> tuple[Array, Array, Array]:
+        """``R``, ``z`` and ``rest``, with ``|y - Z b|^2 = |z - R b|^2 + rest`` and at most p rows."""
+        Z = jnp.where(jnp.isfinite(self.Z), self.Z, 0)
+        if Z.shape[0] <= Z.shape[1]:
+            return Z, self.target, jnp.zeros_like(self.unit)
+        Q, R = jnp.linalg.qr(Z)
+        along = dot(self.target, Q)
+        return R, along, jnp.sum((self.target - dot(Q, along)) ** 2)
+
+
+class Axes(NamedTuple):
+    """The principal axes of X, in the metric that makes ridge's penalty a plain sum of squares."""
+
+    stretch: Array  # (p,): the caller's coefficients over those of the metric
+    vectors: Array  # (p, min(n, p))
+    roots: Array  # singular values, exactly 0 beyond the rank
+    along: Array  # the centred y on each axis, in its own units
+    rest: Array  # its mean square off the axes
+    smallest: Array  # root within the rank
+    faults: Faults
+
+    @classmethod
+    def of(cls, columns: Columns, form: Form) -> Self:
+        problem, Z = columns.problem, jnp.where(jnp.isfinite(columns.Z), columns.Z, 0)
+        assert problem.factors.l2 is not None
+        scale = lax.rsqrt(problem.factors.l2)
+        message = "standardize needs every column of X to vary"
+        faults = problem.faults | fault_unless(
+            3, message, (problem.features.sd > 0) | (not form.standardize)
+        )
+        matrix = Z * jnp.where(jnp.isfinite(scale), scale, 0)[None, :]
+        left, roots, right = jnp.linalg.svd(matrix, full_matrices=False)
+        # Only on columns of one scale can a small singular value be told from a zero.
+        even = jnp.linalg.svdvals(lax.stop_gradient(Z))
+        counted = even > 32 * jnp.finfo(Z.dtype).eps * even[0]
+        along = jnp.where(counted, dot(columns.target, left), 0)
+        rest = jnp.sum((columns.target - dot(left, along)) ** 2)
+        return cls(
+            scale / problem.features.norm,
+            right.T,
+            jnp.where(counted, roots, 0),
+            along * columns.unit,
+            rest * columns.unit**2,
+            jnp.min(jnp.where(counted, roots, jnp.inf)),
+            faults,
+        )
+
+    @property
+    def complete(self) -> bool:
+        """Whether the axes span every direction of the coefficients."""
+        return self.vectors.shape[0] == self.vectors.shape[1]
+
+    def unless_resolved(self, lam: Array) -> Faults:
+        dtype = self.roots.dtype
+        blur = RESOLVED * jnp.finfo(dtype).eps * self.roots[0]
+        message = (
+            f"X is too ill-conditioned for so small a lam in {dtype}: standardize, or use float64"
+        )
+        return fault_unless(5, message, jnp.hypot(jnp.sqrt(lam), self.smallest) >= blur)

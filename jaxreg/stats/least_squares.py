@@ -1,0 +1,150 @@
+"""Least squares, with its standard errors and measures of collinearity."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+from jax.scipy.special import betainc, ndtr
+
+from jaxreg import single_target
+from jaxreg.arrays import Numbers
+from jaxreg.problem.arguments import Data, Faults, fault_unless
+from jaxreg.problem.normal_form import Form
+from jaxreg.problem.products import dot
+from jaxreg.single_target import Outcome, spoil, status_of
+from jaxreg.stats.columns import RESOLVED, Columns
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False, eq=False)
+class LeastSquares(Outcome):
+    """The result of :func:`ols`, as a pytree.
+
+    Attributes:
+        coef: ``(p,)``, as are ``stderr``, ``t``, ``p``, ``spectrum`` and ``vif``.
+        stderr: The coefficients' standard errors.
+        t: ``coef / stderr``.
+        p: Two-sided p values, from Student's t with ``df`` degrees of freedom.
+        intercept: With ``intercept_stderr``, ``intercept_t`` and ``intercept_p``. Without
+            ``fit_intercept`` they are 0, 0, 0 and 1.
+        covariance: ``(p, p)``: ``sigma^2 (X'WX)^-1``, for centred X if there is an intercept.
+        sigma: The residual standard deviation.
+        df: The rows that have weight, less the parameters.
+        r_squared: The share of the variance explained, about 0 if there is no intercept.
+        spectrum: The eigenvalues of the columns' correlation matrix, largest first.
+        condition_number: The root of the ratio of the largest to the smallest.
+        vif: The variance inflation factors, the diagonal of that matrix's inverse.
+    """
+
+    coef: Array
+    stderr: Array
+    t: Array
+    p: Array
+    intercept: Array
+    intercept_stderr: Array
+    intercept_t: Array
+    intercept_p: Array
+    covariance: Array
+    sigma: Array
+    df: Array
+    r_squared: Array
+    spectrum: Array
+    condition_number: Array
+    vif: Array
+
+    def predict(self, X: Numbers) -> Array:
+        return single_target.predict(X, self.coef, self.intercept)
+
+
+def ols(
+    X: Numbers, y: Numbers, *, weights: Numbers | None = None, fit_intercept: bool = True
+) -> LeastSquares:
+    """Ordinary least squares, by a QR decomposition, with classical inference.
+
+    Args:
+        X: ``(n, p)``, with independent columns and more rows than parameters.
+        y: ``(n,)``.
+        weights: ``(n,)``: row ``i`` has noise variance ``sigma^2 / w_i``.
+
+    Raises:
+        ValueError: If the columns are dependent to within rounding. Inside a JAX transform that
+            gives ``Status.INVALID_INPUT``, and NaN in all but ``spectrum``, ``condition_number``
+            and ``df``.
+    """
+    data, form = single_target.read("ridge", locals())
+    if data.X.shape[0] <= data.X.shape[1] + form.fit_intercept:
+        raise ValueError(
+            f"ols needs more rows than parameters, and X has shape {data.X.shape}: use ridge"
+        )
+    result, faults = _run(data, form)
+    single_target.report(result, faults)
+    return result
+
+
+@partial(jax.jit, static_argnames="form")
+def _run(data: Data, form: Form) -> tuple[LeastSquares, Faults]:
+    columns, dtype = Columns.of(data, form), data.X.dtype
+    problem, (R, along, rss) = columns.problem, columns.compressed()
+    features, roots = problem.features, jnp.linalg.svdvals(R)
+    df = columns.n_rows - len(R) - form.fit_intercept
+    faults = problem.faults | fault_unless(
+        4, "ols needs more weighted rows than parameters", df > 0
+    )
+    faults |= fault_unless(5, "a column of X is constant: drop it, or use ridge", features.used)
+    faults |= fault_unless(
+        6,
+        f"the columns of X are dependent, to within what {dtype} resolves: drop one, or use ridge",
+        roots[-1] > RESOLVED * jnp.finfo(dtype).eps * roots[0],
+    )
+
+    coef, intercept = problem.restore(solve_triangular(R, along)[:, None, None])
+    coef, intercept = coef[:, 0, 0], intercept[0, 0]
+    inverse = solve_triangular(R, jnp.eye(len(R), dtype=dtype))
+    vif, mean_error = jnp.sum(inverse**2, axis=1), columns.unit * jnp.sqrt(rss / df)
+    factor = inverse * (mean_error / features.norm)[:, None]
+    stderr = jnp.sqrt(vif) * mean_error / features.norm
+    leverage = form.fit_intercept + jnp.sum(dot(features.centre / features.norm, inverse) ** 2)
+    intercept_stderr = mean_error * jnp.sqrt(leverage) if form.fit_intercept else leverage
+    t, intercept_t = _ratio(coef, stderr), _ratio(intercept, intercept_stderr)
+    p = _two_sided(jnp.append(t, intercept_t), df)
+    estimates = {
+        "coef": coef,
+        "stderr": stderr,
+        "t": t,
+        "p": p[:-1],
+        "intercept": intercept,
+        "intercept_stderr": intercept_stderr,
+        "intercept_t": intercept_t,
+        "intercept_p": p[-1],
+        "covariance": dot(factor, factor.T),
+        "sigma": mean_error * jnp.sqrt(columns.total_weight),
+        "r_squared": 1 - rss,
+        "vif": vif,
+    }
+    measures = {"spectrum": roots**2, "condition_number": roots[0] / roots[-1], "df": df}
+    parts = spoil(faults, estimates) | spoil(problem.faults, measures)
+    return LeastSquares(status_of(faults), **parts), faults
+
+
+def _ratio(estimate: Array, stderr: Array) -> Array:
+    return estimate / jnp.where((estimate == 0) & (stderr == 0), 1, stderr)
+
+
+def _two_sided(t: Array, df: Array) -> Array:
+    """``P(|T| > |t|)``. The incomplete beta function loses digits as ``df`` grows, just where
+    Hill's (1970) normalising transformation gains them."""
+    many = df > (50 if t.dtype == jnp.float32 else 2000)
+    few = jnp.where(many, 1, df)
+    # Near t = 0, df / (df + t^2) would round to 1.
+    central = t**2 < 1
+    a, b = jnp.where(central, 0.5, few / 2), jnp.where(central, few / 2, 0.5)
+    area = betainc(a, b, jnp.where(central, t**2, few) / (few + t**2))
+
+    spread = 48 * (df - 0.5) ** 2
+    y = jnp.minimum((df - 0.5) * jnp.log1p(t**2 / df), 1e4)
+    series = (((-0.4 * y - 3.3) * y - 24) * y - 85.5) / (0.8 * y**2 + 100 + spread)
+    normal = 2 * ndtr(-((series + y + 3) / spread + 1) * jnp.sqrt(y))
+    return jnp.where(many, normal, jnp.where(central, 1 - area, area))

@@ -1,0 +1,215 @@
+"""The whole posterior under a normal prior, in closed form."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import ndtri
+from jax.typing import ArrayLike
+
+from jaxreg import calls, single_target
+from jaxreg.arrays import Numbers
+from jaxreg.problem.arguments import Data, Faults, fault_unless
+from jaxreg.problem.normal_form import Form
+from jaxreg.problem.products import dot
+from jaxreg.single_target import Outcome, spoil, status_of, unless_positive
+from jaxreg.stats.columns import RESOLVED, Axes, Columns
+
+_GRID = 512
+_BISECTIONS = 56
+_FLAT = 1e-3  # a difference in log evidence that means nothing
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False, eq=False)
+class NormalPosterior(Outcome):
+    """The result of :func:`normal_posterior`, as a pytree. Map its methods over a batch.
+
+    Attributes:
+        mean: ``(p,)``: the posterior mean, which is ridge at ``lam``.
+        stderr: ``(p,)``: the posterior standard deviations.
+        intercept: Its posterior mean.
+        lam: As given, or else the lam of highest evidence.
+        noise_var: Likewise.
+        log_evidence: The log density of ``y`` given those two. The intercept's prior density is 1.
+        at_edge: Whether the evidence is as high in the limit of a zero or an infinite lam, so that
+            the data do not determine the ``lam`` that was chosen.
+    """
+
+    mean: Array
+    stderr: Array
+    intercept: Array
+    lam: Array
+    noise_var: Array
+    log_evidence: Array
+    at_edge: Array
+    _stretch: Array
+    _vectors: Array
+    _spread: Array  # the standard deviation along each vector
+    _prior_spread: Array  # and off them all
+    _centre: Array
+    _level: Array  # the prediction at the centre
+    _level_var: Array
+
+    @property
+    def covariance(self) -> Array:
+        """``(p, p)``, formed on each use."""
+        factor = self._factor(jnp.eye(self._n_features, dtype=self.mean.dtype))
+        return dot(factor, factor.T)
+
+    def predict(self, X: Numbers) -> Array:
+        """The predictive mean for each row of ``X``."""
+        return self._level + dot(self._centred(X), self.mean)
+
+    def credible_interval(self, level: ArrayLike = 0.95) -> tuple[Array, Array]:
+        """The lower and upper ends of each coefficient's central interval."""
+        return _interval(self.mean, self.stderr, level)
+
+    def predictive_interval(self, X: Numbers, level: ArrayLike = 0.95) -> tuple[Array, Array]:
+        """The same for a new ``y`` of weight 1 at each row of ``X``, noise included."""
+        variance = jnp.sum(self._factor(self._centred(X)) ** 2, axis=1) + self._level_var
+        return _interval(self.predict(X), jnp.sqrt(variance + self.noise_var), level)
+
+    @property
+    def _n_features(self) -> int:
+        if self.mean.ndim > 1:
+            raise ValueError("this is a batch of posteriors: call its methods inside vmap")
+        return len(self.mean)
+
+    def _centred(self, X: Numbers) -> Array:
+        return single_target.read_rows(X, self.mean) - self._centre.reshape(1, self._n_features)
+
+    def _factor(self, rows: Array) -> Array:
+        """A matrix whose square is the covariance of ``rows @ coef``."""
+        rows *= self._stretch[None, :]
+        along = dot(rows, self._vectors)
+        if along.shape == rows.shape:
+            return along * self._spread[None, :]
+        off = rows - dot(along, self._vectors.T)
+        return jnp.hstack([along * self._spread[None, :], off * self._prior_spread])
+
+
+def normal_posterior(
+    X: Numbers,
+    y: Numbers,
+    lam: Numbers | None = None,
+    noise_var: Numbers | None = None,
+    *,
+    weights: Numbers | None = None,
+    penalty_factor: Numbers | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+) -> NormalPosterior:
+    """The posterior of which :func:`jaxreg.ridge` is the mean.
+
+    The intercept's prior is flat. Coefficient j's is normal about 0, with variance
+    ``noise_var / (sum(weights) lam pf_j s_j^2)``.
+
+    Args:
+        y: ``(n,)``.
+        lam: Positive. By default the one that maximises the evidence.
+        noise_var: The noise variance of a row of weight 1. By default the one that maximises the
+            evidence. Either way the intervals take it as known.
+        penalty_factor: ``pf``, positive and finite.
+    """
+    given = locals()
+    data, form = single_target.read("ridge", given)
+    lam, noise_var = (
+        None if given[name] is None else calls.shaped(name, given[name], data.X.dtype, ())
+        for name in ("lam", "noise_var")
+    )
+    result, faults = _run(data, lam, noise_var, form)
+    single_target.report(result, faults)
+    return result
+
+
+@partial(jax.jit, static_argnames="form")
+def _run(
+    data: Data, lam: Array | None, noise_var: Array | None, form: Form
+) -> tuple[NormalPosterior, Faults]:
+    columns = Columns.of(data, form)
+    axes, total = Axes.of(columns, form), columns.total_weight
+    faults, df = dict(axes.faults), columns.n_rows - form.fit_intercept
+    checked = {"lam": lam, "noise_var": noise_var, "penalty_factor": data.penalty_factor}
+    for name, value in checked.items():
+        faults |= {} if value is None else unless_positive(name, value)
+
+    def evidence(log_lam: Array) -> tuple[Array, Array]:
+        """Its log, less what depends on the weights alone, and the noise variance."""
+        ratio = (axes.roots * jnp.exp(-log_lam / 2)) ** 2
+        misfit = total * (axes.rest + jnp.sum(axes.along**2 / (1 + ratio)))
+        noise = misfit / df if noise_var is None else noise_var
+        twice = df * jnp.log(2 * jnp.pi * noise) + jnp.sum(jnp.log1p(ratio)) + misfit / noise
+        return -twice / 2, noise
+
+    at_edge = jnp.array(False)
+    if lam is None:
+        log_lam, at_edge = _maximise(lambda log_lam: evidence(log_lam)[0], axes)
+        lam = jnp.exp(log_lam)
+    log_evidence, noise = evidence(jnp.log(lam))
+    log_evidence += jnp.sum(jnp.log(jnp.where(data.row_weights > 0, data.row_weights, 1))) / 2
+    log_evidence -= form.fit_intercept * jnp.log(total) / 2
+    faults |= fault_unless(4, "y does not vary, so give noise_var", noise > 0)
+    faults |= axes.unless_resolved(lam)
+
+    curvature, features = axes.roots**2 + lam, columns.problem.features
+    mean = axes.stretch * dot(axes.vectors, axes.roots * axes.along / curvature)
+    spread, prior_spread = jnp.sqrt(noise / total / curvature), jnp.sqrt(noise / total / lam)
+    variance = dot(axes.vectors**2, spread**2)
+    if not axes.complete:
+        variance += jnp.maximum(1 - jnp.sum(axes.vectors**2, axis=1), 0) * prior_spread**2
+    level = columns.problem.targets.centre[0]
+    parts = {
+        "mean": mean,
+        "stderr": axes.stretch * jnp.sqrt(variance),
+        "intercept": level - dot(features.centre, mean),
+        "lam": lam,
+        "noise_var": noise,
+        "log_evidence": log_evidence,
+        "_stretch": axes.stretch,
+        "_vectors": axes.vectors,
+        "_spread": spread,
+        "_prior_spread": prior_spread,
+        "_centre": features.centre,
+        "_level": level,
+        "_level_var": form.fit_intercept * noise / total,
+    }
+    parts = spoil(faults, parts) | {"at_edge": at_edge}
+    return NormalPosterior(status_of(faults), **parts), faults
+
+
+def _maximise(evidence: Callable[[Array], Array], axes: Axes) -> tuple[Array, Array]:
+    """The best log lam, and whether an end of the range is as good.
+
+    There can be several peaks, so a grid finds the highest before bisection refines it.
+    """
+    log_eps = jnp.log(jnp.finfo(axes.roots.dtype).eps)
+    ends = lax.stop_gradient(jnp.stack([axes.smallest, axes.roots[0]]))
+    low, high = 2 * jnp.log(jnp.where(axes.roots[0] > 0, ends, 1))
+    grid = jnp.linspace(low + 2 * log_eps + jnp.log(RESOLVED), high - log_eps, _GRID)
+    values = lax.stop_gradient(jax.vmap(evidence)(grid))
+    best = jnp.argmax(values)
+    flat = _FLAT + 4 * jnp.exp(log_eps) * jnp.abs(values[best])
+    at_edge = values[best] <= jnp.maximum(values[0], values[-1]) + flat
+
+    def bisect(slope: Callable[[Array], Array], middle: Array) -> Array:
+        def halve(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            return state[0] + jnp.sign(slope(state[0])) * state[1], state[1] / 2
+
+        return lax.fori_loop(0, _BISECTIONS, halve, (middle, (grid[1] - grid[0]) / 2))[0]
+
+    def divide(bend: Callable[[Array], Array], push: Array) -> Array:
+        return push * jnp.where(at_edge, 0, 1 / jnp.where(at_edge, 1, bend(jnp.ones_like(push))))
+
+    return lax.custom_root(jax.grad(evidence), grid[best], bisect, divide), at_edge
+
+
+def _interval(mean: Array, sd: Array, level: ArrayLike) -> tuple[Array, Array]:
+    level = calls.shaped("level", level, mean.dtype, ())
+    faults = fault_unless(0, "level must lie in (0, 1)", (level > 0) & (level < 1))
+    single_target.report(None, faults)
+    reach = spoil(faults, -ndtri((1 - level) / 2) * sd)
+    return mean - reach, mean + reach

@@ -1,0 +1,88 @@
+"""The exact bias and variance of ridge."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxreg import calls, single_target
+from jaxreg.arrays import Numbers, as_numbers, float_dtype
+from jaxreg.problem.arguments import Data, Faults, fault_unless
+from jaxreg.problem.normal_form import Form
+from jaxreg.problem.products import dot
+from jaxreg.single_target import Outcome, spoil, status_of, unless_positive
+from jaxreg.stats.columns import Axes, Columns
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False, eq=False)
+class Risk(Outcome):
+    """The result of :func:`ridge_risk`, as a pytree. Each array is shaped like ``lams``.
+
+    Attributes:
+        mse: ``E |b - coef|^2`` for the ridge estimate ``b``: the sum of the next two.
+        bias_squared: ``|E b - coef|^2``.
+        variance: ``E |b - E b|^2``.
+    """
+
+    mse: Array
+    bias_squared: Array
+    variance: Array
+    lams: Array
+
+
+def ridge_risk(
+    X: Numbers,
+    coef: Numbers,
+    noise_var: Numbers,
+    lams: Numbers,
+    *,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+) -> Risk:
+    """The error of :func:`jaxreg.ridge`'s coefficients when ``y = X coef + noise``, with X fixed.
+
+    At ``lam = 0`` the estimate is least squares, of least norm if there are several.
+
+    Args:
+        coef: ``(p,)``: the true coefficients.
+        noise_var: The variance of the independent noise in each row.
+        lams: A number or ``(L,)``.
+    """
+    X = as_numbers("X", X)
+    y = jnp.zeros(X.shape[:1], float_dtype(X))
+    data, form = single_target.read("ridge", locals())
+    dtype, lams = data.X.dtype, as_numbers("lams", lams)
+    result, faults = _run(
+        data,
+        calls.shaped("coef", coef, dtype, X.shape[1:]),
+        calls.shaped("noise_var", noise_var, dtype, ()),
+        calls.shaped("lams", lams, dtype, (), (max(lams.size, 1),)),
+        form,
+    )
+    single_target.report(result, faults)
+    return result
+
+
+@partial(jax.jit, static_argnames="form")
+def _run(data: Data, coef: Array, noise_var: Array, lams: Array, form: Form) -> tuple[Risk, Faults]:
+    axes = Axes.of(Columns.of(data, form), form)
+    faults = axes.faults | axes.unless_resolved(lams)
+    faults |= unless_positive("noise_var", noise_var, or_zero=True)
+    faults |= unless_positive("lams", lams, or_zero=True)
+    faults |= fault_unless(0, "coef holds NaN or infinity", jnp.isfinite(coef))
+
+    roots, lam = axes.roots[:, None], lams.reshape(1, -1)
+    curvature = jnp.where(roots > 0, roots**2 + lam, 1)
+    directions = axes.stretch[:, None] * axes.vectors
+    along = dot(coef / axes.stretch, axes.vectors)
+    bias = dot(directions, jnp.where(roots > 0, lam / curvature, 1) * along[:, None])
+    if not axes.complete:
+        bias += (coef - dot(directions, along))[:, None]
+    bias_squared = jnp.sum(bias**2, axis=0).reshape(lams.shape)
+    spread = dot(jnp.sum(directions**2, axis=0), (roots / curvature) ** 2).reshape(lams.shape)
+    variance = noise_var / len(data.X) * spread
+    mse, bias_squared, variance = spoil(faults, (bias_squared + variance, bias_squared, variance))
+    return Risk(status_of(faults), mse, bias_squared, variance, lams), faults
