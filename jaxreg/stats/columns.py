@@ -37,7 +37,7 @@ class Columns(NamedTuple):
         return self.problem.targets.norm[0]
 
     def compressed(self) -> tuple[Array, Array, Array]:
-        """``R``, ``z`` and ``rest``, with ``|y - Z b|^2 = |z - R b|^2 + rest`` and at most p rows."""
+        """``R`` of at most p rows, ``z`` and ``rest``: ``|y - Z b|^2 = |z - R b|^2 + rest``."""
         Z = jnp.where(jnp.isfinite(self.Z), self.Z, 0)
         if Z.shape[0] <= Z.shape[1]:
             return Z, self.target, jnp.zeros_like(self.unit)
