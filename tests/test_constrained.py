@@ -27,7 +27,7 @@ def test_solves_the_constrained_program_and_finds_its_multiplier(bound, l1_ratio
     fit = jaxreg.constrained(X, Y, bound, l1_ratio=l1_ratio)
     assert bound * (1 - 1e-8) <= penalty(fit.coef, l1_ratio) <= bound * (1 + 1e-14)
     assert np.mean((Y - fit.predict(X)) ** 2) / 2 == pytest.approx(program.value, rel=1e-6)
-    assert fit.lam == pytest.approx(ball.dual_value / bound, rel=1e-3)
+    assert fit.lam == pytest.approx(ball.dual_value.item() / bound, rel=1e-3)
     assert_same(fit.coef, Exact(X, Y, fit.lam, l1_ratio).solve(), 1e-9)
 
 
@@ -87,7 +87,7 @@ def test_derivatives_match_differences():
     for bound in (2.0, 20.0):
         by_y, by_bound = slopes(Y, bound)
         difference = summary(Y + 1e-4 * dy, bound + 1e-4) - summary(Y - 1e-4 * dy, bound - 1e-4)
-        assert by_y @ dy + by_bound == pytest.approx(difference / 2e-4, rel=1e-4)
+        assert by_y @ dy + by_bound == pytest.approx(float(difference) / 2e-4, rel=1e-4)
 
 
 def test_an_iteration_limit_is_reported():

@@ -30,7 +30,7 @@ def test_constrained_and_penalised_fits_agree_at_the_multiplier(l1, l2):
     fit = textbook(X, Y, l1, l2)
     bound = np.sum(fit.l1_ratio * np.abs(fit.coef) + (1 - fit.l1_ratio) * fit.coef**2 / 2)
     same = jaxreg.constrained(X, Y, bound, l1_ratio=fit.l1_ratio)
-    assert same.lam == pytest.approx(fit.lam, rel=1e-5)
+    assert same.lam == pytest.approx(float(fit.lam), rel=1e-5)
     assert_same(same.coef, fit.coef, 1e-6)
 
 
@@ -86,7 +86,7 @@ def test_the_normal_posterior_has_ridge_as_its_mean_and_its_mode():
     ridge = textbook(X, Y, l2=0.5 / 0.2**2)
     posterior = stats.normal_posterior(X, Y, ridge.lam, 0.5)
     assert_same(posterior.mean, ridge.coef, 1e-10)
-    assert posterior.intercept == pytest.approx(ridge.intercept)
+    assert posterior.intercept == pytest.approx(float(ridge.intercept))
     mode = stats.map_estimate(X, Y, stats.Normal(0.2), 0.5)
     assert_same(mode.coef, ridge.coef, 1e-10)
 

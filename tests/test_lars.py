@@ -176,7 +176,7 @@ def test_derivatives_match_differences():
     dX, dy, _ = base(np.float64, seed=1)
     by_X, by_y = jax.grad(summary, (0, 1))(X, Y)
     difference = summary(X + 1e-6 * dX, Y + 1e-6 * dy) - summary(X - 1e-6 * dX, Y - 1e-6 * dy)
-    assert np.vdot(by_X, dX) + by_y @ dy == pytest.approx(difference / 2e-6, rel=1e-6)
+    assert np.vdot(by_X, dX) + by_y @ dy == pytest.approx(float(difference) / 2e-6, rel=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def test_measures_a_miss(lam, error):
     # The dual point is feasible, and its value is the one behind the gap.
     dual = np.asarray(found.dual)
     assert np.abs(dual @ X).max() <= lam + 1e-12 and abs(dual.sum()) < 1e-12
-    assert found.objective - (dual @ Y - 30 * dual @ dual) == pytest.approx(found.gap, abs=1e-11)
+    assert found.objective - (dual @ Y - 30 * dual @ dual) == pytest.approx(float(found.gap), abs=1e-11)
 
 
 def test_copied_columns_are_unique_only_with_an_l2_term_or_out_of_the_model():

@@ -65,7 +65,7 @@ def test_the_chosen_lam_has_derivatives():
 
     dy = base(np.float64, seed=1)[1]
     difference = (lam(Y + 1e-5 * dy) - lam(Y - 1e-5 * dy)) / 2e-5
-    assert jax.grad(lam)(Y) @ dy == pytest.approx(difference, rel=1e-6)
+    assert jax.grad(lam)(Y) @ dy == pytest.approx(float(difference), rel=1e-6)
 
 
 def by_quadrature(X, y, rate, noise_var, centre):
@@ -108,7 +108,7 @@ def test_the_sampler_matches_quadrature(n, p, rate, noise_var):
     assert np.log(draws.noise_var).mean() / 2 == pytest.approx(log_sigma, abs=0.005)
     if n > 1:
         level = np.ravel(draws.intercept) + coef @ X.mean(axis=0) - y.mean()
-        assert np.mean(level**2) == pytest.approx(np.mean(draws.noise_var) / n, rel=0.03)
+        assert np.mean(level**2) == pytest.approx(float(draws.noise_var.mean()) / n, rel=0.03)
 
 
 @pytest.mark.slow

@@ -33,7 +33,8 @@ def run(
 ) -> tuple[LarsPath, Faults]:
     problem, tol = build_problem(lax.stop_gradient(data), form), lax.stop_gradient(tol)
     faults = problem.faults | unless_positive("tol", tol, or_zero=True)
-    knots = lars.follow(problem.design, _thresholds(problem), is_lasso, max_knots)
+    rank = max(min(len(data.X) - form.fit_intercept, data.X.shape[1]), 1)
+    knots = lars.follow(problem.design, _thresholds(problem), rank, is_lasso, max_knots)
     rows = jnp.minimum(jnp.arange(max_knots), knots.count - 1)
     knots = lars.Knots._make([*(array[rows] for array in knots[:-1]), knots.count])
     objective, gap, passed = (array[rows] for array in _check(problem, knots, tol, is_lasso))
@@ -74,11 +75,13 @@ def _check(problem: Problem, knots: lars.Knots, tol: Array, is_lasso: bool) -> t
     def check_chunk(index: Array, results: tuple) -> tuple:
         rows = chunks[index]
         coef, penalty = knots.coef[rows].T, problem.penalty(knots.lams[rows, None])
-        found = certify(design, penalty, coef, jnp.full_like(design.total, jnp.inf))
+        found = certify(design, penalty, coef, knots.softness[rows])
         rounding = problem.intercept_rounding(coef[:, :, None])[:, 0]
         gap = found.gap * (design.total > 0) + rounding * jnp.any(coef != 0, axis=0)
         if is_lasso:
-            passed = (found.gap <= found.allowed_gap(tol, design.total)) | (design.total == 0)
+            # At a tiny lam rounding keeps the gap from falling with the objective.
+            passed = found.gap <= found.allowed_gap(tol, design.total)
+            passed |= found.violation <= found.noise
         else:
             excess = jnp.abs(found.pull) - penalty.l1
             (worst,) = reduce_rows(maxima=[jnp.where(coef == 0, excess, jnp.abs(excess))])

@@ -27,6 +27,7 @@ class Knots(NamedTuple):
     coef: Array  # (knots, p)
     feature: Array  # -1 at the end of the path
     action: Array  # 1 adds, -1 drops, 0 ends
+    softness: Array  # the trace of the inverse Gram matrix of the active features
     count: Array
 
 
@@ -59,10 +60,12 @@ class _Walk(NamedTuple):
     knots: Knots
 
 
-def follow(design: Design, threshold: Array, may_drop: bool, max_knots: int) -> Knots:
-    """The path of the design's one target, for the penalty ``lam sum(threshold |b|)``."""
+def follow(design: Design, threshold: Array, most: int, may_drop: bool, max_knots: int) -> Knots:
+    """The path of the design's one target, for the penalty ``lam sum(threshold |b|)``.
+
+    ``most`` bounds the design's rank.
+    """
     (n_features,), dtype = threshold.shape, threshold.dtype
-    most = min(design.columns.shape) if isinstance(design, ColumnDesign) else n_features
     moment, none, zero = design.null_pull()[:, 0], jnp.int32(-1), jnp.int32(0)
     vector, matrix = jnp.zeros(0, dtype), jnp.zeros((0, 0), dtype)
     integers = jnp.zeros(max_knots, jnp.int32)
@@ -75,6 +78,7 @@ def follow(design: Design, threshold: Array, may_drop: bool, max_knots: int) -> 
             jnp.zeros((max_knots, n_features), dtype),
             integers,
             integers,
+            jnp.zeros(max_knots, dtype),
             zero,
         ),
     )
@@ -85,7 +89,7 @@ def follow(design: Design, threshold: Array, may_drop: bool, max_knots: int) -> 
 
     def step(walk: _Walk) -> _Walk:
         event = _next_event(design, moment, threshold, walk, may_drop)
-        return _take(design, moment, threshold, walk, event)
+        return _take(design, moment, threshold, walk, event, may_drop)
 
     # A step costs the square of the capacity, so the early steps get a smaller one.
     for capacity in (most,) if most <= _FEW_SLOTS else (most // 3, 2 * most // 3, most):
@@ -116,7 +120,8 @@ def _next_event(
     enters = (jnp.abs(final_pull) > noise) & ~walk.barred & ~undoes
     lams = jnp.where(enters, crossing(jnp.abs(final_pull), threshold - side * turn), 0)
 
-    leaves = may_drop & (slots.side * final_coef < 0) & (slots.members != last.feature)
+    crosses = slots.side * final_coef < -noise * jnp.sqrt(jnp.diagonal(slots.inverse))
+    leaves = may_drop & crosses & (slots.members != last.feature)
     exits = jnp.where(leaves, crossing(-slots.side * final_coef, -slots.side * slots.rate), 0)
     lams = lams.at[members].set(exits, mode="drop")
     feature = jnp.argmax(lams).astype(jnp.int32)
@@ -126,7 +131,7 @@ def _next_event(
     return _Event(lam, jnp.where(lam > 0, feature, -1), side, action)
 
 
-def _take(design: Design, moment: Array, threshold: Array, walk: _Walk, event: _Event) -> _Walk:
+def _take(design: Design, moment: Array, threshold: Array, walk: _Walk, event: _Event, may_drop: bool) -> _Walk:
     """Move to the event, change the active set, and record the knot."""
     slots, eps = walk.slots, jnp.finfo(moment.dtype).eps
     adds, drops, is_free = event.action > 0, event.action < 0, threshold[event.feature] == 0
@@ -152,7 +157,7 @@ def _take(design: Design, moment: Array, threshold: Array, walk: _Walk, event: _
         sums=[overlap * answer, direction**2, overlap * coef, overlap * rate]
     )
     pivot = square - spanned
-    refused = adds & (slots.filled[slot] | ~(pivot > 4 * eps * length))
+    refused = adds & (slots.filled[slot] | ~(pivot > 8 * eps * length))
     adds &= ~refused
     gain = jnp.where(drops, -1 / answer[slot], jnp.where(adds, 1 / pivot, 0))
     jump = jnp.where(drops, coef[slot], jnp.where(is_free, moment[event.feature] - fitted, 0))
@@ -160,7 +165,10 @@ def _take(design: Design, moment: Array, threshold: Array, walk: _Walk, event: _
     filled = jnp.where(here, adds | (slots.filled & ~drops), slots.filled)
     new, row = here & adds, jnp.where(here, square, overlap)
     row = jnp.where(adds, row, slots.gram[slot])
-    inverse = slots.inverse + (gain * direction)[:, None] * direction[None, :]
+    # Only the inverse's own column takes its errors out along with the feature.
+    own = slots.inverse[slot]
+    change, weight = jnp.where(drops, own, direction), jnp.where(drops, -1 / own[slot], gain)
+    inverse = slots.inverse + (weight * change)[:, None] * change[None, :]
     slots = _Slots(
         filled,
         jnp.where(new, event.feature, slots.members),
@@ -173,8 +181,13 @@ def _take(design: Design, moment: Array, threshold: Array, walk: _Walk, event: _
 
     barred = (walk.barred & ~drops).at[event.feature].set(refused)
     is_knot = (event.action <= 0) | (adds & ~is_free)
-    dense = jnp.zeros_like(moment).at[slots.members].add(slots.coef)
-    at, entries = walk.knots.count, (event.lam, dense, event.feature, event.action)
+    # A tie leaves coefficients that are 0 but for rounding, which may have either sign.
+    size = slots.side * slots.coef if may_drop else jnp.abs(slots.coef)
+    # At lam = 0 no check would see a sign that is plainly wrong, but it does see a 0 in its place.
+    is_zero = (size <= jnp.where(event.lam > 0, 4 * eps, -jnp.sqrt(eps))) & (slots.side != 0)
+    dense = jnp.zeros_like(moment).at[slots.members].add(jnp.where(is_zero, 0, slots.coef))
+    softness = jnp.sum(jnp.diagonal(slots.inverse))
+    at, entries = walk.knots.count, (event.lam, dense, event.feature, event.action, softness)
     rows = (array.at[at].set(entry) for array, entry in zip(walk.knots, entries, strict=False))
     return _Walk(slots, event, barred, Knots._make([*rows, at + is_knot]))
 
