@@ -1,6 +1,6 @@
 """A prior with no closed form: the linear model's log-likelihood, handed to NumPyro's NUTS.
 
-It needs `pip install numpyro`. The lasso and least squares give the chains a place to start.
+It needs `pip install numpyro`. The lasso and least squares give the chain a place to start.
 """
 
 import jax

@@ -82,7 +82,7 @@ def test_a_wide_float32_path_with_targets():
 
 
 def test_refuses_what_it_cannot_check():
-    fit = jaxreg.Fit(np.zeros(8), *np.ones(7))
+    fit = jaxreg.Fit(np.zeros(8), *np.ones(8))
     for bad, message in [
         (replace(fit, family="logistic"), "squared loss, not family='logistic'"),
         (replace(fit, coef=np.zeros(7)), r"end in \(8,\)"),

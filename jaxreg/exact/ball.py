@@ -34,6 +34,7 @@ class _Trial(NamedTuple):
     coef: Array  # (p, T)
     intercept: Array
     objective: Array
+    deviance_explained: Array
     gap: Array
     status: Array
 
@@ -91,7 +92,7 @@ def run(data: Data, bound: Array, controls: Controls, plan: Plan) -> tuple[Fit, 
         # The search needs the penalty to more digits than a fit within tol would give.
         tight = controls._replace(tol=controls.tol / 1000, init=start)
         fit = pipeline.solve(fixed, setting, lam[None], tight, plan)[0][0]
-        parts = fit.coef, fit.intercept, fit.objective, fit.gap, fit.status
+        parts = fit.coef, fit.intercept, fit.objective, fit.deviance_explained, fit.gap, fit.status
         return _Trial(lam, measure(fit.coef), *parts), fit.n_iter
 
     assert isinstance(setting.start, NullFit)
@@ -113,6 +114,7 @@ def run(data: Data, bound: Array, controls: Controls, plan: Plan) -> tuple[Fit, 
         lam=jnp.where(point & (lam > 0), jnp.inf, lam),
         l1_ratio=jnp.broadcast_to(l1_ratio, lam.shape),
         objective=objective,
+        deviance_explained=found.deviance_explained * poison,
         gap=gap * poison,
         n_iter=search.n_iter,
         status=jnp.where(invalid, Status.INVALID_INPUT, status).astype(jnp.int32),
@@ -158,7 +160,7 @@ def _find(
 
     nan, zeros = jnp.full_like(first, jnp.nan), jnp.zeros(first.shape, jnp.int32)
     coef, status = jnp.tile(nan, (n_features, 1)), zeros + jnp.int32(Status.STALLED)
-    none = _Trial(jnp.full_like(first, jnp.inf), nan, coef, nan, nan, nan, status)
+    none = _Trial(jnp.full_like(first, jnp.inf), nan, coef, nan, nan, nan, nan, status)
     start = _Search(
         none, jnp.zeros_like(first), jnp.stack([nan, nan]), valid, first, zeros, zeros, valid
     )

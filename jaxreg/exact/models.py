@@ -84,8 +84,8 @@ def lars_path(
         y: ``(n,)``.
         method: ``"lasso"`` drops a coefficient that reaches 0. ``"lar"`` lets it pass through.
         max_knots: The static number of knots to make room for. By default ``min(n, p) + 1`` for
-            ``"lar"``, and 2 to 8 times as many for the lasso. A longer path is cut short, with
-            ``Status.MAX_ITER``.
+            ``"lar"``, and 2 to 8 times as many for the lasso. Outside a JAX transform the default
+            grows, up to 16 times, if it has to. A longer path is cut short, with ``Status.MAX_ITER``.
         tol: The accuracy to which each knot is checked. It does not change the path.
     """
     given = locals()
@@ -94,9 +94,11 @@ def lars_path(
     (data, form), is_lasso = single_target.read("lasso", given), method == "lasso"
     room = knots.default_max_knots(data.X.shape, is_lasso)
     room = room if max_knots is None else calls.count(given, "max_knots")
-    path, faults = knots.run(
-        data, single_target.read_tol(given, data.X.dtype), form, is_lasso, room
-    )
+    tol = single_target.read_tol(given, data.X.dtype)
+    for growth in (1, 4, 16) if max_knots is None else (1,):
+        path, faults = knots.run(data, tol, form, is_lasso, growth * room)
+        if calls.is_traced(path) or int(path.status) != Status.MAX_ITER:
+            break
     single_target.report(path, faults, _PATH_ADVICE)
     if calls.is_traced(path):
         return path

@@ -75,12 +75,14 @@ def search(design: Design, n_features: int, max_size: int) -> Best:
     n_rows = design.columns.shape[1] if isinstance(design, ColumnDesign) else 0
     per_head = max(2**split.tail, split.width * max(split.width, n_rows))
     batch = min(max(_BATCH_ELEMENTS // per_head, 1), max(counts))
-    batches = [(size, at, n) for size, n in enumerate(counts) for at in range(0, n, batch)]
+    first_batches = np.cumsum([0, *(-(-count // batch) for count in counts)], dtype=np.int32)
     moment = design.null_pull()[:, 0]
 
-    def try_batch(records: tuple, where: Array) -> tuple[tuple, None]:
-        size, start, count = where
-        ranks = jnp.minimum(start + jnp.arange(batch, dtype=jnp.int32), count - 1)
+    def try_batch(index: Array, records: tuple) -> tuple:
+        size = jnp.sum(index >= first_batches[1:])
+        start = (index - jnp.asarray(first_batches)[size]) * batch
+        last = jnp.array(counts, jnp.int32)[size] - 1
+        ranks = jnp.minimum(start + jnp.arange(batch, dtype=jnp.int32), last)
         rss, floor = _rss_of_batch(design, moment, split, size, ranks)
         least, rank, lowest = (table[size] for table in records)
         found = jnp.min(rss, axis=1)
@@ -89,12 +91,12 @@ def search(design: Design, n_features: int, max_size: int) -> Best:
             jnp.where(found < least, ranks[jnp.argmin(rss, axis=1)], rank),
             jnp.minimum(jnp.min(floor, axis=1), lowest),
         )
-        return tuple(t.at[size].set(row) for t, row in zip(records, rows, strict=True)), None
+        return tuple(t.at[size].set(row) for t, row in zip(records, rows, strict=True))
 
     # One record for each size of the head's part and each subset of the tail.
     unset = jnp.full((split.depth + 1, 2**split.tail), jnp.inf, moment.dtype)
     records = unset, jnp.zeros(unset.shape, jnp.int32), unset
-    records, _ = lax.scan(try_batch, records, np.array(batches, np.int32))
+    records = lax.fori_loop(first_batches[0], first_batches[-1], try_batch, records)
     return _best_of_each_size(*records, split, max_size)
 
 

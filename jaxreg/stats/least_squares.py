@@ -33,7 +33,7 @@ class LeastSquares(Outcome):
         covariance: ``(p, p)``: ``sigma^2 (X'WX)^-1``, for centred X if there is an intercept.
         sigma: The residual standard deviation.
         df: The rows that have weight, less the parameters.
-        r_squared: The share of the variance explained, about 0 if there is no intercept.
+        r_squared: The share of the variance explained, measured from 0 without an intercept.
         spectrum: The eigenvalues of the columns' correlation matrix, largest first.
         condition_number: The root of the ratio of the largest to the smallest.
         vif: The variance inflation factors, the diagonal of that matrix's inverse.
@@ -121,7 +121,7 @@ def _run(data: Data, form: Form) -> tuple[LeastSquares, Faults]:
         "intercept_p": p[-1],
         "covariance": dot(factor, factor.T),
         "sigma": mean_error * jnp.sqrt(columns.total_weight),
-        "r_squared": 1 - rss,
+        "r_squared": jnp.where(problem.targets.used[0], 1 - rss, 0),
         "vif": vif,
     }
     measures = {"spectrum": roots**2, "condition_number": roots[0] / roots[-1], "df": df}

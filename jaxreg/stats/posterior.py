@@ -160,7 +160,7 @@ def _run(
     spread, prior_spread = jnp.sqrt(noise / total / curvature), jnp.sqrt(noise / total / lam)
     variance = dot(axes.vectors**2, spread**2)
     if not axes.complete:
-        variance += jnp.maximum(1 - jnp.sum(axes.vectors**2, axis=1), 0) * prior_spread**2
+        variance += _share_off(axes.vectors) * prior_spread**2
     level = columns.problem.targets.centre[0]
     parts = {
         "mean": mean,
@@ -179,6 +179,15 @@ def _run(
     }
     parts = spoil(faults, parts) | {"at_edge": at_edge}
     return NormalPosterior(status_of(faults), **parts), faults
+
+
+def _share_off(vectors: Array) -> Array:
+    """The squared distance from each coordinate's unit vector to the span of ``vectors``."""
+    on = jnp.sum(vectors**2, axis=1)
+    # 1 - on cancels near 1. The shares sum to the number of vectors, so few can be there.
+    near = lax.top_k(on, min(2 * vectors.shape[1], len(on)))[1]
+    off = jax.nn.one_hot(near, len(on), dtype=on.dtype) - dot(vectors[near], vectors.T)
+    return (1 - on).at[near].set(jnp.sum(off**2, axis=1))
 
 
 def _maximise(evidence: Callable[[Array], Array], axes: Axes) -> tuple[Array, Array]:
