@@ -28,8 +28,7 @@ def unstable_least_squares(figure, rng):
     axes.plot(*truth, "k+", markersize=12, label="truth")
     axes.set(xlabel="first coefficient", ylabel="second coefficient")
     axes.legend(frameon=False)
-    vif = stats.ols(X, targets[:, 0]).vif[0]
-    return {"vif": vif, "least squares sd": plain[0].std(), "ridge sd": ridge[0].std()}
+    return {"least squares sd": plain[0].std(), "ridge sd": ridge[0].std()}
 
 
 def bias_and_variance(figure, rng):
@@ -41,14 +40,14 @@ def bias_and_variance(figure, rng):
     axes.plot(lams, risk.bias_squared, color=BLUE, label="bias²")
     axes.plot(lams, risk.variance, color=ORANGE, label="variance")
     axes.axhline(plain, color=GREY, linestyle="--", label="least squares")
-    axes.set(xscale="log", xlabel="lam", ylabel="error of the coefficients")
+    axes.set(xscale="log", xlabel="lam", ylabel="error of the coefficients", ylim=(0, 1.1 * plain))
     figure.legend(frameon=False, loc="outside upper center", ncols=4, columnspacing=1)
     return {"least squares mse": plain, "least ridge mse": risk.mse.min()}
 
 
 def diamond_and_disc(figure, rng):
     X = correlated_columns(50, 2, 0.3, rng)
-    y = X @ [2.0, 0.6] + 0.3 * rng.normal(size=50)
+    y = X @ [2.0, 0.5] + 0.3 * rng.normal(size=50)
     centre, covariance = np.asarray(stats.ols(X, y).coef), np.cov(X.T)
     # The penalties |b|_1 <= 1 and |b|^2 / 2 <= 1/2.
     fits = jax.vmap(lambda bound, ratio: jaxreg.constrained(X, y, bound, l1_ratio=ratio))(
@@ -58,7 +57,7 @@ def diamond_and_disc(figure, rng):
     circle = np.array([np.cos(angles), np.sin(angles)])
     oval = np.linalg.solve(np.linalg.cholesky(covariance).T, circle)
     balls = {"lasso": circle / np.abs(circle).sum(axis=0), "ridge": circle}
-    panels = figure.subplots(1, 2, sharey=True)
+    panels = figure.subplots(1, 2, sharex=True, sharey=True)
     for axes, (name, ball), coef in zip(panels, balls.items(), np.asarray(fits.coef), strict=True):
         reach = np.sqrt((coef - centre) @ covariance @ (coef - centre))
         axes.fill(*ball, color=BLUE, alpha=0.3)

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+import scipy.optimize
 import shared_data
 from oracle import Exact, assert_same, base, correlated
 
@@ -28,7 +29,16 @@ def test_solves_the_constrained_program_and_finds_its_multiplier(bound, l1_ratio
     assert bound * (1 - 1e-8) <= penalty(fit.coef, l1_ratio) <= bound * (1 + 1e-14)
     assert np.mean((Y - fit.predict(X)) ** 2) / 2 == pytest.approx(program.value, rel=1e-6)
     assert fit.lam == pytest.approx(ball.dual_value.item() / bound, rel=1e-3)
+    assert fit.deviance_explained == pytest.approx(1 - 2 * program.value / Y.var(), abs=1e-6)
     assert_same(fit.coef, Exact(X, Y, fit.lam, l1_ratio).solve(), 1e-9)
+
+
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.5, 0.0])
+def test_agrees_with_the_penalised_fit_at_the_multiplier(l1_ratio):
+    fit = jaxreg.elastic_net(X, Y, 0.1, l1_ratio)
+    same = jaxreg.constrained(X, Y, penalty(fit.coef, l1_ratio), l1_ratio=l1_ratio)
+    assert same.lam == pytest.approx(0.1, rel=1e-5)
+    assert_same(same.coef, fit.coef, 1e-6)
 
 
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.0])
@@ -57,7 +67,9 @@ def test_maps_over_bounds_on_the_diabetes_data():
 @pytest.mark.slow
 def test_wide_data_is_slack_once_an_interpolant_fits_the_bound():
     X, y = correlated(20, 100)
-    least = np.abs(jaxreg.lars_path(X, y).coef[-1]).sum()
+    centred = X - X.mean(axis=0)
+    parts = np.hstack([centred, -centred])
+    least = scipy.optimize.linprog(np.ones(200), A_eq=parts, b_eq=y - y.mean()).fun
     tight, slack = (jaxreg.constrained(X, y, share * least) for share in (0.99, 1.01))
     assert tight.lam > 0 and penalty(tight.coef, 1) == pytest.approx(0.99 * least)
     assert slack.lam == 0 and penalty(slack.coef, 1) <= 1.01 * least

@@ -14,8 +14,7 @@ X, Y, W = base(np.float64)
 
 def textbook(X, y, l1=0.0, l2=0.0):
     """Minimises `|y - Xb - b0|^2 + l1 |b|_1 + l2 |b|^2`."""
-    solver = jaxreg.elastic_net if l1 and l2 else jaxreg.lasso if l1 else jaxreg.ridge
-    return solver(X, y, *from_textbook(len(y), l1, l2)[: 1 + bool(l1 and l2)])
+    return jaxreg.elastic_net(X, y, *from_textbook(len(y), l1, l2))
 
 
 def test_orthonormal_columns_scale_ridge_and_threshold_the_lasso():
@@ -23,15 +22,6 @@ def test_orthonormal_columns_scale_ridge_and_threshold_the_lasso():
     ols = Q.T @ Y
     assert_same(textbook(Q, Y, l2=0.7).coef, ols / 1.7, 1e-10)
     assert_same(textbook(Q, Y, l1=3.0).coef, ols - np.clip(ols, -1.5, 1.5), 1e-8)
-
-
-@pytest.mark.parametrize(("l1", "l2"), [(12.0, 0.0), (12.0, 5.0)])
-def test_constrained_and_penalised_fits_agree_at_the_multiplier(l1, l2):
-    fit = textbook(X, Y, l1, l2)
-    bound = np.sum(fit.l1_ratio * np.abs(fit.coef) + (1 - fit.l1_ratio) * fit.coef**2 / 2)
-    same = jaxreg.constrained(X, Y, bound, l1_ratio=fit.l1_ratio)
-    assert same.lam == pytest.approx(float(fit.lam), rel=1e-5)
-    assert_same(same.coef, fit.coef, 1e-6)
 
 
 def split_program(below, above):
@@ -47,11 +37,16 @@ def test_the_lasso_is_a_quadratic_program():
     assert_same(textbook(X, Y, l1=9.0).coef, split_program(np.full(8, 9), np.full(8, 9)), 1e-6)
 
 
+@pytest.mark.slow
 def test_the_elastic_net_is_a_lasso_on_stacked_data():
-    stacked = np.vstack([X - X.mean(axis=0), np.sqrt(5) * np.eye(8)])
-    padded = np.concatenate([Y - Y.mean(), np.zeros(8)])
-    path = jaxreg.lars_path(stacked, padded, fit_intercept=False)
-    assert_same(textbook(X, Y, 12.0, 5.0).coef, path.at(from_textbook(68, 12.0)[0])[0], 1e-6)
+    """Rows of zeros give both problems one shape, and change no textbook objective."""
+    X, y, _ = base(np.float64, n=52)
+
+    def stacked(block, l2):
+        rows = np.vstack([X, block]), np.concatenate([y, np.zeros(8)])
+        return jaxreg.elastic_net(*rows, *from_textbook(60, 12.0, l2), fit_intercept=False).coef
+
+    assert_same(stacked(np.sqrt(5) * np.eye(8), 0.0), stacked(np.zeros((8, 8)), 5.0), 1e-6)
 
 
 @pytest.mark.slow
@@ -65,9 +60,10 @@ def test_some_lam_beats_least_squares_and_simulation_agrees():
     X, truth, lams = base(np.float64)[0] * 0.2, np.ones(8), np.array([0.0, 0.015, 1.0])
     risk = stats.ridge_risk(X, truth, 1.0, lams)
     assert risk.mse[1] < 0.8 * risk.mse[0] and risk.bias_squared[0] < 1e-25
-    targets = (X @ truth)[:, None] + np.random.default_rng(1).normal(size=(60, 4000))
-    errors = np.asarray(jaxreg.ridge_path(X, targets, lams).coef) - truth[:, None]
-    np.testing.assert_allclose(np.sum(errors**2, axis=1).mean(axis=1), risk.mse, rtol=0.03)
+    targets = X @ truth + np.random.default_rng(1).normal(size=(4000, 60))
+    for lam, mse in zip(lams, risk.mse, strict=True):
+        errors = np.array([jaxreg.ridge(X, y, lam).coef for y in targets]) - truth
+        assert np.sum(errors**2, axis=1).mean() == pytest.approx(float(mse), rel=0.03)
 
 
 @pytest.mark.parametrize("toward", [0.0, "mean"])
@@ -83,7 +79,7 @@ def test_james_stein_beats_the_raw_observation(toward):
 
 
 def test_the_normal_posterior_has_ridge_as_its_mean_and_its_mode():
-    ridge = textbook(X, Y, l2=0.5 / 0.2**2)
+    ridge = jaxreg.ridge(X, Y, from_textbook(60, l2=0.5 / 0.2**2)[0])
     posterior = stats.normal_posterior(X, Y, ridge.lam, 0.5)
     assert_same(posterior.mean, ridge.coef, 1e-10)
     assert posterior.intercept == pytest.approx(float(ridge.intercept))
@@ -91,6 +87,7 @@ def test_the_normal_posterior_has_ridge_as_its_mean_and_its_mode():
     assert_same(mode.coef, ridge.coef, 1e-10)
 
 
+@pytest.mark.slow
 def test_a_laplace_prior_has_the_lasso_as_its_mode():
     mode = stats.map_estimate(X, Y, stats.Laplace(0.2), 0.5)
     assert_same(mode.coef, split_program(*np.full((2, 8), 2 * 0.5 / 0.2)), 1e-6)

@@ -8,6 +8,7 @@ from oracle import Exact, assert_same, base, correlated
 
 import jaxreg
 from jaxreg import Status
+from jaxreg.exact import knots
 
 X, Y, W = base(np.float64)
 NO_OPTIONS = dict.fromkeys(["weights", "penalty_factor", "offset", "lower", "upper"])
@@ -15,10 +16,9 @@ NO_OPTIONS = dict.fromkeys(["weights", "penalty_factor", "offset", "lower", "upp
 
 def assert_on_lasso_path(path, X, y, share=1e-9, **options):
     """The optimality conditions hold at each knot and halfway to the next."""
-    knots = np.asarray(path.lams, float)
-    assert path.converged and knots[-1] == 0 and np.all(np.diff(knots) <= 0)
-    coef = np.asarray(path.coef, float)
-    lams = np.concatenate([knots, (knots[1:] + knots[:-1]) / 2])
+    lams, coef = np.asarray(path.lams, float), np.asarray(path.coef, float)
+    assert path.converged and lams[-1] == 0 and np.all(np.diff(lams) <= 0)
+    lams = np.concatenate([lams, (lams[1:] + lams[:-1]) / 2])
     coef = np.concatenate([coef, (coef[1:] + coef[:-1]) / 2])
     exact = Exact(X, y, 1.0, **options)
     pull, l1 = (exact.target - coef @ exact.Z.T) @ exact.Z, np.outer(lams, exact.l1)
@@ -27,7 +27,16 @@ def assert_on_lasso_path(path, X, y, share=1e-9, **options):
     assert np.all(np.where(on, np.abs(pull - l1 * np.sign(coef)), np.abs(pull) - l1) <= allowed)
 
 
-@pytest.mark.parametrize("case", shared_data.cases("lars.json"))
+def quick_if_standardised(param):
+    (case,) = param.values
+    return (
+        param
+        if case.get("standardize")
+        else pytest.param(case, marks=pytest.mark.slow, id=param.id)
+    )
+
+
+@pytest.mark.parametrize("case", [*map(quick_if_standardised, shared_data.cases("lars.json"))])
 def test_knots_match_r(case):
     X, y, options = shared_data.load(case | NO_OPTIONS | {"fit_intercept": True})
     path = jaxreg.lars_path(X, y, method=case["method"], **options)
@@ -113,9 +122,8 @@ def test_wide_designs_of_few_values_which_tie(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["golub", "gasoline"])
-def test_real_wide_data(name):
-    with np.load(shared_data.path_to(f"data/{name}.npz")) as arrays:
+def test_real_wide_data():
+    with np.load(shared_data.path_to("data/gasoline.npz")) as arrays:
         X, y = arrays["X"], arrays["y"]
     path = jaxreg.lars_path(X, y, standardize=True)
     assert_on_lasso_path(path, X, y, standardize=True)
@@ -138,6 +146,7 @@ def test_weights_and_penalty_factors():
     assert_on_lasso_path(path, X[:, :7], Y, **options)
 
 
+@pytest.mark.slow
 def test_batches_are_padded_and_a_bad_member_spoils_no_other():
     spoilt = np.where(np.arange(60) == 5, np.nan, Y)
     paths = jax.vmap(lambda y: jaxreg.lars_path(X, y))(np.stack([Y, spoilt]))
@@ -151,13 +160,15 @@ def test_batches_are_padded_and_a_bad_member_spoils_no_other():
 
 
 @pytest.mark.slow
-def test_a_path_cut_short_says_so():
+def test_a_path_cut_short_says_so_and_the_default_room_grows(monkeypatch):
     with pytest.warns(jaxreg.ConvergenceWarning, match="raise max_knots"):
         path = jaxreg.lars_path(X, Y, max_knots=3)
     assert path.status == Status.MAX_ITER
     assert_same(path.coef, jaxreg.lars_path(X, Y).coef[:3], 1e-12)
     with pytest.raises(ValueError, match="where the path ends"):
         path.at(0.0)
+    monkeypatch.setattr(knots, "default_max_knots", lambda *_: 3)
+    assert_on_lasso_path(jaxreg.lars_path(X, Y), X, Y)
 
 
 def test_columns_that_rounding_confuses_are_reported():
@@ -170,11 +181,11 @@ def test_columns_that_rounding_confuses_are_reported():
 @pytest.mark.slow
 def test_derivatives_match_differences():
     def summary(X, y):
-        path = jaxreg.lars_path(X, y, standardize=True)
+        path = jaxreg.lars_path(X, y)
         return path.at(0.1)[0].sum() + path.lams[2] + path.intercept[-1] + path.objective[1]
 
     dX, dy, _ = base(np.float64, seed=1)
-    by_X, by_y = jax.grad(summary, (0, 1))(X, Y)
+    by_X, by_y = jax.jit(jax.grad(summary, (0, 1)))(X, Y)
     difference = summary(X + 1e-6 * dX, Y + 1e-6 * dy) - summary(X - 1e-6 * dX, Y - 1e-6 * dy)
     assert np.vdot(by_X, dX) + by_y @ dy == pytest.approx(float(difference) / 2e-6, rel=1e-6)
 

@@ -1,6 +1,6 @@
 """The optimality check, on solutions and near misses from the oracle."""
 
-from dataclasses import replace
+from dataclasses import MISSING, fields, replace
 
 import jax
 import numpy as np
@@ -40,7 +40,9 @@ def test_measures_a_miss(lam, error):
     # The dual point is feasible, and its value is the one behind the gap.
     dual = np.asarray(found.dual)
     assert np.abs(dual @ X).max() <= lam + 1e-12 and abs(dual.sum()) < 1e-12
-    assert found.objective - (dual @ Y - 30 * dual @ dual) == pytest.approx(float(found.gap), abs=1e-11)
+    assert found.objective - (dual @ Y - 30 * dual @ dual) == pytest.approx(
+        float(found.gap), abs=1e-11
+    )
 
 
 def test_copied_columns_are_unique_only_with_an_l2_term_or_out_of_the_model():
@@ -73,16 +75,27 @@ def test_options_bounds_and_a_wrong_intercept():
 @pytest.mark.slow
 def test_a_wide_float32_path_with_targets():
     X, Y = (array.astype("f4") for array in correlated(20, 100, 2))
-    path = jaxreg.lasso_path(X, Y, n_lams=5)
-    found = jaxreg.optimality(X, Y, path)
-    assert found.optimal.shape == (5, 2) and found.optimal.all() and found.unique[:3].all()
-    assert np.array_equal(found.active, path.coef != 0)
-    assert_same(found.dual, (Y[None] - path.predict(X)) / 20)
-    assert not jaxreg.optimality(X, Y[:, ::-1], path).optimal.any()
+    lams = np.outer([1.0, 0.3, 0.1], [1, 2])
+    solve = np.vectorize(lambda y, lam: Exact(X, y, lam).solve(), signature="(n),()->(p)")
+    coef = solve(Y.T, lams).swapaxes(1, 2)
+    found = jaxreg.optimality(X, Y, coef, lam=lams)
+    assert found.optimal.shape == (3, 2) and found.optimal.all() and found.unique[:2].all()
+    assert np.array_equal(found.active, coef != 0) and found.gap.dtype == np.float32
+    residual = Y - X @ coef
+    assert_same(found.dual, (residual - residual.mean(axis=1, keepdims=True)) / 20)
+    assert not jaxreg.optimality(X, Y[:, ::-1], coef, lam=lams).optimal.any()
+
+
+@pytest.mark.slow
+def test_reads_the_penalty_and_the_intercept_from_a_fit():
+    fit = jaxreg.ridge(X, Y, 0.3)
+    assert jaxreg.optimality(X, Y, fit).optimal
+    for change in ({"lam": 0.2}, {"l1_ratio": 0.5}, {"intercept": 0.0}):
+        assert not jaxreg.optimality(X, Y, replace(fit, **change)).optimal
 
 
 def test_refuses_what_it_cannot_check():
-    fit = jaxreg.Fit(np.zeros(8), *np.ones(8))
+    fit = jaxreg.Fit(*[np.zeros(8)] * sum(field.default is MISSING for field in fields(jaxreg.Fit)))
     for bad, message in [
         (replace(fit, family="logistic"), "squared loss, not family='logistic'"),
         (replace(fit, coef=np.zeros(7)), r"end in \(8,\)"),

@@ -41,6 +41,16 @@ def test_normal_posterior_follows_the_formulas(shape):
         found.credible_interval(95)
 
 
+@pytest.mark.slow
+def test_a_large_column_of_wide_float32_data_keeps_its_small_error():
+    X, y = correlated(12, 30)
+    X[:, 5] *= 2000
+    centred = X - X.mean(axis=0)
+    variance = np.diag(np.linalg.inv(centred.T @ centred + 12 * np.eye(30)))
+    found = stats.normal_posterior(X.astype("f4"), y.astype("f4"), 1.0, 1.0)
+    np.testing.assert_allclose(found.stderr, np.sqrt(variance), rtol=1e-3)
+
+
 def test_the_evidence_chooses_lam_and_the_noise():
     def loss(logs):
         lam, noise_var = np.exp(logs)
@@ -49,11 +59,12 @@ def test_the_evidence_chooses_lam_and_the_noise():
     best = scipy.optimize.minimize(loss, [0, 0], method="Nelder-Mead", tol=1e-6)
     found = stats.normal_posterior(X, Y)
     np.testing.assert_allclose([found.lam, found.noise_var], np.exp(best.x), rtol=2e-3)
-    assert found.log_evidence == pytest.approx(-best.fun, abs=1e-5) and not found.at_edge
+    assert found.log_evidence == pytest.approx(-best.fun, abs=1e-5) and found.converged
 
     A = np.column_stack([X, np.ones(60)])
-    unrelated = stats.normal_posterior(X, Y - 0.999 * A @ np.linalg.lstsq(A, Y)[0])
-    assert unrelated.at_edge and np.abs(unrelated.mean).max() < 1e-8
+    with pytest.warns(jaxreg.ConvergenceWarning, match="give lam"):
+        unrelated = stats.normal_posterior(X, Y - 0.999 * A @ np.linalg.lstsq(A, Y)[0])
+    assert unrelated.status == Status.NO_OPTIMUM and np.abs(unrelated.mean).max() < 1e-8
     with pytest.raises(ValueError, match="y does not vary"):
         stats.normal_posterior(X, np.ones(60))
 
@@ -65,7 +76,7 @@ def test_the_chosen_lam_has_derivatives():
 
     dy = base(np.float64, seed=1)[1]
     difference = (lam(Y + 1e-5 * dy) - lam(Y - 1e-5 * dy)) / 2e-5
-    assert jax.grad(lam)(Y) @ dy == pytest.approx(float(difference), rel=1e-6)
+    assert jax.jit(jax.grad(lam))(Y) @ dy == pytest.approx(float(difference), rel=1e-6)
 
 
 def by_quadrature(X, y, rate, noise_var, centre):
@@ -86,7 +97,7 @@ def by_quadrature(X, y, rate, noise_var, centre):
     ("n", "p", "rate", "noise_var"),
     [
         (10, 1, 3.0, 1.5),
-        (10, 2, np.array([1.0, 4.0]), None),
+        pytest.param(10, 2, np.array([1.0, 4.0]), None, marks=pytest.mark.slow),
         pytest.param(1, 2, 2.0, 1.0, marks=pytest.mark.slow, id="wide"),
     ],
 )

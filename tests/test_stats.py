@@ -7,7 +7,7 @@ import scipy.stats
 import shared_data
 from oracle import assert_same, base, correlated
 
-from jaxreg import Status, stats
+from jaxreg import ConvergenceWarning, Status, stats
 
 X, Y, W = base(np.float64)
 
@@ -57,14 +57,23 @@ def test_collinearity_measures():
 @pytest.mark.slow
 @pytest.mark.parametrize("n", [12, 70, 200_000])
 def test_p_values_in_float32_with_unscaled_columns(n):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(n, 8))
-    y = X @ np.arange(8) / np.sqrt(n) + rng.normal(size=n)
-    fit = stats.ols((X * np.logspace(-4, 4, 8)).astype("f4"), y.astype("f4"))
-    exact = stats.ols(X, y)
+    rng, weights = np.random.default_rng(0), np.arange(200_000) < n
+    X = rng.normal(size=(200_000, 8))
+    y = X @ np.arange(8) / np.sqrt(n) + rng.normal(size=200_000)
+    fit = stats.ols((X * np.logspace(-4, 4, 8)).astype("f4"), y.astype("f4"), weights=weights)
+    exact = stats.ols(X, y, weights=weights)
     expected = 2 * scipy.stats.t.sf(np.abs(exact.t), n - 9)
     np.testing.assert_allclose(exact.p, expected, rtol=1e-8)
     np.testing.assert_allclose(fit.p, expected, rtol=1e-3)
+
+
+def test_an_exact_fit_leaves_only_rounding_to_test_against():
+    with pytest.warns(ConvergenceWarning, match="rounding decides"):
+        fit = stats.ols(X, X[:, :2] @ [1, 2], weights=W)
+    assert fit.status == Status.STALLED
+    assert_same(fit.coef, [1, 2, 0, 0, 0, 0, 0, 0], 1e-14)
+    constant = stats.ols(X, np.full(60, 3.0), weights=W)
+    assert constant.converged and constant.sigma == constant.r_squared == 0
 
 
 def test_dependent_columns_are_refused():
@@ -84,13 +93,13 @@ def test_ols_maps_and_differentiates():
         return fit.coef[0], fit
 
     designs = np.stack([X, X[:, [0, 0, 2, 3, 4, 5, 6, 7]]])
-    slopes, fits = jax.vmap(jax.grad(slope, 1, has_aux=True), (0, None))(designs, Y)
+    slopes, fits = jax.jit(jax.vmap(jax.grad(slope, 1, has_aux=True), (0, None)))(designs, Y)
     assert_same(slopes[0], np.linalg.pinv(X - X.mean(axis=0))[0], 1e-10)
     assert fits.status.tolist() == [Status.CONVERGED, Status.INVALID_INPUT]
     assert np.isnan(fits.p[1]).all() and fits.condition_number[1] > 1e14
 
 
-@pytest.mark.parametrize("shape", [(60, 8), (10, 25)])
+@pytest.mark.parametrize("shape", [(60, 8), pytest.param((10, 25), marks=pytest.mark.slow)])
 def test_ridge_risk_follows_the_formulas(shape):
     X, _ = correlated(*shape)
     X, truth, lams = X * np.linspace(0.5, 3, shape[1]), np.cos(np.arange(shape[1])), [0, 0.1, 9]
@@ -107,8 +116,9 @@ def test_ridge_risk_follows_the_formulas(shape):
 
 @pytest.mark.slow
 def test_ridge_risk_refuses_what_float32_cannot_resolve():
-    with pytest.raises(ValueError, match="too ill-conditioned"):
-        stats.ridge_risk((X * np.logspace(-4, 4, 8)).astype("f4"), np.ones(8), 1.0, 0.0)
+    for scale, message in [(np.logspace(-4, 4, 8), "ill-conditioned"), ([1e20] + [1] * 7, "large")]:
+        with pytest.raises(ValueError, match=message):
+            stats.ridge_risk((X * scale).astype("f4"), np.ones(8), 1.0, 0.0)
 
 
 def test_james_stein_constants():

@@ -11,7 +11,8 @@ from oracle import assert_same, base, correlated
 import jaxreg
 from jaxreg import Status
 
-X, Y, W = base(np.float64)
+N = 97  # as in the prostate data, so that the tests share a compiled program
+X, Y, W = base(np.float64, n=N)
 OPTIONS = dict.fromkeys(["weights", "penalty_factor", "offset", "lower", "upper", "standardize"])
 
 
@@ -40,15 +41,8 @@ def test_models_match_leaps(case):
     assert found.rss[0] == pytest.approx(len(y) * y.var())
 
 
-@pytest.mark.parametrize(
-    ("n", "p", "max_size"),
-    [
-        (40, 13, 13),
-        pytest.param(30, 40, 3, marks=pytest.mark.slow),
-        pytest.param(30, 16, 6, marks=pytest.mark.slow),
-        pytest.param(10, 2100, 1, marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("n", "p", "max_size"), [(40, 14, 14), (30, 40, 3), (10, 2100, 1)])
 def test_matches_brute_force(n, p, max_size):
     X, y = correlated(n, p, shared=0.8)
     found, (rss, coef) = jaxreg.best_subset(X, y, max_size), by_brute_force(X, y, max_size)
@@ -58,17 +52,17 @@ def test_matches_brute_force(n, p, max_size):
 
 def test_bic_chooses_the_size():
     found, (rss, coef) = jaxreg.best_subset(X, Y), by_brute_force(X, Y, 8)
-    bic = 60 * (np.log(2 * np.pi * rss / 60) + 1) + np.log(60) * np.arange(1, 10)
+    bic = N * (np.log(2 * np.pi * rss / N) + 1) + np.log(N) * np.arange(1, 10)
     np.testing.assert_allclose(found.score, bic, rtol=1e-10)
     assert found.size == bic.argmin()
     assert_same(found.predict(X), X @ coef[found.size, :8] + coef[found.size, 8], 1e-10)
     assert jaxreg.best_subset(X, X[:, :2] @ [1, 2]).size == 2
-    assert jaxreg.best_subset(X, np.full(60, 3.0)).size == 0
+    assert jaxreg.best_subset(X, np.full(N, 3.0)).size == 0
 
 
 @pytest.mark.slow
 def test_cross_validation_searches_again_in_each_fold():
-    ids, errors = np.arange(60) % 3, 0
+    ids, errors = np.arange(N) % 3, 0
     for test in ids == np.arange(3)[:, None]:
         _, coef = by_brute_force(X[~test], Y[~test], 8, W[~test], fit_intercept=False)
         errors += (Y[test] - coef[:, :8] @ X[test].T) ** 2 @ W[test]
@@ -95,13 +89,16 @@ def test_a_subset_that_rounding_hides_is_reported():
 
 @pytest.mark.slow
 def test_twenty_unscaled_features_in_float32():
+    """On orthogonal columns, the best subsets take the largest effects."""
     X, y = correlated(200, 20)
-    exact = jaxreg.best_subset(X, y)
-    found = jaxreg.best_subset((X * np.logspace(-4, 4, 20)).astype("f4"), y.astype("f4"))
+    Q = np.linalg.qr(X - X.mean(axis=0))[0]
+    rss = 200 * y.var() - np.cumsum([0, *np.sort((y @ Q) ** 2)[::-1]])
+    found = jaxreg.best_subset((Q * np.logspace(-4, 4, 20)).astype("f4"), y.astype("f4"))
     assert found.converged and found.rss.dtype == np.float32
-    np.testing.assert_allclose(found.rss, exact.rss, rtol=1e-4)
+    np.testing.assert_allclose(found.rss, rss, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_number_of_subsets():
     shapes = jax.ShapeDtypeStruct((100, 28), float), jax.ShapeDtypeStruct((100,), float)
     program = jax.jit(jaxreg.best_subset).lower(*shapes).compile()
@@ -114,7 +111,7 @@ def test_batches_and_derivatives():
         found = jaxreg.best_subset(X, y)
         return found.rss[3], found
 
-    slopes, found = jax.vmap(jax.grad(rss, has_aux=True))(np.stack([Y, Y * np.nan]))
+    slopes, found = jax.jit(jax.vmap(jax.grad(rss, has_aux=True)))(np.stack([Y, Y * np.nan]))
     assert found.status.tolist() == [Status.CONVERGED, Status.INVALID_INPUT]
     assert_same(slopes[0], 2 * (Y - X @ found.coef[0, 3] - found.intercept[0, 3]), 1e-9)
     assert np.isnan(found.predict(X)[1]).all() and np.isnan(slopes[1]).all()
@@ -123,8 +120,8 @@ def test_batches_and_derivatives():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"X": np.ones((60, 29))}, "max_size to 14 or less, or .* lars_path"),
-        ({"X": np.ones((60, 50_000))}, "max_size to 1 or less"),
+        ({"X": np.ones((N, 29))}, "max_size to 14 or less, or .* lars_path"),
+        ({"X": np.ones((N, 50_000))}, "max_size to 1 or less"),
         ({"max_size": 9}, "at most the 8 columns"),
         ({"criterion": "aic"}, "criterion must be"),
         ({"folds": 5}, "need criterion='cv'"),

@@ -131,7 +131,9 @@ def _next_event(
     return _Event(lam, jnp.where(lam > 0, feature, -1), side, action)
 
 
-def _take(design: Design, moment: Array, threshold: Array, walk: _Walk, event: _Event, may_drop: bool) -> _Walk:
+def _take(
+    design: Design, moment: Array, threshold: Array, walk: _Walk, event: _Event, may_drop: bool
+) -> _Walk:
     """Move to the event, change the active set, and record the knot."""
     slots, eps = walk.slots, jnp.finfo(moment.dtype).eps
     adds, drops, is_free = event.action > 0, event.action < 0, threshold[event.feature] == 0

@@ -55,13 +55,18 @@ class _Split(NamedTuple):
 
     def unrank(self, size: Array, ranks: Array) -> Array:
         """(depth, ranks): subsets of the head, in the combinatorial number system."""
-        members = []
-        for place in range(self.depth, 0, -1):
-            below = jnp.array([comb(feature, place) for feature in range(self.head)], jnp.int32)
-            member = ranks if place == 1 else jnp.searchsorted(below, ranks, side="right") - 1
-            members.append(jnp.where(place <= size, member, 0))
-            ranks = jnp.where(place <= size, ranks - below[member], ranks)
-        return jnp.array(members[::-1], jnp.int32).reshape(self.depth, len(ranks))
+        if self.depth == 0:
+            return jnp.zeros((0, len(ranks)), jnp.int32)
+        places = range(1, self.depth + 1)
+        table = [[comb(feature, place) for feature in range(self.head)] for place in places]
+
+        def peel(ranks: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+            is_taken, below = row
+            member = jnp.where(is_taken, jnp.searchsorted(below, ranks, side="right") - 1, 0)
+            return ranks - below[member], member
+
+        rows = np.array(places) <= size, np.array(table, np.int32)
+        return lax.scan(peel, ranks, rows, reverse=True)[1]
 
 
 def search(design: Design, n_features: int, max_size: int) -> Best:

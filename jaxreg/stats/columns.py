@@ -68,6 +68,8 @@ class Axes(NamedTuple):
         )
         matrix = Z * jnp.where(jnp.isfinite(scale), scale, 0)[None, :]
         left, roots, right = jnp.linalg.svd(matrix, full_matrices=False)
+        squares = jnp.isfinite(scale**2) & jnp.isfinite(roots[0] ** 2)
+        faults |= fault_unless(4, f"X is too large to square in {Z.dtype}: rescale it", squares)
         # Only on columns of one scale can a small singular value be told from a zero.
         even = jnp.linalg.svdvals(lax.stop_gradient(Z))
         counted = even > 32 * jnp.finfo(Z.dtype).eps * even[0]

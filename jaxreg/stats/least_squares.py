@@ -14,8 +14,14 @@ from jaxreg.arrays import Numbers
 from jaxreg.problem.arguments import Data, Faults, fault_unless
 from jaxreg.problem.normal_form import Form
 from jaxreg.problem.products import dot
+from jaxreg.problem.status import Status
 from jaxreg.single_target import Outcome, spoil, status_of
 from jaxreg.stats.columns import RESOLVED, Columns
+
+_ADVICE = {
+    Status.STALLED: "the fit is so nearly exact that rounding decides stderr, t and p: use float64 "
+    "if y has any noise"
+}
 
 
 @jax.tree_util.register_dataclass
@@ -37,6 +43,7 @@ class LeastSquares(Outcome):
         spectrum: The eigenvalues of the columns' correlation matrix, largest first.
         condition_number: The root of the ratio of the largest to the smallest.
         vif: The variance inflation factors, the diagonal of that matrix's inverse.
+        status: ``STALLED`` if the fit is so nearly exact that rounding rivals the standard errors.
     """
 
     coef: Array
@@ -80,7 +87,7 @@ def ols(
             f"ols needs more rows than parameters, and X has shape {data.X.shape}: use ridge"
         )
     result, faults = _run(data, form)
-    single_target.report(result, faults)
+    single_target.report(result, faults, _ADVICE)
     return result
 
 
@@ -88,7 +95,7 @@ def ols(
 def _run(data: Data, form: Form) -> tuple[LeastSquares, Faults]:
     columns, dtype = Columns.of(data, form), data.X.dtype
     problem, (R, along, rss) = columns.problem, columns.compressed()
-    features, roots = problem.features, jnp.linalg.svdvals(R)
+    features, roots, eps = problem.features, jnp.linalg.svdvals(R), jnp.finfo(dtype).eps
     df = columns.n_rows - len(R) - form.fit_intercept
     faults = problem.faults | fault_unless(
         4, "ols needs more weighted rows than parameters", df > 0
@@ -97,10 +104,13 @@ def _run(data: Data, form: Form) -> tuple[LeastSquares, Faults]:
     faults |= fault_unless(
         6,
         f"the columns of X are dependent, to within what {dtype} resolves: drop one, or use ridge",
-        roots[-1] > RESOLVED * jnp.finfo(dtype).eps * roots[0],
+        roots[-1] > RESOLVED * eps * roots[0],
     )
 
-    coef, intercept = problem.restore(solve_triangular(R, along)[:, None, None])
+    normal = solve_triangular(R, along)
+    rounding = 2 * eps * (problem.targets.used[0] + jnp.linalg.norm(normal))
+    status = jnp.where(jnp.sqrt(rss / df) >= rounding, Status.CONVERGED, Status.STALLED)
+    coef, intercept = problem.restore(normal[:, None, None])
     coef, intercept = coef[:, 0, 0], intercept[0, 0]
     inverse = solve_triangular(R, jnp.eye(len(R), dtype=dtype))
     vif, mean_error = jnp.sum(inverse**2, axis=1), columns.unit * jnp.sqrt(rss / df)
@@ -126,7 +136,7 @@ def _run(data: Data, form: Form) -> tuple[LeastSquares, Faults]:
     }
     measures = {"spectrum": roots**2, "condition_number": roots[0] / roots[-1], "df": df}
     parts = spoil(faults, estimates) | spoil(problem.faults, measures)
-    return LeastSquares(status_of(faults), **parts), faults
+    return LeastSquares(status_of(faults, status), **parts), faults
 
 
 def _ratio(estimate: Array, stderr: Array) -> Array:

@@ -15,12 +15,17 @@ from jaxreg.arrays import Numbers
 from jaxreg.problem.arguments import Data, Faults, fault_unless
 from jaxreg.problem.normal_form import Form
 from jaxreg.problem.products import dot
+from jaxreg.problem.status import Status
 from jaxreg.single_target import Outcome, spoil, status_of, unless_positive
 from jaxreg.stats.columns import RESOLVED, Axes, Columns
 
 _GRID = 512
 _BISECTIONS = 56
 _FLAT = 1e-3  # a difference in log evidence that means nothing
+_ADVICE = {
+    Status.NO_OPTIMUM: "the evidence is as high at a zero or an infinite lam, so the data do not "
+    "choose one: give lam"
+}
 
 
 @jax.tree_util.register_dataclass
@@ -35,8 +40,8 @@ class NormalPosterior(Outcome):
         lam: As given, or else the lam of highest evidence.
         noise_var: Likewise.
         log_evidence: The log density of ``y`` given those two. The intercept's prior density is 1.
-        at_edge: Whether the evidence is as high in the limit of a zero or an infinite lam, so that
-            the data do not determine the ``lam`` that was chosen.
+        status: ``NO_OPTIMUM`` if lam was to be chosen, and the evidence is as high in the limit of
+            a zero or an infinite one.
     """
 
     mean: Array
@@ -45,7 +50,6 @@ class NormalPosterior(Outcome):
     lam: Array
     noise_var: Array
     log_evidence: Array
-    at_edge: Array
     _stretch: Array
     _vectors: Array
     _spread: Array  # the standard deviation along each vector
@@ -122,7 +126,7 @@ def normal_posterior(
         for name in ("lam", "noise_var")
     )
     result, faults = _run(data, lam, noise_var, form)
-    single_target.report(result, faults)
+    single_target.report(result, faults, _ADVICE)
     return result
 
 
@@ -152,7 +156,7 @@ def _run(
     log_evidence, noise = evidence(jnp.log(lam))
     log_evidence += jnp.sum(jnp.log(jnp.where(data.row_weights > 0, data.row_weights, 1))) / 2
     log_evidence -= form.fit_intercept * jnp.log(total) / 2
-    faults |= fault_unless(4, "y does not vary, so give noise_var", noise > 0)
+    faults |= fault_unless(6, "y does not vary, so give noise_var", noise > 0)
     faults |= axes.unless_resolved(lam)
 
     curvature, features = axes.roots**2 + lam, columns.problem.features
@@ -177,8 +181,8 @@ def _run(
         "_level": level,
         "_level_var": form.fit_intercept * noise / total,
     }
-    parts = spoil(faults, parts) | {"at_edge": at_edge}
-    return NormalPosterior(status_of(faults), **parts), faults
+    status = status_of(faults, jnp.where(at_edge, Status.NO_OPTIMUM, Status.CONVERGED))
+    return NormalPosterior(status, **spoil(faults, parts)), faults
 
 
 def _share_off(vectors: Array) -> Array:

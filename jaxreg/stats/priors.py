@@ -76,7 +76,7 @@ def map_estimate(
     single_target.report(None, faults)
 
     lam = spoil(faults, noise_var / jnp.sum(data.row_weights))
-    given |= {"X": data.X, "y": data.y, "lam": lam}
+    given |= {"X": data.X, "y": data.y, "lam": lam, "standardize": False}
     if isinstance(prior, AsymmetricLaplace):
         return _two_sided(given, *(jnp.broadcast_to(rate, n_features) for rate in rates))
     (rate,) = rates
