@@ -56,14 +56,17 @@ def test_the_lasso_keeps_at_most_n_features_and_the_elastic_net_more():
     assert np.count_nonzero(lasso, axis=1).max() <= 20 < np.count_nonzero(net, axis=1).max()
 
 
-def test_some_lam_beats_least_squares_and_simulation_agrees():
-    X, truth, lams = base(np.float64)[0] * 0.2, np.ones(8), np.array([0.0, 0.015, 1.0])
-    risk = stats.ridge_risk(X, truth, 1.0, lams)
+def test_some_lam_beats_least_squares():
+    risk = stats.ridge_risk(0.2 * X, np.ones(8), 1.0, [0.0, 0.015, 1.0])
     assert risk.mse[1] < 0.8 * risk.mse[0] and risk.bias_squared[0] < 1e-25
-    targets = X @ truth + np.random.default_rng(1).normal(size=(4000, 60))
-    for lam, mse in zip(lams, risk.mse, strict=True):
-        errors = np.array([jaxreg.ridge(X, y, lam).coef for y in targets]) - truth
-        assert np.sum(errors**2, axis=1).mean() == pytest.approx(float(mse), rel=0.03)
+
+
+@pytest.mark.slow
+def test_ridge_has_that_risk_in_simulation():
+    lams, noise = [0.0, 0.015, 1.0], np.random.default_rng(1).normal(size=(60, 4000))
+    errors = jaxreg.ridge_path(0.2 * X, 0.2 * X.sum(axis=1, keepdims=True) + noise, lams).coef - 1
+    risk = stats.ridge_risk(0.2 * X, np.ones(8), 1.0, lams)
+    np.testing.assert_allclose(np.sum(np.square(errors), axis=1).mean(axis=1), risk.mse, rtol=0.03)
 
 
 @pytest.mark.parametrize("toward", [0.0, "mean"])

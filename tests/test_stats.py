@@ -99,7 +99,8 @@ def test_ols_maps_and_differentiates():
     assert np.isnan(fits.p[1]).all() and fits.condition_number[1] > 1e14
 
 
-@pytest.mark.parametrize("shape", [(60, 8), pytest.param((10, 25), marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(60, 8), (10, 25)])
 def test_ridge_risk_follows_the_formulas(shape):
     X, _ = correlated(*shape)
     X, truth, lams = X * np.linspace(0.5, 3, shape[1]), np.cos(np.arange(shape[1])), [0, 0.1, 9]

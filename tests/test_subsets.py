@@ -11,7 +11,7 @@ from oracle import assert_same, base, correlated
 import jaxreg
 from jaxreg import Status
 
-N = 97  # as in the prostate data, so that the tests share a compiled program
+N = 67  # as in the prostate data, so that the tests share a compiled program
 X, Y, W = base(np.float64, n=N)
 OPTIONS = dict.fromkeys(["weights", "penalty_factor", "offset", "lower", "upper", "standardize"])
 

@@ -35,8 +35,8 @@ def run(
     faults = problem.faults | unless_positive("tol", tol, or_zero=True)
     rank = max(min(len(data.X) - form.fit_intercept, data.X.shape[1]), 1)
     knots = lars.follow(problem.design, _thresholds(problem), rank, is_lasso, max_knots)
-    rows = jnp.minimum(jnp.arange(max_knots), knots.count - 1)
-    knots = lars.Knots._make([*(array[rows] for array in knots[:-1]), knots.count])
+    rows = jnp.minimum(jnp.arange(max_knots), knots.n_knots - 1)
+    knots = lars.Knots._make([*(array[rows] for array in knots[:-1]), knots.n_knots])
     objective, gap, passed = (array[rows] for array in _check(problem, knots, tol, is_lasso))
 
     units = problem.targets.norm[0] ** 2
@@ -51,7 +51,7 @@ def run(
         lams=lams,
         action=knots.action,
         feature=knots.feature,
-        n_knots=knots.count,
+        n_knots=knots.n_knots,
         objective=objective if is_lasso else None,
         gap=spoil(faults, gap * units) if is_lasso else None,
     )
@@ -90,7 +90,7 @@ def _check(problem: Problem, knots: lars.Knots, tol: Array, is_lasso: bool) -> t
         return tuple(old.at[rows].set(part) for old, part in zip(results, new, strict=True))
 
     zeros = jnp.zeros_like(knots.lams)
-    n_chunks = -(-knots.count // chunks.shape[1])
+    n_chunks = -(-knots.n_knots // chunks.shape[1])
     return lax.fori_loop(0, n_chunks, check_chunk, (zeros, zeros, zeros != 0))
 
 

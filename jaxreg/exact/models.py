@@ -84,8 +84,8 @@ def lars_path(
         y: ``(n,)``.
         method: ``"lasso"`` drops a coefficient that reaches 0. ``"lar"`` lets it pass through.
         max_knots: The static number of knots to make room for. By default ``min(n, p) + 1`` for
-            ``"lar"``, and 2 to 8 times as many for the lasso. Outside a JAX transform the default
-            grows, up to 16 times, if it has to. A longer path is cut short, with ``Status.MAX_ITER``.
+            ``"lar"``, and 2 to 8 times as many for the lasso, which outside a JAX transform can
+            grow 16 times more. A longer path is cut short, with ``Status.MAX_ITER``.
         tol: The accuracy to which each knot is checked. It does not change the path.
     """
     given = locals()

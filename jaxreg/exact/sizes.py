@@ -42,7 +42,7 @@ def run(
         models, _, faults = search(data)
         score, passed = _bic(models, jnp.sum(data.row_weights > 0), form), models.passed
     else:
-        splits = settle(folds, data.row_weights)
+        splits = settle(folds, data)
 
         def one_fold(fold: Array) -> tuple:
             training = data._replace(weights=data.row_weights * splits.training(fold))

@@ -21,14 +21,14 @@ _FEW_SLOTS = 128  # up to this many, a second capacity costs more to compile tha
 
 
 class Knots(NamedTuple):
-    """Rows from ``count`` on are unset."""
+    """Rows from ``n_knots`` on are unset."""
 
     lams: Array
     coef: Array  # (knots, p)
     feature: Array  # -1 at the end of the path
     action: Array  # 1 adds, -1 drops, 0 ends
     softness: Array  # the trace of the inverse Gram matrix of the active features
-    count: Array
+    n_knots: Array
 
 
 class _Slots(NamedTuple):
@@ -85,7 +85,7 @@ def follow(design: Design, threshold: Array, most: int, may_drop: bool, max_knot
 
     def unfinished(capacity: int, walk: _Walk) -> Array:
         has_room = (capacity == most) | ~jnp.all(walk.slots.filled)
-        return (walk.last.action != 0) & (walk.knots.count < max_knots) & has_room
+        return (walk.last.action != 0) & (walk.knots.n_knots < max_knots) & has_room
 
     def step(walk: _Walk) -> _Walk:
         event = _next_event(design, moment, threshold, walk, may_drop)
@@ -189,7 +189,7 @@ def _take(
     is_zero = (size <= jnp.where(event.lam > 0, 4 * eps, -jnp.sqrt(eps))) & (slots.side != 0)
     dense = jnp.zeros_like(moment).at[slots.members].add(jnp.where(is_zero, 0, slots.coef))
     softness = jnp.sum(jnp.diagonal(slots.inverse))
-    at, entries = walk.knots.count, (event.lam, dense, event.feature, event.action, softness)
+    at, entries = walk.knots.n_knots, (event.lam, dense, event.feature, event.action, softness)
     rows = (array.at[at].set(entry) for array, entry in zip(walk.knots, entries, strict=False))
     return _Walk(slots, event, barred, Knots._make([*rows, at + is_knot]))
 

@@ -65,7 +65,7 @@ class _Split(NamedTuple):
             member = jnp.where(is_taken, jnp.searchsorted(below, ranks, side="right") - 1, 0)
             return ranks - below[member], member
 
-        rows = np.array(places) <= size, np.array(table, np.int32)
+        rows = jnp.array(places) <= size, jnp.array(table, jnp.int32)
         return lax.scan(peel, ranks, rows, reverse=True)[1]
 
 
@@ -101,8 +101,8 @@ def search(design: Design, n_features: int, max_size: int) -> Best:
     # One record for each size of the head's part and each subset of the tail.
     unset = jnp.full((split.depth + 1, 2**split.tail), jnp.inf, moment.dtype)
     records = unset, jnp.zeros(unset.shape, jnp.int32), unset
-    records = lax.fori_loop(first_batches[0], first_batches[-1], try_batch, records)
-    return _best_of_each_size(*records, split, max_size)
+    rss, ranks, floor = lax.fori_loop(first_batches[0], first_batches[-1], try_batch, records)
+    return _best_of_each_size(rss, ranks, floor, split, max_size)
 
 
 def _rss_of_batch(

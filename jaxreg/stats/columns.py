@@ -62,14 +62,12 @@ class Axes(NamedTuple):
         problem, Z = columns.problem, jnp.where(jnp.isfinite(columns.Z), columns.Z, 0)
         assert problem.factors.l2 is not None
         scale = lax.rsqrt(problem.factors.l2)
-        message = "standardize needs every column of X to vary"
-        faults = problem.faults | fault_unless(
-            3, message, (problem.features.sd > 0) | (not form.standardize)
-        )
+        varies = (problem.features.sd > 0) | (not form.standardize)
+        squares = ~varies | jnp.isfinite(scale**2 * len(scale))
+        faults = problem.faults | fault_unless(3, "standardize needs every column to vary", varies)
+        faults |= fault_unless(3, f"X is too large to square in {Z.dtype}: rescale it", squares)
         matrix = Z * jnp.where(jnp.isfinite(scale), scale, 0)[None, :]
         left, roots, right = jnp.linalg.svd(matrix, full_matrices=False)
-        squares = jnp.isfinite(scale**2) & jnp.isfinite(roots[0] ** 2)
-        faults |= fault_unless(4, f"X is too large to square in {Z.dtype}: rescale it", squares)
         # Only on columns of one scale can a small singular value be told from a zero.
         even = jnp.linalg.svdvals(lax.stop_gradient(Z))
         counted = even > 32 * jnp.finfo(Z.dtype).eps * even[0]

@@ -113,7 +113,7 @@ def _run(
     problem, (R, along, rest) = columns.problem, columns.compressed()
     assert problem.factors.l1 is not None
     faults = problem.faults | unless_positive("rate", rate)
-    faults |= fault_unless(3, "standardize needs every column of X to vary", problem.factors.l1 > 0)
+    faults |= fault_unless(3, "standardize needs every column to vary", problem.factors.l1 > 0)
     if noise_var is None:
         faults |= fault_unless(4, "y does not vary, so give noise_var", problem.targets.used)
     else:

@@ -156,7 +156,7 @@ def _run(
     log_evidence, noise = evidence(jnp.log(lam))
     log_evidence += jnp.sum(jnp.log(jnp.where(data.row_weights > 0, data.row_weights, 1))) / 2
     log_evidence -= form.fit_intercept * jnp.log(total) / 2
-    faults |= fault_unless(6, "y does not vary, so give noise_var", noise > 0)
+    faults |= fault_unless(4, "y does not vary, so give noise_var", noise > 0)
     faults |= axes.unless_resolved(lam)
 
     curvature, features = axes.roots**2 + lam, columns.problem.features
