@@ -170,7 +170,11 @@ def _take(
     # Only the inverse's own column takes its errors out along with the feature.
     own = slots.inverse[slot]
     change, weight = jnp.where(drops, own, direction), jnp.where(drops, -1 / own[slot], gain)
-    inverse = slots.inverse + (weight * change)[:, None] * change[None, :]
+    # Vectors of floats, computed beforehand, let the pass over the inverse be vectorised.
+    kept, left, right = lax.optimization_barrier(
+        (filled.astype(own.dtype), weight * change, change)
+    )
+    inverse = (slots.inverse + left[:, None] * right[None, :]) * kept[:, None] * kept[None, :]
     slots = _Slots(
         filled,
         jnp.where(new, event.feature, slots.members),
@@ -178,7 +182,7 @@ def _take(
         (coef + gain * jump * direction) * filled,
         (rate + gain * bend * direction) * filled,
         slots.gram.at[slot].set(row).at[:, slot].set(row),
-        jnp.where(filled[:, None] & filled[None, :], inverse, 0),
+        inverse,
     )
 
     barred = (walk.barred & ~drops).at[event.feature].set(refused)

@@ -19,6 +19,7 @@ from jaxreg.problem.design import ColumnDesign, Design, GramDesign
 _LONGEST_TAIL = 11
 _BATCH_ELEMENTS = 2**16
 _WORTH_A_GRAM = 2048  # features of a wide design
+_WORTH_UNROLLING = 8  # features from the head: their matrices can then shrink too
 _JITTER = 4  # times eps, on the diagonal: about the Gram matrix's own rounding
 
 
@@ -62,7 +63,11 @@ class _Split(NamedTuple):
 
         def peel(ranks: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
             is_taken, below = row
-            member = jnp.where(is_taken, jnp.searchsorted(below, ranks, side="right") - 1, 0)
+            member = jnp.where(
+                is_taken,
+                jnp.searchsorted(below, ranks, side="right", method="scan_unrolled") - 1,
+                0,
+            )
             return ranks - below[member], member
 
         rows = jnp.array(places) <= size, jnp.array(table, jnp.int32)
@@ -121,9 +126,17 @@ def _rss_of_batch(
     def eliminated(matrix: Array, row: Array, pivot: Array) -> Array:
         return matrix - row[:, None] * (row / jnp.maximum(pivot, jitter / 2)[None, :])[None, :]
 
+    def without_first(matrix: Array, is_taken: Array) -> Array:
+        smaller = eliminated(matrix[1:, 1:], matrix[0, 1:] * is_taken, matrix[0, 0])
+        return lax.optimization_barrier(smaller)
+
     def all_rss(matrix: Array) -> Array:
-        matrix = lax.fori_loop(0, size, lambda i, m: eliminated(m, m[i], m[i, i]), matrix)
-        matrix = matrix[split.depth :, split.depth :]
+        if split.depth <= _WORTH_UNROLLING:
+            for place in range(split.depth):
+                matrix = without_first(matrix, place < size)
+        else:
+            matrix = lax.fori_loop(0, size, lambda i, m: eliminated(m, m[i], m[i, i]), matrix)
+            matrix = matrix[split.depth :, split.depth :]
         for _ in range(split.tail):
             without = matrix[1:, 1:]
             both = [without, eliminated(without, matrix[0, 1:], matrix[0, 0])]
