@@ -100,7 +100,6 @@ CASES: dict[str, tuple[Callable[[], tuple[Array, Array]], Callable[..., Row]]] =
     },
     "subsets-diabetes": (diabetes, partial(compare_subsets, max_size=10)),
     "subsets-20": (partial(independent, 500, 20, 5), partial(compare_subsets, max_size=20)),
-    "subsets-28": (partial(independent, 500, 28, 5), partial(compare_subsets, max_size=28)),
     "subsets-4-of-100": (partial(independent, 500, 100, 20), partial(compare_subsets, max_size=4)),
 }
 
@@ -108,7 +107,7 @@ CASES: dict[str, tuple[Callable[[], tuple[Array, Array]], Callable[..., Row]]] =
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--runs", type=int, default=5, help="timed calls of each solver")
+    parser.add_argument("--runs", type=int, default=3, help="timed calls of each solver")
     options = parser.parse_args(arguments)
     print("; ".join(f"{name}: {value}" for name, value in machine.describe().items()), end="\n\n")
     print("| Case | n x p | First call, s | jaxreg, ms | Peer | Peer, ms | Difference |")

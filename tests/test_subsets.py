@@ -80,9 +80,10 @@ def test_copied_and_constant_columns():
     assert found.converged and not found.coef[:, 5].any() and np.abs(found.coef).max() < 3
 
 
-def test_a_subset_that_rounding_hides_is_reported():
+@pytest.mark.parametrize("difference", [1e-9, 1e-12])
+def test_a_subset_that_rounding_hides_is_reported(difference):
     near = X.copy()
-    near[:, 3] = X[:, 0] + 1e-9 * X[:, 3]
+    near[:, 3] = X[:, 0] + difference * X[:, 3]
     with pytest.warns(jaxreg.ConvergenceWarning, match="better subset"):
         assert jaxreg.best_subset(near, X[:, 3]).status == Status.STALLED
 

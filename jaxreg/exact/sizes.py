@@ -77,7 +77,7 @@ def _search(data: Data, tol: Array, form: Form, max_size: int) -> tuple[_Models,
     taken = jnp.arange(max_size)[None, :] < sizes
     support = jnp.zeros((max_size + 1, n_features), bool).at[sizes, best.members].max(taken)
     rows = Rows.of(data)
-    normal, residual = _refit(problem, rows, best.members, taken)
+    normal, residual, settled = _refit(problem, rows, best.members, taken)
     coef, intercept = problem.restore(normal[:, :, None])
 
     rss = dot(rows.weight, jnp.where(rows.weight[:, None] > 0, residual, 0) ** 2)
@@ -85,7 +85,7 @@ def _search(data: Data, tol: Array, form: Form, max_size: int) -> tuple[_Models,
     exact = (_EXACT_FIT * jnp.finfo(rss.dtype).eps) ** 2
     passed = gap <= jnp.minimum(tol, jnp.maximum(jnp.sqrt(tol) * rss, exact))
     rounding = problem.intercept_rounding(lax.stop_gradient(normal)[:, :, None])[:, 0]
-    passed &= jnp.isfinite(intercept[:, 0]) & (rounding <= tol / 2)
+    passed &= settled & jnp.isfinite(intercept[:, 0]) & (rounding <= tol / 2)
     variance = problem.targets.norm[0] ** 2
     units = variance * jnp.sum(data.row_weights)
     models = _Models(
@@ -94,10 +94,12 @@ def _search(data: Data, tol: Array, form: Form, max_size: int) -> tuple[_Models,
     return models, residual**2 * variance, problem.faults
 
 
-def _refit(problem: Problem, rows: Rows, members: Array, taken: Array) -> tuple[Array, Array]:
-    """Coefficients (p, sizes) and unweighted residuals (n, sizes), in the normal form's units.
+def _refit(problem: Problem, rows: Rows, members: Array, taken: Array) -> tuple[Array, ...]:
+    """Coefficients (p, sizes) and unweighted residuals (n, sizes), in the normal form's units,
+    and whether each model is least squares on its subset.
 
-    Refining on the rows themselves recovers the digits that the Gram matrix loses.
+    Refining on the rows themselves recovers the digits that the Gram matrix loses. A pull that
+    remains comes from columns that differ by too little for that matrix to show.
     """
     features, targets, eps = problem.features, problem.targets, jnp.finfo(rows.X.dtype).eps
     taken &= features.used[members]
@@ -107,14 +109,18 @@ def _refit(problem: Problem, rows: Rows, members: Array, taken: Array) -> tuple[
     Z = features.centred(rows.X) / features.norm[None, :]
     target, sizes = targets.centred(rows.Y) / targets.norm[0], jnp.arange(len(members))[:, None]
 
+    def pull_of(residual: Array) -> Array:
+        return dot((rows.weight[:, None] * residual).T, Z)[sizes, members]
+
     def refine(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
         coef, residual = state
-        pull = dot((rows.weight[:, None] * residual).T, Z)[sizes, members]
-        coef = coef.at[members, sizes].add(dot(inverses, pull[:, :, None])[:, :, 0])
+        coef = coef.at[members, sizes].add(dot(inverses, pull_of(residual)[:, :, None])[:, :, 0])
         return (coef, target - dot(Z, coef)), None
 
     start = jnp.zeros((Z.shape[1], len(members)), Z.dtype), jnp.tile(target, (1, len(members)))
-    return lax.scan(refine, start, length=_REFINEMENTS)[0]
+    coef, residual = lax.scan(refine, start, length=_REFINEMENTS)[0]
+    noise = 16 * eps * (1 + jnp.sum(jnp.abs(coef), axis=0))
+    return coef, residual, jnp.all(~taken | (jnp.abs(pull_of(residual)) <= noise[:, None]), axis=1)
 
 
 def _bic(models: _Models, n_rows: Array, form: Form) -> Array:
