@@ -52,6 +52,7 @@ def test_exports_for_accelerators_with_every_product_at_full_precision():
             jaxreg.lars_path(*wide),
             jaxreg.best_subset(X, y, criterion="cv"),
             stats.ols(X, y),
+            stats.map_estimate(X, y, stats.Normal(X[0]), y[0]),
             stats.ridge_risk(X, fit.coef, 1.0, 0.1),
             stats.normal_posterior(*wide).predictive_interval(X),
             stats.bayesian_lasso(*wide, 1.0, key=jax.random.key(0)),
