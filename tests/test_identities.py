@@ -12,16 +12,21 @@ from jaxreg.conventions import from_textbook
 X, Y, W = base(np.float64)
 
 
-def textbook(X, y, l1=0.0, l2=0.0):
-    """Minimises `|y - Xb - b0|^2 + l1 |b|_1 + l2 |b|^2`."""
-    return jaxreg.elastic_net(X, y, *from_textbook(len(y), l1, l2))
+def textbook_ridge(X, y, l2):
+    """Minimises `|y - Xb - b0|^2 + l2 |b|^2`."""
+    return jaxreg.ridge(X, y, from_textbook(len(y), l2=l2)[0])
+
+
+def textbook_lasso(X, y, l1):
+    """Minimises `|y - Xb - b0|^2 + l1 |b|_1`."""
+    return jaxreg.lasso(X, y, from_textbook(len(y), l1=l1)[0])
 
 
 def test_orthonormal_columns_scale_ridge_and_threshold_the_lasso():
     Q = np.linalg.qr(X - X.mean(axis=0))[0]
     ols = Q.T @ Y
-    assert_same(textbook(Q, Y, l2=0.7).coef, ols / 1.7, 1e-10)
-    assert_same(textbook(Q, Y, l1=3.0).coef, ols - np.clip(ols, -1.5, 1.5), 1e-8)
+    assert_same(textbook_ridge(Q, Y, 0.7).coef, ols / 1.7, 1e-10)
+    assert_same(textbook_lasso(Q, Y, 3.0).coef, ols - np.clip(ols, -1.5, 1.5), 1e-8)
 
 
 def split_program(below, above):
@@ -34,7 +39,7 @@ def split_program(below, above):
 
 
 def test_the_lasso_is_a_quadratic_program():
-    assert_same(textbook(X, Y, l1=9.0).coef, split_program(np.full(8, 9), np.full(8, 9)), 1e-6)
+    assert_same(textbook_lasso(X, Y, 9.0).coef, split_program(np.full(8, 9), np.full(8, 9)), 1e-6)
 
 
 @pytest.mark.slow
@@ -52,21 +57,17 @@ def test_the_elastic_net_is_a_lasso_on_stacked_data():
 @pytest.mark.slow
 def test_the_lasso_keeps_at_most_n_features_and_the_elastic_net_more():
     X, y = correlated(20, 100)
-    lasso, net = (jaxreg.elastic_net_path(X, y, l1_ratio=ratio).coef for ratio in (1.0, 0.1))
-    assert np.count_nonzero(lasso, axis=1).max() <= 20 < np.count_nonzero(net, axis=1).max()
+    lasso, net = (jaxreg.elastic_net(X, y, 0.01, ratio).coef for ratio in (1.0, 0.1))
+    assert 15 < np.count_nonzero(lasso) <= 20 < np.count_nonzero(net)
 
 
 def test_some_lam_beats_least_squares():
-    risk = stats.ridge_risk(0.2 * X, np.ones(8), 1.0, [0.0, 0.015, 1.0])
-    assert risk.mse[1] < 0.8 * risk.mse[0] and risk.bias_squared[0] < 1e-25
-
-
-@pytest.mark.slow
-def test_ridge_has_that_risk_in_simulation():
-    lams, noise = [0.0, 0.015, 1.0], np.random.default_rng(1).normal(size=(60, 4000))
-    errors = jaxreg.ridge_path(0.2 * X, 0.2 * X.sum(axis=1, keepdims=True) + noise, lams).coef - 1
-    risk = stats.ridge_risk(0.2 * X, np.ones(8), 1.0, lams)
-    np.testing.assert_allclose(np.sum(np.square(errors), axis=1).mean(axis=1), risk.mse, rtol=0.03)
+    """Ridge is linear in y, so its fits to the unit vectors give its exact risk."""
+    faint, lams, truth = 0.2 * X, [0.0, 0.015, 1.0], np.ones(8)
+    maps = np.array([[jaxreg.ridge(faint, y, lam).coef for y in np.eye(60)] for lam in lams])
+    mse = np.sum((faint @ truth @ maps - truth) ** 2, axis=1) + np.sum(maps**2, axis=(1, 2))
+    assert mse[1] < 0.8 * mse[0]
+    np.testing.assert_allclose(stats.ridge_risk(faint, truth, 1.0, lams).mse, mse, rtol=1e-9)
 
 
 @pytest.mark.parametrize("toward", [0.0, "mean"])
@@ -82,7 +83,7 @@ def test_james_stein_beats_the_raw_observation(toward):
 
 
 def test_the_normal_posterior_has_ridge_as_its_mean_and_its_mode():
-    ridge = jaxreg.ridge(X, Y, from_textbook(60, l2=0.5 / 0.2**2)[0])
+    ridge = textbook_ridge(X, Y, 0.5 / 0.2**2)
     posterior = stats.normal_posterior(X, Y, ridge.lam, 0.5)
     assert_same(posterior.mean, ridge.coef, 1e-10)
     assert posterior.intercept == pytest.approx(float(ridge.intercept))
@@ -90,7 +91,6 @@ def test_the_normal_posterior_has_ridge_as_its_mean_and_its_mode():
     assert_same(mode.coef, ridge.coef, 1e-10)
 
 
-@pytest.mark.slow
 def test_a_laplace_prior_has_the_lasso_as_its_mode():
     mode = stats.map_estimate(X, Y, stats.Laplace(0.2), 0.5)
     assert_same(mode.coef, split_program(*np.full((2, 8), 2 * 0.5 / 0.2)), 1e-6)

@@ -27,16 +27,7 @@ def assert_on_lasso_path(path, X, y, share=1e-9, **options):
     assert np.all(np.where(on, np.abs(pull - l1 * np.sign(coef)), np.abs(pull) - l1) <= allowed)
 
 
-def quick_if_standardised(param):
-    (case,) = param.values
-    return (
-        param
-        if case.get("standardize")
-        else pytest.param(case, marks=pytest.mark.slow, id=param.id)
-    )
-
-
-@pytest.mark.parametrize("case", [*map(quick_if_standardised, shared_data.cases("lars.json"))])
+@pytest.mark.parametrize("case", shared_data.cases("lars.json", quick=["diabetes_lasso_knots"]))
 def test_knots_match_r(case):
     X, y, options = shared_data.load(case | NO_OPTIONS | {"fit_intercept": True})
     path = jaxreg.lars_path(X, y, method=case["method"], **options)

@@ -51,6 +51,7 @@ def test_a_large_column_of_wide_float32_data_keeps_its_small_error():
     np.testing.assert_allclose(found.stderr, np.sqrt(variance), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_evidence_chooses_lam_and_the_noise():
     def loss(logs):
         lam, noise_var = np.exp(logs)

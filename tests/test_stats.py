@@ -9,14 +9,15 @@ from oracle import assert_same, base, correlated
 
 from jaxreg import ConvergenceWarning, Status, stats
 
-X, Y, W = base(np.float64)
+N = 67  # as in the prostate data, so that the tests share a compiled program
+X, Y, W = base(np.float64, n=N)
 
 
 def test_prostate_z_scores():
     rows = shared_data.table("prostate.csv")
     X, train = shared_data.columns(rows, rows.dtype.names[:8]), rows["train"] == 1
     X = (X - X.mean(axis=0)) / X.std(axis=0, ddof=1)
-    fit = stats.ols(X[train], rows["lpsa"][train])
+    fit = stats.ols(X[train], rows["lpsa"][train], weights=np.ones(N))
     published = [27.60, 5.37, 2.75, -1.40, 2.06, 2.47, -1.87, -0.15, 1.74]
     np.testing.assert_allclose([fit.intercept_t, *fit.t], published, atol=0.005)
 
@@ -31,10 +32,10 @@ def test_longley_certified_values():
 
 @pytest.mark.parametrize("intercept", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_weighted_inference_follows_the_formulas(intercept):
-    w, shifted = W * (np.arange(60) >= 5), X + np.arange(8)
+    w, shifted = W * (np.arange(N) >= 5), X + np.arange(8)
     fit = stats.ols(shifted.tolist(), Y, weights=w, fit_intercept=intercept)
-    A = np.column_stack([shifted, np.ones(60)])[:, : 8 + intercept]
-    inverse, df = np.linalg.inv(A.T * w @ A), 55 - A.shape[1]
+    A = np.column_stack([shifted, np.ones(N)])[:, : 8 + intercept]
+    inverse, df = np.linalg.inv(A.T * w @ A), N - 5 - A.shape[1]
     coef = inverse @ A.T @ (w * Y)
     covariance = w @ (Y - A @ coef) ** 2 / df * inverse
     stderr = np.sqrt(np.diag(covariance))
@@ -47,8 +48,8 @@ def test_weighted_inference_follows_the_formulas(intercept):
 
 
 def test_collinearity_measures():
-    X, y = correlated(60, 8, shared=0.9)
-    fit, correlation = stats.ols(X, y, weights=np.ones(60)), np.corrcoef(X.T)
+    X, y = correlated(N, 8, shared=0.9)
+    fit, correlation = stats.ols(X, y, weights=np.ones(N)), np.corrcoef(X.T)
     assert_same(fit.spectrum, np.linalg.eigvalsh(correlation)[::-1], 1e-12)
     assert_same(fit.vif, np.diag(np.linalg.inv(correlation)), 1e-12)
     assert fit.condition_number == pytest.approx(np.sqrt(np.linalg.cond(correlation)))
@@ -72,7 +73,7 @@ def test_an_exact_fit_leaves_only_rounding_to_test_against():
         fit = stats.ols(X, X[:, :2] @ [1, 2], weights=W)
     assert fit.status == Status.STALLED
     assert_same(fit.coef, [1, 2, 0, 0, 0, 0, 0, 0], 1e-14)
-    constant = stats.ols(X, np.full(60, 3.0), weights=W)
+    constant = stats.ols(X, np.full(N, 3.0), weights=W)
     assert constant.converged and constant.sigma == constant.r_squared == 0
 
 

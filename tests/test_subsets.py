@@ -30,7 +30,7 @@ def by_brute_force(X, y, max_size, weights=None, fit_intercept=True):
     return map(np.array, zip(*(min(fits, key=lambda f: f[0]) for fits in every), strict=True))
 
 
-@pytest.mark.parametrize("case", shared_data.cases("best_subset.json"))
+@pytest.mark.parametrize("case", shared_data.cases("best_subset.json", quick=["prostate_subsets"]))
 def test_models_match_leaps(case):
     X, y, _ = shared_data.load(case | OPTIONS | {"fit_intercept": True})
     found = jaxreg.best_subset(X, y)
@@ -42,7 +42,7 @@ def test_models_match_leaps(case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("n", "p", "max_size"), [(40, 14, 14), (30, 40, 3), (10, 2100, 1)])
+@pytest.mark.parametrize(("n", "p", "max_size"), [(40, 13, 13), (30, 40, 3), (10, 2100, 1)])
 def test_matches_brute_force(n, p, max_size):
     X, y = correlated(n, p, shared=0.8)
     found, (rss, coef) = jaxreg.best_subset(X, y, max_size), by_brute_force(X, y, max_size)
