@@ -29,7 +29,7 @@ def duality_gap(
 
 def worst_logistic_gap(problem: Problem, coef: Array) -> float:
     """For the lasso with the mean log-loss, whose null objective is log 2."""
-    coef, signs = np.asarray(coef, np.float64), 2 * problem.y - 1
+    coef, signs = np.asarray(coef, np.float64).reshape(len(coef), -1), 2 * problem.y - 1
     margin = coef @ problem.X.T * signs
     miss = np.exp(-np.logaddexp(0, margin))
     pull = np.abs((miss * signs) @ problem.X).max(axis=-1) / len(signs)

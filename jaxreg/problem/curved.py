@@ -27,6 +27,7 @@ class CurvedDesign(NamedTuple):
     total: Array  # (lanes,)
     classes: Array | None = None  # one-hot, if each column stands for one class alone
     stand_in: Array | None = None  # one Hessian near every lane's, for FISTA
+    rows: Array | None = None  # the columns transposed, where many products repay the copy
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -56,7 +57,8 @@ class CurvedDesign(NamedTuple):
         n_rows, n_classes, _ = self.diagonal.shape
         if self.classes is not None:
             direction = self.classes[:, :, None] * direction[:, None, :]
-        eta = combine(self.columns, direction.reshape(len(self.columns), -1))
+        flat = direction.reshape(len(self.columns), -1)
+        eta = combine(self.columns, flat) if self.rows is None else dot(self.rows, flat)
         eta = eta.reshape(n_rows, n_classes, -1)
         bent = self.diagonal * eta
         if self.coupling is not None:
@@ -73,7 +75,8 @@ class CurvedDesign(NamedTuple):
     def restricted(self, features: Array, dtype: DTypeLike) -> "Chain | CurvedDesign":
         if self.stand_in is not None:
             return Chain([self.stand_in[features[:, None], features[None, :]].astype(dtype)])
-        return jax.tree.map(lambda array: array.astype(dtype), self.subset(features))
+        part = jax.tree.map(lambda array: array.astype(dtype), self.subset(features))
+        return part._replace(rows=lax.optimization_barrier(part.columns.T))
 
     def full_gram(self) -> Array:
         return self.subgram(jnp.arange(self.shape[0]))
