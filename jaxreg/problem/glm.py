@@ -19,6 +19,7 @@ class LossAt(NamedTuple):
     """What the certificate needs of the loss at a point, besides the pull."""
 
     eta: Array
+    by_row: Array  # as Glm.excess gives it, kept because logarithms are slow
     excess: Array  # over the saturated model's
     pearson: Array
     slack: Array  # the Fenchel gap between the loss and the slopes that gave the pull
@@ -84,11 +85,13 @@ class Glm(NamedTuple):
     def evaluate(self, coef: Array) -> tuple[Array, LossAt]:
         eta, loss, zeros = self.predictor(coef), self.loss, jnp.zeros_like(self.unit)
         pearson, slopes = loss.pearson(eta, self.y), loss.slope(eta, self.y)
-        excess, slack = self.excess(eta), zeros
+        excess = by_row = self.excess(eta)
+        slack = zeros
         if isinstance(loss, Augmented):
             excess, slack = loss.exact.value(eta, self.y), self.mean(loss.slack(eta, self.y))
         return self.pull_of(slopes), LossAt(
             eta=eta,
+            by_row=by_row,
             excess=jnp.maximum(self.mean(excess), 0),
             pearson=zeros + jnp.inf if pearson is None else self.mean(pearson),
             slack=slack,
@@ -97,19 +100,20 @@ class Glm(NamedTuple):
             blur=min(len(eta) ** 0.5, _MOST_BLUR) * self.mean(jnp.abs(slopes)) * self.unit,
         )
 
-    def model(self, eta: Array, damping: Array | None) -> tuple[CurvedDesign, Array]:
+    def model(self, eta: Array, damping: tuple[Array, Array] | None) -> tuple[CurvedDesign, Array]:
         """The Hessian divided by its mean curvature, and that mean.
 
-        ``damping`` mixes in the parabola that has each row's slope and least value. That bends
-        where the loss is straight, so a step stays finite.
+        ``damping`` is a share for each lane, and the rows' excess. It mixes in the parabola that
+        has each row's slope and least value. That bends where the loss is straight, so a step
+        stays finite.
         """
         diagonal = jnp.maximum(self.loss.curvature(eta, self.y), 0)
         coupling, info = self.loss.coupling(eta), jnp.finfo(eta.dtype)
         if damping is not None:
-            excess = jnp.sum(jnp.abs(self.excess(eta)), axis=1, keepdims=True)
+            excess = jnp.sum(jnp.abs(damping[1]), axis=1, keepdims=True)
             squares = jnp.sum(self.loss.slope(eta, self.y) ** 2, axis=1, keepdims=True)
             secant = squares / (2 * excess + jnp.sqrt(info.eps) * self.scale[None, None, :])
-            diagonal += damping[None, None, :] * secant
+            diagonal += damping[0][None, None, :] * secant
         bend = jnp.maximum(self._bend(diagonal, coupling), info.eps**2)
         share = self.weight[:, None, None] * (self.unit**2 / self.scale / bend)[None, None, :]
         coupling = None if coupling is None else jnp.sqrt(share) * coupling

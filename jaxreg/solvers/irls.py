@@ -147,7 +147,7 @@ def _improve(
     loss, renewed = _renew_multipliers(glm, now)
     live = now.live & ~memory.receded & ~renewed
 
-    model, bend = glm.model(eta, memory.damping)
+    model, bend = glm.model(eta, (memory.damping, certificate.loss.by_row))
     by_newton, stand_in = memory.by_newton | (now.stuck & (memory.violation > 0)), memory.stand_in
     if stand_in is not None:
         by_newton |= (memory.violation > 0) & (violation > _SLOW * memory.violation)

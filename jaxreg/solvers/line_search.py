@@ -26,7 +26,7 @@ def search(glm: Glm, penalty: Penalty, now: Round, proposal: Array) -> Step:
     coef, certificate, eps = now.iterate.coef, now.certificate, jnp.finfo(proposal.dtype).eps
     assert certificate.loss is not None
     eta, move = certificate.loss.eta, proposal - coef
-    shift, before = glm.shift(move), glm.excess(eta)
+    shift, before = glm.shift(move), certificate.loss.by_row
     fall, distance = reduce_rows(sums=[move * certificate.pull, jnp.abs(move)])
     blur = 8 * eps * (1 + certificate.loss.excess + glm.mean(jnp.abs(glm.least)))
 
