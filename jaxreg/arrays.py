@@ -12,10 +12,15 @@ Numbers = Any
 """An array, a number, nested lists, a data frame or a series."""
 
 _LOSSY_SHARE = 0.01  # of a column's range
+_REAL = jnp.floating, jnp.integer, bool  # NumPy counts durations, of kind "m", as integers
 
 
 def as_numbers(name: str, value: Numbers) -> Any:
     """A real JAX or NumPy array, not yet cast."""
+    if is_frame(value):
+        return _from_frame(name, value)
+    if hasattr(value, "collect_schema"):
+        raise ValueError(f"{name} is a lazy frame: call .collect() first")
     if hasattr(value, "toarray") or hasattr(value, "todense"):
         raise ValueError(f"{name} is sparse: densify it first, for example with .toarray()")
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
@@ -27,10 +32,15 @@ def as_numbers(name: str, value: Numbers) -> Any:
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array of numbers") from error
     if array.dtype == object:
-        array = _from_objects(name, array, getattr(value, "columns", None))
-    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
+        array = _from_objects(name, array)
+    if array.dtype.kind == "m" or not any(jnp.issubdtype(array.dtype, kind) for kind in _REAL):
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
     return array
+
+
+def is_frame(value: Any) -> bool:
+    """Whether it is a pandas or polars data frame, which is told without importing either."""
+    return hasattr(type(value), "itertuples") or hasattr(type(value), "iter_columns")
 
 
 def float_dtype(*arrays: Any) -> np.dtype:
@@ -71,8 +81,28 @@ def cast_columns(name: str, array: Any, dtype: np.dtype) -> Array:
     return result
 
 
-def _from_objects(name: str, array: Any, labels: Any) -> np.ndarray:
-    """Frames with mixed or nullable columns arrive as Python objects."""
+def _from_frame(name: str, frame: Any) -> np.ndarray:
+    """Column by column: converted whole, a mixed frame is slow or turns dates into numbers."""
+    labels, is_polars = frame.columns, hasattr(type(frame), "iter_columns")
+    if 0 in frame.shape:
+        return np.empty(frame.shape)
+    if not is_polars and all(isinstance(t, np.dtype) and t.kind in "fiu" for t in frame.dtypes):
+        array = np.asarray(frame)
+    else:
+        series = frame.iter_columns() if is_polars else (column for _, column in frame.items())
+        columns = []
+        for label, column in zip(labels, series, strict=True):
+            columns.append(as_numbers(f"column {label!r} of {name}", column))
+            if columns[-1].ndim != 1:
+                raise ValueError(f"column {label!r} of {name} is nested: it must be numeric")
+        array = np.stack(columns).T
+    if (missing := np.isnan(array).any(axis=0)).any():
+        label = list(labels)[missing.argmax()]
+        raise ValueError(f"column {label!r} of {name} holds missing values: fill or drop them")
+    return array
+
+
+def _from_objects(name: str, array: Any) -> np.ndarray:
     columns = array.reshape(len(array) if array.ndim else 1, -1)
     result = np.empty(columns.shape)
     for index, column in enumerate(columns.T):
@@ -81,7 +111,6 @@ def _from_objects(name: str, array: Any, labels: Any) -> np.ndarray:
                 raise ValueError
             result[:, index] = column
         except (TypeError, ValueError):
-            label = index if labels is None else labels[index]
-            where = f"column {label!r} of {name}" if array.ndim == 2 else name
+            where = f"column {index} of {name}" if array.ndim == 2 else name
             raise ValueError(f"{where} holds text or missing values: it must be numeric") from None
     return result.reshape(array.shape)

@@ -1,0 +1,236 @@
+"""Figures of paths and of cross-validation. They need the extra ``plot``.
+
+Each draws on the ``Axes`` given, or on a new figure, and returns it. Models grow from left to
+right, so lam falls that way.
+"""
+
+from jaxreg.extras import require
+
+require("matplotlib", extra="plot")
+
+from typing import Any
+
+import numpy as np
+from matplotlib import colors, pyplot
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from jaxreg.arrays import Numbers, as_numbers
+from jaxreg.display import best_cells, chosen_curve, coef_by_class, one_target, pick, read_names
+from jaxreg.results import Fit
+from jaxreg.selection.results import CrossValidation, Selection
+
+__all__ = ["cv_curve", "cv_map", "path"]
+
+_AXIS_LABELS = {
+    "lam": "lam",
+    "l1_norm": "L1 norm of the coefficients",
+    "deviance": "deviance explained",
+}
+_LONGEST_LABEL = 24
+_LABEL_POINTS = 9
+_WARNING_COLOUR = "crimson"
+
+
+def path(
+    fit: Fit,
+    names: Any = None,
+    *,
+    against: str = "lam",
+    scale: Numbers | None = None,
+    n_labels: int = 10,
+    target: int | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each coefficient along a path. The top axis counts the non-zeros.
+
+    Args:
+        fit: The result of a ``*_path`` function.
+        names: One for each feature, or the data frame that was fitted.
+        against: ``"lam"``, ``"l1_norm"`` or ``"deviance"``.
+        scale: Multiplies each feature's coefficient. Pass the columns' standard deviations to
+            compare features that have different units.
+        n_labels: How many features to colour and name: those that grow largest.
+        target: Which column of a 2-D ``y``, or which class of a multinomial fit.
+    """
+    if against not in _AXIS_LABELS:
+        raise ValueError(f"against must be one of {list(_AXIS_LABELS)}, not {against!r}")
+    if not isinstance(n_labels, int | np.integer) or n_labels < 0:
+        raise ValueError(f"n_labels must be an integer of at least 0, not {n_labels!r}")
+    fit, coef = _read_path(fit, target, scale)
+    labels = read_names(names, coef.shape[1])
+    x = np.abs(coef).sum(axis=1) if against == "l1_norm" else np.asarray(fit.lam)
+    x = np.asarray(fit.deviance_explained) if against == "deviance" else x
+
+    size = np.nan_to_num(np.abs(coef)).max(axis=0)
+    ranked = np.argsort(-size, kind="stable")[: np.count_nonzero(size)]
+    main, rest = ranked[:n_labels], ranked[n_labels:]
+    ax = _axes(ax)
+    if against == "lam":
+        _scale_for_lams(ax, x)
+    ax.axhline(0, color="0.6", linewidth=0.6, zorder=1)
+    background = [np.column_stack([x, coef[:, j]]) for j in rest]
+    ax.add_collection(LineCollection(background, colors="0.78", linewidths=0.6, zorder=1))
+    lines = [ax.plot(x, coef[:, j], marker="o" if len(x) == 1 else "")[0] for j in main]
+    if not fit.converged.all():
+        failed = x[~np.asarray(fit.converged)]
+        style: dict[str, Any] = {"color": _WARNING_COLOUR, "transform": ax.get_xaxis_transform()}
+        ax.plot(failed, np.full(len(failed), 0.02), "x", label="not converged", **style)
+        ax.legend(loc="upper left", frameon=False)
+    ax.margins(x=0)
+    ax.autoscale_view()
+    ax.set_xlabel(_AXIS_LABELS[against])
+    ax.set_ylabel("coefficient" if scale is None else "scaled coefficient")
+    _count_on_top(ax, x, np.count_nonzero(coef, axis=1))
+    _label_ends(ax, lines, [labels[j] for j in main])
+    return ax
+
+
+def cv_curve(cv: Selection, *, target: int | None = None, ax: Axes | None = None) -> Axes:
+    """The held-out error at the chosen ``l1_ratio``, one standard error, and both choices of lam.
+
+    Args:
+        cv: The result of ``cross_validate`` or ``ridge_loo``.
+        target: Which column of a 2-D ``y``.
+    """
+    cv = _read_selection(cv, target)
+    lams, mean, se = chosen_curve(cv)
+    ax = _axes(ax)
+    _scale_for_lams(ax, lams)
+    ax.errorbar(lams, mean, se, fmt="o", markersize=2.5, ecolor="0.75", elinewidth=0.8)
+    for (label, lam), style in zip(_choices(cv).items(), ("--", ":"), strict=True):
+        ax.axvline(lam, color="0.15", linestyle=style, linewidth=1.1, label=label)
+    ax.set(xlabel="lam", ylabel="held-out error")
+    _legend(ax, cv)
+    return ax
+
+
+def cv_map(
+    cv: CrossValidation, l1_ratio: Numbers, *, target: int | None = None, ax: Axes | None = None
+) -> Axes:
+    """The held-out error at every ratio and lam, with both choices marked.
+
+    Args:
+        cv: The result of ``cross_validate``.
+        l1_ratio: The sequence that it was given.
+        target: Which column of a 2-D ``y``.
+    """
+    result = _read_selection(cv, target)
+    lams, mean = np.atleast_2d(result.lams, result.mean)
+    ratios = np.ravel(as_numbers("l1_ratio", l1_ratio))
+    chosen = np.isclose(ratios, result.l1_ratio)
+    if len(ratios) != len(lams) or not np.any(chosen & best_cells(result).any(axis=1)):
+        raise ValueError("l1_ratio must be the sequence that cross_validate was given, in order")
+
+    ax, finite = _axes(ax), mean[np.isfinite(mean)]
+    _scale_for_lams(ax, lams)
+    # The errors that matter lie close to the least, so those get most of the colours.
+    norm = colors.PowerNorm(0.4, finite.min(), finite.max())
+    order = np.argsort(ratios)
+    for height, row in enumerate(order):
+        grid, first = np.unique(lams[row], return_index=True)
+        edges, band = _cell_edges(ax, grid), [height - 0.5, height + 0.5]
+        mesh = ax.pcolormesh(edges, band, mean[row, first][None], norm=norm, cmap="viridis_r")
+    for (label, lam), marker in zip(_choices(result).items(), "*o", strict=True):
+        style: dict[str, Any] = {"color": "white", "markeredgecolor": "black", "label": label}
+        ax.plot(lam, chosen[order].argmax(), marker, markersize=13 if marker == "*" else 7, **style)
+    ax.set_yticks(range(len(order)), [f"{ratio:g}" for ratio in ratios[order]])
+    ax.set(xlabel="lam", ylabel="l1_ratio")
+    ax.figure.colorbar(mesh, ax=ax, label="held-out error")
+    _legend(ax, result, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+    return ax
+
+
+def _read_path(fit: Fit, target: int | None, scale: Numbers | None) -> tuple[Fit, np.ndarray]:
+    """From the largest lam down, with its (L, p) coefficients as they are to be drawn."""
+    if not isinstance(fit, Fit) or fit.status.ndim == fit.has_targets:
+        raise ValueError("fit must be a path, such as the result of lasso_path")
+    has_classes = fit.family == "multinomial"
+    fit = one_target(fit, None if has_classes else target)
+    fit = fit[np.argsort(-fit.lam, kind="stable")]
+    coef = coef_by_class(fit)
+    coef = coef[..., pick(target, coef.shape[-1], "classes") if has_classes else 0]
+    if scale is None:
+        return fit, coef
+    scale = np.ravel(as_numbers("scale", scale))
+    if len(scale) != coef.shape[1]:
+        raise ValueError(f"scale must have {coef.shape[1]} values, not {len(scale)}")
+    return fit, coef * scale
+
+
+def _read_selection(cv: Selection, target: int | None) -> Selection:
+    if not isinstance(cv, Selection):
+        raise ValueError("cv must be the result of cross_validate or ridge_loo")
+    return one_target(cv, target)
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return pyplot.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _scale_for_lams(ax: Axes, lams: np.ndarray) -> None:
+    """A plain log scale would drop lam = 0."""
+    if np.any(lams == 0):
+        least = lams[lams > 0].min(initial=1.0)
+        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least)), linscale=0.5)
+    else:
+        ax.set_xscale("log")
+    ax.xaxis.set_inverted(True)
+
+
+def _cell_edges(ax: Axes, grid: np.ndarray) -> np.ndarray:
+    """Midway between neighbours, as the axis shows them."""
+    warp = ax.xaxis.get_transform()
+    at = warp.transform(grid.astype(float))
+    half = np.diff(at) / 2 if len(at) > 1 else np.array([0.1])
+    return warp.inverted().transform(np.r_[at[0] - half[0], at[:-1] + half, at[-1] + half[-1]])
+
+
+def _choices(cv: Selection) -> dict[str, float]:
+    lams = {"lam_min": cv.lam_min, "lam_1se": cv.lam_1se}
+    return {f"{name} = {lam:.3g}": float(lam) for name, lam in lams.items()}
+
+
+def _legend(ax: Axes, cv: Selection, **placement: Any) -> None:
+    legend = ax.legend(title=f"l1_ratio = {cv.l1_ratio:.3g}", **placement)
+    if not cv.converged:
+        legend.get_title().set(text="not converged", color=_WARNING_COLOUR)
+        legend.get_title().set_visible(True)
+
+
+def _count_on_top(ax: Axes, x: np.ndarray, counts: np.ndarray) -> None:
+    """At the fits nearest to a few evenly spaced places."""
+    at = ax.xaxis.get_transform().transform(x.astype(float))
+    known = np.flatnonzero(np.isfinite(at))
+    if known.size:
+        places = np.linspace(at[known].min(), at[known].max(), 7)
+        nearest = np.unique(known[np.abs(at[known] - places[:, None]).argmin(axis=1)])
+        top = ax.secondary_xaxis("top", xlabel="non-zero coefficients")
+        top.set_ticks(x[nearest], [str(count) for count in counts[nearest]])
+        top.tick_params(which="minor", top=False, labeltop=False)
+
+
+def _label_ends(ax: Axes, lines: list, labels: list[str]) -> None:
+    """In the right margin, moved apart so that none overlap."""
+    ends = np.nan_to_num([line.get_xydata()[-1] for line in lines]).reshape(-1, 2)
+    (low, high), order = ax.get_ylim(), np.argsort(ends[:, 1])
+    points = 72 * ax.get_position().height * ax.figure.bbox.height / ax.figure.dpi
+    steps = np.arange(len(lines)) * min(1.35 * _LABEL_POINTS / points, 1 / max(len(lines), 1))
+    # Less a step for each label below, the heights need only be in order.
+    slack = (ends[order, 1] - low) / (high - low) - steps
+    slack = (np.maximum.accumulate(slack) + np.minimum.accumulate(slack[::-1])[::-1]) / 2
+    for index, height in zip(order, slack.clip(0, 1 - steps.max(initial=0)) + steps, strict=True):
+        text, colour = labels[index], lines[index].get_color()
+        ax.annotate(
+            text if len(text) <= _LONGEST_LABEL else f"{text[:11]}…{text[-12:]}",
+            tuple(ends[index]),
+            (1.04, height),
+            textcoords="axes fraction",
+            arrowprops={"arrowstyle": "-", "color": colour, "linewidth": 0.5, "relpos": (0, 0.5)},
+            annotation_clip=False,
+            color=colour,
+            fontsize=_LABEL_POINTS,
+            verticalalignment="center",
+            parse_math=False,
+            usetex=False,
+        )

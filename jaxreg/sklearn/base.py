@@ -1,0 +1,164 @@
+"""What every estimator does: validate, pass options on, report, and predict."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn import exceptions
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+
+from jaxreg.arrays import Numbers, as_numbers, is_frame
+from jaxreg.problem import status
+from jaxreg.problem.status import Status
+from jaxreg.results import Fit
+from jaxreg.sklearn.bridge import Sample
+
+STEPS_PER_ITERATION = 100
+"""Limits written for scikit-learn's solvers, whose iterations do more, stay ample."""
+
+SHARED_CONSTRAINTS = {
+    "fit_intercept": ["boolean"],
+    "standardize": ["boolean"],
+    "penalty_factor": ["array-like", None],
+}
+
+_FLOATS = [np.float64, np.float32]
+_ADVICE = {
+    Status.MAX_ITER: "it reached max_iter: raise that",
+    Status.STALLED: "rounding stopped it: use float64, scale X, or raise tol or the penalty",
+    Status.NO_OPTIMUM: "no optimum exists, as for separable classes: penalise every feature",
+}
+
+
+class ConvergenceWarning(status.ConvergenceWarning, exceptions.ConvergenceWarning):
+    """Matches a filter for either library's warning."""
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class LinearEstimator(BaseEstimator):
+    """A dataclass's ``__init__`` stores its arguments unchanged, as scikit-learn asks."""
+
+    fit_intercept: bool = True
+    penalty_factor: Numbers | None = None
+    standardize: bool = False
+
+    def _read(
+        self, X: Numbers, y: Numbers, sample_weight: Numbers | None, **checks: bool
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        self._validate_params()
+        self._column_labels = _checked_labels(X)
+        X, y = validate_data(self, X, y, dtype=_FLOATS, **checks)
+        weights = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
+        if not weights.any():
+            raise ValueError("sample_weight must not be zero for every row")
+        return X, y, weights
+
+    def _options(self) -> dict[str, Any]:
+        """Those of the estimator's parameters that jaxreg's functions take as options."""
+        max_iter = getattr(self, "max_iter", None)
+        return {
+            "fit_intercept": bool(self.fit_intercept),
+            "standardize": bool(self.standardize),
+            "penalty_factor": self._penalty_factor(),
+            "lower": 0.0 if getattr(self, "positive", False) else None,
+            "tol": getattr(self, "tol", None),
+            "max_iter": max_iter and min(int(max_iter) * STEPS_PER_ITERATION, 2**30),
+        }
+
+    def _penalty_factor(self) -> np.ndarray | None:
+        if self.penalty_factor is None:
+            return None
+        factor = np.asarray(as_numbers("penalty_factor", self.penalty_factor), float)
+        if factor.shape != (self.n_features_in_,):
+            raise ValueError(
+                f"penalty_factor must have one value for each of the {self.n_features_in_} "
+                f"features, not shape {factor.shape}"
+            )
+        if hasattr(self.penalty_factor, "iloc"):
+            self._check_order("penalty_factor's index", list(self.penalty_factor.index))
+        return factor
+
+    def _warm_start(self, sample: Sample) -> np.ndarray | None:
+        """Zeros on the first call, so that later ones run the same program."""
+        if not self.warm_start:
+            return None
+        shape = (sample.X.shape[1], *sample.y.shape[1:])
+        start = getattr(self, "coef_", np.zeros(shape[::-1])).T
+        if start.size != np.prod(shape) or len(start) != shape[0]:
+            raise ValueError("warm_start needs the features and targets of the previous fit")
+        return start.reshape(shape)
+
+    def _report(self, *statuses: np.ndarray) -> None:
+        found = set(np.concatenate([np.ravel(codes) for codes in statuses]).tolist())
+        self.converged_ = found == {Status.CONVERGED}
+        if not self.converged_:
+            causes = "; ".join(advice for cause, advice in _ADVICE.items() if cause in found)
+            message = f"{type(self).__name__} did not converge, because {causes}."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _linear(self, X: Numbers) -> np.ndarray:
+        check_is_fitted(self, "coef_")
+        labels = _checked_labels(X)
+        X = validate_data(self, X, dtype=_FLOATS, reset=False)
+        self._check_order("The columns of X", labels)
+        return X @ self.coef_.T + self.intercept_
+
+    def _check_order(self, what: str, labels: list | None) -> None:
+        """scikit-learn compares only labels that are strings, and only those of X."""
+        fitted = getattr(self, "_column_labels", None)
+        if labels and fitted and labels != fitted and set(labels) == set(fitted):
+            raise ValueError(f"{what} must be in the order of the columns given to fit")
+
+
+class LinearRegressor(RegressorMixin, LinearEstimator):
+    _multi_output: ClassVar[bool] = True
+
+    def predict(self, X: Numbers) -> np.ndarray:
+        return self._linear(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = self._multi_output
+        return tags
+
+    def _sample(self, X: Numbers, y: Numbers, sample_weight: Numbers | None) -> Sample:
+        """``y`` always gets a target axis, so that a vector and a column share a program."""
+        X, y, weights = self._read(
+            X, y, sample_weight, y_numeric=True, multi_output=self._multi_output
+        )
+        self._target_shape = y.shape[1:]
+        return Sample.of(X, as_numbers("y", y).reshape(len(y), -1), weights)
+
+    def _keep(self, fit: Fit, dtype: np.dtype) -> None:
+        """In scikit-learn's shapes."""
+        self.coef_ = per_target(np.array(fit.coef.T, dtype, order="C"))
+        intercept = np.array(fit.intercept, dtype).reshape(self._target_shape)[()]
+        self.intercept_ = intercept if self.fit_intercept else 0.0
+
+
+def per_target(values: Any) -> Any:
+    """scikit-learn drops the axis of a lone target."""
+    return values[0] if len(values) == 1 else values
+
+
+def iterations(fit: Fit) -> np.ndarray:
+    """In the units of ``max_iter``. Certifying a start that is already right counts 1."""
+    return np.maximum(-(-np.asarray(fit.n_iter) // STEPS_PER_ITERATION), 1)
+
+
+def read_grid(name: str, values: Numbers, upper: float = np.finfo(float).max) -> np.ndarray:
+    grid = np.array(as_numbers(name, values), float, ndmin=1)
+    if grid.ndim != 1 or grid.size == 0 or not np.all((grid >= 0) & (grid <= upper)):
+        allowed = "between 0 and 1" if upper == 1 else "that are not negative, NaN or too large"
+        raise ValueError(f"{name} must be one or more numbers {allowed}, not {values!r}")
+    return grid
+
+
+def _checked_labels(X: Numbers) -> list | None:
+    """A frame's column labels. scikit-learn's own message would not name a bad column."""
+    if not is_frame(X):
+        return None
+    as_numbers("X", X)
+    return list(X.columns)

@@ -1,0 +1,72 @@
+"""Cross-validation by scikit-learn's rules: its splitters, its scorers, and folds of equal say."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.model_selection import check_cv
+from sklearn.utils._param_validation import StrOptions
+
+from jaxreg.arrays import Numbers
+from jaxreg.results import Fit
+from jaxreg.selection.choice import choose
+from jaxreg.sklearn.bridge import Sample
+
+Split = tuple[np.ndarray, np.ndarray]
+"""The numbers of the training rows and of the test rows."""
+
+CV_CONSTRAINTS = {"cv": ["cv_object"], "rule": [StrOptions({"min", "1se"})]}
+
+_choose = jax.jit(choose)
+
+
+class Chosen(NamedTuple):
+    """Indices, for each target."""
+
+    ratio: np.ndarray
+    alpha: np.ndarray
+
+
+def read_splits(estimator: Any, X: np.ndarray, y: np.ndarray, groups: Numbers) -> list[Split]:
+    splitter, rows = check_cv(estimator.cv, y, classifier=is_classifier(estimator)), np.arange(len(X))
+    pairs = splitter.split(X, y) if groups is None else splitter.split(X, y, groups)
+    splits = list(pairs)
+    if not splits or any(len(part) == 0 for split in splits for part in split):
+        raise ValueError("cv must give at least one split, each with training and test rows")
+    return [(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in splits]
+
+
+def training_rows(sample: Sample, train: np.ndarray) -> Sample:
+    training = sample.rows(train)
+    if not training.weights.any():
+        raise ValueError("cv must leave each fold some training rows with weight")
+    return training
+
+
+def score_path(
+    scorer: Callable, model: Any, path: Fit, X: np.ndarray, y: np.ndarray, weights: Numbers
+) -> list[float]:
+    """``model`` takes on each fit in turn."""
+    scores, weighted = [], {} if weights is None else {"sample_weight": weights}
+    for fit in path:
+        model._keep(fit, X.dtype)
+        scores.append(scorer(model, X, y, **weighted))
+    return scores
+
+
+def pool_folds(losses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean over the first axis and its standard error, less folds that could not be scored."""
+    scored = losses[~np.isnan(losses).reshape(len(losses), -1).all(axis=1)]
+    if len(scored) == 0:
+        raise ValueError("Every fold's score is NaN: change cv or scoring")
+    return scored.mean(axis=0), scored.std(axis=0) / np.sqrt(max(len(scored) - 1, 1))
+
+
+def choose_by(rule: str, sample: Sample, alphas: Any, mean: Any, se: Any) -> Chosen:
+    """For curves of losses that broadcast to (ratios, alphas, targets)."""
+    curves = (np.asarray(a, sample.dtype) for a in np.broadcast_arrays(alphas, mean, se))
+    with sample.precision():
+        choice = jax.device_get(_choose(*curves))
+    return Chosen(choice.ratio, choice.lams[int(rule == "1se")])

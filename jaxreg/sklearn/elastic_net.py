@@ -1,0 +1,175 @@
+"""The lasso and the elastic net, whose ``alpha`` is jaxreg's ``lam``."""
+
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn import linear_model
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from jaxreg.arrays import Numbers
+from jaxreg.models import elastic_net
+from jaxreg.results import Fit
+from jaxreg.selection.folds import Folds
+from jaxreg.selection.models import cross_validate
+from jaxreg.selection.results import CrossValidation
+from jaxreg.sklearn.base import (
+    SHARED_CONSTRAINTS,
+    LinearRegressor,
+    iterations,
+    per_target,
+    read_grid,
+)
+from jaxreg.sklearn.bridge import Sample, solve
+from jaxreg.sklearn.buckets import Layout
+from jaxreg.sklearn.choosing import CV_CONSTRAINTS, Split, choose_by, pool_folds, read_splits
+
+# A Gram matrix of the caller's could change the result, and is refused.
+_CONSTRAINTS = SHARED_CONSTRAINTS | {"precompute": ["boolean", StrOptions({"auto"})]}
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class _SparseRegressor(LinearRegressor):
+    max_iter: int | None = 1000
+    tol: float = 1e-4
+    positive: bool = False
+    copy_X: bool = True
+    random_state: Any = None
+    selection: str = "cyclic"
+
+    def _refit(self, sample: Sample, alpha: float, l1_ratio: float, init: Numbers = None) -> Fit:
+        return solve(
+            elastic_net, sample, lam=alpha, l1_ratio=l1_ratio, init=init, **self._options()
+        )
+
+    def _keep(self, fit: Fit, dtype: np.dtype) -> None:
+        super()._keep(fit, dtype)
+        self.dual_gap_ = per_target(np.array(fit.gap, dtype))
+        self.n_iter_ = per_target(iterations(fit).tolist())
+
+
+@dataclass(repr=False, eq=False)
+class _AtOneAlpha(_SparseRegressor):
+    alpha: float = 1.0
+    _: KW_ONLY
+    precompute: bool = False
+    warm_start: bool = False
+
+    _parameter_constraints: ClassVar = linear_model.ElasticNet._parameter_constraints | _CONSTRAINTS
+
+    def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None) -> Self:
+        sample = self._sample(X, y, sample_weight)
+        fit = self._refit(sample, self.alpha, self.l1_ratio, self._warm_start(sample))
+        self._keep(fit, sample.X.dtype)
+        self._report(fit.status)
+        return self
+
+    @property
+    def sparse_coef_(self) -> sparse.csr_array:
+        return sparse.csr_array(np.atleast_2d(self.coef_))
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class ElasticNet(_AtOneAlpha):
+    """scikit-learn's ``ElasticNet``, with jaxreg's ``penalty_factor`` and ``standardize``.
+
+    ``dual_gap_`` bounds the objective's distance from its minimum.
+    """
+
+    l1_ratio: float = 0.5
+
+
+class Lasso(_AtOneAlpha):
+    """scikit-learn's ``Lasso``: :class:`ElasticNet` at ``l1_ratio=1``."""
+
+    l1_ratio = 1.0
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class _OverAlphas(_SparseRegressor):
+    alphas: int | Numbers = 100
+    eps: float = 1e-3
+    cv: Any = None
+    rule: str = "min"
+    precompute: bool | str = "auto"
+    verbose: int = 0
+    n_jobs: int | None = None
+
+    _multi_output = False
+    _parameter_constraints: ClassVar = {
+        **linear_model.ElasticNetCV._parameter_constraints,
+        **_CONSTRAINTS,
+        **CV_CONSTRAINTS,
+        "alphas": [Interval(Integral, 1, None, closed="left"), "array-like"],
+        "eps": [Interval(Real, 0, 1, closed="right")],
+    }
+
+    def fit(
+        self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None, groups: Numbers = None
+    ) -> Self:
+        """``groups`` goes to the splitter."""
+        sample = self._sample(X, y, sample_weight)
+        ratios = read_grid("l1_ratio", self.l1_ratio, upper=1)
+        if automatic := isinstance(self.alphas, Integral):
+            if not ratios.all():
+                raise ValueError("l1_ratio=0 has no automatic grid: pass an array as alphas")
+            grid = {"n_lams": int(self.alphas), "lam_min_ratio": self.eps}
+        else:
+            grid = {"lams": np.sort(read_grid("alphas", self.alphas))[::-1]}
+        splits = read_splits(self, sample.X, sample.y[:, 0], groups)
+        sweep = _sweep(sample, splits, l1_ratio=ratios, **grid, **self._options())
+
+        pooled = pool_folds(np.moveaxis(sweep.fold_error, 1, 0))
+        (ratio,), (index,) = choose_by(self.rule, sample, sweep.lams, *pooled)
+        alphas = np.array(sweep.lams[..., 0], float) if automatic else grid["lams"]
+        self.alphas_ = per_target(alphas) if automatic else alphas
+        self.alpha_ = float(alphas[ratio, index] if automatic else alphas[index])
+        self.mse_path_ = np.array(np.squeeze(np.swapaxes(sweep.fold_error, 1, 2)))
+        if isinstance(self, ElasticNetCV):
+            self.l1_ratio_ = float(ratios[ratio])
+
+        # jaxreg weighs folds by their size, so now and then it has refitted at another point.
+        fit = sweep.fit_1se if self.rule == "1se" else sweep.fit
+        if fit.lam != sweep.lams[ratio, index] or fit.l1_ratio != sample.dtype.type(ratios[ratio]):
+            fit = self._refit(sample, self.alpha_, ratios[ratio])
+        self._keep(fit, sample.X.dtype)
+        self._report(sweep.status, fit.status)
+        return self
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class ElasticNetCV(_OverAlphas):
+    """scikit-learn's ``ElasticNetCV``, with ``penalty_factor``, ``standardize`` and ``rule``.
+
+    ``rule="1se"`` takes the largest alpha within one standard error of the least error.
+    """
+
+    l1_ratio: float | Numbers = 0.5
+
+
+class LassoCV(_OverAlphas):
+    """scikit-learn's ``LassoCV``: :class:`ElasticNetCV` at ``l1_ratio=1``."""
+
+    l1_ratio = 1.0
+
+
+def _sweep(sample: Sample, splits: list[Split], **options: Any) -> CrossValidation:
+    """Folds that partition the rows share one pass over X. Others go as masks."""
+    (n_rows, n_features), tests = sample.X.shape, [test for _, test in splits]
+
+    def counts(*parts: np.ndarray) -> np.ndarray:
+        return np.bincount(np.concatenate(parts), minlength=n_rows)
+
+    even = len(tests) * max(map(len, tests)) <= 2 * n_rows
+    if even and all(np.all(counts(*parts) == 1) for parts in [tests, *splits]):
+        layout = Layout.by_fold(tests, n_features)
+        return solve(_in_equal_blocks, sample, layout, n_folds=len(tests), **options)
+    layout = Layout.of(n_rows, n_features)
+    masks = np.array([[layout.pad_rows(counts(part)) for part in split] for split in splits])
+    return solve(cross_validate, sample, layout, folds=Folds(masks[:, 0], masks[:, 1]), **options)
+
+
+def _in_equal_blocks(X: Numbers, n_folds: int, **options: Any) -> CrossValidation:
+    return cross_validate(X, folds=np.repeat(np.arange(n_folds), len(X) // n_folds), **options)

@@ -1,0 +1,163 @@
+"""Ridge regression, whose ``alpha`` is jaxreg's ``lam`` times the sum of the weights."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn import linear_model
+from sklearn.metrics import check_scoring
+
+from jaxreg.arrays import Numbers
+from jaxreg.calls import default_tol
+from jaxreg.conventions import from_sklearn_ridge
+from jaxreg.models import ridge, ridge_path
+from jaxreg.results import Fit
+from jaxreg.selection.models import ridge_loo
+from jaxreg.sklearn.base import (
+    SHARED_CONSTRAINTS,
+    LinearRegressor,
+    iterations,
+    per_target,
+    read_grid,
+)
+from jaxreg.sklearn.bridge import Sample, solve
+from jaxreg.sklearn.choosing import (
+    CV_CONSTRAINTS,
+    choose_by,
+    pool_folds,
+    read_splits,
+    score_path,
+    training_rows,
+)
+
+_LEAVE_ONE_OUT_SCORES = None, "neg_mean_squared_error", "r2"
+
+
+@dataclass(repr=False, eq=False)
+class Ridge(LinearRegressor):
+    """scikit-learn's ``Ridge``, with jaxreg's ``penalty_factor`` and ``standardize``."""
+
+    alpha: float | Numbers = 1.0
+    _: KW_ONLY
+    max_iter: int | None = None
+    tol: float = 1e-4
+    positive: bool = False
+    copy_X: bool = True
+    solver: str = "auto"
+    random_state: Any = None
+
+    _parameter_constraints: ClassVar = (
+        linear_model.Ridge._parameter_constraints | SHARED_CONSTRAINTS
+    )
+
+    def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None) -> Self:
+        sample, alpha = self._sample(X, y, sample_weight), read_grid("alpha", self.alpha)
+        if len(alpha) not in (1, sample.y.shape[1]):
+            raise ValueError(
+                f"alpha must be a number or one for each of the {sample.y.shape[1]} targets"
+            )
+        # scikit-learn's default solver is exact whatever `tol` is.
+        options = self._options() | {"tol": min(self.tol, default_tol(sample.dtype))}
+        fit = _fit_at(alpha, sample, options)
+        self._keep(fit, sample.X.dtype)
+        self.n_iter_, self.solver_ = iterations(fit), "auto"
+        self._report(fit.status)
+        return self
+
+
+@dataclass(repr=False, eq=False)
+class RidgeCV(LinearRegressor):
+    """scikit-learn's ``RidgeCV``, with ``penalty_factor``, ``standardize`` and ``rule``.
+
+    ``rule="1se"`` takes the largest alpha within one standard error of the best score.
+    Leave-one-out, the default, scores by squared error or ``"r2"`` and stores no ``cv_results_``.
+    """
+
+    alphas: Numbers = (0.1, 1.0, 10.0)
+    _: KW_ONLY
+    cv: Any = None
+    scoring: Any = None
+    rule: str = "min"
+    alpha_per_target: bool = False
+    gcv_mode: str | None = None
+    store_cv_results: bool = False
+
+    _parameter_constraints: ClassVar = (
+        linear_model.RidgeCV._parameter_constraints | SHARED_CONSTRAINTS | CV_CONSTRAINTS
+    )
+
+    def fit(
+        self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None, groups: Numbers = None
+    ) -> Self:
+        """``groups`` goes to the splitter."""
+        sample, alphas = self._sample(X, y, sample_weight), read_grid("alphas", self.alphas)
+        if self.store_cv_results:
+            raise ValueError("store_cv_results=True is not supported")
+        if self.cv is not None:
+            fit, statuses = self._over_folds(sample, alphas, groups, sample_weight is not None)
+        elif groups is None:
+            fit, statuses = self._leave_one_out(sample, alphas)
+        else:
+            raise ValueError("groups needs a cv that splits by group")
+        self._keep(fit, sample.X.dtype)
+        self._report(fit.status, *statuses)
+        return self
+
+    def _over_folds(
+        self, sample: Sample, alphas: np.ndarray, groups: Numbers, weighted: bool
+    ) -> tuple[Fit, list]:
+        if self.alpha_per_target:
+            raise ValueError("alpha_per_target=True needs cv=None")
+
+        def path_on(rows: Sample) -> Fit:
+            lams = from_sklearn_ridge(rows.weights.sum(), alphas)
+            return solve(ridge_path, rows, lams=lams, **self._options())
+
+        model, y = Ridge(fit_intercept=self.fit_intercept), sample.y
+        model._target_shape = () if y.shape[1] == 1 else y.shape[1:]
+        y = y.reshape(len(y), *model._target_shape)
+        scorer, scores, statuses = check_scoring(model, self.scoring), [], []
+        for train, test in read_splits(self, sample.X, y, groups):
+            path = path_on(training_rows(sample, train))
+            weights = sample.weights[test] if weighted else None
+            scores.append(score_path(scorer, model, path, sample.X[test], y[test], weights))
+            statuses.append(path.status)
+        loss, se = pool_folds(-np.array(scores)[..., None])
+        return path_on(sample)[self._choose(sample, alphas, loss, se)[0]], statuses
+
+    def _leave_one_out(self, sample: Sample, alphas: np.ndarray) -> tuple[Fit, list]:
+        (_, y, weights, _), options = sample, self._options()
+        shared = y.shape[1] > 1 and not self.alpha_per_target
+        if self.scoring not in _LEAVE_ONE_OUT_SCORES:
+            raise ValueError(f"With cv=None, scoring must be one of {_LEAVE_ONE_OUT_SCORES}")
+        if shared and self.rule == "1se":
+            raise ValueError("rule='1se' for several targets needs a cv, or alpha_per_target=True")
+        if np.count_nonzero(weights) < 2:
+            raise ValueError("Leave-one-out needs more than one sample with weight")
+        lams = from_sklearn_ridge(weights.sum(), alphas)
+        loo = solve(ridge_loo, sample, lams=lams, **options)
+
+        unit, floor = (weights.mean() if self.scoring is None else 1), 0
+        if self.scoring == "r2":
+            variance = np.average((y - np.average(y, 0, weights)) ** 2, 0, weights)
+            unit, floor = 1 / np.where(variance > 0, variance, 1), -1
+        loss, se = np.asarray(loo.mean) * unit + floor, np.asarray(loo.se) * unit
+        if shared:
+            loss, se = loss.mean(axis=1, keepdims=True), se[:, :1]
+        index = self._choose(sample, alphas, loss, se)
+        fit = loo.fit_1se if self.rule == "1se" else loo.fit
+        if np.any(fit.lam != loo.lams[index, 0]):
+            fit = _fit_at(alphas[index], sample, options)
+        return fit, [loo.status]
+
+    def _choose(self, sample: Sample, alphas: np.ndarray, loss: Any, se: Any) -> np.ndarray:
+        """An index into ``alphas`` for each column of the curves."""
+        index = choose_by(self.rule, sample, alphas[None, :, None], loss, se).alpha
+        self.alpha_ = per_target(alphas[index])
+        self.best_score_ = per_target(-loss[index, np.arange(len(index))])
+        return index
+
+
+def _fit_at(alpha: np.ndarray, sample: Sample, options: dict[str, Any]) -> Fit:
+    lam = from_sklearn_ridge(sample.weights.sum(), np.broadcast_to(alpha, sample.y.shape[1:]))
+    return solve(ridge, sample, lam=lam, **options)
