@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-full lint bench
+.PHONY: demo test test-full test-install lint bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/diabetes.py
@@ -10,6 +10,9 @@ test: .venv-test/installed
 
 test-full: .venv-test/installed
 	.venv-test/bin/pytest -n auto --dist loadfile
+
+test-install:
+	tests/install.sh $(PYTHON)
 
 lint: .venv-test/installed
 	.venv-test/bin/ruff check .

@@ -1,27 +1,25 @@
-"""A lasso path on scikit-learn's diabetes data: 442 patients, 10 measurements each."""
+"""A lasso on scikit-learn's diabetes data: 442 patients, 10 measurements each."""
 
-import numpy as np
+from matplotlib.figure import Figure
 from sklearn.datasets import load_diabetes
 
 import jaxreg
+from jaxreg import plot
+from jaxreg.tables import summary
 
 data = load_diabetes(scaled=False)
-X, y, names = data.data, data.target, np.array(data.feature_names)
+X, y, names = data.data, data.target, data.feature_names
 
 path = jaxreg.lasso_path(X, y, standardize=True)
-print(f"Disease progression against {len(names)} measurements of {len(y)} patients\n{path}\n")
+print(f"Disease progression against {len(names)} measurements of {len(y)} patients\n")
+print(summary(path, names))
 
-coef = np.asarray(path.coef)
-explained = 1 - np.mean((np.asarray(path.predict(X)) - y) ** 2, axis=1) / y.var()
-print(f"{'lam':>8} {'R^2':>6} {'gap':>8}  change in the model")
-for index in range(1, len(path)):
-    before, after = coef[index - 1] != 0, coef[index] != 0
-    changes = [f"+{name}" for name in names[after & ~before]]
-    changes += [f"-{name}" for name in names[before & ~after]]
-    if changes:
-        fit = path[index]
-        print(f"{fit.lam:8.3f} {explained[index]:6.3f} {fit.gap:8.1e}  {' '.join(changes)}")
+cv = jaxreg.cross_validate(X, y, folds=10, standardize=True)
+print(f"\nBy 10-fold cross-validation\n\n{summary(cv, names)}")
 
-print(
-    f"\nEach gap bounds the distance from the optimum; the objective starts at {y.var() / 2:.0f}."
-)
+figure = Figure(figsize=(10, 3.8), layout="constrained")
+left, right = figure.subplots(1, 2)
+plot.path(path, names, scale=X.std(axis=0), ax=left)
+plot.cv_curve(cv, ax=right)
+figure.savefig("diabetes.png", dpi=100)
+print("\nSaved the path and the cross-validation curve to diabetes.png")

@@ -2,7 +2,9 @@ import re
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
+from matplotlib import pyplot
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,10 +22,18 @@ def test_links_lead_to_files(page):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
-def test_snippets_run_and_converge(page):
+def test_snippets_run_and_converge(page, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    pyplot.switch_backend("agg")
     names = {}
     with jax.enable_x64(False), jax.numpy_rank_promotion("allow"):
         exec("\n".join(snippets(page)), names)
-        results = [value for value in names.values() if hasattr(value, "converged")]
-        assert all(result.converged.all() for result in results)
-        assert results or jax.numpy.isfinite(names["gradient"]).all()
+        pyplot.close("all")
+        flags = [
+            getattr(value, flag)
+            for value in names.values()
+            for flag in ("converged", "converged_")
+            if hasattr(value, flag) and not isinstance(value, type)
+        ]
+        assert all(map(np.all, flags))
+        assert flags or np.isfinite(names["gradient"]).all()

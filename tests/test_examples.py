@@ -13,8 +13,11 @@ def run(name):
         return runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
 
 
-def test_diabetes(capsys):
-    assert run("diabetes")["path"].converged.all()
+def test_diabetes(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    found = run("diabetes")
+    assert found["path"].converged.all() and found["cv"].converged
+    assert (tmp_path / "diabetes.png").read_bytes().startswith(b"\x89PNG")
     # The order in which least angle regression takes them.
     entered = [word[1:] for word in capsys.readouterr().out.split() if word.startswith("+")]
     assert entered[:4] == ["bmi", "s5", "bp", "s3"]

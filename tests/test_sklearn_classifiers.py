@@ -1,0 +1,138 @@
+"""The classifiers of `jaxreg.sklearn`. Tests share a module so that they share programs."""
+
+import jax
+import numpy as np
+import pytest
+from oracle import assert_same
+from sklearn import exceptions, linear_model
+from sklearn.datasets import load_breast_cancer, load_wine
+from sklearn.model_selection import KFold
+from sklearn.preprocessing import scale
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from twins import assert_same_attributes, fit_twin
+
+from jaxreg.sklearn import LogisticRegression, LogisticRegressionCV
+
+
+def named(data, n_rows):
+    return scale(data.data[:n_rows]), data.target_names[data.target[:n_rows]]
+
+
+X, y = CANCER = named(load_breast_cancer(), 500)
+WINE = named(load_wine(), None)
+BOTH = ["cancer", pytest.param("wine", marks=pytest.mark.slow)]
+DATA = {"cancer": CANCER, "wine": WINE}
+w = np.random.default_rng(0).uniform(0.5, 4, 500)
+CS = np.logspace(-3, 1, 10)
+TIGHT = {"tol": 1e-11}
+EXACT = {"solver": "newton-cholesky", "tol": 1e-13}
+
+
+@pytest.fixture(autouse=True)
+def default_precision():
+    with jax.enable_x64(False):
+        yield
+
+
+@pytest.mark.slow
+@parametrize_with_checks([LogisticRegression(), LogisticRegressionCV()])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_takes_the_twins_parameters_with_their_defaults():
+    twin = linear_model.LogisticRegression()
+    ours = LogisticRegression(**twin.get_params()).fit(X, y)
+    np.testing.assert_array_equal(ours.coef_, LogisticRegression().fit(X, y).coef_)
+    assert_same(ours.coef_, twin.set_params(**EXACT).fit(X, y).coef_)
+
+
+@pytest.mark.parametrize("data", BOTH)
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_agrees_with_its_twin(data, class_weight, weighted):
+    (X, y), ours = DATA[data], LogisticRegression(C=0.3, class_weight=class_weight, **TIGHT)
+    weights = w[: len(y)] if weighted else None
+    twin = fit_twin(ours, X, y, weights, **EXACT)
+    assert_same_attributes(ours.fit(X, y, weights), twin, 1e-6)
+    np.testing.assert_array_equal(ours.predict(X), twin.predict(X))
+    for method in "decision_function", "predict_proba":
+        assert_same(getattr(ours, method)(X), getattr(twin, method)(X), 1e-6)
+    assert_same(np.exp(ours.predict_log_proba(X)), twin.predict_proba(X), 1e-6)
+
+
+@pytest.mark.parametrize("data", BOTH)
+@pytest.mark.parametrize("l1_ratio", [0.5, 1.0])
+def test_agrees_with_its_twin_on_a_sparse_penalty(data, l1_ratio):
+    ours = LogisticRegression(C=0.05, l1_ratio=l1_ratio, **TIGHT).fit(*DATA[data])
+    twin = fit_twin(ours, *DATA[data], solver="saga", max_iter=100_000, random_state=0)
+    assert_same_attributes(ours, twin, 1e-5)
+    np.testing.assert_array_equal(ours.coef_ == 0, twin.coef_ == 0)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ({"C": 0.25}, {"alpha": 4}),
+        ({"penalty": "l1"}, {"l1_ratio": 1}),
+        ({"penalty": "l2", "l1_ratio": 0.5}, {}),
+        ({"penalty": "elasticnet", "l1_ratio": 0.5}, {"l1_ratio": 0.5}),
+        ({"penalty": None}, {"alpha": 0}),
+        ({"C": np.inf}, {"alpha": 0}),
+    ],
+)
+def test_both_spellings_of_the_penalty(old, new):
+    fits = [LogisticRegression(**params).fit(X[:, :3], y) for params in (old, new)]
+    np.testing.assert_array_equal(fits[0].coef_, fits[1].coef_)
+
+
+def test_separable_classes_without_a_penalty_warn():
+    with pytest.warns(exceptions.ConvergenceWarning, match="no optimum"):
+        estimator = LogisticRegression(alpha=0).fit(X[:, :3], X[:, 0] > 0)
+    assert not estimator.converged_ and np.isfinite(estimator.coef_).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("data", DATA)
+@pytest.mark.parametrize("scoring", ["accuracy", "neg_log_loss"])
+def test_the_cv_form_agrees_with_its_twin(data, scoring):
+    (X, y), ours = DATA[data], LogisticRegressionCV(Cs=CS, scoring=scoring, **TIGHT)
+    twin = fit_twin(ours, X, y, w[: len(y)], use_legacy_attributes=False, **EXACT)
+    assert_same_attributes(ours.fit(X, y, w[: len(y)]), twin, 1e-6)
+    assert_same(ours.score(X, y), twin.score(X, y), 1e-6)
+
+
+@pytest.mark.slow
+def test_the_cv_form_over_ratios_by_the_one_standard_error_rule():
+    options = {"Cs": CS, "l1_ratios": [1.0, 0.0], "scoring": "neg_log_loss", **TIGHT}
+    ours = LogisticRegressionCV(rule="1se", **options).fit(X, y)
+    for ratio, scores in zip([1.0, 0.0], ours.scores_.swapaxes(0, 1), strict=True):
+        alone = LogisticRegressionCV(**options | {"l1_ratios": [ratio]}).fit(X, y)
+        np.testing.assert_array_equal(scores, alone.scores_[:, 0])
+    mean, se = ours.scores_.mean(axis=0), ours.scores_.std(axis=0, ddof=1) / np.sqrt(5)
+    ratio, best = np.unravel_index(mean.argmax(), mean.shape)
+    C = CS[mean[ratio] >= mean[ratio, best] - se[ratio, best]].min()
+    assert (ours.C_, ours.l1_ratio_) == (C, [1.0, 0.0][ratio]) and CS[best] > C
+    single = LogisticRegression(C=C, l1_ratio=ours.l1_ratio_, **TIGHT).fit(X, y)
+    assert_same(ours.coef_, single.coef_, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "arguments", "message"),
+    [
+        (LogisticRegression(solver="liblinear"), {}, "penalises the intercept"),
+        (LogisticRegression(C=2, alpha=2), {}, "not both"),
+        (LogisticRegression(penalty="elasticnet", l1_ratio=None), {}, "needs an l1_ratio"),
+        (LogisticRegression(), {"sample_weight": y == "benign"}, "class 'malignant' no rows"),
+        (LogisticRegression(class_weight={"benign": 0}), {}, "class 'benign' no rows"),
+        (LogisticRegression(class_weight={"benign": -1}), {}, "class_weight must be"),
+        (LogisticRegressionCV(Cs=3, alphas=[1]), {}, "not both"),
+        (LogisticRegressionCV(Cs=[0, 1]), {}, "Cs must be"),
+        (LogisticRegressionCV(refit=False), {}, "refit=False"),
+        (LogisticRegressionCV(use_legacy_attributes=True), {}, "use_legacy_attributes"),
+        (LogisticRegressionCV(cv=KFold(2)), {"y": np.arange(500) < 9}, "training fold"),
+    ],
+)
+def test_what_cannot_be_honoured_is_named(estimator, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        estimator.fit(**{"X": X, "y": y} | arguments)

@@ -1,0 +1,254 @@
+"""The regressors of `jaxreg.sklearn`. Tests share a module so that they share programs."""
+
+import pickle
+import warnings
+
+import jax
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse
+from oracle import Exact, assert_same
+from shared_data import path_to
+from sklearn import exceptions, linear_model
+from sklearn.datasets import load_diabetes, load_linnerud
+from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, TimeSeriesSplit
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from twins import assert_same_attributes, fit_twin
+
+import jaxreg
+from jaxreg.sklearn import ElasticNet, ElasticNetCV, Lasso, LassoCV, Ridge, RidgeCV
+from jaxreg.sklearn.buckets import Layout
+
+frame, target = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+X, y = frame.to_numpy(), target.to_numpy()
+w = np.random.default_rng(0).uniform(0.5, 4, len(y))
+EXERCISE, BODY = load_linnerud(return_X_y=True)
+ALPHAS = np.logspace(3, -2, 12)
+TIGHT = {"tol": 1e-12, "max_iter": 100_000}
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True)
+def default_precision():
+    with jax.enable_x64(False):
+        yield
+
+
+@parametrize_with_checks([Ridge(), Lasso(), ElasticNet()])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@parametrize_with_checks([RidgeCV(), LassoCV(), ElasticNetCV()])
+def test_scikit_learns_checks_of_the_cv_forms(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("kind", [Ridge, RidgeCV, Lasso, LassoCV, ElasticNet, ElasticNetCV])
+def test_the_parameters_and_their_defaults_are_the_twins(kind):
+    ours, theirs = kind().get_params(), getattr(linear_model, kind.__name__)().get_params()
+    assert {name: ours[name] for name in theirs} == theirs
+    assert set(ours) - set(theirs) <= {"penalty_factor", "standardize", "rule"}
+
+
+@pytest.mark.parametrize("weights", [None, w], ids=["unweighted", "weighted"])
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        Ridge(300),
+        Lasso(3, **TIGHT),
+        ElasticNet(0.7, l1_ratio=0.2, **TIGHT),
+        LassoCV(**TIGHT),
+        LassoCV(cv=KFold(shuffle=True, random_state=0), eps=1e-4, **TIGHT),
+        RidgeCV(ALPHAS),
+        RidgeCV(ALPHAS, scoring="r2"),
+        RidgeCV(ALPHAS, scoring="neg_mean_squared_error"),
+        slow(RidgeCV(ALPHAS, cv=4)),
+        slow(RidgeCV(ALPHAS, cv=TimeSeriesSplit(), scoring="neg_mean_absolute_error")),
+        slow(Lasso(0.5, positive=True, fit_intercept=False, **TIGHT)),
+        slow(ElasticNetCV(l1_ratio=[0.3, 1], alphas=ALPHAS[::-1], cv=TimeSeriesSplit(3), **TIGHT)),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_agrees_with_its_twin_on_diabetes(estimator, weights):
+    twin = fit_twin(estimator, frame, target, weights)
+    assert_same_attributes(estimator.fit(frame, target, weights), twin, 1e-7)
+    assert_same(estimator.predict(frame), twin.predict(frame), 1e-7)
+    assert estimator.converged_ and estimator.coef_.dtype == np.float64
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        Ridge([1, 1e3, 1e5]),
+        RidgeCV(100 * ALPHAS),
+        RidgeCV(100 * ALPHAS, alpha_per_target=True),
+    ],
+)
+def test_agrees_with_its_twin_on_several_targets(estimator):
+    twin = fit_twin(estimator, EXERCISE, BODY)
+    assert_same_attributes(estimator.fit(EXERCISE, BODY), twin, 1e-7)
+
+
+@pytest.mark.slow
+def test_agrees_with_its_twin_on_wide_data():
+    with np.load(path_to("data/golub.npz")) as golub:
+        estimator, data = ElasticNet(0.05, **TIGHT), (golub["X"], golub["y"])
+    assert_same_attributes(estimator.fit(*data), fit_twin(estimator, *data), 1e-7)
+
+
+@pytest.mark.parametrize("estimator", [Ridge(), Lasso(**TIGHT), RidgeCV()])
+def test_a_column_y_gives_the_twins_shapes(estimator):
+    twin = fit_twin(estimator, X, y[:, None])
+    assert_same_attributes(estimator.fit(X, y[:, None]), twin, 1e-7)
+    assert estimator.predict(X).shape == twin.predict(X).shape
+
+
+def test_the_default_tol_is_as_accurate_as_the_twins():
+    exact, twin = fit_twin(Lasso(0.1, **TIGHT), X, y), fit_twin(Lasso(0.1), X, y)
+    error = np.abs(Lasso(0.1).fit(X, y).coef_ - exact.coef_).max()
+    assert error <= np.abs(twin.coef_ - exact.coef_).max()
+
+
+def test_folds_have_equal_say_whatever_their_size():
+    groups = np.repeat(np.arange(5), [102, 102, 102, 102, 34])
+    weights, splitter = np.where(groups == 4, 1e-3, 1), GroupKFold(5)
+    noisy = np.where(groups == 4, y.mean(), y)  # the light fold is best served by a large alpha
+    twin = fit_twin(LassoCV(**TIGHT), X, noisy, weights, cv=splitter.split(X, groups=groups))
+    ours = LassoCV(cv=splitter, **TIGHT).fit(X, noisy, weights, groups=groups)
+    assert twin.alpha_ > 2 * twin.alphas_[twin.mse_path_[:, :4].mean(axis=1).argmin()]
+    assert_same_attributes(ours, twin, 1e-7)
+
+
+def test_the_one_standard_error_rule():
+    twin, ours = fit_twin(LassoCV(**TIGHT), X, y), LassoCV(rule="1se", **TIGHT).fit(X, y)
+    mean, se = twin.mse_path_.mean(axis=1), twin.mse_path_.std(axis=1, ddof=1) / np.sqrt(5)
+    alpha = twin.alphas_[mean <= mean.min() + se[mean.argmin()]].max()
+    assert alpha > twin.alpha_
+    assert_same(ours.alpha_, alpha, 1e-12)
+    assert_same(ours.coef_, fit_twin(Lasso(alpha, **TIGHT), X, y).coef_, 1e-7)
+
+
+def test_the_one_standard_error_rule_by_leave_one_out():
+    alphas = 100 * ALPHAS
+    errors = fit_twin(RidgeCV(alphas), X, y, store_cv_results=True).cv_results_
+    mean, se = errors.mean(axis=0), errors.std(axis=0, ddof=1) / np.sqrt(len(y))
+    alpha = alphas[mean <= mean.min() + se[mean.argmin()]].max()
+    ours = RidgeCV(alphas, rule="1se").fit(X, y)
+    assert ours.alpha_ == alpha > alphas[mean.argmin()]
+    assert_same(ours.coef_, fit_twin(Ridge(alpha), X, y).coef_, 1e-7)
+
+
+@pytest.mark.slow
+def test_penalty_factor_standardize_and_warm_start():
+    options = {"penalty_factor": np.r_[0, 0, 5, np.ones(7)], "standardize": True}
+    estimator = ElasticNet(warm_start=True, tol=1e-10, **options)
+    for alpha in 2.0, 0.5:
+        expected = Exact(X, y, alpha, 0.5, weights=w, **options).solve()
+        assert_same(estimator.set_params(alpha=alpha).fit(X, y, w).coef_, expected, 1e-5)
+    with pytest.raises(ValueError, match="warm_start needs"):
+        estimator.set_params(penalty_factor=None).fit(X[:, :5], y)
+
+
+def test_precision_follows_the_data_and_leaves_jax_as_it_was():
+    shifted = X + np.r_[1.7e9, np.zeros(9)]  # float32 would make this column constant
+    assert_same(Ridge().fit(shifted, y).coef_, Ridge().fit(X, y).coef_, 1e-9)
+    assert not jax.config.jax_enable_x64 and jax.numpy.ones(1).dtype == np.float32
+    single = Ridge().fit(X.astype(np.float32), y)
+    assert single.coef_.dtype == single.predict(X.astype(np.float32)).dtype == np.float32
+
+
+@pytest.mark.slow
+def test_large_float32_data():
+    tall, column = np.tile(X, (5, 1)), np.tile(y, 5)
+    ours = Ridge(100).fit(tall.astype(np.float32), column)
+    assert ours.coef_.dtype == np.float32
+    assert_same(ours.coef_, fit_twin(Ridge(100), tall, column).coef_)
+
+
+def test_new_sizes_and_parameters_compile_nothing(caplog):
+    Lasso().fit(X, y)
+    with jax.log_compiles():
+        for train, _ in KFold(7).split(X):
+            ElasticNet(len(train) / 100).fit(X[train, :9], y[train], w[train])
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda a: -a)(X)
+        assert "Compiling" in caplog.text
+
+
+def test_buckets_are_few_and_waste_little():
+    assert len({Layout.of(n, 300)[:2] for n in range(8000, 16000)}) == 9
+    for n, p in (10_000, 1000), (38, 3051), (1_000_000, 3), (999, 1000), (20, 21), (1, 1):
+        rows, features, _ = Layout.of(n, p)
+        assert rows >= n and features >= p and (rows < features) == (n < p)
+        assert rows * features <= max(1.27 * n * p, 2**14)
+
+
+def test_a_fitted_estimator_pickles_without_jax_arrays():
+    fitted = LassoCV().fit(frame, y)
+    assert not any(isinstance(value, jax.Array) for value in vars(fitted).values())
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(fitted)).predict(frame), fitted.predict(frame)
+    )
+
+
+def test_not_converging_warns_once_in_both_libraries_terms():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        estimator = LassoCV(tol=0).fit(X, y)
+    (warning,) = caught
+    assert issubclass(warning.category, exceptions.ConvergenceWarning)
+    assert issubclass(warning.category, jaxreg.ConvergenceWarning)
+    assert warning.filename == __file__ and not estimator.converged_
+
+
+@pytest.mark.parametrize(
+    "held",
+    [frame, pd.DataFrame(X), frame.convert_dtypes(), pl.DataFrame(X, list(frame.columns))],
+    ids=["pandas", "numbered", "nullable", "polars"],
+)
+def test_frames_are_fitted_like_arrays_and_refused_when_reordered(held):
+    estimator = Ridge().fit(held, y)
+    assert_same(estimator.predict(held), Ridge().fit(X, y).predict(X), 1e-12)
+    with pytest.raises(ValueError, match="order"):
+        estimator.predict(held[held.columns[::-1]])
+
+
+@pytest.mark.parametrize(
+    ("estimator", "arguments", "message"),
+    [
+        (Ridge(), {"X": frame.assign(city="1")}, "column 'city' of X"),
+        (Ridge(), {"X": scipy.sparse.csr_array(X)}, "toarray"),
+        (Ridge(), {"y": y.astype(str)}, "y must hold real numbers"),
+        (Ridge(), {"sample_weight": -w}, "sample_weight"),
+        (Ridge([1, 2]), {}, "alpha must be a number or one for each"),
+        (Ridge(penalty_factor=[1, 2]), {}, "one value for each of the 10 features"),
+        (Ridge(penalty_factor=frame.std()[::-1]), {}, "penalty_factor's index"),
+        slow(Ridge(penalty_factor=-np.ones(10)), {}, "penalty_factor must not be negative"),
+        (Lasso(-1), {}, "'alpha' parameter"),
+        (Lasso(precompute=X.T @ X), {}, "'precompute' parameter"),
+        (LassoCV(rule="best"), {}, "'rule' parameter"),
+        (LassoCV(alphas=[1, np.nan]), {}, "alphas must be"),
+        (LassoCV(cv=[]), {}, "at least one split"),
+        (LassoCV(cv=GroupKFold()), {}, "groups"),
+        (ElasticNetCV(l1_ratio=[0, 1]), {}, "no automatic grid"),
+        (ElasticNetCV(l1_ratio=[2]), {}, "l1_ratio must be"),
+        (RidgeCV(store_cv_results=True), {}, "store_cv_results"),
+        (RidgeCV(scoring="neg_mean_absolute_error"), {}, "With cv=None, scoring"),
+        (RidgeCV(rule="1se"), {"y": np.c_[y, y]}, "several targets"),
+        (RidgeCV(cv=3, alpha_per_target=True), {}, "needs cv=None"),
+        (RidgeCV(), {"groups": y}, "groups needs a cv"),
+        slow(RidgeCV(ALPHAS, cv=LeaveOneOut()), {"X": X[:20], "y": y[:20]}, "score is NaN"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.UndefinedMetricWarning")
+def test_what_cannot_be_honoured_is_named(estimator, arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        estimator.fit(**{"X": frame, "y": y} | arguments)
