@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxreg.results import Fit, is_concrete
+from jaxreg.calls import is_traced
+from jaxreg.results import Fit
 from jaxreg.selection.results import Selection
 
 Result = TypeVar("Result", Fit, Selection)
@@ -16,7 +17,7 @@ def one_target(result: Result, target: int | None) -> Result:
     """On the host, less any axis of targets. A multinomial fit keeps its axis of classes."""
     if not isinstance(result, Fit | Selection):
         raise TypeError(f"expected a result of jaxreg, not a {type(result).__name__}")
-    if not is_concrete(*jax.tree.leaves(result)):
+    if is_traced(result):
         raise ValueError("a result can be shown only outside jit, vmap and grad")
     result = jax.device_get(result)
     fit = result if isinstance(result, Fit) else result.fit

@@ -146,7 +146,9 @@ def _coefficients(fits: dict[str, Fit], names: list[str], max_rows: int) -> Tabl
     coef = np.hstack([coef_by_class(fit) for fit in fits.values()])
     intercept = np.hstack([fit.intercept for fit in fits.values()])
     n_classes = len(intercept) // len(fits)
-    header = [f"{label}[{k}]" if n_classes > 1 else label for label in fits for k in range(n_classes)]
+    header = [
+        f"{label}[{k}]" if n_classes > 1 else label for label in fits for k in range(n_classes)
+    ]
     used = np.flatnonzero(np.any(coef != 0, axis=1))
     listed = np.sort(used[np.argsort(-np.abs(coef[used]).max(axis=1), kind="stable")[:max_rows]])
     rows = [["", *header], ["(intercept)", *(f"{value:.4g}" for value in intercept)]]

@@ -104,7 +104,7 @@ def test_agrees_with_its_twin_on_wide_data():
     assert_same_attributes(estimator.fit(*data), fit_twin(estimator, *data), 1e-7)
 
 
-@pytest.mark.parametrize("estimator", [Ridge(), Lasso(**TIGHT), RidgeCV()])
+@pytest.mark.parametrize("estimator", [Ridge(), Lasso(**TIGHT), slow(RidgeCV(ALPHAS))])
 def test_a_column_y_gives_the_twins_shapes(estimator):
     twin = fit_twin(estimator, X, y[:, None])
     assert_same_attributes(estimator.fit(X, y[:, None]), twin, 1e-7)
@@ -120,7 +120,7 @@ def test_the_default_tol_is_as_accurate_as_the_twins():
 def test_folds_have_equal_say_whatever_their_size():
     groups = np.repeat(np.arange(5), [102, 102, 102, 102, 34])
     weights, splitter = np.where(groups == 4, 1e-3, 1), GroupKFold(5)
-    noisy = np.where(groups == 4, y.mean(), y)  # the light fold is best served by a large alpha
+    noisy = np.where(groups == 4, 3 * y.mean() - 2 * y, y)  # the light fold wants a large alpha
     twin = fit_twin(LassoCV(**TIGHT), X, noisy, weights, cv=splitter.split(X, groups=groups))
     ours = LassoCV(cv=splitter, **TIGHT).fit(X, noisy, weights, groups=groups)
     assert twin.alpha_ > 2 * twin.alphas_[twin.mse_path_[:, :4].mean(axis=1).argmin()]

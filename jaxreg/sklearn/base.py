@@ -18,7 +18,7 @@ from jaxreg.sklearn.bridge import Sample
 STEPS_PER_ITERATION = 100
 """Limits written for scikit-learn's solvers, whose iterations do more, stay ample."""
 
-SHARED_CONSTRAINTS = {
+SHARED_CONSTRAINTS: dict[str, list] = {
     "fit_intercept": ["boolean"],
     "standardize": ["boolean"],
     "penalty_factor": ["array-like", None],
@@ -90,7 +90,7 @@ class LinearEstimator(BaseEstimator):
             raise ValueError("warm_start needs the features and targets of the previous fit")
         return start.reshape(shape)
 
-    def _report(self, *statuses: np.ndarray) -> None:
+    def _report(self, *statuses: Numbers) -> None:
         found = set(np.concatenate([np.ravel(codes) for codes in statuses]).tolist())
         self.converged_ = found == {Status.CONVERGED}
         if not self.converged_:

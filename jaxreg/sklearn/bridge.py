@@ -65,7 +65,7 @@ def solve(
     def cropped(part: Any) -> Any:
         if not isinstance(part, Fit):
             return part
-        return replace(part, coef=np.take(part.coef, np.arange(X.shape[1]), axis=-y.ndim))
+        return replace(part, coef=part.coef.take(np.arange(X.shape[1]), axis=-y.ndim))
 
     return jax.tree.map(cropped, result, is_leaf=lambda part: isinstance(part, Fit))
 

@@ -30,7 +30,10 @@ class Chosen(NamedTuple):
 
 
 def read_splits(estimator: Any, X: np.ndarray, y: np.ndarray, groups: Numbers) -> list[Split]:
-    splitter, rows = check_cv(estimator.cv, y, classifier=is_classifier(estimator)), np.arange(len(X))
+    splitter, rows = (
+        check_cv(estimator.cv, y, classifier=is_classifier(estimator)),
+        np.arange(len(X)),
+    )
     pairs = splitter.split(X, y) if groups is None else splitter.split(X, y, groups)
     splits = list(pairs)
     if not splits or any(len(part) == 0 for split in splits for part in split):

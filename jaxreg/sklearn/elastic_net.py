@@ -115,13 +115,13 @@ class _OverAlphas(_SparseRegressor):
         if automatic := isinstance(self.alphas, Integral):
             if not ratios.all():
                 raise ValueError("l1_ratio=0 has no automatic grid: pass an array as alphas")
-            grid = {"n_lams": int(self.alphas), "lam_min_ratio": self.eps}
+            grid: dict[str, Any] = {"n_lams": int(self.alphas), "lam_min_ratio": self.eps}
         else:
             grid = {"lams": np.sort(read_grid("alphas", self.alphas))[::-1]}
         splits = read_splits(self, sample.X, sample.y[:, 0], groups)
         sweep = _sweep(sample, splits, l1_ratio=ratios, **grid, **self._options())
 
-        pooled = pool_folds(np.moveaxis(sweep.fold_error, 1, 0))
+        pooled = pool_folds(np.swapaxes(sweep.fold_error, 0, 1))
         (ratio,), (index,) = choose_by(self.rule, sample, sweep.lams, *pooled)
         alphas = np.array(sweep.lams[..., 0], float) if automatic else grid["lams"]
         self.alphas_ = per_target(alphas) if automatic else alphas

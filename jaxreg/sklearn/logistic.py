@@ -32,7 +32,7 @@ from jaxreg.sklearn.choosing import (
 
 _UNSET = Hidden(StrOptions({"deprecated", "warn"}))  # scikit-learn's placeholders
 _GRID = [Interval(Integral, 1, None, closed="left"), "array-like"]
-_CONSTRAINTS = SHARED_CONSTRAINTS | {
+_CONSTRAINTS: dict[str, list] = SHARED_CONSTRAINTS | {
     "penalty": [StrOptions({"l1", "l2", "elasticnet"}), None, _UNSET],
     "class_weight": [dict, StrOptions({"balanced"}), None],
     "tol": [Interval(Real, 0, None, closed="left")],
