@@ -11,7 +11,7 @@ require("matplotlib", extra="plot")
 from typing import Any
 
 import numpy as np
-from matplotlib import colors, pyplot
+from matplotlib import colors, pyplot, ticker
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
@@ -77,7 +77,7 @@ def path(
         style: dict[str, Any] = {"color": _WARNING_COLOUR, "transform": ax.get_xaxis_transform()}
         ax.plot(failed, np.full(len(failed), 0.02), "x", label="not converged", **style)
         ax.legend(loc="upper left", frameon=False)
-    ax.margins(x=0)
+    ax.margins(x=0.005)
     ax.autoscale_view()
     ax.set_xlabel(_AXIS_LABELS[against])
     ax.set_ylabel("coefficient" if scale is None else "scaled coefficient")
@@ -101,7 +101,7 @@ def cv_curve(cv: Selection, *, target: int | None = None, ax: Axes | None = None
     for (label, lam), style in zip(_choices(cv).items(), ("--", ":"), strict=True):
         ax.axvline(lam, color="0.15", linestyle=style, linewidth=1.1, label=label)
     ax.set(xlabel="lam", ylabel="held-out error")
-    _legend(ax, cv)
+    _legend(ax, cv, "best")
     return ax
 
 
@@ -137,7 +137,7 @@ def cv_map(
     ax.set_yticks(range(len(order)), [f"{ratio:g}" for ratio in ratios[order]])
     ax.set(xlabel="lam", ylabel="l1_ratio")
     ax.figure.colorbar(mesh, ax=ax, label="held-out error")
-    _legend(ax, result, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+    _legend(ax, result, "lower left")
     return ax
 
 
@@ -171,8 +171,10 @@ def _axes(ax: Axes | None) -> Axes:
 def _scale_for_lams(ax: Axes, lams: np.ndarray) -> None:
     """A plain log scale would drop lam = 0."""
     if np.any(lams == 0):
-        least = lams[lams > 0].min(initial=1.0)
-        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least)), linscale=0.5)
+        exponents = np.log10(lams[lams > 0] if lams.any() else [1])
+        decades = 10.0 ** np.arange(np.floor(exponents.min()), exponents.max() + 0.01)
+        ax.set_xscale("symlog", linthresh=decades[0], linscale=len(decades) / 8)
+        ax.xaxis.set_major_locator(ticker.FixedLocator([0, *decades], nbins=8))
     else:
         ax.set_xscale("log")
     ax.xaxis.set_inverted(True)
@@ -191,18 +193,17 @@ def _choices(cv: Selection) -> dict[str, float]:
     return {f"{name} = {lam:.3g}": float(lam) for name, lam in lams.items()}
 
 
-def _legend(ax: Axes, cv: Selection, **placement: Any) -> None:
-    legend = ax.legend(title=f"l1_ratio = {cv.l1_ratio:.3g}", **placement)
+def _legend(ax: Axes, cv: Selection, place: Any) -> None:
+    legend = ax.legend(title=f"l1_ratio = {cv.l1_ratio:.3g}", loc=place, framealpha=1)
     if not cv.converged:
         legend.get_title().set(text="not converged", color=_WARNING_COLOUR)
-        legend.get_title().set_visible(True)
 
 
 def _count_on_top(ax: Axes, x: np.ndarray, counts: np.ndarray) -> None:
     """At the fits nearest to a few evenly spaced places."""
     at = ax.xaxis.get_transform().transform(x.astype(float))
     known = np.flatnonzero(np.isfinite(at))
-    if known.size:
+    if known.size and ax.get_xscale() != "symlog":  # which a secondary axis cannot follow
         places = np.linspace(at[known].min(), at[known].max(), 7)
         nearest = np.unique(known[np.abs(at[known] - places[:, None]).argmin(axis=1)])
         top = ax.secondary_xaxis("top", xlabel="non-zero coefficients")
