@@ -101,7 +101,7 @@ def cv_curve(cv: Selection, *, target: int | None = None, ax: Axes | None = None
     for (label, lam), style in zip(_choices(cv).items(), ("--", ":"), strict=True):
         ax.axvline(lam, color="0.15", linestyle=style, linewidth=1.1, label=label)
     ax.set(xlabel="lam", ylabel="held-out error")
-    _legend(ax, cv, "best")
+    _legend(ax, cv, framealpha=1)
     return ax
 
 
@@ -132,12 +132,14 @@ def cv_map(
         edges, band = _cell_edges(ax, grid), [height - 0.5, height + 0.5]
         mesh = ax.pcolormesh(edges, band, mean[row, first][None], norm=norm, cmap="viridis_r")
     for (label, lam), marker in zip(_choices(result).items(), "*o", strict=True):
-        style: dict[str, Any] = {"color": "white", "markeredgecolor": "black", "label": label}
-        ax.plot(lam, chosen[order].argmax(), marker, markersize=13 if marker == "*" else 7, **style)
+        style: dict[str, Any] = {"color": "white", "markeredgecolor": "black", "clip_on": False}
+        size = 13 if marker == "*" else 7
+        ax.plot(lam, chosen[order].argmax(), marker, markersize=size, label=label, **style)
     ax.set_yticks(range(len(order)), [f"{ratio:g}" for ratio in ratios[order]])
     ax.set(xlabel="lam", ylabel="l1_ratio")
     ax.figure.colorbar(mesh, ax=ax, label="held-out error")
-    _legend(ax, result, "lower left")
+    # Above the map, where it hides no cell.
+    _legend(ax, result, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     return ax
 
 
@@ -193,8 +195,8 @@ def _choices(cv: Selection) -> dict[str, float]:
     return {f"{name} = {lam:.3g}": float(lam) for name, lam in lams.items()}
 
 
-def _legend(ax: Axes, cv: Selection, place: Any) -> None:
-    legend = ax.legend(title=f"l1_ratio = {cv.l1_ratio:.3g}", loc=place, framealpha=1)
+def _legend(ax: Axes, cv: Selection, **style: Any) -> None:
+    legend = ax.legend(title=f"l1_ratio = {cv.l1_ratio:.3g}", **style)
     if not cv.converged:
         legend.get_title().set(text="not converged", color=_WARNING_COLOUR)
 

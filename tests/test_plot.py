@@ -125,6 +125,8 @@ def test_the_map_puts_each_ratio_on_its_own_grid():
         assert corners[..., 1].mean() == height
     marks = [line.get_xydata()[0] for line in ax.lines]
     np.testing.assert_array_equal(marks, [[cv.lam_min, 0], [cv.lam_1se, 0]])
+    ax.figure.draw_without_rendering()
+    assert not ax.get_legend().get_window_extent().overlaps(ax.bbox)
 
 
 @pytest.mark.parametrize(
