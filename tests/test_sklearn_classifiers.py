@@ -6,7 +6,8 @@ import pytest
 from oracle import assert_same
 from sklearn import exceptions, linear_model
 from sklearn.datasets import load_breast_cancer, load_wine
-from sklearn.model_selection import KFold
+from sklearn.metrics import make_scorer, recall_score
+from sklearn.model_selection import KFold, cross_val_score
 from sklearn.preprocessing import scale
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from twins import assert_same_attributes, fit_twin
@@ -115,6 +116,15 @@ def test_the_cv_form_over_ratios_by_the_one_standard_error_rule():
     assert (ours.C_, ours.l1_ratio_) == (C, [1.0, 0.0][ratio]) and CS[best] > C
     single = LogisticRegression(C=C, l1_ratio=ours.l1_ratio_, **TIGHT).fit(X, y)
     assert_same(ours.coef_, single.coef_, 1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_scorer_that_names_a_class_scores_that_class():
+    labels, recall = 1 + (y == "malignant"), make_scorer(recall_score, pos_label=1)
+    ours = LogisticRegressionCV(Cs=CS, scoring=recall, **TIGHT).fit(X, labels)
+    twin = linear_model.LogisticRegression(C=CS[1], **EXACT)
+    assert_same(ours.scores_[:, 0, 1], cross_val_score(twin, X, labels, scoring=recall), 1e-12)
 
 
 @pytest.mark.parametrize(

@@ -127,6 +127,22 @@ def test_folds_have_equal_say_whatever_their_size():
     assert_same_attributes(ours, twin, 1e-7)
 
 
+@pytest.mark.parametrize("estimator", [LassoCV(**TIGHT), slow(RidgeCV(ALPHAS, cv=5))])
+def test_a_fold_with_no_weight_is_left_out(estimator):
+    weights = np.where(np.arange(len(y)) < 89, 0, w)  # the first of five
+    others = list(KFold(5).split(X))[1:]
+    twin = fit_twin(estimator, X, y, weights, cv=others)
+    estimator.fit(X, np.where(weights > 0, y, 1e6), weights)
+    assert_same(estimator.alpha_, twin.alpha_, 1e-12)
+    assert_same(estimator.coef_, twin.coef_, 1e-7)
+
+
+def test_padding_keeps_the_least_norm_answer_for_copied_columns():
+    copied = np.c_[X, X[:, 0]]
+    expected = np.linalg.lstsq(copied - copied.mean(axis=0), y - y.mean())[0]
+    assert_same(Ridge(0).fit(copied, y).coef_, expected, 1e-7)
+
+
 def test_the_one_standard_error_rule():
     twin, ours = fit_twin(LassoCV(**TIGHT), X, y), LassoCV(rule="1se", **TIGHT).fit(X, y)
     mean, se = twin.mse_path_.mean(axis=1), twin.mse_path_.std(axis=1, ddof=1) / np.sqrt(5)
@@ -219,6 +235,23 @@ def test_frames_are_fitted_like_arrays_and_refused_when_reordered(held):
     assert_same(estimator.predict(held), Ridge().fit(X, y).predict(X), 1e-12)
     with pytest.raises(ValueError, match="order"):
         estimator.predict(held[held.columns[::-1]])
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        np.ndarray.tolist,
+        np.asfortranarray,
+        lambda a: np.repeat(a, 2, axis=0)[::2],
+        lambda a: np.broadcast_to(a, a.shape),
+        lambda a: (pd.DataFrame if a.ndim == 2 else pd.Series)(a).convert_dtypes(),
+        lambda a: (pl.DataFrame if a.ndim == 2 else pl.Series)(a),
+    ],
+    ids=["lists", "fortran", "strided", "read-only", "nullable", "polars"],
+)
+def test_containers(hold):
+    estimator = Lasso(**TIGHT).fit(hold(X), hold(y), hold(w))
+    assert_same(estimator.predict(hold(X)), fit_twin(estimator, X, y, w).predict(X), 1e-7)
 
 
 @pytest.mark.parametrize(

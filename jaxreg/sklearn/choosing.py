@@ -30,14 +30,11 @@ class Chosen(NamedTuple):
 
 
 def read_splits(estimator: Any, X: np.ndarray, y: np.ndarray, groups: Numbers) -> list[Split]:
-    splitter, rows = (
-        check_cv(estimator.cv, y, classifier=is_classifier(estimator)),
-        np.arange(len(X)),
-    )
-    pairs = splitter.split(X, y) if groups is None else splitter.split(X, y, groups)
-    splits = list(pairs)
+    splitter = check_cv(estimator.cv, y, classifier=is_classifier(estimator))
+    splits = list(splitter.split(X, y) if groups is None else splitter.split(X, y, groups))
     if not splits or any(len(part) == 0 for split in splits for part in split):
         raise ValueError("cv must give at least one split, each with training and test rows")
+    rows = np.arange(len(X))  # indexing these turns masks and negative numbers into row numbers
     return [(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in splits]
 
 
@@ -51,7 +48,9 @@ def training_rows(sample: Sample, train: np.ndarray) -> Sample:
 def score_path(
     scorer: Callable, model: Any, path: Fit, X: np.ndarray, y: np.ndarray, weights: Numbers
 ) -> list[float]:
-    """``model`` takes on each fit in turn."""
+    """``model`` takes on each fit in turn. Rows with no weight have no score."""
+    if weights is not None and not weights.any():
+        return [np.nan] * len(path)
     scores, weighted = [], {} if weights is None else {"sample_weight": weights}
     for fit in path:
         model._keep(fit, X.dtype)

@@ -240,15 +240,17 @@ class LogisticRegressionCV(_Classifier):
         self, sample: Sample, labels: np.ndarray, groups: Numbers, weighted: bool
     ) -> list:
         """Sets what is kept of each fold, and returns the statuses."""
+        # A named metric such as "f1" needs numbered classes. A caller's own may name a class.
         model = LogisticRegression()
-        model.classes_ = np.arange(len(self.classes_))
+        model.classes_ = self.classes_ if callable(self.scoring) else np.arange(len(self.classes_))
         scorer, splits = self._scorer(model), read_splits(self, sample.X, labels, groups)
         for train, _ in splits:
             self._check_classes(labels[train], sample.weights[train], "A training fold of cv")
         paths, scores = [], []
         for train, test in splits:
             training = training_rows(sample, train)
-            held_out = sample.X[test], labels[test], sample.weights[test] if weighted else None
+            weights = sample.weights[test] if weighted else None
+            held_out = sample.X[test], model.classes_[labels[test]], weights
             for ratio in self.l1_ratios_:
                 paths.append(self._path(training, self.alphas_, ratio))
                 scores.append(score_path(scorer, model, paths[-1], *held_out))
