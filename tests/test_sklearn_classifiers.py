@@ -87,6 +87,25 @@ def test_both_spellings_of_the_penalty(old, new):
     np.testing.assert_array_equal(fits[0].coef_, fits[1].coef_)
 
 
+@pytest.mark.parametrize("data", BOTH)
+def test_with_no_features_it_predicts_the_shares_of_the_classes(data):
+    X, y = DATA[data]
+    estimator = LogisticRegression(C=1e-4, l1_ratio=1, **TIGHT).fit(X, y)
+    shares = np.unique(y, return_counts=True)[1] / len(y)
+    assert_same(estimator.predict_proba(X[:1])[0], shares, 1e-9)
+
+
+@pytest.mark.slow
+def test_penalty_factor_standardize_and_warm_start():
+    (raw, y), factor = load_wine(return_X_y=True), np.linspace(0.5, 4, 13)
+    ours = LogisticRegression(penalty_factor=factor, standardize=True, warm_start=True, **TIGHT)
+    rescaled = scale(raw) / np.sqrt(factor)  # on which the plain ridge penalty is the same
+    for C in 1.0, 0.1:
+        twin = fit_twin(LogisticRegression(C=C), rescaled, y, **EXACT)
+        ours.set_params(C=C).fit(raw, y)
+        assert_same(ours.predict_proba(raw), twin.predict_proba(rescaled), 1e-6)
+
+
 def test_separable_classes_without_a_penalty_warn():
     with pytest.warns(exceptions.ConvergenceWarning, match="no optimum"):
         estimator = LogisticRegression(alpha=0).fit(X[:, :3], X[:, 0] > 0)
@@ -105,15 +124,16 @@ def test_the_cv_form_agrees_with_its_twin(data, scoring):
 
 @pytest.mark.slow
 def test_the_cv_form_over_ratios_by_the_one_standard_error_rule():
-    options = {"Cs": CS, "l1_ratios": [1.0, 0.0], "scoring": "neg_log_loss", **TIGHT}
+    Cs = np.logspace(-1, 0.5, 10)  # close enough that the two rules differ
+    options = {"Cs": Cs, "l1_ratios": [1.0, 0.0], "scoring": "neg_log_loss", **TIGHT}
     ours = LogisticRegressionCV(rule="1se", **options).fit(X, y)
     for ratio, scores in zip([1.0, 0.0], ours.scores_.swapaxes(0, 1), strict=True):
         alone = LogisticRegressionCV(**options | {"l1_ratios": [ratio]}).fit(X, y)
         np.testing.assert_array_equal(scores, alone.scores_[:, 0])
     mean, se = ours.scores_.mean(axis=0), ours.scores_.std(axis=0, ddof=1) / np.sqrt(5)
     ratio, best = np.unravel_index(mean.argmax(), mean.shape)
-    C = CS[mean[ratio] >= mean[ratio, best] - se[ratio, best]].min()
-    assert (ours.C_, ours.l1_ratio_) == (C, [1.0, 0.0][ratio]) and CS[best] > C
+    C = Cs[mean[ratio] >= mean[ratio, best] - se[ratio, best]].min()
+    assert (ours.C_, ours.l1_ratio_) == (C, [1.0, 0.0][ratio]) and Cs[best] > C
     single = LogisticRegression(C=C, l1_ratio=ours.l1_ratio_, **TIGHT).fit(X, y)
     assert_same(ours.coef_, single.coef_, 1e-6)
 
@@ -131,6 +151,11 @@ def test_a_scorer_that_names_a_class_scores_that_class():
     ("estimator", "arguments", "message"),
     [
         (LogisticRegression(solver="liblinear"), {}, "penalises the intercept"),
+        (
+            LogisticRegression(solver="liblinear", fit_intercept=False),
+            {"y": np.arange(500) % 3},
+            "no multinomial loss",
+        ),
         (LogisticRegression(C=2, alpha=2), {}, "not both"),
         (LogisticRegression(penalty="elasticnet", l1_ratio=None), {}, "needs an l1_ratio"),
         (LogisticRegression(), {"sample_weight": y == "benign"}, "class 'malignant' no rows"),

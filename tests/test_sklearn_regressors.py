@@ -39,14 +39,14 @@ def default_precision():
         yield
 
 
-@parametrize_with_checks([Ridge(), Lasso(), ElasticNet()])
+@parametrize_with_checks([Lasso(), ElasticNet()])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
 @pytest.mark.slow
-@parametrize_with_checks([RidgeCV(), LassoCV(), ElasticNetCV()])
-def test_scikit_learns_checks_of_the_cv_forms(estimator, check):
+@parametrize_with_checks([Ridge(), RidgeCV(), LassoCV(), ElasticNetCV()])
+def test_scikit_learns_checks_of_the_others(estimator, check):
     check(estimator)
 
 

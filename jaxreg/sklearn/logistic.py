@@ -78,15 +78,15 @@ class _Classifier(ClassifierMixin, LinearEstimator):
     ) -> tuple[Sample, np.ndarray]:
         """Also each row's index into ``classes_``."""
         X, y, weights = self._read(X, y, sample_weight)
-        if self.solver == "liblinear" and self.fit_intercept:
-            raise ValueError(
-                "solver='liblinear' penalises the intercept, which jaxreg never does: leave "
-                "solver out"
-            )
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError(f"y needs at least 2 classes, but has one class: {self.classes_[0]}")
+        if self.solver == "liblinear" and (self.fit_intercept or len(self.classes_) > 2):
+            raise ValueError(
+                "solver='liblinear' penalises the intercept and has no multinomial loss, so it "
+                "fits another model than jaxreg does: leave solver out"
+            )
         self._check_classes(labels, weights, "y")
         if self.class_weight == "balanced":
             totals = np.bincount(labels, weights)
