@@ -117,7 +117,7 @@ def test_separable_classes_without_a_penalty_warn():
 @pytest.mark.parametrize("scoring", ["accuracy", "neg_log_loss"])
 def test_the_cv_form_agrees_with_its_twin(data, scoring):
     (X, y), ours = DATA[data], LogisticRegressionCV(Cs=CS, scoring=scoring, **TIGHT)
-    twin = fit_twin(ours, X, y, w[: len(y)], use_legacy_attributes=False, **EXACT)
+    twin = fit_twin(ours, X, y, w[: len(y)], l1_ratios=[0.0], use_legacy_attributes=False, **EXACT)
     assert_same_attributes(ours.fit(X, y, w[: len(y)]), twin, 1e-6)
     assert_same(ours.score(X, y), twin.score(X, y), 1e-6)
 
