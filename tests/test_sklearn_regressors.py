@@ -66,9 +66,9 @@ def test_the_parameters_and_their_defaults_are_the_twins(kind):
         ElasticNet(0.7, l1_ratio=0.2, **TIGHT),
         LassoCV(**TIGHT),
         LassoCV(cv=KFold(shuffle=True, random_state=0), eps=1e-4, **TIGHT),
-        RidgeCV(ALPHAS),
-        RidgeCV(ALPHAS, scoring="r2"),
-        RidgeCV(ALPHAS, scoring="neg_mean_squared_error"),
+        slow(RidgeCV(ALPHAS)),
+        slow(RidgeCV(ALPHAS, scoring="r2")),
+        slow(RidgeCV(ALPHAS, scoring="neg_mean_squared_error")),
         slow(RidgeCV(ALPHAS, cv=4)),
         slow(RidgeCV(ALPHAS, cv=TimeSeriesSplit(), scoring="neg_mean_absolute_error")),
         slow(Lasso(0.5, positive=True, fit_intercept=False, **TIGHT)),
@@ -152,6 +152,7 @@ def test_the_one_standard_error_rule():
     assert_same(ours.coef_, fit_twin(Lasso(alpha, **TIGHT), X, y).coef_, 1e-7)
 
 
+@pytest.mark.slow
 def test_the_one_standard_error_rule_by_leave_one_out():
     alphas = 100 * ALPHAS
     errors = fit_twin(RidgeCV(alphas), X, y, store_cv_results=True).cv_results_
