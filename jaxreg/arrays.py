@@ -43,6 +43,11 @@ def is_frame(value: Any) -> bool:
     return hasattr(type(value), "itertuples") or hasattr(type(value), "iter_columns")
 
 
+def is_readable(array: Any) -> bool:
+    """Whether its values are known, and all within this process."""
+    return not isinstance(array, Tracer) and getattr(array, "is_fully_addressable", True)
+
+
 def float_dtype(*arrays: Any) -> np.dtype:
     """The widest float among the arrays, at least float32; JAX's default if there is none."""
     sizes = [a.dtype.itemsize for a in arrays if jnp.issubdtype(a.dtype, jnp.floating)]
@@ -61,7 +66,7 @@ def cast_columns(name: str, array: Any, dtype: np.dtype) -> Array:
     """:func:`cast`, refusing to round away what varies within a column."""
     result = cast(array, dtype)
     narrowed = array.dtype != dtype and array.dtype.itemsize >= dtype.itemsize
-    if not narrowed or isinstance(result, Tracer) or array.size == 0:
+    if not narrowed or not is_readable(result) or array.size == 0:
         return result
     columns = np.asarray(array).reshape(len(array), -1)
     with np.errstate(all="ignore"):

@@ -7,9 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from jax.core import Tracer
 
-from jaxreg.arrays import as_numbers, cast
+from jaxreg.arrays import as_numbers, cast, is_readable
 from jaxreg.problem.losses import Custom, Huber, Logistic, Loss, Multinomial, Poisson, Quantile
 
 Family = str | Huber | Quantile | Callable[[Array, Array], Array]
@@ -63,7 +62,7 @@ def one_hot(y: Any, n_classes: int | None = None) -> Any:
         if y.shape[1] < 2:
             raise ValueError("multinomial y must be ids of shape (n,), or one-hot rows")
         return y
-    if isinstance(y, Tracer) or not getattr(y, "is_fully_addressable", True):
+    if not is_readable(y):
         raise ValueError(
             "multinomial y is traced or spans processes, so its classes cannot be counted: "
             "pass jax.nn.one_hot(y, K)"

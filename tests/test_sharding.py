@@ -179,7 +179,11 @@ _jax.make_gloo_tcp_collectives = functools.partial(
     _jax.make_gloo_tcp_collectives, hostname="127.0.0.1"
 )
 jax.config.update("jax_num_cpu_devices", 2)
-runpy.run_path(sys.argv.pop(1), run_name="__main__")
+found = runpy.run_path(sys.argv.pop(1), run_name="__main__")
+
+rows = found["jaxreg"].shard_rows(found["mesh"], found["X"][:4], [0, 1, 1, 0])
+counts = found["jaxreg"].streaming.Moments.of(rows["X"], rows["y"].astype(int))
+assert counts.origin[-1] + counts.shift[-1] == 0.5
 """
 
 

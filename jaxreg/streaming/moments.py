@@ -123,9 +123,8 @@ def _merge(first: Moments, second: Moments) -> Moments:
     inverse = 1 / jnp.where(unit > 0, unit, 1)
 
     def in_new_units(part: Moments) -> tuple[Array, Array]:
-        return part.variance * (part.unit * inverse) ** 2, _scaled(
-            _products(part), part.unit * inverse
-        )
+        factor = part.unit * inverse
+        return part.variance * factor**2, _scaled(_products(part), factor)
 
     between *= inverse
     variance, products = jax.tree.map(
@@ -134,11 +133,9 @@ def _merge(first: Moments, second: Moments) -> Moments:
         in_new_units(light),
         (between**2, jnp.outer(between[: len(first.xx)], between)),
     )
-    centre, sides = (
-        (heavy.origin, heavy.shift + share * distance),
-        _sides(products, first.xy.shape[1:]),
-    )
-    return Moments(weight, heavy.n_rows + light.n_rows, *centre, unit, variance, *sides)
+    n_rows, shift = heavy.n_rows + light.n_rows, heavy.shift + share * distance
+    xx, xy = _sides(products, first.xy.shape[1:])
+    return Moments(weight, n_rows, heavy.origin, shift, unit, variance, xx, xy)
 
 
 def _products(moments: Moments) -> Array:
