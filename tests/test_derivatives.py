@@ -52,8 +52,8 @@ def assert_matches_differences(function, gradient, given, seed=0, step=1e-6):
     ("model", "size"),
     [
         ("elastic_net", "tall"),
-        ("lasso", "wide"),
-        ("ridge", "wide"),
+        slow("lasso", "wide"),
+        slow("ridge", "wide"),
         slow("elastic_net", "wide"),
         slow("lasso", "tall"),
         slow("ridge", "tall"),
@@ -76,7 +76,7 @@ def test_every_input_of_a_path_on_its_default_grid(model, size):
             assert_matches_differences(function, gradient, own)
 
 
-@pytest.mark.parametrize("solver", ["fista", slow("auto-accelerator")])
+@pytest.mark.parametrize("solver", [slow("fista"), slow("auto-accelerator")])
 def test_targets_lams_and_other_solvers_without_an_intercept(solver):
     @jax.jit
     def function(given, tol=None):
@@ -93,7 +93,7 @@ def test_targets_lams_and_other_solvers_without_an_intercept(solver):
     ("call", "size"),
     [
         ("cross_validate", "tall"),
-        ("ridge_loo", "tall"),
+        slow("ridge_loo", "tall"),
         slow("cross_validate", "wide"),
         slow("ridge_loo", "wide"),
     ],

@@ -37,6 +37,7 @@ def test_memory_mapped(capsys):
     assert "20/20" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_penalty_factors():
     found = run("penalty_factors")
     plain, tuned, error = found["plain"], found["tuned"], found["error_on_test_rows"]
@@ -44,6 +45,7 @@ def test_penalty_factors():
     assert error(tuned.fit) < 0.75 * error(plain.fit)
 
 
+@pytest.mark.slow
 def test_dictionary_learning():
     found = run("dictionary_learning")
     assert found["all_converged"]

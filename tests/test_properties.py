@@ -111,8 +111,12 @@ def test_the_gap_covers_the_rounding_of_a_long_sum_in_the_intercept(signs):
         assert (fit.intercept - exact.intercept(np.asarray(fit.coef, float))) ** 2 / 2 <= fit.gap
 
 
+QUICK = 0, 3, 4, 7, 8, 11  # each model tall and wide, and in each dtype
+
+
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 48))]
+    "seed",
+    [pytest.param(seed, marks=[pytest.mark.slow] * (seed not in QUICK)) for seed in range(48)],
 )
 def test_fits_are_optimal_and_the_gap_never_understates(seed):
     program = draw_program(seed)

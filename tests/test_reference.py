@@ -11,10 +11,18 @@ from scipy.special import softmax
 
 import jaxreg
 
-GAUSSIAN = "gaussian.json", "gaussian_wide.json"
-OTHERS = "logistic.json", "poisson.json", "multinomial.json"
-CASES = shared_data.cases(*GAUSSIAN)
-CASES += shared_data.cases(*OTHERS, quick=["golub_logistic_lasso", "vehicle_enet_weights"])
+FILES = "gaussian.json", "gaussian_wide.json", "logistic.json", "poisson.json", "multinomial.json"
+QUICK = [
+    "prostate_lasso_factors",
+    "prostate_lasso_no_intercept",
+    "golub_lasso",
+    "gasoline_enet",
+    "vehicle_enet_weights",
+    "diabetes_lasso_cv",
+    "diabetes_ridge_cv",
+    "golub_logistic_enet_cv",
+]
+CASES = shared_data.cases(*FILES, quick=QUICK)
 PROSTATE = ["lcavol", "lweight", "age", "lbph", "svi", "lcp", "gleason", "pgg45"]
 LONGLEY = {
     "deflator": 15.0618722713733,
@@ -67,7 +75,7 @@ def test_float32_objective_matches_glmnet(case):
         assert oracle(X, y, lam, case["l1_ratio"], **options).objective(*fit) - best <= 1e-4 * null
 
 
-@pytest.mark.parametrize("case", shared_data.cases("cv.json"))
+@pytest.mark.parametrize("case", shared_data.cases("cv.json", quick=QUICK))
 def test_cross_validation_matches_glmnet(case):
     X, y, options = shared_data.load(case)
     options["family"] = case["family"]
