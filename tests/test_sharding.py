@@ -109,7 +109,7 @@ def log_cosh(eta, y):
         slow("poisson", "Auto"),
         slow(jaxreg.Huber(1.0), "Explicit"),
         slow(jaxreg.Quantile(0.3), "Auto"),
-        slow(log_cosh, "Explicit"),
+        slow(log_cosh, "Explicit", id="own"),
     ],
     ids=str,
 )
