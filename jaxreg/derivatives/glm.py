@@ -97,7 +97,7 @@ def _sharpened(glm: Glm, coef: Array, slopes: Array | None) -> Glm:
     if not isinstance(glm.loss, Augmented):
         return glm
     assert slopes is not None
-    q, width = jnp.asarray(glm.loss.exact.q), jnp.sqrt(jnp.finfo(coef.dtype).eps) / 8 * glm.unit
+    q, width = jnp.asarray(glm.loss.exact.q), jnp.finfo(coef.dtype).eps ** 0.6 * glm.unit
     on_corner = slopes - (glm.predictor(coef) - glm.y) / width[None, None, :]
     multiplier = jnp.where(slopes <= -q, -2, jnp.where(slopes >= 1 - q, 2, on_corner))
     return glm.with_loss(Augmented(glm.loss.exact, multiplier, width))
