@@ -192,6 +192,8 @@ def _report(
     solution = jax.tree.map(lambda a: a.reshape(*a.shape[:-1], *invalid.shape), solution)
     coef, intercept = problem.restore(solution.iterate.coef)
     gap = solution.gap + problem.intercept_rounding(solution.iterate.coef)
+    # Restoring rounds each coefficient too, which a steep penalty magnifies.
+    gap += (4 * jnp.finfo(gap.dtype).eps) ** 2 * solution.objective
     if isinstance(problem, Problem):
         gap *= any_row(problem.features.used)  # with nothing to fit, nothing was rounded
     classes = range(1, intercept.ndim - 1)
