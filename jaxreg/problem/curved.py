@@ -26,7 +26,7 @@ class CurvedDesign(NamedTuple):
     coupling: Array | None
     total: Array  # (lanes,)
     classes: Array | None = None  # one-hot, if each column stands for one class alone
-    stand_in: Array | None = None  # one Hessian near every lane's, for FISTA
+    stand_in: Array | None = None  # one Hessian near every lane's, for the descent
     rows: Array | None = None  # the columns transposed, where many products repay the copy
 
     @property

@@ -168,7 +168,7 @@ def _improve(
 
     strode = watched & _is_long(step.shift, eta)
     whole, softness = (step.length == 1) & ~strode, proposal.softness / bend
-    # FISTA's short runs each see only part of the spectrum.
+    # The descent's short runs each see only part of the spectrum.
     known = jnp.where(~proposal.direct & (before.softness < jnp.inf), before.softness, 0)
     after = Iterate(
         jnp.where(live[None, :], coef, before.coef),

@@ -10,16 +10,17 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxreg.problem.batching import while_any
 from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.reductions import reduce_rows
+from jaxreg.solvers.momentum import Method
 
 Product = Callable[[Array], Array]
 
-_TOO_LONG = 1.25  # on a quadratic, FISTA is stable for steps up to 4/3 of 1 / curvature
 _MARGIN = 1.1  # measured curvatures come out this much too low
 _AFTER_OVERFLOW = 16
 
@@ -119,43 +120,49 @@ def descend(
     *,
     ceiling: Array | float,
     steps_per_check: int,
-    momentum: bool = True,
+    method: Method,
 ) -> Descent:
     """Step each lane while its ``allowance`` of steps is positive.
 
-    A check costs several steps, so steps run unchecked in bursts. No curvature of the loss
-    exceeds ``ceiling``.
+    A check costs several steps, so an even number of steps run unchecked in a burst. No curvature
+    of the loss exceeds ``ceiling``.
     """
+    number = np.arange(steps_per_check, dtype=np.int32).reshape(-1, 2, 1)
 
     def burst(state: Descent) -> Descent:
-        count, step = jnp.clip(allowance(state), 0, steps_per_check), 1 / state.steepest
-        most = _best_momentum(step * state.flattest)[None, :]
+        count = jnp.clip(allowance(state), 0, steps_per_check)
+        age = state.age[None, None, :] + number.astype(state.age.dtype)
+        length, carry = method.rates(age, (state.flattest / state.steepest)[None, None, :])
+        # A lane with few steps left takes the last ones, which the check sees.
+        step = jnp.where(number >= steps_per_check - count[None, None, :], length, 0)
 
-        def one_step(number: Array, points: tuple[Point, Point]) -> tuple[Point, Point]:
-            ahead, behind = (point.move - step * point.push for point in points)
-            if momentum:
-                age = (state.age + number.astype(step.dtype))[None, :]
-                carried = jnp.minimum(age / (age + 3), most) * (ahead - behind)
-                ahead += jnp.where(age > 0, carried, 0)
-            # A lane with few steps left takes the last ones, which the check sees.
-            moving = number >= steps_per_check - count
-            move = jnp.where(moving[None, :], base.prox(ahead, step), points[0].move)
-            return Point(move, product(move)), points[0]
+        def one_step(point: Point, before: Point, step: Array, carry: Array) -> Point:
+            last = Point(*map(jnp.subtract, point, before))
+            carried = carry * (last.move - method.foresight * step * last.push)
+            ahead = point.move - step * point.push + jnp.where(carry > 0, carried, 0)
+            move = jnp.where(step > 0, base.prox(ahead, step), point.move)
+            return Point(move, product(move))
 
-        point, before = lax.fori_loop(0, steps_per_check, one_step, (state.point, state.before))
-        return _checked(base, state, point, before, count, ceiling)
+        # In pairs, each point overwrites the one before the last, and nothing is copied.
+        def two_steps(points: tuple[Point, Point], rates: tuple) -> tuple[tuple, None]:
+            between = one_step(*points, *(rate[:1] for rate in rates))
+            return (one_step(between, points[0], *(rate[1:] for rate in rates)), between), None
+
+        rates = step / state.steepest, carry
+        (point, before), _ = lax.scan(two_steps, (state.point, state.before), rates)
+        return _checked(base, state, point, before, count, ceiling, method.too_long)
 
     return while_any(lambda state: allowance(state) > 0, burst, start)
 
 
-def _best_momentum(conditioning: Array) -> Array:
-    """Nesterov's constant for a strongly convex problem, taking it to be twice as flat as seen."""
-    root = jnp.sqrt(jnp.where(conditioning < jnp.inf, jnp.minimum(conditioning / 2, 1), 0))
-    return (1 - root) / (1 + root)
-
-
 def _checked(
-    base: Base, state: Descent, point: Point, before: Point, count: Array, ceiling: Array | float
+    base: Base,
+    state: Descent,
+    point: Point,
+    before: Point,
+    count: Array,
+    ceiling: Array | float,
+    too_long: float,
 ) -> Descent:
     """Learn from a burst's last step, and take the burst back where long steps did harm."""
     last, slope = Point(*map(jnp.subtract, point, before)), base.violation(point)
@@ -173,7 +180,7 @@ def _checked(
     met = push / (jnp.abs(work) + jnp.sqrt(push) * jnp.sqrt(length) / 10)
     met = jnp.where(jnp.isfinite(length + push), met, _AFTER_OVERFLOW * state.steepest)
     met = jnp.minimum(jnp.where(met > 0, met, 0), ceiling)
-    taken = (count > 0) & (~(met > _TOO_LONG * state.steepest) | (violation < state.violation))
+    taken = (count > 0) & (~(met > too_long * state.steepest) | (violation < state.violation))
     flatter = taken & (bend > 0) & (bend < state.flattest * length)
     return Descent(
         jax.tree.map(partial(jnp.where, taken[None, :]), point, state.point),

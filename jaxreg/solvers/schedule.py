@@ -21,10 +21,10 @@ class Schedule:
     most_faces: int
     face_elements: int  # how much to factorise at once; 0 takes one lane at a time
     lockstep: bool  # whether separate problems, such as folds, share every step of the engine
-    steps_per_check: int  # a check costs several FISTA steps, and an accelerator waits for the host
-    newton_overhead: float  # in FISTA steps
-    newton_cost: float  # in FISTA steps, per `face^3 / set^2`
-    float32_steps: bool  # FISTA in float32, as a correction to full-precision coefficients
+    steps_per_check: int  # even; a check costs several steps, and an accelerator waits for the host
+    newton_overhead: float  # in gradient steps
+    newton_cost: float  # in gradient steps, per `face^3 / set^2`
+    float32_steps: bool  # descend in float32, as a correction to full-precision coefficients
 
     def room(self, design: Model) -> int:
         """The largest working set. A lasso selects no more features than there are rows."""
@@ -64,7 +64,7 @@ CPU = Schedule(
     nearly_active=0.95,
     face_elements=0,
     lockstep=False,
-    steps_per_check=5,
+    steps_per_check=4,
     newton_overhead=50,
     newton_cost=4,
     float32_steps=True,

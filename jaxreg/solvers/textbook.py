@@ -7,11 +7,12 @@ from jaxreg.problem.design import Design
 from jaxreg.problem.glm import Glm
 from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.products import probes
+from jaxreg.solvers.momentum import FISTA, ISTA
 from jaxreg.solvers.proximal import Base, Descent, descend
 from jaxreg.solvers.rounds import Goal, Iterate, Round, Solution, run_rounds
 
 _STEPS_PER_CERTIFICATE = 20
-_STEPS_PER_CHECK = 5
+_STEPS_PER_CHECK = 4
 _PATIENCE = 100
 _POWER_STEPS = 50
 
@@ -46,7 +47,7 @@ def solve(
             lambda state: limit - state.steps,
             ceiling=ceiling,
             steps_per_check=_STEPS_PER_CHECK,
-            momentum=momentum,
+            method=FISTA if momentum else ISTA,
         )
         coef = base.moved(penalty, coef, after.point.move)
         if isinstance(design, Glm):

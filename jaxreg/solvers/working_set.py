@@ -1,4 +1,4 @@
-"""The tuned engine for one block of lanes: FISTA on a working set, Newton where that is slow."""
+"""The tuned engine for one block of lanes: descent on a working set, Newton where that is slow."""
 
 import math
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.products import dot
 from jaxreg.problem.reductions import reduce_rows
 from jaxreg.solvers import newton
+from jaxreg.solvers.momentum import FISTA, HEAVY_BALL, Method
 from jaxreg.solvers.proximal import Base, Descent, Product, descend
 from jaxreg.solvers.rounds import Goal, Iterate, Round, Solution, run_rounds
 from jaxreg.solvers.schedule import Schedule
@@ -91,10 +92,11 @@ def _advance(
     sets: Sequence[int],
     faces: Sequence[int],
 ) -> tuple[Iterate, Array]:
-    """One round: FISTA for as long as Newton would have taken, then Newton for the rest."""
+    """One round: descent for as long as Newton would have taken, then Newton for the rest."""
     easy = now._replace(live=now.live & ~now.stuck) if faces else now
-    iterate, arrived, steepest = _fista(
-        design, penalty, easy, goal, schedule, ranking, sets, steepest
+    method = HEAVY_BALL if faces else FISTA  # Newton catches the lanes that heavy ball fails
+    iterate, arrived, steepest = _descend(
+        design, penalty, easy, goal, schedule, ranking, sets, steepest, method
     )
     hard = now.live & ~arrived
 
@@ -119,7 +121,7 @@ def _advance(
     return if_any(hard, polish, iterate) if faces else iterate, steepest
 
 
-def _fista(
+def _descend(
     design: Model,
     penalty: Penalty,
     now: Round,
@@ -128,8 +130,9 @@ def _fista(
     ranking: _Ranking,
     sets: Sequence[int],
     steepest: Array,
+    method: Method,
 ) -> tuple[Iterate, Array, Array]:
-    """Run FISTA on the working set within its budget, and return also which lanes arrived."""
+    """Descend on the working set within its budget, and return also which lanes arrived."""
     (order, need, held), certificate = ranking, now.certificate
     coef, pull = _take(now.iterate.coef, order), _take(certificate.pull, order)
     # A float32 copy of all the columns would be as large as X.
@@ -175,6 +178,7 @@ def _fista(
         if isinstance(design, CurvedDesign)
         else len(coef),
         steps_per_check=schedule.steps_per_check,
+        method=method,
     )
     arrived = has_arrived(end)
     softness = jnp.where(arrived & (end.flattest < jnp.inf), 1 / end.flattest, jnp.inf)
@@ -192,7 +196,7 @@ def _restrict(
 ) -> tuple[Product, Array]:
     """The product with the Gram matrix of the first features in ``order``, and their number.
 
-    Only the product depends on the capacity, so FISTA is compiled once for them all.
+    Only the product depends on the capacity, so the descent is compiled once for them all.
     """
 
     def factors(capacity: int) -> Any:
