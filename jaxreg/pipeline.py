@@ -18,6 +18,7 @@ from jaxreg.problem.batching import if_any
 from jaxreg.problem.devices import compiled
 from jaxreg.problem.glm_form import GlmProblem, build_glm_problem, class_columns
 from jaxreg.problem.normal_form import Problem, build_problem, lane_targets
+from jaxreg.problem.products import once
 from jaxreg.problem.reductions import any_row
 from jaxreg.problem.sources import Source, shares
 from jaxreg.problem.status import Status
@@ -203,7 +204,7 @@ def _report(
         spoilt & (solution.status == Status.CONVERGED), Status.STALLED, solution.status
     )
     status = jnp.where(invalid, Status.INVALID_INPUT, status).astype(jnp.int32)
-    poison = nan_where(invalid, coef)
+    poison = once(nan_where(invalid, coef))
     units, poison = problem.objective_unit[None, :] * poison, jnp.expand_dims(poison, classes)
     objective = solution.objective * units + problem.least_objective[None, :]
     values = coef * poison[None], intercept * poison, objective

@@ -8,6 +8,7 @@ from jax import Array
 from jaxreg.problem.design import Design
 from jaxreg.problem.glm import Glm, LossAt
 from jaxreg.problem.penalty import Penalty
+from jaxreg.problem.products import once
 from jaxreg.problem.reductions import reduce_rows
 
 
@@ -60,7 +61,7 @@ def certify(design: Design | Glm, penalty: Penalty, coef: Array, softness: Array
     rss = jnp.maximum(rss - explained, 0)
     size = jnp.sqrt(design.total) + jnp.sqrt(squares)
     force = size if loss is None else 1 + loss.bend * (jnp.sqrt(squares) + loss.reach)
-    noise = eps * (force * (4 + jnp.sqrt(count)) + (0 if loss is None else loss.blur))
+    noise = once(eps * (force * (4 + jnp.sqrt(count)) + (0 if loss is None else loss.blur)))
 
     # A free feature has a dual point only if its pull is exactly 0, which rounding never gives.
     # So violations up to `noise` leave the dual point, and are charged for below.

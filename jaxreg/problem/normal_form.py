@@ -4,11 +4,11 @@ from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxreg.problem.arguments import Data, Faults, fault_unless, fault_where, option_faults
 from jaxreg.problem.penalty import Penalty, Terms
-from jaxreg.problem.products import dot
+from jaxreg.problem.products import dot, once
 from jaxreg.problem.reductions import reduce_rows
 from jaxreg.problem.scaling import Scaling
 from jaxreg.problem.sources import Source, source_of
@@ -74,12 +74,13 @@ class Problem(NamedTuple):
             slack = 8 * jnp.finfo(coef.dtype).eps * jnp.abs(restored)
             restored = jnp.where(restored - slack <= lower, lower, restored)
             restored = jnp.where(restored + slack >= upper, upper, restored)
-        centre_effect = dot(self.features.centre, restored.reshape(len(coef), -1))
-        return restored, self.targets.centre[None, :] - centre_effect.reshape(coef.shape[1:])
+        flat = lax.optimization_barrier(restored.reshape(len(coef), -1))  # or it is made twice
+        centre_effect = dot(self.features.centre, flat).reshape(coef.shape[1:])
+        return flat.reshape(coef.shape), self.targets.centre[None, :] - centre_effect
 
     def intercept_rounding(self, coef: Array) -> Array:
         """What rounding the intercept may add to the normal form's objective, per (L, T)."""
-        terms = (self.features.centre / self.features.norm)[:, None, None] * coef
+        terms = once(self.features.centre / self.features.norm)[:, None, None] * coef
         size, total, count = reduce_rows(sums=[jnp.abs(terms), terms, terms != 0])
         # Each term is rounded, and so is each partial sum.
         error = size + jnp.sqrt(count) / 2 * jnp.abs(total)

@@ -1,6 +1,6 @@
 """Matrix products, all at full precision."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +8,15 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+T = TypeVar("T")
+
 _MOST_STRIPS = 8
 _SHORT_SUM = 1024
+
+
+def once(values: T) -> T:
+    """Small arrays that a large one uses. XLA would work them out again for each element."""
+    return lax.optimization_barrier(values)
 
 
 def dot(left: Array, right: Array) -> Array:

@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxreg.problem.devices import row_parts
+from jaxreg.problem.devices import is_spread, row_parts
 from jaxreg.problem.products import long_dot
 
 T = TypeVar("T")
+
+_FOLD = 8  # a CPU vectorises a reduction only if it is short enough to unroll
 
 
 def reduce_rows(sums: Sequence[Array] = (), maxima: Sequence[Array] = ()) -> Sequence[Array]:
@@ -22,15 +24,25 @@ def reduce_rows(sums: Sequence[Array] = (), maxima: Sequence[Array] = ()) -> Seq
     """
     if len(sums) + len(maxima) == 1:  # XLA would split a lone reduction up again
         return reduce_rows([*sums, *sums], [*maxima, *maxima])[:1]
-    operands = jnp.broadcast_arrays(*sums, *maxima)
-    dtype = jnp.result_type(jnp.float32, *operands)
+    dtype = jnp.result_type(jnp.float32, *sums, *maxima)
+    operands = [operand.astype(dtype) for operand in jnp.broadcast_arrays(*sums, *maxima)]
     combine = [lax.add] * len(sums) + [lax.max] * len(maxima)
-    return lax.reduce(
-        [operand.astype(dtype) for operand in operands],
-        [dtype.type(0)] * len(operands),
-        lambda left, right: [f(a, b) for f, a, b in zip(combine, left, right, strict=True)],
-        (0,),
-    )
+
+    def reduce(operands: Sequence[Array]) -> Sequence[Array]:
+        return lax.reduce(
+            operands,
+            [dtype.type(0)] * len(operands),
+            lambda left, right: [f(a, b) for f, a, b in zip(combine, left, right, strict=True)],
+            (0,),
+        )
+
+    first = operands[0]
+    worth_folding = len(first) >= 4 * _FOLD and first.size >= 8 * len(first)
+    if worth_folding and jax.default_backend() == "cpu" and not is_spread(first):
+        whole = len(first) // _FOLD * _FOLD
+        heads = reduce([a[:whole].reshape(_FOLD, -1, *a.shape[1:]) for a in operands])
+        operands = [jnp.concatenate([h, a[whole:]]) for h, a in zip(heads, operands, strict=True)]
+    return reduce(operands)
 
 
 def any_row(flags: Array) -> Array:

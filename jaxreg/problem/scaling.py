@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg.problem.devices import row_at
-from jaxreg.problem.products import dot
+from jaxreg.problem.products import dot, once
 from jaxreg.problem.reductions import row_mean, sum_over_rows
 
 
@@ -29,7 +29,7 @@ class Scaling(NamedTuple):
         if not centre:
             norm = jnp.hypot(sd, origin + shift)
             origin = shift = jnp.zeros_like(sd)
-        return cls(origin, shift, jnp.where(norm > 0, norm, 1), sd, norm > 0)
+        return cls(origin, shift, once(jnp.where(norm > 0, norm, 1)), sd, norm > 0)
 
     @property
     def centre(self) -> Array:
@@ -44,7 +44,9 @@ class Scaling(NamedTuple):
 
     def normalise(self, columns: Array, root_weight: Array, which: slice = slice(None)) -> Array:
         """For ``columns`` held one in each row."""
-        factor = jnp.where(self.used, 1 / self.norm, 0)[which]
+        factor = jnp.where(self.used, 1 / self.norm, 0)
+        factor, root_weight = once((factor, root_weight))
+        factor = factor[which]
         centred = (columns - self.origin[which, None]) - self.shift[which, None]
         return centred * root_weight[None, :] * factor[:, None]
 

@@ -11,6 +11,7 @@ from jaxreg.problem.batching import even_chunks
 from jaxreg.problem.design import Design, GramDesign
 from jaxreg.problem.glm import Glm
 from jaxreg.problem.penalty import Penalty
+from jaxreg.problem.products import once
 from jaxreg.solvers import working_set
 from jaxreg.solvers.rounds import Goal, Iterate, Solution
 from jaxreg.solvers.schedule import Schedule
@@ -58,7 +59,7 @@ def solve(
                 coef = _extrapolate(coefs, known, block_lams).reshape(len(starts), -1)
             else:
                 coef = starts.reshape(len(starts), -1)[:, lanes]
-            at_null = is_null.ravel()[lanes]
+            at_null = once(is_null.ravel()[lanes])
             coef = block_penalty.clip(jnp.where(at_null[None, :], null[:, lane_targets], coef))
             start = Iterate.start(coef, at_null)
             solution, steepest = engine(
@@ -79,6 +80,7 @@ def solve(
     lane = (rank % per_block * group_size + target % group_size).ravel()
     block = (rank // per_block).ravel()
     group = np.broadcast_to(target // group_size, lams.shape).ravel()
+    group, block, lane = once((group, block, lane))
     return jax.tree.map(lambda a: jnp.moveaxis(a[group, block, ..., lane], 0, -1), solutions)
 
 
@@ -87,6 +89,7 @@ def _extrapolate(coefs: Array, known: Array, lams: Array) -> Array:
     reach = (known[1:] - lams) / (known[:1] - known[1:])
     # Two lams that nearly tie give a slope made of solver error.
     reach = jnp.where(jnp.abs(reach) <= 4 * len(lams), reach, 0)
+    reach = once(reach)
     last = coefs[:, 1:]
     guess = last + reach[None] * (last - coefs[:, :1])
     return jnp.where(guess * last > 0, guess, 0)

@@ -16,6 +16,7 @@ from jax.typing import DTypeLike
 
 from jaxreg.problem.batching import while_any
 from jaxreg.problem.penalty import Penalty
+from jaxreg.problem.products import once
 from jaxreg.problem.reductions import reduce_rows
 from jaxreg.solvers.momentum import Method
 
@@ -183,7 +184,7 @@ def _checked(
     taken = (count > 0) & (~(met > too_long * state.steepest) | (violation < state.violation))
     flatter = taken & (bend > 0) & (bend < state.flattest * length)
     return Descent(
-        jax.tree.map(partial(jnp.where, taken[None, :]), point, state.point),
+        jax.tree.map(partial(jnp.where, once(taken)[None, :]), point, state.point),
         before,
         jnp.maximum(jnp.minimum(_MARGIN * jnp.max(met), ceiling), state.steepest),
         jnp.where(flatter, bend / length, state.flattest),
