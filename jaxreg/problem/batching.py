@@ -15,6 +15,8 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
+from jaxreg.problem.devices import on_mesh
+
 T = TypeVar("T")
 
 
@@ -50,6 +52,28 @@ def in_turn(live: Array, body: Callable[..., T], arguments: tuple, otherwise: T)
         return if_any(live, partial(body, *arguments), otherwise)
 
     return one_member(live, arguments, otherwise)
+
+
+def few_at_a_time(body: Callable[..., T], arguments: tuple, matrix: Array, elements: int) -> T:
+    """``body(*arguments)``. A batch whose members each have their own ``matrix`` is cut into
+    chunks with about that many ``elements``, which wait only for their own slowest member.
+    """
+    body = jax.jit(body)  # so that it is traced once
+
+    @custom_vmap
+    def one_member(matrix: Array, arguments: tuple) -> T:
+        return body(*arguments)
+
+    @one_member.def_vmap
+    def batch(size: int, batched: list, matrix: Array, arguments: tuple) -> tuple[T, Any]:
+        def member(index: Array) -> T:
+            return body(*jax.tree.map(lambda b, a: a[index] if b else a, batched[1], arguments))
+
+        at_once = elements * size // matrix.size if batched[0] else size
+        results = map_in_chunks(member, size, size if on_mesh(arguments) else at_once)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return one_member(matrix, arguments)
 
 
 def with_capacity(need: Array, capacities: Sequence[int], body: Callable[[int], T]) -> T:

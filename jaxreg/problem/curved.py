@@ -81,7 +81,7 @@ class CurvedDesign(NamedTuple):
     def full_gram(self) -> Array:
         return self.subgram(jnp.arange(self.shape[0]))
 
-    def subgram(self, features: Array) -> Array:
+    def subgram(self, features: Array, dtype: DTypeLike | None = None) -> Array:
         """For the first lane."""
         (column, classes), tiling = self._locate(features), Tiling.for_width(len(features))
 
@@ -96,7 +96,9 @@ class CurvedDesign(NamedTuple):
                     chunk[column[s]] * (scale if classes is None else dot(classes[s], scale))
                     for s in tiling.strips
                 ]
-                return lower_blocks(lax.optimization_barrier(strips))
+                return lower_blocks(
+                    lax.optimization_barrier([jnp.asarray(s, dtype) for s in strips])
+                )
 
             return list(map(gram, curvature))
 
@@ -106,7 +108,9 @@ class CurvedDesign(NamedTuple):
         most_rows = len(rows) if is_spread(self.diagonal) else tiling.rows
         parts = sum_over_chunks(products, most_rows, ones, rows, *scales)
         gram, *coupled = map(symmetric_from, parts)
-        return gram if classes is None else gram * dot(classes, classes.T) - coupled[0]
+        if classes is None:
+            return gram
+        return gram * dot(classes, classes.T).astype(gram.dtype) - coupled[0]
 
     def as_columns(self) -> ColumnDesign:
         """The first lane's square root."""

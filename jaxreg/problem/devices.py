@@ -22,7 +22,7 @@ def compiled(*static: str) -> Callable[[F], F]:
 
     def decorate(program: F) -> F:
         @wraps(program)
-        def on_mesh(*arguments: Any, **named: Any) -> Any:
+        def placed(*arguments: Any, **named: Any) -> Any:
             if (mesh := _mesh_of(arguments)) is None:
                 return program(*arguments, **named)
             everywhere = NamedSharding(mesh, PartitionSpec())
@@ -33,9 +33,13 @@ def compiled(*static: str) -> Callable[[F], F]:
                     partial(program, **named), axes=mesh.explicit_axes, out_sharding=everywhere
                 )(*arguments)
 
-        return cast(F, jax.jit(on_mesh, static_argnames=static))
+        return cast(F, jax.jit(placed, static_argnames=static))
 
     return decorate
+
+
+def on_mesh(tree: Any) -> bool:
+    return _mesh_of(tree) is not None
 
 
 def is_spread(*arrays: Array) -> bool:

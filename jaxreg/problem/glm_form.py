@@ -13,7 +13,7 @@ from jaxreg.problem.arguments import Data, Faults, fault_where
 from jaxreg.problem.devices import row_at
 from jaxreg.problem.glm import Glm
 from jaxreg.problem.losses import Augmented, Loss, Quantile
-from jaxreg.problem.normal_form import Form, Problem, pose
+from jaxreg.problem.normal_form import Form, Problem, centring_error, pose
 from jaxreg.problem.penalty import Penalty
 from jaxreg.problem.products import dot
 from jaxreg.problem.reductions import any_row, row_mean
@@ -82,9 +82,7 @@ class GlmProblem(NamedTuple):
     def intercept_rounding(self, coef: Array) -> Array:
         """What rounding the intercept may add to the normal form's objective, per (L, T)."""
         glm, coef = self.design, coef.reshape(-1, self.design.n_classes, *coef.shape[1:])
-        terms = (self.features.centre / self.features.norm)[:, None, None, None] * coef[1:]
-        error = jnp.sum(jnp.abs(terms), axis=0) + jnp.abs(coef[0])
-        error += jnp.sqrt(jnp.sum(terms != 0, axis=0, dtype=coef.dtype)) / 2 * jnp.abs(terms.sum(0))
+        error = centring_error(self.features, coef[1:]) + jnp.abs(coef[0])
         error *= glm.unit[None, None, :]
         error = jnp.finfo(coef.dtype).eps * (error + jnp.abs(self.origin)[:, None])
         if isinstance(glm.loss, Augmented):

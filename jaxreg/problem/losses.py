@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 
 from jaxreg.problem.arguments import Faults, fault_unless, fault_where
 from jaxreg.problem.batching import while_any
+from jaxreg.problem.elementwise import flattened, softplus
 from jaxreg.problem.reductions import any_row, row_mean
 from jaxreg.problem.scalar_search import minimise_each
 
@@ -91,12 +92,15 @@ class Logistic(Loss):
     name = "logistic"
     classifies = True
 
+    @flattened
     def value(self, eta: Array, y: Array) -> Array:
-        return jnp.logaddexp(0, (1 - 2 * y) * eta)
+        return softplus((1 - 2 * y) * eta)
 
+    @flattened
     def slope(self, eta: Array, y: Array) -> Array:
         return (1 - 2 * y) * jax.nn.sigmoid((1 - 2 * y) * eta)
 
+    @flattened
     def curvature(self, eta: Array, y: Array) -> Array:
         odds = jnp.exp(-jnp.abs(eta))
         return odds / (1 + odds) ** 2

@@ -80,10 +80,7 @@ class Problem(NamedTuple):
 
     def intercept_rounding(self, coef: Array) -> Array:
         """What rounding the intercept may add to the normal form's objective, per (L, T)."""
-        terms = once(self.features.centre / self.features.norm)[:, None, None] * coef
-        size, total, count = reduce_rows(sums=[jnp.abs(terms), terms, terms != 0])
-        # Each term is rounded, and so is each partial sum.
-        error = size + jnp.sqrt(count) / 2 * jnp.abs(total)
+        error = centring_error(self.features, coef)
         error += jnp.abs(self.targets.centre / self.targets.norm)[None, :]
         error *= jnp.finfo(coef.dtype).eps
         return jnp.where(self.targets.used[None, :], error**2 / 2, 0)
@@ -132,6 +129,13 @@ def pose(data: Data, form: Form, design: Any, features: Scaling, targets: Scalin
         jnp.isfinite(factor * size * (1 if kind == "lasso" else size)),
     )
     return Problem(design, features, targets, factors, data.l1_ratio, bounds, faults)
+
+
+def centring_error(features: Scaling, coef: Array) -> Array:
+    """The roundings in the sum of the centres' effects: one in each term and each partial sum."""
+    terms = jnp.expand_dims(once(features.centre / features.norm), range(1, coef.ndim)) * coef
+    size, total, count = reduce_rows(sums=[jnp.abs(terms), terms, terms != 0])
+    return size + jnp.sqrt(count) / 2 * jnp.abs(total)
 
 
 def lane_targets(lams: Array) -> Array:

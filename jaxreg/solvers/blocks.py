@@ -1,13 +1,14 @@
 """Walks down a grid in blocks of lanes, starting each block from the one before."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxreg.problem.batching import even_chunks
+from jaxreg.problem.batching import even_chunks, few_at_a_time
 from jaxreg.problem.design import Design, GramDesign
 from jaxreg.problem.glm import Glm
 from jaxreg.problem.penalty import Penalty
@@ -15,6 +16,8 @@ from jaxreg.problem.products import once
 from jaxreg.solvers import working_set
 from jaxreg.solvers.rounds import Goal, Iterate, Solution
 from jaxreg.solvers.schedule import Schedule
+
+_CACHED_ELEMENTS = 2**18
 
 
 def solve(
@@ -33,6 +36,25 @@ def solve(
     ``starts`` is (p, L, T) to start every lane, or (p, 1, T) to start each path. Lanes marked
     ``is_null`` start from their target's ``null`` fit, which keeps their zeros exact.
     """
+    walk = partial(_walk, schedule=schedule, engine=engine)
+    arguments = design, penalty, lams, starts, null, is_null, goal
+    if schedule.lockstep:
+        return walk(*arguments)
+    matrix = design.gram if isinstance(design, GramDesign) else design.columns
+    return few_at_a_time(walk, arguments, matrix, _CACHED_ELEMENTS)
+
+
+def _walk(
+    design: Design | Glm,
+    penalty: Penalty,
+    lams: Array,
+    starts: Array,
+    null: Array,
+    is_null: Array,
+    goal: Goal,
+    schedule: Schedule,
+    engine: Callable[..., tuple[Solution, Array]],
+) -> Solution:
     n_lams, n_targets = lams.shape
     # Targets have different supports, which only a full Gram matrix can hold together.
     shared = schedule.lanes_per_block if isinstance(design, GramDesign) else 1

@@ -55,7 +55,7 @@ def solve(
     n_features, (n_rows, n_classes, _) = len(start.coef), glm.y.shape
     smooth = not isinstance(glm.loss, Augmented)
     shares = smooth and n_features <= min(_MOST_SHARED, n_rows * n_classes // 2)
-    stand_in = jnp.zeros((n_features, n_features), start.coef.dtype) if shares else None
+    stand_in = jnp.zeros((n_features, n_features), jnp.float32) if shares else None
     strength = sum(part for part in penalty.by_lane[:2] if part is not None)
     # The coefficients' error is judged by a model's curvature, which is not quite the loss's.
     goal = goal._replace(accuracy=goal.accuracy / 2)
@@ -202,7 +202,8 @@ def _mean_hessian(model: CurvedDesign, lanes: Array) -> Array:
         return dot(counted, share).reshape(*array.shape[:-1], 1)
 
     diagonal, coupling = jax.tree.map(mean, (model.diagonal, model.coupling))
-    return model._replace(diagonal=diagonal, coupling=coupling).full_gram()
+    typical = model._replace(diagonal=diagonal, coupling=coupling)
+    return typical.subgram(jnp.arange(model.shape[0]), jnp.float32)
 
 
 def _is_long(shift: Array, eta: Array) -> Array:

@@ -27,7 +27,6 @@ def search(glm: Glm, penalty: Penalty, now: Round, proposal: Array) -> Step:
     assert certificate.loss is not None
     eta, move = certificate.loss.eta, proposal - coef
     shift, before = glm.shift(move), certificate.loss.by_row
-    fall, distance = reduce_rows(sums=[move * certificate.pull, jnp.abs(move)])
     blur = 8 * eps * (1 + certificate.loss.excess + glm.mean(jnp.abs(glm.least)))
 
     def at(length: Array) -> Array:
@@ -39,7 +38,8 @@ def search(glm: Glm, penalty: Penalty, now: Round, proposal: Array) -> Step:
         length, waiting = state
         new, trial = at(length), eta + length[None, None, :] * shift
         change = penalty.l1 * (jnp.abs(new) - jnp.abs(coef))
-        (extra,) = reduce_rows(sums=[change + penalty.l2 * (new - coef) * (new + coef) / 2])
+        change += penalty.l2 * (new - coef) * (new + coef) / 2
+        extra, fall, distance = reduce_rows(sums=[change, move * certificate.pull, jnp.abs(move)])
         rise = glm.mean(glm.excess(trial) - before) + extra
         slope = glm.mean(glm.loss.slope(trial, glm.y) * shift)
         by_value = rise < _SUFFICIENT * (extra - length * fall) - blur

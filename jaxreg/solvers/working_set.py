@@ -228,10 +228,9 @@ def _rank(penalty: Penalty, now: Round, sets: Sequence[int], schedule: Schedule)
         content = penalty.nearest_subgradient(coef, pull) == pull
         at_bound = (coef <= penalty.lower) | (coef >= penalty.upper)
         score = jnp.where(at_bound & content, 0, score)
-    score = jnp.max(jnp.where(now.live[None, :], score, 0).astype(jnp.float32), axis=1)
-    held, near = reduce_rows(
-        sums=[jnp.isinf(score) * np.float32(1), score > schedule.nearly_active]
-    )
+    score = jnp.where(now.live[None, :], score, 0).astype(jnp.float32).T
+    score, used = reduce_rows(maxima=[score, jnp.isinf(score)])
+    held, near = reduce_rows(sums=[used, score > schedule.nearly_active])
     if sets[0] == len(coef):
         return _Ranking(None, jnp.float32(len(coef)), held)
     # Far from the answer nearly every feature is in breach, so the set at most doubles.
