@@ -11,7 +11,7 @@ from jaxreg.problem.batching import with_capacity
 from jaxreg.problem.products import Tiling, dot, lower_blocks, symmetric_from
 from jaxreg.problem.reductions import reduce_rows, sum_over_chunks
 
-_WORTH_GATHERING = 2**16  # elements of Z
+_WORTH_GATHERING = 2**18  # elements of Z
 _SMALL_GRAM = 256  # up to this many features, a Gram matrix costs less than it saves
 
 
