@@ -18,6 +18,7 @@ from jaxreg.solvers.rounds import Goal, Iterate, Solution
 from jaxreg.solvers.schedule import Schedule
 
 _CACHED_ELEMENTS = 2**18
+_SMALL_GRAM = 64  # features, up to which a step costs little more than its overhead
 
 
 def solve(
@@ -60,7 +61,10 @@ def _walk(
     shared = schedule.lanes_per_block if isinstance(design, GramDesign) else 1
     groups = even_chunks(n_targets, shared)
     group_size = groups.shape[1]
-    per_block = min(schedule.lams_per_block, max(schedule.lanes_per_block // group_size, 1))
+    per_block = schedule.lams_per_block
+    if isinstance(design, GramDesign) and len(design.gram) <= _SMALL_GRAM:
+        per_block *= 2
+    per_block = min(per_block, max(schedule.lanes_per_block // group_size, 1))
     n_blocks = -(-n_lams // per_block)
     per_block = min(per_block, n_lams)
 
