@@ -129,12 +129,12 @@ def load(name: str, scale: float = 1.0) -> tuple[Array, Array]:
 
     recipe, rng = (SYNTHETIC | SWEEPS | LOGISTIC)[name].scaled(scale), np.random.default_rng(0)
     if not recipe.separate:
-        return _draw(recipe, rng)
-    drawn = [_draw(replace(recipe, n_targets=1), rng) for _ in range(recipe.n_targets)]
+        return draw(recipe, rng)
+    drawn = [draw(replace(recipe, n_targets=1), rng) for _ in range(recipe.n_targets)]
     return np.stack([X for X, _ in drawn]), np.column_stack([y for _, y in drawn])
 
 
-def _draw(recipe: Recipe, rng: np.random.Generator) -> tuple[Array, Array]:
+def draw(recipe: Recipe, rng: np.random.Generator) -> tuple[Array, Array]:
     columns = rng.standard_normal((recipe.p, recipe.n))
     if (shared := recipe.pair_correlation) is not None:
         columns = np.sqrt(1 - shared) * columns + np.sqrt(shared) * rng.standard_normal(recipe.n)
