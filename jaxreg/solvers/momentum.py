@@ -28,9 +28,11 @@ def _nesterov(age: Array, conditioning: Array) -> tuple[Array, Array]:
 
 
 def _polyak(age: Array, conditioning: Array) -> tuple[Array, Array]:
-    carry = jnp.minimum(age / (age + 2), _best_rate(conditioning / 3) ** 2)
+    """The first step is plain, and is not carried on: it solves an orthogonal design."""
+    carry = jnp.minimum(age / (age + 2), _best_rate(conditioning / 3) ** 2) * (age > 1)
     # Three quarters of the longest step that is stable on a quadratic.
-    return 1.5 * (1 + carry) / (1 + 2 * HEAVY_BALL.foresight * carry), carry
+    length = 1.5 * (1 + carry) / (1 + 2 * HEAVY_BALL.foresight * carry)
+    return jnp.where(age > 0, length, 1), carry
 
 
 def _best_rate(conditioning: Array) -> Array:
