@@ -31,7 +31,7 @@ class Job:
 def default_suite(tasks: Sequence[str] | None, time_limit: float | None) -> list[Job]:
     return [
         Job(task, problem, solver, Effort(time_limit or TASKS[task].time_limit))
-        for task in tasks or [name for name in TASKS if name != "elastic-net"]
+        for task in tasks or TASKS
         for problem in TASKS[task].problems
         for solver in TASKS[task].solvers
     ]

@@ -1,5 +1,6 @@
 """Turns data, as people hold it, into float arrays."""
 
+from functools import cache
 from typing import Any
 
 import jax
@@ -12,7 +13,6 @@ Numbers = Any
 """An array, a number, nested lists, a data frame or a series."""
 
 _LOSSY_SHARE = 0.01  # of a column's range
-_REAL = jnp.floating, jnp.integer, bool  # NumPy counts durations, of kind "m", as integers
 
 
 def as_numbers(name: str, value: Numbers) -> Any:
@@ -33,7 +33,7 @@ def as_numbers(name: str, value: Numbers) -> Any:
         raise ValueError(f"{name} is not a rectangular array of numbers") from error
     if array.dtype == object:
         array = _from_objects(name, array)
-    if array.dtype.kind == "m" or not any(jnp.issubdtype(array.dtype, kind) for kind in _REAL):
+    if not _is_real(array.dtype):
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
     return array
 
@@ -84,6 +84,13 @@ def cast_columns(name: str, array: Any, dtype: np.dtype) -> Array:
             f"cannot resolve: centre or rescale it first{remedy}"
         )
     return result
+
+
+@cache  # JAX's test is slow enough to show in a small fit
+def _is_real(dtype: np.dtype) -> bool:
+    """NumPy counts durations, of kind "m", as integers."""
+    kinds = jnp.floating, jnp.integer, bool
+    return dtype.kind != "m" and any(jnp.issubdtype(dtype, kind) for kind in kinds)
 
 
 def _from_frame(name: str, frame: Any) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from loss_oracle import ExactLoss
 
-from benchmarks import baselines, large_problems, problems, scoring, streaming
+from benchmarks import baselines, large_problems, overheads, problems, scoring, streaming, waits
 from benchmarks.__main__ import main
 from benchmarks.measure import Effort, measure
 from benchmarks.records import Measurement
@@ -64,6 +64,31 @@ def test_streaming_prints_both_sizes(capsys):
     with jax.enable_x64(False):
         streaming.main(["--rows", "1000", "--features", "3", "--batch", "50", "--runs", "1"])
     assert re.findall(r"^\| ([\d,]+) ", capsys.readouterr().out, re.M) == ["100", "1,000"]
+
+
+@pytest.mark.slow
+def test_the_small_fits_are_compared_at_the_same_gap(capsys):
+    overheads.print_one_fit()
+    gaps = re.findall(r"(\S+e-\d+) \|$", capsys.readouterr().out, re.M)
+    assert len(gaps) == 2
+    assert max(map(float, gaps)) <= overheads.TOL
+
+
+@pytest.mark.slow
+def test_growth_counts_the_memory_of_x():
+    recipe = problems.SYNTHETIC["tall"].scaled(0.02)
+    _, size = overheads.time_and_memory(recipe, runs=1)
+    assert size > 8 * recipe.n * recipe.p
+
+
+def test_waits_are_counted_as_they_run():
+    def halve(value):
+        return jax.lax.cond(value > 4, lambda: value // 2, lambda: jax.lax.top_k(ones, 1)[0][0])
+
+    ones = np.ones(3, np.int32)
+    with waits.counting() as counts:
+        jax.lax.while_loop(lambda value: value > 1, halve, np.int32(16))  # 16, 8, 4, 1
+    assert counts == {"Loop tests": 4, "Branches": 3, "Selections": 1}
 
 
 def test_one_wrong_target_fails_the_path():
