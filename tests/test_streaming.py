@@ -18,7 +18,8 @@ X = X * [1, 10, 0.1, 1, 1, 0] + np.arange(6) * 100
 X[:40, 0] += 5  # so that the batches' means differ
 W = np.random.default_rng(0).uniform(0.1, 3, 120)
 BATCHES = np.arange(120).reshape(3, 40)
-OPTIONS = {"n_lams": 4, "l1_ratio": 0.7, "standardize": True}
+# The default tol gives six digits on scaled columns, and these tests check more.
+OPTIONS = {"n_lams": 4, "l1_ratio": 0.7, "standardize": True, "tol": 1e-11}
 
 
 def parts(X=X, Y=Y, W=W):
