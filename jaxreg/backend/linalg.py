@@ -10,7 +10,7 @@ import scipy.linalg
 from jax import Array, lax
 
 from jaxreg.backend import numpy_forms
-from jaxreg.backend.way import or_at_once
+from jaxreg.backend.way import or_at_once, xp
 
 Solve = Callable[[Array], Array]
 
@@ -53,3 +53,12 @@ def solve_upper(triangle: Array, rhs: Array) -> Array:
 def symmetric_solve(product: Callable[[Array], Array], rhs: Array, solve: Solve) -> Any:
     """``solve(rhs)``, with the derivatives of inverting ``product``."""
     return lax.custom_linear_solve(product, rhs, lambda _, rhs: solve(rhs), symmetric=True)
+
+
+def by_cholesky(gram: Array, used: Array, diagonal: Array) -> Solve:
+    """Inverts ``gram + diag(diagonal)`` where ``used``.
+
+    ``used`` and ``diagonal`` may have a leading axis over lanes.
+    """
+    on_face = xp.where(used[..., :, None] & used[..., None, :], gram, 0)
+    return cholesky_solver(plus_diagonal(on_face, xp.where(used, diagonal, 1)))

@@ -7,6 +7,7 @@ import jax
 from jax import Array
 from jax.typing import DTypeLike
 
+from jaxreg.backend.control import together
 from jaxreg.backend.devices import is_spread
 from jaxreg.backend.hints import stored
 from jaxreg.backend.indexing import one_hot, submatrix, window
@@ -14,8 +15,8 @@ from jaxreg.backend.products import Tiling, dot, lower_blocks, symmetric_from
 from jaxreg.backend.reductions import sum_over_chunks
 from jaxreg.backend.way import xp
 from jaxreg.designs.columns import combine
-from jaxreg.designs.gram import GramDesign
 from jaxreg.designs.interface import Chain, Hessian, Product
+from jaxreg.designs.stacked import StackedGrams
 
 _WORTH_KEEPING = 128  # a Hessian this small is formed once for all the steps on it
 
@@ -75,14 +76,15 @@ class CurvedDesign(Hessian):
         diagonal, coupling, total = jax.tree.map(lambda a: a[..., index], by_lane)
         return replace(self, diagonal=diagonal, coupling=coupling, total=total, shared_gram=None)
 
-    def alone(self, lane: Array) -> Hessian:
-        """What is quickest for repeated solves in one lane."""
-        own = self.lanes(lane.reshape(1))
-        if self.n_features > _WORTH_KEEPING:
-            return own
-        return GramDesign(
-            own.full_gram(), xp.zeros((self.n_features, 1), own.total.dtype), own.total
-        )
+    @property
+    def shares_steps(self) -> bool:
+        return self.n_features <= _WORTH_KEEPING
+
+    def alone(self, lanes: Array) -> Hessian:
+        if not self.shares_steps:
+            return self.lanes(lanes.reshape(1))
+        grams = together(lambda lane: self.lanes(lane.reshape(1)).full_gram(), lanes.reshape(-1))
+        return StackedGrams(grams, self.total[lanes.reshape(-1)])
 
     def apply(self, direction: Array) -> Array:
         """With one lane, ``direction`` may have any number of columns."""

@@ -77,8 +77,7 @@ class GramDesign(Design):
         return Chain([self.subgram(features).astype(dtype)])
 
     def root(self) -> Array:
-        values, vectors = xp.linalg.eigh(self.gram)
-        return vectors * xp.sqrt(xp.maximum(values, 0))[None, :]
+        return gram_root(self.gram)
 
     def smaller_gram(self, scale: Array) -> Array:
         return scale[:, None] * self.gram * scale[None, :]
@@ -91,3 +90,8 @@ class GramDesign(Design):
 
     def from_smaller(self, scale: Array, values: Array) -> Array:
         return scale[:, None] * values
+
+
+def gram_root(gram: Array) -> Array:
+    values, vectors = xp.linalg.eigh(gram)
+    return vectors * xp.sqrt(xp.maximum(values, 0))[None, :]

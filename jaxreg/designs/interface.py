@@ -29,6 +29,7 @@ class LossAt(NamedTuple):
     mean_curvature: Array  # the mean curvature
     reach: Array  # the size of the predictor's fixed part, which is rounded with the rest
     blur: Array  # what the gradient's sum over rows may lose, in roundings
+    any_slopes: bool  # `slack` holds for the slopes as they are, so their rounding hides nothing
 
 
 class Evaluation(NamedTuple):
@@ -139,6 +140,11 @@ class Hessian(ABC):
         """Whether they fit in memory."""
         return True
 
+    @property
+    def shares_steps(self) -> bool:
+        """Whether several lanes can take their Newton steps together."""
+        return True
+
     @abstractmethod
     def apply(self, direction: Array) -> Array: ...
 
@@ -160,8 +166,12 @@ class Hessian(ABC):
     def root(self) -> Array:
         """``Z'``, of ``max_rank`` columns, for the first lane."""
 
-    def alone(self, lane: Array) -> "Hessian":
-        """What is quickest for repeated solves in one lane."""
+    def grams(self) -> Array:
+        """Each lane's :meth:`full_gram`, or one for them all, along a first axis."""
+        return self.full_gram()[None]
+
+    def alone(self, lanes: Array) -> "Hessian":
+        """What is quickest for repeated solves in one lane, or in several if it `shares_steps`."""
         return self
 
 

@@ -119,10 +119,6 @@ class Loss:
         """That of the loss itself, and its Fenchel gap at this form's slopes."""
         raise NotImplementedError
 
-    def renewed(self, eta: Array, y: Array, lanes: Array, narrowest: Array) -> "Loss":
-        """In ``lanes``, centred on the present slopes and narrower."""
-        return self
-
     def sharpened(self, eta: Array, y: Array, slopes: Array, width: Array) -> "Loss":
         """So narrow that rows on the corner stay there, and the others keep their side."""
         return self

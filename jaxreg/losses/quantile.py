@@ -12,7 +12,6 @@ from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless
 from jaxreg.losses.interface import Loss, or_one, slope_of_clip
 
-_NARROWING = 4  # of the corner, each time that the rounded problem is solved
 _BEYOND = 2  # a multiplier outside the range of the slopes
 
 
@@ -89,12 +88,6 @@ class Augmented(Loss):
     def exact_excess(self, eta: Array, y: Array) -> tuple[Array, Array]:
         slack = (self.exact.slope(eta, y) - self.slope(eta, y)) * (eta - y)
         return self.exact.value(eta, y), slack
-
-    def renewed(self, eta: Array, y: Array, lanes: Array, narrowest: Array) -> Self:
-        return self.rounded(
-            xp.where(lanes[None, None, :], self.slope(eta, y), self.multiplier),
-            xp.where(lanes, xp.maximum(self.width / _NARROWING, narrowest), self.width),
-        )
 
     def sharpened(self, eta: Array, y: Array, slopes: Array, width: Array) -> Self:
         q, on_corner = xp.asarray(self.exact.q), slopes - (eta - y) / width[None, None, :]

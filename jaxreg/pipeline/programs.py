@@ -1,23 +1,29 @@
 """The programs behind the public calls: build the problem, solve, report."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
 from jax import Array
 
+from jaxreg.backend.control import if_any
 from jaxreg.backend.hints import stop_gradient, stored
 from jaxreg.backend.programs import program
-from jaxreg.backend.reductions import any_row
+from jaxreg.backend.reductions import any_row, reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, any_fault, nan_where
 from jaxreg.pipeline import grid
 from jaxreg.pipeline.settings import Setting
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Posed
+from jaxreg.problem.row_checks import rss_by_rows
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit, shaped_like
 from jaxreg.solvers.plan import Controls, Plan, control_faults
 from jaxreg.solvers.rounds import Goal, Solution
+
+_BLUR_MARGIN = 16
+_MARGIN = 100
 
 
 @program("plan", work=lambda data, controls, plan: plan.work(data, controls.count_lams(plan)))
@@ -68,7 +74,11 @@ def solve(
     # An invalid lane must not keep its neighbours waiting.
     max_iter = any_row(~invalid.ravel()) * setting.iteration_limit(controls.max_iter)
     goal = Goal.at(controls.tol, max_iter.astype(xp.int32))
+    fixed = stop_gradient(data)
+    setting = replace(setting, problem=problem.wary(fixed, safe_lams))
     solution = setting.solve(safe_lams, controls.init, goal, plan)
+    if problem.design.holds_gram and data.summary is None:
+        solution = _with_true_objective(solution, problem, fixed, controls.tol)
 
     values, gap, status = _report(problem, solution, controls.tol, invalid)
     found = setting.found(safe_lams, solution)
@@ -90,6 +100,16 @@ def solve(
     return result, faults
 
 
+def _with_true_objective(solution: Solution, problem: Posed, data: Data, tol: Array) -> Solution:
+    """A Gram matrix gives it as a difference of terms as large as the coefficients' squares."""
+    coef = solution.iterate.coef
+    blur = xp.finfo(coef.dtype).eps * reduce_rows(sums=[coef**2])[0]
+    blurred = (blur > tol / _BLUR_MARGIN) & (blur > _BLUR_MARGIN * xp.finfo(coef.dtype).eps)
+    by_rows = partial(rss_by_rows, data.rows, problem.features, problem.targets, coef)
+    rss = xp.where(blurred, if_any(blurred, by_rows, solution.rss), solution.rss)
+    return solution._replace(rss=rss, objective=solution.objective + (rss - solution.rss) / 2)
+
+
 def _explained(problem: Posed, deviance: Array, invalid: Array) -> Array:
     null = problem.null_deviance[None, :]
     return xp.where(null > 0, 1 - deviance / null, 0) * nan_where(invalid, deviance)
@@ -104,6 +124,8 @@ def _report(
     gap = solution.gap + problem.intercept_rounding(solution.iterate.coef)
     # Restoring rounds each coefficient too, which a steep penalty magnifies.
     gap = gap + (4 * xp.finfo(gap.dtype).eps) ** 2 * solution.objective
+    # So small a gap rests on a sampled curvature, and a margin costs nothing there.
+    gap = xp.maximum(gap, xp.minimum(_MARGIN * gap, xp.minimum(xp.finfo(gap.dtype).eps, tol / 4)))
     gap = gap * problem.rounds
     classes = range(1, intercept.ndim - 1)
     overflowed = ~xp.isfinite(intercept.sum(tuple(classes)) + gap + solution.objective)

@@ -27,6 +27,7 @@ from jaxreg.solvers.rounds import Goal, Solution
 from jaxreg.solvers.spectral import Spectrum
 
 _NEAR_LAM_MAX = 0.999  # from this share of it a lane starts at the null fit, whatever rounding did
+_FINE_GRID = 50  # lams, which are near enough to each other to need no stages between
 _ROOM_FOR_ROUNDING = 4  # twice the intercept's, in units of `tol`, whose null objective is 1/2
 
 
@@ -131,7 +132,12 @@ class _FromNull(Setting):
         if init is not None:
             starts = self.problem.normalise(init)
         is_null = lams >= _NEAR_LAM_MAX * self.null.lam_max[None, :]
-        return self._iterate(lams, starts, is_null, goal, plan)
+        depth, design = None, self.problem.design
+        is_wide = design.matrix.shape[0] > design.matrix.shape[1]
+        if is_wide and init is None and plan.form.kind != "ridge" and len(lams) < _FINE_GRID:
+            depth = xp.log(self.null.lam_max[None, :] / lams)
+            depth = xp.where(xp.isfinite(depth), xp.maximum(depth, 0), 0)
+        return self._iterate(lams, starts, is_null, depth, goal, plan)
 
     def lam_max(self, data: Data, plan: Plan) -> Array:
         top = xp.where(self.invalid, xp.nan, self.null.lam_max)
@@ -140,7 +146,13 @@ class _FromNull(Setting):
 
     @abstractmethod
     def _iterate(
-        self, lams: Array, starts: Array, is_null: Array, goal: Goal, plan: Plan
+        self,
+        lams: Array,
+        starts: Array,
+        is_null: Array,
+        depth: Array | None,
+        goal: Goal,
+        plan: Plan,
     ) -> Solution: ...
 
 
@@ -153,11 +165,19 @@ class Squared(_FromNull):
         return self._span_of(data, self.problem, plan)
 
     def _iterate(
-        self, lams: Array, starts: Array, is_null: Array, goal: Goal, plan: Plan
+        self,
+        lams: Array,
+        starts: Array,
+        is_null: Array,
+        depth: Array | None,
+        goal: Goal,
+        plan: Plan,
     ) -> Solution:
         design, penalty, null = self.problem.design, self.problem.penalty(lams), self.null.coef
         if plan.solver == "auto":
-            return blocks.solve(design, penalty, lams, starts, null, is_null, goal, plan.schedule)
+            return blocks.solve(
+                design, penalty, lams, starts, null, is_null, depth, goal, plan.schedule
+            )
         start = penalty.clip(self.null.in_place_of(starts, is_null))
         design = design.lanes(lane_targets(lams))
         return textbook.solve(design, penalty, start, goal, plan.solver == "fista")
@@ -181,8 +201,14 @@ class OtherLoss(_FromNull):
         return span._replace(top=span.top * curvature)
 
     def _iterate(
-        self, lams: Array, starts: Array, is_null: Array, goal: Goal, plan: Plan
+        self,
+        lams: Array,
+        starts: Array,
+        is_null: Array,
+        depth: Array | None,
+        goal: Goal,
+        plan: Plan,
     ) -> Solution:
         return glm_paths.solve(
-            self.problem, lams, self.null, starts, is_null, goal, plan.solver, plan.schedule
+            self.problem, lams, self.null, starts, is_null, depth, goal, plan.solver, plan.schedule
         )

@@ -52,7 +52,8 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
     eps = xp.finfo(coef.dtype).eps
     neg_grad, rss, less, loss = design.evaluate(coef)
     magnitude = xp.abs(coef)
-    nearest = penalty.nearest_subgradient(coef, neg_grad)
+    low, high = penalty.subgradients(coef)
+    nearest = xp.clip(neg_grad, low, high)
     violation = neg_grad - nearest
     explained, squares, l1_norm, count, penalty_value, largest, worst = reduce_rows(
         sums=[less, coef**2, magnitude, coef != 0, penalty.value(coef)],
@@ -67,10 +68,12 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
     # So violations up to `noise` leave the dual point, and are charged for below.
     forgiven = xp.clip(violation, -noise[None, :], noise[None, :])
     dual = nearest + (violation - forgiven)
+    # Rounding may hide a breach at a kink, unless the gradient is well within its subgradients.
+    margin = xp.minimum(neg_grad - low, high - neg_grad)
     overshoot, worst_at_kink = reduce_rows(
         maxima=[
             penalty.dual_overshoot(dual),
-            xp.where(penalty.smooth_at(coef), 0, xp.abs(violation)),
+            xp.where(penalty.smooth_at(coef), 0, (2 * eps * force)[None, :] - margin),
         ]
     )
     gap, forgiven_cost, l1_value = reduce_rows(
@@ -86,6 +89,8 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
     else:
         gap = gap + (loss.slack + xp.fmin(overshoot * loss.excess, overshoot**2 * loss.pearson))
 
+    if loss is not None and loss.any_slopes:
+        force = size + loss.blur / 2
     doubt = xp.minimum(worst, noise) + 2 * eps * force
     by_slope = forgiven_cost + doubt * size
     by_curvature = doubt**2 * sensitivity + worst_at_kink * l1_norm
@@ -96,7 +101,7 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
     error = doubt if loss is None else xp.minimum(doubt, eps * (loss.blur + 4 * size))
     hidden = partial(_hidden_fall, penalty, coef, neg_grad, rss, sensitivity, error)
     hidden_fall = if_any(any_row(penalty.flatness > 0), hidden, xp.zeros_like(error))
-    allowance = xp.maximum(allowance, xp.fmin(hidden_fall, objective))
+    allowance = allowance + xp.fmin(hidden_fall, objective)
     return Certificate(
         neg_grad=neg_grad,
         rss=rss,

@@ -3,14 +3,14 @@
 The intercept becomes an unpenalised feature, and each class gets a copy of every feature.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 from jax import Array
 
 from jaxreg.backend.devices import row_at
 from jaxreg.backend.hints import laid_out
-from jaxreg.backend.products import dot
+from jaxreg.backend.products import dot, long_dot
 from jaxreg.backend.reductions import any_row, row_mean
 from jaxreg.backend.way import xp
 from jaxreg.designs.scaling import Scaling, flatness, measure
@@ -20,7 +20,8 @@ from jaxreg.penalties.interface import Penalty
 from jaxreg.problem.data import Data
 from jaxreg.problem.glm import Glm
 from jaxreg.problem.normal_form import Form, Problem, centring_error, pose
-from jaxreg.problem.sources import shares
+from jaxreg.problem.row_checks import has_near_copies, unheld
+from jaxreg.problem.sources import Rows, shares
 
 _OUTLYING = 100  # times the loss that nine rows in ten stay below
 
@@ -71,6 +72,19 @@ class GlmProblem(NamedTuple):
 
     def penalty(self, lams: Array) -> Penalty:
         return self.inner.penalty(lams)
+
+    def wary(self, data: Data, lams: Array) -> Self:
+        glm, features = self.design, self.features
+
+        def subgram(chosen: Array) -> Array:
+            columns = glm.columns[chosen + 1] * xp.sqrt(glm.weight)[None, :]
+            return long_dot(columns, columns.T)
+
+        weak = (
+            unheld(self.penalty(xp.min(lams, axis=0)[None, :]), glm.n_classes)[1:] & features.used
+        )
+        weak = weak & has_near_copies(Rows(data.X, data.y, glm.weight), features, weak, subgram)
+        return self._replace(inner=self.inner.flat(xp.repeat(xp.pad(weak, (1, 0)), glm.n_classes)))
 
     def normalise(self, coef: Array) -> Array:
         """The intercept starts at the null model's."""

@@ -1,6 +1,6 @@
 """The way from the caller's data to the normal form, and back."""
 
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 from jax import Array
@@ -16,6 +16,7 @@ from jaxreg.penalties.elastic_net import ElasticNet
 from jaxreg.penalties.interface import Penalty, Terms
 from jaxreg.penalties.separable import Rescaled, Separable
 from jaxreg.problem.data import Data, option_faults
+from jaxreg.problem.row_checks import has_near_copies, unheld
 from jaxreg.problem.sources import Source
 
 Kind = Literal["ridge", "lasso", "elastic_net"]
@@ -67,6 +68,9 @@ class Posed(Protocol):
 
     def penalty(self, lams: Array) -> Penalty:
         """For an (L, T) grid, whose lanes are numbered row by row."""
+
+    def wary(self, data: Data, lams: Array) -> Self:
+        """With near copies marked as flat, if these lams are too weak to hold them."""
 
     def normalise(self, coef: Array) -> Array:
         """From the caller's fit or path to (features, 1 or L, T)."""
@@ -127,6 +131,18 @@ class Problem(NamedTuple):
         if self.loss_unit is None:
             return penalty
         return penalty.per(xp.broadcast_to(self.loss_unit, lams.shape).ravel() * unit * unit)
+
+    def wary(self, data: Data, lams: Array) -> Self:
+        if data.summary is not None:
+            return self
+        weak = unheld(self.penalty(xp.min(lams, axis=0)[None, :]), 1) & self.features.used
+        return self.flat(
+            weak & has_near_copies(data.rows, self.features, weak, self.design.subgram)
+        )
+
+    def flat(self, features: Array) -> Self:
+        flattest = xp.finfo(self.flatness.dtype).eps ** -2
+        return self._replace(flatness=xp.where(features, flattest, self.flatness))
 
     def normalise(self, coef: Array) -> Array:
         coef = coef.reshape(-1, len(self.features.norm), len(self.targets.norm)).swapaxes(0, 1)

@@ -5,6 +5,7 @@ from jax import Array
 from jaxreg.backend.control import for_each, if_any, with_capacity
 from jaxreg.backend.elementwise import rsqrt
 from jaxreg.backend.indexing import top_k
+from jaxreg.backend.linalg import by_cholesky
 from jaxreg.backend.products import dot
 from jaxreg.backend.programs import program
 from jaxreg.backend.way import xp
@@ -15,7 +16,6 @@ from jaxreg.problem.normal_form import Problem, build_problem
 from jaxreg.problem.sources import shares
 from jaxreg.results import Fit
 from jaxreg.selection.results import Criteria
-from jaxreg.solvers.face import by_cholesky
 from jaxreg.solvers.hessian import all_faces
 from jaxreg.solvers.plan import Plan
 from jaxreg.solvers.schedule import Schedule

@@ -8,8 +8,16 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxreg.backend.control import even_chunks, few_at_a_time, for_each, scan
-from jaxreg.backend.hints import stored
+from jaxreg.backend.control import (
+    batch_max,
+    even_chunks,
+    few_at_a_time,
+    for_each,
+    placeholder,
+    scan,
+    while_any,
+)
+from jaxreg.backend.hints import stored, traced_once
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Smooth
 from jaxreg.penalties.interface import Penalty
@@ -18,6 +26,9 @@ from jaxreg.solvers.rounds import Goal, Iterate, Solution
 from jaxreg.solvers.schedule import Schedule
 
 _CACHED_ELEMENTS = 2**18  # about what a core's second-level cache holds
+_STAGE = 1.5  # in the logarithm of lam
+_MOST_STAGES = 20
+_ROUGH = 1e-3  # the tol of a stage on the way
 _SMALL_GRAM = 64  # features, up to which a step costs little more than its overhead
 
 
@@ -48,6 +59,7 @@ def solve(
     starts: Array,
     null: Array,
     is_null: Array,
+    depth: Array | None,
     goal: Goal,
     schedule: Schedule,
     engine: Callable[..., tuple[Solution, Array]] = working_set.solve,
@@ -55,12 +67,13 @@ def solve(
     """Solve the lanes of an (L, T) grid, which ``penalty`` and the result number row by row.
 
     ``starts`` is (p, L, T) to start every lane, or (p, 1, T) to start each path. Lanes marked
-    ``is_null`` start from their target's ``null`` fit, which keeps their zeros exact.
+    ``is_null`` start from their target's ``null`` fit, which keeps their zeros exact. With each
+    lane's ``depth``, the logarithm of ``lam_max / lam``, a long drop is taken in stages.
     """
     if schedule.screens:
         engine = partial(screening.solve, engine)
     walk = partial(_walk, schedule=schedule, engine=engine)
-    arguments = design, penalty, lams, starts, null, is_null, goal
+    arguments = design, penalty, lams, starts, null, is_null, depth, goal
     if schedule.lockstep:
         return walk(*arguments)
     return few_at_a_time(walk, arguments, design.matrix, _CACHED_ELEMENTS)
@@ -73,6 +86,7 @@ def _walk(
     starts: Array,
     null: Array,
     is_null: Array,
+    depth: Array | None,
     goal: Goal,
     schedule: Schedule,
     engine: Callable[..., tuple[Solution, Array]],
@@ -97,7 +111,7 @@ def _walk(
         block_design = design.lanes(lane_targets)
 
         def solve_block(state: tuple, ranks: Array) -> tuple[tuple, _Packed]:
-            (coefs, known), steepest = state
+            (coefs, known), reached, steepest = state
             rows = descending[ranks[:, None], targets[None, :]]
             lanes = (rows * n_targets + targets[None, :]).ravel()
             block_lams, block_penalty = lams[rows, targets[None, :]], penalty.lanes(lanes)
@@ -108,17 +122,21 @@ def _walk(
             at_null = stored(is_null.ravel()[lanes])
             coef = block_penalty.clip(xp.where(at_null[None, :], null[:, lane_targets], coef))
             start = Iterate.start(coef, at_null)
-            solution, steepest = engine(
-                block_design, block_penalty, start, steepest, goal, schedule
-            )
+            solve = partial(engine, block_design, schedule=schedule)
+            if depth is None:
+                solution, steepest = solve(block_penalty, start, steepest, goal)
+            else:
+                own = depth[rows, targets[None, :]]
+                drop, reached = xp.maximum(own - reached[None, :], 0).ravel(), own[-1]
+                solution, steepest = _in_stages(solve, block_penalty, start, steepest, goal, drop)
             found = solution.iterate.coef.reshape(len(starts), per_block, group_size)
             coefs = xp.concatenate([coefs, found], axis=1)[:, -2:]
             known = xp.concatenate([known, block_lams])[-2:]
-            return ((coefs, known), steepest), _Packed.of(solution)
+            return ((coefs, known), reached, steepest), _Packed.of(solution)
 
         first = xp.repeat(starts[:, :1, targets], 2, axis=1)
         unknown = xp.full((2, group_size), xp.nan, lams.dtype)
-        state = (first, unknown), xp.ones((), lams.dtype)
+        state = (first, unknown), xp.zeros(group_size, lams.dtype), xp.ones((), lams.dtype)
         return scan(solve_block, state, xp.asarray(ranks))[1]
 
     solutions = for_each(solve_group, groups)
@@ -129,6 +147,34 @@ def _walk(
     group, block, lane = stored((group, block, lane))
     by_lane = jax.tree.map(lambda a: xp.moveaxis(a[group, block, ..., lane], 0, -1), solutions)
     return by_lane.unpacked()
+
+
+def _in_stages(
+    solve: Callable[..., tuple[Solution, Array]],
+    penalty: Penalty,
+    start: Iterate,
+    steepest: Array,
+    goal: Goal,
+    drop: Array,
+) -> tuple[Solution, Array]:
+    """Weaken the penalty by steps, or more features would enter than there are rows."""
+    solve, deepest = traced_once(solve), xp.max(drop)
+
+    def one_stage(state: tuple) -> tuple:
+        left, start, _, steepest = state
+        short = xp.clip(left.astype(drop.dtype) * _STAGE - (deepest - drop), 0, drop)
+        rough = goal._replace(
+            tol=xp.where(left > 0, xp.maximum(goal.tol, _ROUGH), goal.tol),
+            accuracy=xp.where(left > 0, xp.inf, goal.accuracy),
+        )
+        solution, steepest = solve(penalty.per(xp.exp(-short)), start, steepest, rough)
+        moved = solution.iterate._replace(direct=solution.iterate.direct & (short == 0))
+        return left - 1, moved, solution, steepest
+
+    # A batch counts down together, so that the last stage is the last for all.
+    stages = batch_max(xp.clip(deepest / _STAGE - 1, 0, _MOST_STAGES).astype(xp.int32))
+    blank = placeholder(lambda: solve(penalty, start, steepest, goal)[0])
+    return while_any(lambda state: state[0] >= 0, one_stage, (stages, start, blank, steepest))[2:]
 
 
 def _extrapolate(coefs: Array, known: Array, lams: Array) -> Array:

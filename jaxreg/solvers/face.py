@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxreg.backend.control import repeat, vmap, with_capacity
 from jaxreg.backend.indexing import put, take, top_k
-from jaxreg.backend.linalg import Solve, cholesky_solver, plus_diagonal
+from jaxreg.backend.linalg import Solve, by_cholesky
 from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
@@ -49,12 +49,6 @@ def with_face_solver(
     return with_capacity(reduce_rows(sums=[members])[0], capacities, solve_at)
 
 
-def by_cholesky(gram: Array, used: Array, diagonal: Array) -> Solve:
-    """``used`` and ``diagonal`` may have a leading axis over lanes."""
-    on_face = xp.where(used[..., :, None] & used[..., None, :], gram, 0)
-    return cholesky_solver(plus_diagonal(on_face, xp.where(used, diagonal, 1)))
-
-
 def _by_elimination(root: Array, face: Array, diagonal: Array) -> Solve:
     """A face of any size through n x n systems.
 
@@ -91,14 +85,15 @@ def solve_on_faces(
     def refined(jitter: Array, solve: Solve, rhs: Array) -> Array:
         return repeat(2, lambda _, x: solve(rhs + jitter * x), xp.zeros_like(rhs))
 
-    def one_lane(face: Array, l2: Array, jitter: Array, rhs: Array) -> Array:
+    def one_lane(lane: Array, face: Array, l2: Array, jitter: Array, rhs: Array) -> Array:
         use = partial(refined, jitter)
-        return with_face_solver(design, face, l2 + jitter, use, rhs, capacities)
+        return with_face_solver(design.alone(lane), face, l2 + jitter, use, rhs, capacities)
 
+    lanes = xp.arange(face.shape[1])
     if face.shape[1] == 1:
-        return one_lane(face[:, 0], l2[:, 0], jitter[0], rhs[:, 0])[:, None]
+        return one_lane(lanes[0], face[:, 0], l2[:, 0], jitter[0], rhs[:, 0])[:, None]
     face, l2, rhs = face.T, l2.T, rhs.swapaxes(0, 1)
     if face.shape[1] > TINY:
-        return vmap(one_lane)(face, l2, jitter, rhs).swapaxes(0, 1)
-    solve = by_cholesky(design.full_gram()[None], face, l2 + jitter[:, None])
+        return vmap(one_lane)(lanes, face, l2, jitter, rhs).swapaxes(0, 1)
+    solve = by_cholesky(design.grams(), face, l2 + jitter[:, None])
     return refined(jitter[:, None, None], solve, xp.where(face[..., None], rhs, 0)).swapaxes(0, 1)

@@ -48,6 +48,7 @@ def solve(
     null: NullFit,
     starts: Array,
     is_null: Array,
+    depth: Array | None,
     goal: Goal,
     solver: str,
     schedule: Schedule,
@@ -61,7 +62,7 @@ def solve(
         # These paths are nearer to straight in the logarithm.
         order = xp.log(lams)
         solution = blocks.solve(
-            glm, penalty, order, starts, null.coef, is_null, goal, schedule, irls.solve
+            glm, penalty, order, starts, null.coef, is_null, depth, goal, schedule, irls.solve
         )
         lost = xp.zeros(lams.size, bool)
     else:

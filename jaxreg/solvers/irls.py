@@ -29,6 +29,7 @@ _STALE = 0.2  # a round that leaves this share of a violation calls for a new sh
 _SLOW = 0.7  # and one that leaves this much, for the lane's own Hessian
 _FIRST_DAMPING = 1e-4  # also the least after a short step
 _ROBUST_DAMPING = 0.1  # the first for a loss that is straight over most rows
+_NARROWING = 4.0  # of a corner, each time that the rounded problem is solved
 _PATIENCE = 8
 _CORNER_PATIENCE = 40  # the gap waits while the corner narrows
 
@@ -223,13 +224,21 @@ def _is_long(shift: Array, eta: Array) -> Array:
 
 
 def _renew_corner(glm: Glm, now: Round) -> tuple[Loss, Array]:
-    """Where the rounded problem is solved, move the corner to its slopes and narrow it."""
+    """Where the rounded problem is solved, move the corner to its slopes.
+
+    A narrow corner leaves less slack, but magnifies the rounding in the slopes. So it narrows
+    while the slack is most of the gap, and widens again once the slopes are.
+    """
     loss, certificate = glm.loss, now.certificate
     if not loss.has_corner:
         return loss, xp.zeros_like(now.live)
     assert certificate.loss is not None
-    left = certificate.violation * (1 + certificate.l1_norm)
-    solved = (certificate.violation <= certificate.noise) | (left < certificate.loss.slack / 10)
-    solved = solved & now.live
+    left, slack = certificate.violation * (1 + certificate.l1_norm), certificate.loss.slack
+    narrows = left < slack / 10
+    solved = now.live & (narrows | (certificate.violation <= certificate.noise))
+    factor = xp.where(narrows, 1 / _NARROWING, xp.where(left > slack, _NARROWING, 1.0))
     narrowest = xp.finfo(glm.unit.dtype).eps ** 0.5 * glm.unit
-    return loss.renewed(certificate.loss.eta, glm.y, solved, narrowest), solved
+    slopes, width = loss.corner
+    slopes = xp.where(solved[None, None, :], loss.slope(certificate.loss.eta, glm.y), slopes)
+    width = xp.where(solved, xp.clip(width * factor, narrowest, _NARROWING * glm.unit), width)
+    return loss.rounded(slopes, width), solved

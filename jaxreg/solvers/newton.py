@@ -86,10 +86,12 @@ def _solve(
         return neg_grad - penalty.nearest_subgradient(coef, neg_grad)
 
     def breaching(coef: Array, neg_grad: Array) -> Array:
-        return xp.abs(violation_at(coef, neg_grad)) > noise[None, :] / 4
+        # Without the second part, each step along a flat direction would call for a longer one.
+        level = noise / 4 + 2 * eps * xp.sqrt(reduce_rows(sums=[(coef - start.coef) ** 2])[0])
+        return xp.abs(violation_at(coef, neg_grad)) > level[None, :]
 
-    def widest_face(coef: Array, neg_grad: Array) -> Array:
-        return (penalty.smooth_at(coef) & (coef != 0)) | breaching(coef, neg_grad)
+    def widest_face(coef: Array, in_breach: Array) -> Array:
+        return (penalty.smooth_at(coef) & (coef != 0)) | in_breach
 
     def live(state: _State) -> Array:
         return ~state.iterate.direct & (state.iterate.n_iter < limit)
@@ -136,7 +138,8 @@ def _solve(
             xp.where(taken, state.neg_grad - push, state.neg_grad),
         )
         whole = ~failed & (first_edge == 1)
-        finished = whole & ~any_row(breaching(new, neg_grad))
+        in_breach = breaching(new, neg_grad)
+        finished = whole & ~any_row(in_breach)
         # A face that is singular but for a raised jitter must not pass for a stiff one.
         raised = sensitivity * state.jitter > _SINGULAR
         sensitivity = xp.where(raised, sensitivity * state.jitter / (_JITTER * eps), sensitivity)
@@ -146,10 +149,12 @@ def _solve(
             xp.where(moving, xp.where(finished, sensitivity, xp.inf), state.iterate.sensitivity),
             xp.where(moving, finished, state.iterate.direct),
         )
-        face = xp.where(whole[None, :], widest_face(new, neg_grad), face & ~(blocked & taken))
+        face = xp.where(whole[None, :], widest_face(new, in_breach), face & ~(blocked & taken))
         return _State(iterate, neg_grad, face, xp.where(failed, 10 * state.jitter, state.jitter))
 
     start = start._replace(direct=start.direct & (limit == 0))
     jitter = xp.full_like(noise, first_jitter)
-    state = _State(start, neg_grad, widest_face(start.coef, neg_grad), jitter)
+    state = _State(
+        start, neg_grad, widest_face(start.coef, breaching(start.coef, neg_grad)), jitter
+    )
     return while_any(live, one_step, state).iterate

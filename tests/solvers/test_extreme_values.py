@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from loss_oracle import ExactLoss
-from oracle import Exact
+from oracle import Exact, base
 
 import jaxreg
 
@@ -76,3 +76,60 @@ def test_an_unpenalised_quantile_fit_to_full_dummies(q, least):
     residual = y - X @ fit.coef - fit.intercept
     objective = np.mean(np.maximum(q * residual, (q - 1) * residual))
     assert fit.converged and [objective, fit.objective] == pytest.approx([least] * 2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_float32_median_path_converges(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(300, 12)).astype(np.float32)
+    y = (X[:, :3].sum(axis=1) + rng.normal(size=300) + 100).astype(np.float32)
+    path = jaxreg.lasso_path(X, y, family="lad")
+    exact = ExactLoss(X, y, float(path.lam[50]), family=jaxreg.Quantile(0.5))
+    excess = exact.objective(path.coef[50], path.intercept[50]) - exact.objective(*exact.solve())
+    assert path.converged.all() and excess <= path.gap[50]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_small_lam_on_wide_data_with_huge_counts(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(60, 200))
+    y = rng.poisson(np.exp(5 * (X[:, 0] + 0.6 * X[:, 1] - 0.4 * X[:, 4])))
+    fit = jaxreg.lasso(X, y, 1.0, family="poisson", max_iter=3000)
+    slope = X.T @ (y - np.exp(X @ fit.coef + fit.intercept)) / 60
+    on = np.asarray(fit.coef != 0)
+    assert fit.converged and on.sum() < 60 and np.abs(slope).max() < 1 + 1e-3
+    np.testing.assert_allclose(slope[on], np.sign(fit.coef[on]), atol=1e-3)
+
+
+@quietly
+@pytest.mark.parametrize("model", ["ridge", "lasso"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_near_copies_do_not_pass_for_copies(model, dtype):
+    """Both Gram matrices are singular, but huge opposite coefficients could fit much of y."""
+    rng = np.random.default_rng(0)
+    X, hidden = rng.normal(size=(60, 4)), rng.normal(size=60)
+    y = (X[:, 0] + hidden).astype(dtype)
+    copies, near = (
+        np.c_[X, X[:, 0] + size * hidden].astype(dtype) for size in (0, 100 * np.finfo(dtype).eps)
+    )
+    assert getattr(jaxreg, model)(copies, y, 0.0).converged
+    fit, exact = getattr(jaxreg, model)(near, y, 0.0), Exact(near, y, 0.0)
+    better = np.linalg.lstsq(exact.Z, exact.target, rcond=1e-18)[0]
+    assert 0.1 < exact.excess(fit, better) <= fit.gap and not fit.converged
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_steps_do_not_run_off_between_copies(dtype):
+    for seed in range(30):
+        X, y, _ = base(dtype, seed=seed)
+        fit = jaxreg.lasso(np.c_[X, X[:, :2]], y, 0.0)
+        assert fit.converged and np.abs(fit.coef).max() < 20
+
+
+def test_large_opposite_coefficients_leave_the_objective_true():
+    rng = np.random.default_rng(0)
+    X, hidden = rng.normal(size=(80, 4)), rng.normal(size=80)
+    X = np.c_[X, X[:, 0] + 0.03 * hidden].astype(np.float32)
+    y = (hidden + 0.1 * rng.normal(size=80)).astype(np.float32)
+    fit = jaxreg.ridge(X, y, 0.0)
+    assert fit.objective == pytest.approx(Exact(X, y, 0.0).objective(fit.coef), rel=1e-4)

@@ -1,0 +1,1 @@
+"""Awkward problems, and an independent solver that tries to refute jaxreg's fits to them."""

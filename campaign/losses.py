@@ -1,0 +1,145 @@
+"""Each loss in NumPy alone. Predictors are (lanes, rows, classes), and ``y`` is (rows, classes)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, softmax, xlogy
+
+Array = Any
+
+
+@dataclass
+class Loss:
+    y: Array
+    weight: Array  # summing to 1
+
+    def rows(self, eta: Array) -> Array:
+        """Each row's loss less the saturated model's, in the precision of ``eta``."""
+        raise NotImplementedError
+
+    def slopes(self, eta: Array) -> tuple[Array, Array]:
+        """Each row's first and second derivatives."""
+        raise NotImplementedError
+
+    def constant(self) -> Array:
+        """The best intercept, or one near it."""
+        return self.weight @ self.y
+
+    def least(self) -> float:
+        """The saturated model's loss, where jaxreg's objective includes it."""
+        return 0.0
+
+    def total(self, eta: Array) -> Array:
+        return self.rows(eta).sum(axis=2) @ self.weight
+
+    def smoothed(self, eta: Array, barrier: float) -> Array:
+        return self.total(eta)
+
+    def derivatives(self, eta: Array, Z: Array, barrier: float) -> tuple[Array, Array]:
+        """Those of :meth:`smoothed` in the coefficients of ``Z``."""
+        slope, curvature = (self.weight[:, None] * part for part in self.slopes(eta))
+        return Z.T @ slope, Z.T @ (curvature * Z)
+
+
+def smoothed_size(size: Array, barrier: float) -> tuple[Array, Array, Array]:
+    """A norm with a log barrier on its cone: the value, the slope per size, and the curvature."""
+    root = np.hypot(barrier, size)
+    return (
+        root - barrier * np.log(barrier + root),
+        1 / (barrier + root),
+        barrier / root / (barrier + root),
+    )
+
+
+class Squared(Loss):
+    def rows(self, eta: Array) -> Array:
+        return (eta - self.y) ** 2 / 2
+
+    def slopes(self, eta: Array) -> tuple[Array, Array]:
+        return eta - self.y, np.ones_like(eta)
+
+
+class Logistic(Loss):
+    def rows(self, eta: Array) -> Array:
+        y = self.y
+        entropy = xlogy(y, y) + xlogy(1 - y, 1 - y)
+        return y * np.logaddexp(0, -eta) + (1 - y) * np.logaddexp(0, eta) + entropy
+
+    def slopes(self, eta: Array) -> tuple[Array, Array]:
+        yes, no = expit(eta), expit(-eta)
+        return (1 - self.y) * yes - self.y * no, yes * no
+
+    def constant(self) -> Array:
+        return np.log((self.weight @ self.y) / (self.weight @ (1 - self.y)))
+
+
+class Multinomial(Loss):
+    def rows(self, eta: Array) -> Array:
+        return self.y * (np.logaddexp.reduce(eta, axis=2, keepdims=True) - eta)
+
+    def constant(self) -> Array:
+        return np.log(self.weight @ self.y)
+
+    def derivatives(self, eta: Array, Z: Array, barrier: float) -> tuple[Array, Array]:
+        chance, (n_lanes, n_rows, n_classes) = softmax(eta, axis=2), eta.shape
+        spread = (Z[None, :, :, None] * chance[:, :, None, :]).reshape(n_lanes, n_rows, -1)
+        hessian = -spread.mT @ (self.weight[:, None] * spread)
+        for k in range(n_classes):
+            own = self.weight[:, None] * chance[..., k, None]
+            hessian[:, k::n_classes, k::n_classes] += Z.T @ (own * Z)
+        return Z.T @ (self.weight[:, None] * (chance - self.y)), hessian
+
+
+class Poisson(Loss):
+    def rows(self, eta: Array) -> Array:
+        miss = eta - np.log(np.where(self.y > 0, self.y, 1).astype(eta.dtype))
+        return np.where(self.y > 0, self.y * (np.expm1(miss) - miss), np.exp(eta))
+
+    def slopes(self, eta: Array) -> tuple[Array, Array]:
+        return np.exp(eta) - self.y, np.exp(eta)
+
+    def constant(self) -> Array:
+        return np.log(self.weight @ self.y)
+
+    def least(self) -> float:
+        return (self.weight @ (self.y - xlogy(self.y, self.y))).item()
+
+
+@dataclass
+class Huber(Loss):
+    delta: float
+
+    def rows(self, eta: Array) -> Array:
+        size = np.abs(eta - self.y)
+        return np.where(size < self.delta, size**2 / 2, self.delta * (size - self.delta / 2))
+
+    def slopes(self, eta: Array) -> tuple[Array, Array]:
+        """The straight parts get a little curvature, so that a step stays finite."""
+        size = np.abs(eta - self.y)
+        curvature = np.where(size < self.delta, 1, 1e-3 * self.delta / size)
+        return np.clip(eta - self.y, -self.delta, self.delta), curvature
+
+    def constant(self) -> Array:
+        return np.quantile(self.y, 0.5, axis=0, weights=self.weight, method="inverted_cdf")
+
+
+@dataclass
+class Quantile(Loss):
+    q: float
+
+    def rows(self, eta: Array) -> Array:
+        return np.abs(eta - self.y) / 2 + (0.5 - self.q) * (eta - self.y)
+
+    def constant(self) -> Array:
+        return np.quantile(self.y, self.q, axis=0, weights=self.weight, method="inverted_cdf")
+
+    def smoothed(self, eta: Array, barrier: float) -> Array:
+        miss = self.weight[:, None] * (eta - self.y)
+        return np.sum(smoothed_size(miss / 2, barrier)[0] + (0.5 - self.q) * miss, axis=(1, 2))
+
+    def derivatives(self, eta: Array, Z: Array, barrier: float) -> tuple[Array, Array]:
+        half = self.weight[:, None] / 2
+        _, per_size, curvature = smoothed_size(size := half * (eta - self.y), barrier)
+        slope = half * (size * per_size + 1 - 2 * self.q)
+        return Z.T @ slope, Z.T @ (half**2 * curvature * Z)

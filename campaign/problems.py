@@ -1,0 +1,174 @@
+"""Draws problems. Their numbers are float32, so that both precisions pose the same one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+from scipy.special import expit
+
+import jaxreg
+from campaign import losses
+from campaign.losses import Array
+
+FAMILIES = "gaussian", "logistic", "multinomial", "poisson", "huber", "quantile"
+MODELS = "lasso", "ridge", "elastic_net"
+
+ORDINARY = "heavy tails", "correlated", "one-hot", "rare", "weights", "offset", "factors", "bounds"
+ORDINARY_IN_FLOAT64 = "large means", "wild scales", "wild weights", "free features"
+HOSTILE = "extreme rows", "extreme cells", "near copies", "tiny lams"
+TRAITS = ORDINARY + ORDINARY_IN_FLOAT64 + HOSTILE
+_CHANCE = 0.13  # of each trait
+
+
+class Layout(NamedTuple):
+    """What selects a compiled program."""
+
+    family: str
+    model: str
+    n_rows: int
+    n_features: int
+    fit_intercept: bool
+    standardize: bool
+    options: frozenset[str] | None  # those always given; None to give only what the traits need
+
+    @classmethod
+    def draw(cls, rng: Generator, family: str, wide: bool, fixed: bool) -> "Layout":
+        n_rows = int(rng.integers(12, 30) if wide else rng.integers(30, 200))
+        most = 40 if family == "multinomial" else 60
+        n_features = int(rng.integers(n_rows + 1, most) if wide else rng.integers(4, 14))
+        flags = bool(rng.random() < 0.85), bool(rng.random() < 0.5)
+        given = {"weights", "offset", "factors"} | ({"bounds"} if rng.random() < 0.3 else set())
+        model = str(rng.choice(MODELS))
+        return cls(family, model, n_rows, n_features, *flags, frozenset(given) if fixed else None)
+
+
+@dataclass
+class Problem:
+    layout: Layout
+    traits: set[str]
+    X: Array
+    y: Array
+    family: Any
+    loss: losses.Loss
+    l1_ratio: float
+    options: dict[str, Any]
+    lam_shares: Array  # of a lam at which the fit is nearly null
+
+    def is_ordinary(self, dtype: type) -> bool:
+        """Whether a fit must converge."""
+        return self.traits <= {*ORDINARY, *(ORDINARY_IN_FLOAT64 if dtype == np.float64 else ())}
+
+
+def draw(rng: Generator, layout: Layout) -> Problem:
+    traits = {trait for trait in TRAITS if rng.random() < _CHANCE}
+    if layout.options is not None and "bounds" not in layout.options:
+        traits.discard("bounds")
+    X = _columns(rng, layout, traits)
+    eta = np.clip(X[:, :3] @ rng.normal(size=3) * rng.choice([0.3, 1, 2]), -8, 8)
+    X = _spoilt(rng, X, traits).astype(np.float32)
+    options = _options(rng, layout, traits, X)
+    y, family, build = _response(rng, layout.family, eta + options.get("offset", 0), traits)
+    y, weight = y.astype(np.float32), options.get("weights", np.ones(len(y))).astype(float)
+    loss = build(y.reshape(len(y), -1).astype(float), weight / weight.sum())
+    ratio = {"lasso": 1, "ridge": 0}.get(layout.model, rng.choice([1 / 16, 1 / 2, 15 / 16]))
+    lowest = -2 if layout.n_rows <= layout.n_features else -3
+    shares = 10 ** np.sort(rng.uniform(-8 if "tiny lams" in traits else lowest, 0.1, 4))[::-1]
+    if "tiny lams" in traits and rng.random() < 0.5:
+        shares[-1] = 0
+    if "large means" in traits and not layout.fit_intercept:
+        traits.add("near copies")  # which is what the columns then are
+    return Problem(layout, traits, X, y, family, loss, float(ratio), options, shares)
+
+
+def _columns(rng: Generator, layout: Layout, traits: set[str]) -> Array:
+    shape = n_rows, n_features = layout.n_rows, layout.n_features
+    X = rng.standard_t(2.5, shape) if "heavy tails" in traits else rng.normal(size=shape)
+    if "correlated" in traits:
+        X = 0.3 * X + rng.normal(size=(n_rows, 1))
+    if "one-hot" in traits:
+        for start in 1, n_features // 2 + 1:
+            width = min(int(rng.integers(2, 6)), n_features - start)
+            X[:, start : start + width] = np.eye(width)[rng.permutation(n_rows) % width]
+    if "near copies" in traits:
+        X[:, -2:] = X[:, :2] + rng.choice([0, 1e-5, 1e-4, 1e-3, 1e-2]) * rng.normal(
+            size=(n_rows, 2)
+        )
+    return X
+
+
+def _spoilt(rng: Generator, X: Array, traits: set[str]) -> Array:
+    (n_rows, n_features), code = X.shape, rng.choice([999, -9999, 1e5, 9999999])
+    if "large means" in traits:
+        X = X + 10 ** rng.uniform(1, 4, n_features)
+    if "wild scales" in traits:
+        X = X * 10 ** rng.uniform(-4, 4, n_features)
+    if "extreme rows" in traits:
+        rows = rng.choice(n_rows, rng.integers(1, 4), replace=False)
+        X[rows] = code if rng.random() < 0.5 else X[rows] * code
+    if "extreme cells" in traits:
+        count = rng.integers(1, 5)
+        X[rng.choice(rng.choice(n_rows, 2), count), rng.choice(n_features, count)] = code
+    return X
+
+
+def _options(rng: Generator, layout: Layout, traits: set[str], X: Array) -> dict[str, Any]:
+    (n_rows, n_features), given = X.shape, traits | (layout.options or set())
+    arrays: dict[str, Array] = {}
+    if given & {"weights", "wild weights"}:
+        weights: Array = rng.integers(0, 4, n_rows) if "weights" in traits else np.ones(n_rows)
+        weights[:4] = 1  # these rows hold every class
+        arrays["weights"] = weights * 10 ** (
+            rng.uniform(-3, 3, n_rows) * ("wild weights" in traits)
+        )
+    if "offset" in given:
+        arrays["offset"] = rng.normal(size=n_rows) * ("offset" in traits)
+    if given & {"factors", "free features"}:
+        arrays["penalty_factor"] = 10 ** (
+            rng.uniform(-0.5, 0.5, n_features) * ("factors" in traits)
+        )
+        arrays["penalty_factor"][rng.choice(n_features, 2 * ("free features" in traits))] = 0
+    if "bounds" in given:
+        reach: Array = (
+            0.5 / np.maximum(X.std(axis=0, dtype=float), 1e-9) if "bounds" in traits else np.inf
+        )
+        lower = (
+            rng.choice([0, -1, -np.inf], n_features) if "bounds" in traits else -np.ones(n_features)
+        )
+        arrays |= {"lower": lower * reach, "upper": rng.choice([1, np.inf], n_features) * reach}
+    flags = {"fit_intercept": layout.fit_intercept, "standardize": layout.standardize}
+    return {name: array.astype(np.float32) for name, array in arrays.items()} | flags
+
+
+def _response(
+    rng: Generator, family: str, eta: Array, traits: set[str]
+) -> tuple[Array, Any, Callable[[Array, Array], losses.Loss]]:
+    """``y``, jaxreg's ``family`` and the referee's."""
+    n_rows, rare, large = len(eta), "rare" in traits, "large means" in traits
+    if family == "logistic":
+        return (
+            np.append([0, 1], rng.random(n_rows - 2) < expit(eta[2:] - 4 * rare)),
+            family,
+            losses.Logistic,
+        )
+    if family == "multinomial":
+        scores = np.c_[eta, 0 * eta, -eta - 5 * rare] + rng.gumbel(size=(n_rows, 3))
+        return np.eye(3)[np.append(range(3), scores[3:].argmax(axis=1))], family, losses.Multinomial
+    if family == "poisson":
+        counts = rng.poisson(np.exp(eta - 3 * rare + 8 * large))
+        return counts + (np.arange(n_rows) == 0), family, losses.Poisson
+    noise = rng.standard_t(1.5, n_rows) if "heavy tails" in traits else rng.normal(size=n_rows)
+    y = eta + rng.choice([0.1, 1]) * noise
+    if rare:
+        y = y * ((rng.random(n_rows) < 0.3) | (np.arange(n_rows) == 0))
+    unit = 10 ** rng.uniform(-4, 4) if "wild scales" in traits else 1
+    y = unit * (y + (10 ** rng.uniform(2, 4) if large else rng.choice([0, 10])))
+    if family == "huber":
+        delta = float(np.float32(unit * rng.choice([0.25, 1.5])))
+        return y, jaxreg.Huber(delta), partial(losses.Huber, delta=delta)
+    if family == "quantile":
+        q = float(rng.choice([1 / 16, 1 / 2, 3 / 4]))
+        return y, jaxreg.Quantile(q), partial(losses.Quantile, q=q)
+    return y, family, losses.Squared

@@ -1,0 +1,130 @@
+"""Fits problems in both precisions, and judges each fit against the best point that is known."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+import jaxreg
+from campaign.losses import Array
+from campaign.problems import FAMILIES, Layout, Problem, draw
+from campaign.referee import Referee
+
+TOLS = {np.float32: 1e-4, np.float64: 1e-8}  # the defaults
+FAULTS = (
+    "wrong though converged",
+    "understated gap",
+    "misreported objective",
+    "ordinary unconverged",
+)
+PROBLEMS_PER_PROGRAM = 100
+_PATIENCE = 1000  # iterations for a hostile problem, whose gap must hold wherever it stops
+
+
+class Verdict(NamedTuple):
+    seed: int
+    compiled: bool
+    family: str
+    dtype: str
+    ordinary: bool
+    status: int
+    contested: bool  # the referee came within `tol` of the fit, or beat it
+    fault: str | None
+    detail: str
+
+
+def problem_of(seed: int, compiled: bool) -> Problem:
+    """Compiled seeds share a layout in runs, since each layout takes seconds to compile."""
+    number = seed // PROBLEMS_PER_PROGRAM if compiled else seed
+    rounds, family = divmod(number, len(FAMILIES))
+    rng = np.random.default_rng([number, compiled, 0])
+    layout = Layout.draw(rng, FAMILIES[family], (rounds + family) % 2 == 1, compiled)
+    return draw(np.random.default_rng([seed, compiled, 1]), layout)
+
+
+def lams_of(problem: Problem, referee: Referee) -> Array:
+    return (problem.lam_shares * referee.typical_lam()).astype(np.float32).astype(float)
+
+
+def fit_path(problem: Problem, lams: Array, dtype: type, **more: Any) -> jaxreg.Fit:
+    model, options = problem.layout.model, problem.options | {"family": problem.family} | more
+    if model == "elastic_net":
+        options["l1_ratio"] = problem.l1_ratio
+    if not problem.is_ordinary(np.float64):
+        options.setdefault("max_iter", _PATIENCE)
+    X, y = problem.X.astype(dtype), problem.y.astype(dtype)
+    return jax.device_get(getattr(jaxreg, f"{model}_path")(X, y, lams, **options))
+
+
+def judge_all(seeds: range, compiled: bool) -> list[Verdict]:
+    verdicts = [verdict for seed in seeds for verdict in judge(seed, compiled)]
+    jax.clear_caches()
+    return verdicts
+
+
+def judge(seed: int, compiled: bool) -> list[Verdict]:
+    """A path in each precision and, at once, its last lam alone."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"), jax.enable_x64(True):
+        warnings.simplefilter("ignore", jaxreg.ConvergenceWarning)
+        problem = problem_of(seed, compiled)
+        referee = Referee(problem)
+        lams = lams_of(problem, referee)
+        choices = [slice(None)] if compiled else [slice(None), slice(-1, None)]
+        with jaxreg.running("compiled" if compiled else "at-once"):
+            fits = [(t, c, fit_path(problem, lams[c], t)) for t in TOLS for c in choices]
+        return list(_verdicts(seed, compiled, problem, referee, lams, fits))
+
+
+def _verdicts(
+    seed: int, compiled: bool, problem: Problem, referee: Referee, lams: Array, fits: list
+) -> Iterator[Verdict]:
+    def score(lams: Array, fit: jaxreg.Fit) -> tuple[Array, Array]:
+        coef = np.reshape(fit.coef, (len(lams), problem.X.shape[1], -1))
+        return referee.objective(lams, coef, np.reshape(fit.intercept, (len(lams), -1)))
+
+    own = np.add(*referee.objective(lams, *referee.solve(lams)))
+    scores, best = [score(lams[chosen], fit) for _, chosen, fit in fits], own.copy()
+    for (_, chosen, _), (value, blur) in zip(fits, scores, strict=True):
+        best[chosen] = np.fmin(best[chosen], value + blur)
+
+    for (dtype, chosen, fit), (values, blurs) in zip(fits, scores, strict=True):
+        allowed, least = TOLS[dtype] * referee.null_objective, problem.loss.least()
+        for lane, (value, blur) in enumerate(zip(values, blurs, strict=True)):
+            status, gap, excess = (
+                int(fit.status[lane]),
+                fit.gap[lane],
+                value - blur - best[chosen][lane],
+            )
+            slip = abs(fit.objective[lane] - least - value) - blur
+            slip -= 8 * np.finfo(dtype).eps * (abs(least) + value)
+            no_optimum = status == jaxreg.Status.NO_OPTIMUM
+            found = (
+                status == 0 and not excess <= allowed,
+                not (excess <= gap or no_optimum),
+                not (slip <= max(gap, allowed) or no_optimum),
+                status != 0
+                and problem.is_ordinary(dtype)
+                and not (no_optimum and "free features" in problem.traits),
+            )
+            shares = np.array([gap, excess, slip], float) / referee.null_objective
+            detail = (
+                f"{problem.layout.model} {problem.X.shape} {sorted(problem.traits)}, "
+                f"lam {lane + 1} of {len(values)}: {jaxreg.Status(status).name}, "
+                "gap {:.1e}, excess {:.1e}, slip {:.1e}".format(*shares)
+            )
+            yield Verdict(
+                *(
+                    seed,
+                    compiled,
+                    problem.layout.family,
+                    dtype.__name__,
+                    problem.is_ordinary(dtype),
+                ),
+                *(status, bool(own[chosen][lane] <= value + allowed)),
+                *(
+                    next((f for f, is_found in zip(FAULTS, found, strict=True) if is_found), None),
+                    detail,
+                ),
+            )

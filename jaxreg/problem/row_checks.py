@@ -1,0 +1,84 @@
+"""Checks against the rows, for what a Gram matrix has rounded away: it squares small things."""
+
+from collections.abc import Callable
+
+from jax import Array
+
+from jaxreg.backend.control import if_any, repeat, room_for
+from jaxreg.backend.indexing import put, top_k
+from jaxreg.backend.linalg import by_cholesky
+from jaxreg.backend.products import dot, probes
+from jaxreg.backend.reductions import reduce_rows, row_mean, sum_over_rows
+from jaxreg.backend.way import xp
+from jaxreg.designs.scaling import Scaling
+from jaxreg.penalties.interface import Penalty
+from jaxreg.problem.sources import Rows
+
+_UNSEEN = 30  # times eps: a penalty this weak cannot hold a coefficient against rounding
+_PROBES = 4
+_PASSES = 8  # each divides what is left of a resolved direction by at least 3
+_SAME = 3  # times eps: columns that differ by less are copies
+_CHUNK_ELEMENTS = 2**20
+
+
+def unheld(penalty: Penalty, copies: int) -> Array:
+    """The features, of those with ``copies`` in a row, that some lane leaves as good as free."""
+    ones = xp.ones((len(penalty.flatness), len(penalty.is_off)), penalty.flatness.dtype)
+    hold = xp.maximum(penalty.threshold(ones), penalty.curvature(0 * ones))
+    weak = hold < _UNSEEN * xp.finfo(ones.dtype).eps
+    return xp.any(weak.reshape(len(ones) // copies, -1), axis=1)
+
+
+def has_near_copies(
+    rows: Rows, features: Scaling, among: Array, subgram: Callable[[Array], Array]
+) -> Array:
+    """Whether some columns ``among`` these are dependent in the Gram matrix, but not in the rows.
+
+    Inverse iteration, with products from the rows, keeps only the directions that the Gram matrix
+    finds flat. Those of true copies and of full dummies leave nothing in the rows.
+    """
+    dtype, (count,) = rows.X.dtype, reduce_rows(sums=[among])
+    eps, never = xp.finfo(dtype).eps, xp.zeros((), bool)
+
+    def search() -> Array:
+        chosen = top_k(among.astype(xp.float32), room_for(count, min(rows.X.shape)))[1]
+        used, jitter = among[chosen], (16 + 4 * xp.sqrt(count).astype(dtype)) * eps
+        factor = xp.where(used, 1 / features.norm[chosen], 0)[:, None]
+        solve = by_cholesky(subgram(chosen), used, jitter + 0 * factor[:, 0])
+
+        def one_pass(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            whole = put(xp.zeros((len(among), _PROBES), dtype), chosen, factor * state[0])
+
+            def products(weight: Array, X: Array) -> tuple[Array, Array]:
+                fitted = dot(centred := features.centred(X), whole)
+                weighted = weight[:, None] * fitted
+                return dot(weighted.T, centred).T, xp.sum(weighted * fitted)
+
+            push, squares = sum_over_rows(products, _chunk(rows.X.shape[1]), rows.weight, rows.X)
+            return state[0] - solve(factor * push[chosen]), squares
+
+        def by_rows() -> Array:
+            flat, squares = repeat(_PASSES, one_pass, (first, xp.zeros((), dtype)))
+            return ~(squares <= (_SAME * eps) ** 2 * xp.maximum(xp.sum(flat**2), _PROBES))
+
+        first = jitter * solve(xp.where(used[:, None], probes(len(used), _PROBES, dtype), 0))
+        return if_any(~(xp.sum(first**2) < 0.01), by_rows, never)
+
+    return if_any(count > 1, search, never)
+
+
+def rss_by_rows(rows: Rows, features: Scaling, targets: Scaling, coef: Array) -> Array:
+    """In the normal form, for the lanes of an (L, T) grid."""
+    coef = coef / features.norm[:, None]
+
+    def squares(weight: Array, X: Array, Y: Array) -> Array:
+        target = targets.centred(Y) / targets.norm[None, :]
+        fitted = dot(features.centred(X), coef).reshape(len(X), -1, Y.shape[1])
+        missed = xp.where(weight[:, None, None] > 0, target[:, None] - fitted, 0)
+        return row_mean(weight, missed**2).ravel()
+
+    return sum_over_rows(squares, _chunk(max(coef.shape)), rows.weight, rows.X, rows.Y)
+
+
+def _chunk(width: int) -> int:
+    return max(_CHUNK_ELEMENTS // width, 64)
