@@ -1,19 +1,26 @@
 """What every estimator does: validate, pass options on, report, and predict."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import wraps
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
+from scipy import sparse
 from sklearn import exceptions
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from jaxreg.arrays import Numbers, as_numbers, is_frame
+from jaxreg.arrays import Numbers, as_numbers
 from jaxreg.inputs.reporter import warn
 from jaxreg.problem import status
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit
 from jaxreg.sklearn.bridge import Sample
+from jaxreg.sklearn.checks import check_times, checked_labels
+
+Method = TypeVar("Method", bound=Callable)
 
 STEPS_PER_ITERATION = 100
 """Limits written for scikit-learn's solvers, whose iterations do more, stay ample."""
@@ -36,6 +43,21 @@ class ConvergenceWarning(status.ConvergenceWarning, exceptions.ConvergenceWarnin
     """Matches a filter for either library's warning."""
 
 
+def atomic(fit: Method) -> Method:
+    """A ``fit`` that raises leaves the estimator as it was, and never half of each model."""
+
+    @wraps(fit)
+    def guarded(self: Any, *arguments: Any, **named: Any) -> Any:
+        before = dict(vars(self))
+        try:
+            return fit(self, *arguments, **named)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    return cast(Method, guarded)
+
+
 @dataclass(repr=False, eq=False, kw_only=True)
 class LinearEstimator(BaseEstimator):
     """A dataclass's ``__init__`` stores its arguments unchanged, as scikit-learn asks."""
@@ -48,7 +70,9 @@ class LinearEstimator(BaseEstimator):
         self, X: Numbers, y: Numbers, sample_weight: Numbers | None, **checks: bool
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         self._validate_params()
-        self._column_labels = _checked_labels(X)
+        self._column_labels = checked_labels(X)
+        check_times("y", y)
+        check_times("sample_weight", sample_weight)
         X, y = validate_data(self, X, y, dtype=_FLOATS, **checks)
         weights = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
         if not weights.any():
@@ -84,10 +108,16 @@ class LinearEstimator(BaseEstimator):
         if not self.warm_start or not hasattr(self, "coef_"):
             return None
         shape = (sample.X.shape[1], *sample.y.shape[1:])
-        start = self.coef_.T
+        start = (self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_).T
         if start.size != np.prod(shape) or len(start) != shape[0]:
             raise ValueError("warm_start needs the features and targets of the previous fit")
         return start.reshape(shape)
+
+    def _keep(self, fit: Fit, dtype: np.dtype) -> None:
+        """A fit with a target axis, in scikit-learn's shapes."""
+        self.coef_ = per_target(np.array(fit.coef.T, dtype, order="C"))
+        intercept = np.array(fit.intercept, dtype).reshape(self._target_shape)[()]
+        self.intercept_ = intercept if self.fit_intercept else 0.0
 
     def _report(self, *statuses: Numbers) -> None:
         found = set(np.concatenate([np.ravel(codes) for codes in statuses]).tolist())
@@ -99,10 +129,10 @@ class LinearEstimator(BaseEstimator):
 
     def _linear(self, X: Numbers) -> np.ndarray:
         check_is_fitted(self, "coef_")
-        labels = _checked_labels(X)
-        X = validate_data(self, X, dtype=_FLOATS, reset=False)
+        labels = checked_labels(X)
+        X = validate_data(self, X, dtype=_FLOATS, accept_sparse=["csr", "csc"], reset=False)
         self._check_order("The columns of X", labels)
-        return X @ self.coef_.T + self.intercept_
+        return safe_sparse_dot(X, self.coef_.T, dense_output=True) + self.intercept_
 
     def _check_order(self, what: str, labels: list | None) -> None:
         """scikit-learn compares only labels that are strings, and only those of X."""
@@ -130,12 +160,6 @@ class LinearRegressor(RegressorMixin, LinearEstimator):
         self._target_shape = y.shape[1:]
         return Sample.of(X, as_numbers("y", y).reshape(len(y), -1), weights)
 
-    def _keep(self, fit: Fit, dtype: np.dtype) -> None:
-        """In scikit-learn's shapes."""
-        self.coef_ = per_target(np.array(fit.coef.T, dtype, order="C"))
-        intercept = np.array(fit.intercept, dtype).reshape(self._target_shape)[()]
-        self.intercept_ = intercept if self.fit_intercept else 0.0
-
 
 def per_target(values: Any) -> Any:
     """scikit-learn drops the axis of a lone target."""
@@ -145,19 +169,3 @@ def per_target(values: Any) -> Any:
 def iterations(fit: Fit) -> np.ndarray:
     """In the units of ``max_iter``. Certifying a start that is already right counts 1."""
     return np.maximum(-(-np.asarray(fit.n_iter) // STEPS_PER_ITERATION), 1)
-
-
-def read_grid(name: str, values: Numbers, upper: float = np.finfo(float).max) -> np.ndarray:
-    grid = np.array(as_numbers(name, values), float, ndmin=1)
-    if grid.ndim != 1 or grid.size == 0 or not np.all((grid >= 0) & (grid <= upper)):
-        allowed = "between 0 and 1" if upper == 1 else "that are not negative, NaN or too large"
-        raise ValueError(f"{name} must be one or more numbers {allowed}, not {values!r}")
-    return grid
-
-
-def _checked_labels(X: Numbers) -> list | None:
-    """A frame's column labels. scikit-learn's own message would not name a bad column."""
-    if not is_frame(X):
-        return None
-    as_numbers("X", X)
-    return list(X.columns)

@@ -19,11 +19,12 @@ from jaxreg.selection.results import CrossValidation
 from jaxreg.sklearn.base import (
     SHARED_CONSTRAINTS,
     LinearRegressor,
+    atomic,
     iterations,
     per_target,
-    read_grid,
 )
 from jaxreg.sklearn.bridge import Sample, solve
+from jaxreg.sklearn.checks import read_alphas, read_grid
 from jaxreg.sklearn.choosing import CV_CONSTRAINTS, Split, choose_by, pool_folds, read_splits
 
 # A Gram matrix of the caller's could change the result, and is refused.
@@ -58,6 +59,7 @@ class _AtOneAlpha(_SparseRegressor):
 
     _parameter_constraints: ClassVar = linear_model.ElasticNet._parameter_constraints | _CONSTRAINTS
 
+    @atomic
     def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None) -> Self:
         sample = self._sample(X, y, sample_weight)
         fit = self._refit(sample, self.alpha, self.l1_ratio, self._warm_start(sample))
@@ -105,6 +107,7 @@ class _OverAlphas(_SparseRegressor):
         "eps": [Interval(Real, 0, 1, closed="right")],
     }
 
+    @atomic
     def fit(
         self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None, groups: Numbers = None
     ) -> Self:
@@ -116,7 +119,7 @@ class _OverAlphas(_SparseRegressor):
                 raise ValueError("l1_ratio=0 has no automatic grid: pass an array as alphas")
             grid: dict[str, Any] = {"n_lams": int(self.alphas), "lam_min_ratio": self.eps}
         else:
-            grid = {"lams": np.sort(read_grid("alphas", self.alphas))[::-1]}
+            grid = {"lams": np.sort(read_alphas(self.alphas))[::-1]}
         splits = read_splits(self, sample.X, sample.y[:, 0], groups)
         sweep = _sweep(sample, splits, l1_ratio=ratios, **grid, **self._options())
 

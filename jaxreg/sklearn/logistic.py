@@ -19,8 +19,9 @@ from jaxreg.api.fits import elastic_net, elastic_net_path
 from jaxreg.arrays import Numbers
 from jaxreg.conventions import from_sklearn_ridge
 from jaxreg.results import Fit
-from jaxreg.sklearn.base import SHARED_CONSTRAINTS, LinearEstimator, iterations, read_grid
+from jaxreg.sklearn.base import SHARED_CONSTRAINTS, LinearEstimator, atomic, iterations
 from jaxreg.sklearn.bridge import Sample, solve
+from jaxreg.sklearn.checks import read_grid
 from jaxreg.sklearn.choosing import (
     CV_CONSTRAINTS,
     choose_by,
@@ -140,6 +141,7 @@ class LogisticRegression(_Classifier):
         "warm_start": ["boolean"],
     }
 
+    @atomic
     def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None) -> Self:
         sample, _ = self._sample(X, y, sample_weight)
         inverse = 1 if _is_unset(self.C) else self.C
@@ -189,6 +191,7 @@ class LogisticRegressionCV(_Classifier):
         "use_legacy_attributes": ["boolean", _UNSET],
     }
 
+    @atomic
     def fit(
         self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None, groups: Numbers = None
     ) -> Self:

@@ -16,11 +16,12 @@ from jaxreg.results import Fit
 from jaxreg.sklearn.base import (
     SHARED_CONSTRAINTS,
     LinearRegressor,
+    atomic,
     iterations,
     per_target,
-    read_grid,
 )
 from jaxreg.sklearn.bridge import Sample, solve
+from jaxreg.sklearn.checks import read_alphas, read_grid
 from jaxreg.sklearn.choosing import (
     CV_CONSTRAINTS,
     choose_by,
@@ -50,6 +51,7 @@ class Ridge(LinearRegressor):
         linear_model.Ridge._parameter_constraints | SHARED_CONSTRAINTS
     )
 
+    @atomic
     def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None) -> Self:
         sample, alpha = self._sample(X, y, sample_weight), read_grid("alpha", self.alpha)
         if len(alpha) not in (1, sample.y.shape[1]):
@@ -86,11 +88,12 @@ class RidgeCV(LinearRegressor):
         linear_model.RidgeCV._parameter_constraints | SHARED_CONSTRAINTS | CV_CONSTRAINTS
     )
 
+    @atomic
     def fit(
         self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None, groups: Numbers = None
     ) -> Self:
         """``groups`` goes to the splitter."""
-        sample, alphas = self._sample(X, y, sample_weight), read_grid("alphas", self.alphas)
+        sample, alphas = self._sample(X, y, sample_weight), read_alphas(self.alphas)
         if self.store_cv_results:
             raise ValueError("store_cv_results=True is not supported")
         if self.cv is not None:
