@@ -35,7 +35,8 @@ _FLOATS = [np.float64, np.float32]
 _ADVICE = {
     Status.MAX_ITER: "it reached max_iter: raise that",
     Status.STALLED: "rounding stopped it: use float64, scale X, or raise tol or the penalty",
-    Status.NO_OPTIMUM: "no optimum exists, as for separable classes: penalise every feature",
+    Status.NO_OPTIMUM: "no optimum exists, as for separable classes or zero counts: "
+    "penalise every feature",
 }
 
 
@@ -105,7 +106,7 @@ class LinearEstimator(BaseEstimator):
         return factor
 
     def _warm_start(self, sample: Sample) -> np.ndarray | None:
-        if not self.warm_start or not hasattr(self, "coef_"):
+        if not getattr(self, "warm_start", False) or not hasattr(self, "coef_"):
             return None
         shape = (sample.X.shape[1], *sample.y.shape[1:])
         start = (self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_).T
@@ -119,13 +120,13 @@ class LinearEstimator(BaseEstimator):
         intercept = np.array(fit.intercept, dtype).reshape(self._target_shape)[()]
         self.intercept_ = intercept if self.fit_intercept else 0.0
 
+    def _forget(self, *attributes: str) -> None:
+        """For those that only some fits set."""
+        for name in attributes:
+            self.__dict__.pop(name, None)
+
     def _report(self, *statuses: Numbers) -> None:
-        found = set(np.concatenate([np.ravel(codes) for codes in statuses]).tolist())
-        self.converged_ = found == {Status.CONVERGED}
-        if not self.converged_:
-            causes = "; ".join(advice for cause, advice in _ADVICE.items() if cause in found)
-            message = f"{type(self).__name__} did not converge, because {causes}."
-            warn(message, ConvergenceWarning)
+        self.converged_ = report(type(self).__name__, *statuses)
 
     def _linear(self, X: Numbers) -> np.ndarray:
         check_is_fitted(self, "coef_")
@@ -159,6 +160,15 @@ class LinearRegressor(RegressorMixin, LinearEstimator):
         )
         self._target_shape = y.shape[1:]
         return Sample.of(X, as_numbers("y", y).reshape(len(y), -1), weights)
+
+
+def report(subject: str, *statuses: Numbers) -> bool:
+    """Whether every fit converged. If not, it warns."""
+    found = set(np.concatenate([np.ravel(codes) for codes in statuses]).tolist())
+    if found != {Status.CONVERGED}:
+        causes = "; ".join(advice for cause, advice in _ADVICE.items() if cause in found)
+        warn(f"{subject} did not converge, because {causes}.", ConvergenceWarning)
+    return found == {Status.CONVERGED}
 
 
 def per_target(values: Any) -> Any:

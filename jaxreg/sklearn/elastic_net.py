@@ -2,13 +2,12 @@
 
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn import linear_model
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.metadata_routing import UNUSED
 
 from jaxreg.api.fits import elastic_net, lasso
 from jaxreg.api.selection import cross_validate
@@ -24,11 +23,10 @@ from jaxreg.sklearn.base import (
     per_target,
 )
 from jaxreg.sklearn.bridge import Sample, solve
-from jaxreg.sklearn.checks import read_alphas, read_grid
+from jaxreg.sklearn.checks import read_grid
 from jaxreg.sklearn.choosing import CV_CONSTRAINTS, Split, choose_by, pool_folds, read_splits
-
-# A Gram matrix of the caller's could change the result, and is refused.
-_CONSTRAINTS = SHARED_CONSTRAINTS | {"precompute": ["boolean", StrOptions({"auto"})]}
+from jaxreg.sklearn.paths import GRID_CONSTRAINTS, enet_path, grid_options, lasso_path
+from jaxreg.sklearn.precomputed import check_gram
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -39,6 +37,13 @@ class _SparseRegressor(LinearRegressor):
     copy_X: bool = True
     random_state: Any = None
     selection: str = "cyclic"
+
+    path = staticmethod(enet_path)
+
+    def _sample(self, X: Numbers, y: Numbers, sample_weight: Numbers | None) -> Sample:
+        sample = super()._sample(X, y, sample_weight)
+        check_gram(self.precompute, sample, self.fit_intercept)
+        return sample
 
     def _refit(self, sample: Sample, alpha: float, l1_ratio: float, init: Numbers = None) -> Fit:
         function = lasso if l1_ratio == 1 else partial(elastic_net, l1_ratio=l1_ratio)
@@ -54,13 +59,21 @@ class _SparseRegressor(LinearRegressor):
 class _AtOneAlpha(_SparseRegressor):
     alpha: float = 1.0
     _: KW_ONLY
-    precompute: bool = False
+    precompute: bool | Numbers = False
     warm_start: bool = False
 
-    _parameter_constraints: ClassVar = linear_model.ElasticNet._parameter_constraints | _CONSTRAINTS
+    __metadata_request__fit: ClassVar = {"check_input": UNUSED}
+    _parameter_constraints: ClassVar = {
+        **linear_model.ElasticNet._parameter_constraints,
+        **SHARED_CONSTRAINTS,
+        "precompute": GRID_CONSTRAINTS["precompute"],
+    }
 
     @atomic
-    def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None) -> Self:
+    def fit(
+        self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None, check_input: bool = True
+    ) -> Self:
+        """The input is checked whatever ``check_input`` is."""
         sample = self._sample(X, y, sample_weight)
         fit = self._refit(sample, self.alpha, self.l1_ratio, self._warm_start(sample))
         self._keep(fit, sample.X.dtype)
@@ -94,18 +107,12 @@ class _OverAlphas(_SparseRegressor):
     eps: float = 1e-3
     cv: Any = None
     rule: str = "min"
-    precompute: bool | str = "auto"
+    precompute: bool | str | Numbers = "auto"
     verbose: int = 0
     n_jobs: int | None = None
 
     _multi_output = False
-    _parameter_constraints: ClassVar = {
-        **linear_model.ElasticNetCV._parameter_constraints,
-        **_CONSTRAINTS,
-        **CV_CONSTRAINTS,
-        "alphas": [Interval(Integral, 1, None, closed="left"), "array-like"],
-        "eps": [Interval(Real, 0, 1, closed="right")],
-    }
+    _parameter_constraints: ClassVar = GRID_CONSTRAINTS | SHARED_CONSTRAINTS | CV_CONSTRAINTS
 
     @atomic
     def fit(
@@ -114,12 +121,8 @@ class _OverAlphas(_SparseRegressor):
         """``groups`` goes to the splitter."""
         sample = self._sample(X, y, sample_weight)
         ratios = read_grid("l1_ratio", self.l1_ratio, upper=1)
-        if automatic := isinstance(self.alphas, Integral):
-            if not ratios.all():
-                raise ValueError("l1_ratio=0 has no automatic grid: pass an array as alphas")
-            grid: dict[str, Any] = {"n_lams": int(self.alphas), "lam_min_ratio": self.eps}
-        else:
-            grid = {"lams": np.sort(read_alphas(self.alphas))[::-1]}
+        grid = grid_options(self.alphas, self.eps, ratios)
+        automatic = "lams" not in grid
         splits = read_splits(self, sample.X, sample.y[:, 0], groups)
         sweep = _sweep(sample, splits, l1_ratio=ratios, **grid, **self._options())
 
@@ -155,6 +158,7 @@ class LassoCV(_OverAlphas):
     """scikit-learn's ``LassoCV``: :class:`ElasticNetCV` at ``l1_ratio=1``."""
 
     l1_ratio = 1.0
+    path = staticmethod(lasso_path)  # type: ignore[assignment]
 
 
 def _sweep(sample: Sample, splits: list[Split], **options: Any) -> CrossValidation:

@@ -1,0 +1,143 @@
+"""scikit-learn's path functions, which fit no intercept and return plain arrays."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn import linear_model
+from sklearn.utils._param_validation import Interval
+
+from jaxreg.api.fits import elastic_net_path
+from jaxreg.arrays import Numbers, as_numbers
+from jaxreg.sklearn.base import LinearRegressor, iterations, report
+from jaxreg.sklearn.bridge import solve
+from jaxreg.sklearn.checks import read_alphas, read_grid
+from jaxreg.sklearn.precomputed import check_gram, check_moment
+
+GRID_CONSTRAINTS = linear_model.ElasticNetCV._parameter_constraints | {
+    "alphas": [Interval(Integral, 1, None, closed="left"), "array-like"],
+    "eps": [Interval(Real, 0, 1, closed="right")],
+}
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class _Path(LinearRegressor):
+    """A path's arguments, held as an estimator's so that they are read in the same way."""
+
+    alphas: int | Numbers
+    eps: float
+    precompute: bool | str | Numbers
+    positive: bool
+    tol: float
+    max_iter: int
+
+    _parameter_constraints: ClassVar = GRID_CONSTRAINTS
+
+
+def grid_options(alphas: int | Numbers, eps: float, ratios: np.ndarray) -> dict[str, Any]:
+    """scikit-learn's grid, as arguments for jaxreg's functions."""
+    if not isinstance(alphas, Integral):
+        return {"lams": np.sort(read_alphas(alphas))[::-1]}
+    if not ratios.all():
+        raise ValueError("l1_ratio=0 has no automatic grid: pass an array as alphas")
+    return {"n_lams": int(alphas), "lam_min_ratio": eps}
+
+
+def enet_path(
+    X: Numbers,
+    y: Numbers,
+    *,
+    l1_ratio: float = 0.5,
+    eps: float = 1e-3,
+    n_alphas: int = 100,
+    alphas: int | Numbers | None = None,
+    precompute: bool | str | Numbers = "auto",
+    Xy: Numbers | None = None,
+    coef_init: Numbers | None = None,
+    return_n_iter: bool = False,
+    positive: bool = False,
+    tol: float = 1e-4,
+    max_iter: int = 1000,
+    copy_X: bool = True,
+    check_input: bool = True,
+    verbose: int = 0,
+    random_state: Any = None,
+    selection: str = "cyclic",
+    do_screening: bool = True,
+) -> tuple:
+    """scikit-learn's ``enet_path``: the elastic net with no intercept, at falling alphas.
+
+    ``alphas`` is a grid or its length, which by default is ``n_alphas``. The arguments from
+    ``copy_X`` on do not change the optimum, and are unused.
+
+    Returns:
+        The ``(L,)`` alphas, the ``(p, L)`` coefficients and the ``(L,)`` duality gaps; then, with
+        ``return_n_iter``, a list of the iterations.
+    """
+    settings = _Path(
+        alphas=n_alphas if alphas is None else alphas,
+        eps=eps,
+        precompute=precompute,
+        positive=positive,
+        tol=tol,
+        max_iter=max_iter,
+        fit_intercept=False,
+    )
+    sample = settings._sample(X, y, None)
+    if sample.y.shape[1] > 1:
+        raise ValueError(
+            "y must be one target. For several, scikit-learn's paths use a multi-task penalty: "
+            "jaxreg.elastic_net_path fits each on its own"
+        )
+    check_gram(precompute, sample, fit_intercept=False)
+    if Xy is not None:
+        check_moment(Xy, sample)
+    grid = grid_options(settings.alphas, eps, read_grid("l1_ratio", l1_ratio, upper=1))
+    init = None if coef_init is None else np.ravel(as_numbers("coef_init", coef_init))
+    sample = sample._replace(y=sample.y[:, 0])
+    options = grid | settings._options()
+    path = solve(elastic_net_path, sample, l1_ratio=l1_ratio, init=init, **options)
+    report("The path", path.status)
+    coefs = np.array(path.coef.T, sample.X.dtype).reshape(*settings._target_shape, -1, len(path))
+    found = np.array(grid.get("lams", path.lam), float), coefs, np.array(path.gap, float)
+    return (*found, iterations(path).tolist()) if return_n_iter else found
+
+
+def lasso_path(
+    X: Numbers,
+    y: Numbers,
+    *,
+    eps: float = 1e-3,
+    n_alphas: int = 100,
+    alphas: int | Numbers | None = None,
+    precompute: bool | str | Numbers = "auto",
+    Xy: Numbers | None = None,
+    coef_init: Numbers | None = None,
+    return_n_iter: bool = False,
+    positive: bool = False,
+    tol: float = 1e-4,
+    max_iter: int = 1000,
+    copy_X: bool = True,
+    check_input: bool = True,
+    verbose: int = 0,
+    random_state: Any = None,
+    selection: str = "cyclic",
+    do_screening: bool = True,
+) -> tuple:
+    """scikit-learn's ``lasso_path``: :func:`enet_path` at ``l1_ratio=1``."""
+    return enet_path(
+        X,
+        y,
+        l1_ratio=1.0,
+        eps=eps,
+        n_alphas=n_alphas,
+        alphas=alphas,
+        precompute=precompute,
+        Xy=Xy,
+        coef_init=coef_init,
+        return_n_iter=return_n_iter,
+        positive=positive,
+        tol=tol,
+        max_iter=max_iter,
+    )
