@@ -1,16 +1,19 @@
 """Cross-validation by scikit-learn's rules: its splitters, its scorers, and folds of equal say."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from copy import copy
+from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from jaxreg.arrays import Numbers
 from jaxreg.backend.programs import lightly
-from jaxreg.results import Fit
 from jaxreg.selection.choice import choose
 from jaxreg.sklearn.bridge import Sample
 
@@ -43,13 +46,36 @@ def training_rows(sample: Sample, train: np.ndarray) -> Sample:
     return training
 
 
+def told_classes(scorer: Any, classes: np.ndarray) -> Any:
+    """A metric would guess the classes from the rows that it scores, which may lack some."""
+    if not hasattr(scorer, "_score_func"):
+        return scorer
+    takes, told = signature(scorer._score_func).parameters, {"labels": classes}
+    if "labels" not in takes:
+        return scorer
+    if len(classes) == 2 and "pos_label" in takes and takes["pos_label"].default is None:
+        told["pos_label"] = classes[1]
+    scorer = copy(scorer)
+    scorer._kwargs = told | scorer._kwargs
+    return scorer
+
+
+def weighing(scorer: Callable, weights: Numbers | None) -> dict[str, Numbers]:
+    """A scorer's arguments. Under metadata routing it may have declined the weights."""
+    if get_config()["enable_metadata_routing"]:
+        requests = get_routing_for_object(scorer).score.requests
+        if requests.get("sample_weight") is False:
+            return {}
+    return {} if weights is None else {"sample_weight": weights}
+
+
 def score_path(
-    scorer: Callable, model: Any, path: Fit, X: np.ndarray, y: np.ndarray, weights: Numbers
+    scorer: Callable, model: Any, path: Iterable, X: np.ndarray, y: np.ndarray, weights: Numbers
 ) -> list[float]:
     """``model`` takes on each fit in turn. Rows with no weight have no score."""
     if weights is not None and not weights.any():
-        return [np.nan] * len(path)
-    scores, weighted = [], {} if weights is None else {"sample_weight": weights}
+        return [np.nan for _ in path]
+    scores, weighted = [], weighing(scorer, weights)
     for fit in path:
         model._keep(fit, X.dtype)
         scores.append(scorer(model, X, y, **weighted))

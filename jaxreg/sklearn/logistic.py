@@ -8,19 +8,19 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import check_scoring, log_loss, make_scorer
+from sklearn.metrics import check_scoring
 from sklearn.utils._param_validation import Hidden, Interval, StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
 
-from jaxreg.api.fits import elastic_net, elastic_net_path
 from jaxreg.arrays import Numbers
-from jaxreg.conventions import from_sklearn_ridge
-from jaxreg.results import Fit
-from jaxreg.sklearn.base import SHARED_CONSTRAINTS, LinearEstimator, atomic, iterations
-from jaxreg.sklearn.bridge import Sample, solve
+from jaxreg.inputs.reporter import warn
+from jaxreg.sklearn.base import SHARED_CONSTRAINTS, LinearEstimator, atomic
+from jaxreg.sklearn.bridge import Sample
 from jaxreg.sklearn.checks import read_grid
 from jaxreg.sklearn.choosing import (
     CV_CONSTRAINTS,
@@ -28,8 +28,11 @@ from jaxreg.sklearn.choosing import (
     pool_folds,
     read_splits,
     score_path,
+    told_classes,
     training_rows,
+    weighing,
 )
+from jaxreg.sklearn.logistic_solver import Solved, class_totals, solve_logistic
 
 _UNSET = Hidden(StrOptions({"deprecated", "warn"}))  # scikit-learn's placeholders
 _GRID = [Interval(Integral, 1, None, closed="left"), "array-like"]
@@ -37,9 +40,14 @@ _CONSTRAINTS: dict[str, list] = SHARED_CONSTRAINTS | {
     "penalty": [StrOptions({"l1", "l2", "elasticnet"}), None, _UNSET],
     "class_weight": [dict, StrOptions({"balanced"}), None],
     "tol": [Interval(Real, 0, None, closed="left")],
-    "max_iter": [Interval(Integral, 1, None, closed="left")],
+    "max_iter": [Interval(Integral, 0, None, closed="left")],
     "solver": [str],
+    "intercept_scaling": [Interval(Real, 0, None, closed="neither")],
 }
+
+
+class _Unstated(float):
+    """A default ratio. Unlike the identity of a tuple, its type survives cloning."""
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -70,6 +78,19 @@ class _Classifier(ClassifierMixin, LinearEstimator):
     def predict_log_proba(self, X: Numbers) -> np.ndarray:
         return log_softmax(self._class_scores(X), axis=1)
 
+    def sparsify(self) -> Self:
+        """Hold ``coef_`` as a sparse array, which is smaller if most of it is 0."""
+        check_is_fitted(self, "coef_")
+        self.coef_ = sparse.csr_array(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Undo :meth:`sparsify`."""
+        check_is_fitted(self, "coef_")
+        if sparse.issparse(self.coef_):
+            self.coef_ = self.coef_.toarray()  # type: ignore[attr-defined]
+        return self
+
     def _class_scores(self, X: Numbers) -> np.ndarray:
         scores = self._linear(X)
         return np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores
@@ -83,42 +104,55 @@ class _Classifier(ClassifierMixin, LinearEstimator):
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError(f"y needs at least 2 classes, but has one class: {self.classes_[0]}")
-        if self.solver == "liblinear" and (self.fit_intercept or len(self.classes_) > 2):
-            raise ValueError(
-                "solver='liblinear' penalises the intercept and has no multinomial loss, so it "
-                "fits another model than jaxreg does: leave solver out"
-            )
-        self._check_classes(labels, weights, "y")
+        self._check_liblinear()
         if self.class_weight == "balanced":
             totals = np.bincount(labels, weights)
-            weights = weights * (totals.mean() / totals)[labels]
+            weights = weights * totals[totals > 0].mean() / np.where(totals > 0, totals, 1)[labels]
         elif self.class_weight is not None:
             by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
             weights = weights * read_grid("class_weight", by_class)[labels]
-            self._check_classes(labels, weights, "class_weight")
         one_hot = labels[:, None] == np.arange(len(self.classes_))
-        return Sample.of(X, one_hot[:, 1] if len(self.classes_) == 2 else one_hot, weights), labels
+        sample = Sample.of(X, one_hot[:, 1] if len(self.classes_) == 2 else one_hot, weights)
+        if absent := self._absent(sample):
+            message = f"The weights leave class {absent[0]!r} no rows"
+            if len(self.classes_) - len(absent) < 2:
+                raise ValueError(f"{message}, and a fit needs at least 2 classes")
+            warn(f"{message}, so the model cannot learn it", UserWarning)
+        return sample, labels
 
-    def _check_classes(self, labels: np.ndarray, weights: np.ndarray, source: str) -> None:
-        totals = np.bincount(labels, weights, len(self.classes_))
-        if not totals.all():
-            absent = self.classes_.tolist()[totals.argmin()]
-            raise ValueError(f"{source} leaves class {absent!r} no rows with weight")
+    def _absent(self, sample: Sample) -> list:
+        return self.classes_[class_totals(sample) == 0].tolist()
 
-    def _options(self) -> dict[str, Any]:
-        family = "logistic" if len(self.classes_) == 2 else "multinomial"
-        return super()._options() | {"family": family}
+    def _check_liblinear(self) -> None:
+        if self.solver == "liblinear" and len(self.classes_) > 2:
+            raise ValueError("solver='liblinear' has no multinomial loss: leave solver out")
+        if self.solver == "liblinear" and self.fit_intercept and self.standardize:
+            raise ValueError(
+                "solver='liblinear' penalises the intercept, for which standardize=True has no "
+                "scale: leave solver out"
+            )
+
+    def _solve(self, sample: Sample, alphas: Any, l1_ratio: float, init: Numbers = None) -> Solved:
+        penalised = self.solver == "liblinear" and self.fit_intercept
+        column = self.intercept_scaling if penalised else None
+        return solve_logistic(
+            sample, alphas, column, l1_ratio=l1_ratio, init=init, **self._options()
+        )
 
     def _mix(self, l1_ratio: Any) -> Any:
         """``penalty``, where it is given, overrides the ratio."""
         if self.penalty == "elasticnet" and _is_unset(l1_ratio):
             raise ValueError("penalty='elasticnet' needs an l1_ratio")
-        implied: dict[str | None, float] = {"l1": 1.0, "l2": 0.0}
-        return implied.get(self.penalty, 0.0 if _is_unset(l1_ratio) else l1_ratio)
+        given = 0.0 if _is_unset(l1_ratio) else l1_ratio
+        if self.penalty not in ("l1", "l2"):
+            return given
+        implied = float(self.penalty == "l1")
+        if not np.isin(given, [0, implied]).all():  # 0 is the default
+            warn(f"penalty={self.penalty!r} overrides an l1_ratio of {given}", UserWarning)
+        return implied
 
-    def _keep(self, fit: Fit, dtype: np.dtype) -> None:
-        table = _table(fit).astype(dtype)
-        self.coef_, self.intercept_ = table[:, :-1].copy(), table[:, -1].copy()
+    def _keep(self, table: Any, dtype: np.dtype) -> None:
+        self.coef_, self.intercept_ = table[:, :-1].astype(dtype), table[:, -1].astype(dtype)
         self.solver_ = "auto"
 
 
@@ -147,18 +181,15 @@ class LogisticRegression(_Classifier):
         inverse = 1 if _is_unset(self.C) else self.C
         if inverse != 1 and self.alpha != 1:
             raise ValueError("Set either C or alpha = 1 / C, not both")
-        alpha = 0 if self.penalty is None else self.alpha / inverse
-        fit = solve(
-            elastic_net,
-            sample,
-            lam=from_sklearn_ridge(sample.weights.sum(), alpha),
-            l1_ratio=self._mix(self.l1_ratio),
-            init=self._warm_start(sample),
-            **self._options(),
-        )
-        self._keep(fit, sample.X.dtype)
-        self.n_iter_ = iterations(fit).reshape(1)
-        self._report(fit.status)
+        alpha = self.alpha / inverse
+        if self.penalty is None:
+            if alpha not in (0, 1):
+                warn("penalty=None overrides C and alpha", UserWarning)
+            alpha = 0
+        solved = self._solve(sample, alpha, self._mix(self.l1_ratio), self._warm_start(sample))
+        self._keep(solved.table, sample.X.dtype)
+        self.n_iter_ = solved.n_iter.reshape(1)
+        self._report(solved.status)
         return self
 
 
@@ -168,12 +199,13 @@ class LogisticRegressionCV(_Classifier):
 
     Give either ``Cs`` or ``alphas``. ``rule="1se"`` takes the strongest penalty within one
     standard error of the best score. ``scores_``, ``n_iter_`` and ``coefs_paths_`` start with
-    axes for the folds, the ratios and the penalties, as in scikit-learn 1.10.
+    axes for the folds, the ratios and the penalties, as in scikit-learn 1.10, unless
+    ``use_legacy_attributes=True``. ``refit=False`` averages each fold's best fit.
     """
 
     Cs: int | Numbers = 10
     alphas: int | Numbers = 10
-    l1_ratios: Numbers = (0.0,)
+    l1_ratios: Numbers = (_Unstated(0),)
     cv: Any = None
     scoring: Any = None
     rule: str = "min"
@@ -197,30 +229,38 @@ class LogisticRegressionCV(_Classifier):
     ) -> Self:
         """``groups`` goes to the splitter."""
         sample, labels = self._sample(X, y, sample_weight)
-        if not self.refit:
-            raise ValueError("refit=False is not supported")
-        if self.use_legacy_attributes and not _is_unset(self.use_legacy_attributes):
-            raise ValueError("use_legacy_attributes=True is not supported")
+        if self.rule == "1se" and not self.refit:
+            raise ValueError("rule='1se' needs refit=True, since one fold has no standard error")
         self.alphas_, self.Cs_ = self._grids()
         self.l1_ratios_ = read_grid("l1_ratios", self._mix(self.l1_ratios), upper=1)
 
         weighted = sample_weight is not None or self.class_weight is not None
-        statuses = self._score_folds(sample, labels, groups, weighted)
-        pooled = pool_folds(-self.scores_[..., None])
-        (ratio,), (index,) = choose_by(self.rule, sample, self.alphas_[:, None], *pooled)
-        self.alpha_, self.C_ = float(self.alphas_[index]), float(self.Cs_[index])
-        self.l1_ratio_ = float(self.l1_ratios_[ratio])
-        fit = self._path(
-            sample, np.unique(self.alphas_[self.alphas_ >= self.alpha_]), self.l1_ratio_
-        )[0]
-        self._keep(fit, sample.X.dtype)
-        self._report(fit.status, *statuses)
+        scores, folds = self._score_folds(sample, labels, groups, weighted)
+        pooled = pool_folds(-scores[..., None])
+        if self.refit:
+            table, status = self._refit(sample, *self._choose(sample, *pooled))
+            self._report(folds.status, status)
+        else:
+            table = self._average(sample, scores, folds.table)
+            self._report(folds.status)
+        self._keep(table, sample.X.dtype)
+        paths = folds.table if self.fit_intercept else folds.table[..., :-1]
+        self.scores_: Any = scores
+        self.coefs_paths_: Any = paths.astype(sample.X.dtype)
+        self.n_iter_ = folds.n_iter
+        if self.use_legacy_attributes and not _is_unset(self.use_legacy_attributes):
+            self._reshape_as_legacy()
         return self
 
     def score(self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None) -> float:
         """By ``scoring``."""
-        weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return self._scorer(self)(self, X, y, **weighted)
+        scorer = self._scorer(self)
+        if self.scoring in ("neg_log_loss", "neg_brier_score"):  # undefined without every class
+            scorer = told_classes(scorer, self.classes_)
+        weighted = weighing(scorer, sample_weight)
+        if sample_weight is not None and not weighted:
+            raise TypeError("The scorer has declined sample_weight: see its set_score_request")
+        return scorer(self, X, y, **weighted)
 
     def _grids(self) -> tuple[np.ndarray, np.ndarray]:
         """The alphas and the Cs."""
@@ -236,55 +276,73 @@ class LogisticRegressionCV(_Classifier):
             Cs = read_grid("Cs", Cs, upper=np.inf)
             return read_grid("1 / Cs", 1 / Cs), Cs
 
-    def _path(self, sample: Sample, alphas: np.ndarray, l1_ratio: float) -> Fit:
-        lams = from_sklearn_ridge(sample.weights.sum(), alphas)
-        return solve(elastic_net_path, sample, lams=lams, l1_ratio=l1_ratio, **self._options())
-
     def _score_folds(
         self, sample: Sample, labels: np.ndarray, groups: Numbers, weighted: bool
-    ) -> list:
-        """Sets what is kept of each fold, and returns the statuses."""
+    ) -> tuple[np.ndarray, Solved]:
+        """The scores and the fits, with axes for the folds, the ratios and the penalties."""
         # A named metric such as "f1" needs numbered classes. A caller's own may name a class.
         model = LogisticRegression()
         model.classes_ = self.classes_ if callable(self.scoring) else np.arange(len(self.classes_))
-        scorer, splits = self._scorer(model), read_splits(self, sample.X, labels, groups)
-        for train, _ in splits:
-            self._check_classes(labels[train], sample.weights[train], "A training fold of cv")
-        paths, scores = [], []
-        for train, test in splits:
+        scorer = told_classes(self._scorer(model), model.classes_)
+        paths, scores, unseen = [], [], set()
+        for train, test in read_splits(self, sample.X, labels, groups):
             training = training_rows(sample, train)
+            unseen.update(self._absent(training))
             weights = sample.weights[test] if weighted else None
             held_out = sample.X[test], model.classes_[labels[test]], weights
             for ratio in self.l1_ratios_:
-                paths.append(self._path(training, self.alphas_, ratio))
-                scores.append(score_path(scorer, model, paths[-1], *held_out))
+                paths.append(self._solve(training, self.alphas_, ratio))
+                scores.append(score_path(scorer, model, paths[-1].table, *held_out))
+        if lost := sorted(unseen.difference(self._absent(sample))):
+            warn(f"A training fold lacks the classes {lost}: use a stratified cv", UserWarning)
 
-        def by_fold(values: list) -> np.ndarray:
-            return np.reshape(values, (len(splits), -1, *np.shape(values[0])))
+        def by_fold(values: Any) -> np.ndarray:
+            return np.reshape(values, (-1, len(self.l1_ratios_), *np.shape(values[0])))
 
-        self.scores_, self.n_iter_ = by_fold(scores), by_fold(list(map(iterations, paths)))
-        tables = by_fold(list(map(_table, paths))).astype(sample.X.dtype)
-        self.coefs_paths_ = tables if self.fit_intercept else tables[..., :-1]
-        return [path.status for path in paths]
+        return by_fold(scores), Solved(*map(by_fold, zip(*paths, strict=True)))
+
+    def _choose(self, sample: Sample, loss: np.ndarray, se: Any) -> tuple[int, int]:
+        """Indices of a ratio and of a penalty."""
+        (ratio,), (index,) = choose_by(self.rule, sample, self.alphas_[:, None], loss, se)
+        return ratio, index
+
+    def _refit(self, sample: Sample, ratio: int, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """The table and its status."""
+        self.alpha_, self.C_ = float(self.alphas_[index]), float(self.Cs_[index])
+        self.l1_ratio_ = float(self.l1_ratios_[ratio])
+        down_to_it = np.unique(self.alphas_[self.alphas_ >= self.alpha_])
+        path = self._solve(sample, down_to_it, self.l1_ratio_)
+        return path.table[0], path.status[0]
+
+    def _average(self, sample: Sample, scores: np.ndarray, tables: np.ndarray) -> np.ndarray:
+        """Over the folds that could be scored, each at its own best point."""
+        folds = np.flatnonzero(~np.isnan(scores).all(axis=(1, 2)))
+        ratio, index = np.transpose([self._choose(sample, -scores[k, ..., None], 0) for k in folds])
+        self.C_, self.l1_ratio_ = (
+            float(self.Cs_[index].mean()),
+            float(self.l1_ratios_[ratio].mean()),
+        )
+        self.alpha_ = 1 / self.C_
+        return tables[folds, ratio, index].mean(axis=0)
+
+    def _reshape_as_legacy(self) -> None:
+        """As before scikit-learn 1.10: by class, and with any stated ratios after the Cs."""
+        classes = self.classes_[-len(self.coef_) :]
+        unstated = _is_unset(self.l1_ratios) or isinstance(next(iter(self.l1_ratios)), _Unstated)
+
+        def reordered(values: np.ndarray) -> np.ndarray:
+            return values[:, 0] if unstated else values.swapaxes(1, 2)
+
+        by_class = np.moveaxis(reordered(self.coefs_paths_), -2, 0)
+        self.coefs_paths_ = dict(zip(classes, by_class, strict=True))
+        self.scores_ = {label: reordered(self.scores_).copy() for label in classes}
+        self.n_iter_ = reordered(self.n_iter_)[None]
+        for name in "C_", "l1_ratio_":
+            setattr(self, name, np.full(len(classes), getattr(self, name)))
 
     def _scorer(self, model: _Classifier) -> Any:
-        if self.scoring == "neg_log_loss":  # told the labels, since a fold may lack some
-            return make_scorer(
-                log_loss,
-                greater_is_better=False,
-                response_method="predict_proba",
-                labels=model.classes_,
-            )
         return check_scoring(model, "accuracy" if self.scoring in (None, "warn") else self.scoring)
 
 
 def _is_unset(value: Any) -> bool:
     return value is None or isinstance(value, str)
-
-
-def _table(fit: Fit) -> np.ndarray:
-    """(*batch, classes, p + 1), with the intercepts last. Two classes take one row."""
-    coef, intercept = np.asarray(fit.coef), np.asarray(fit.intercept)
-    if fit.family == "logistic":
-        coef, intercept = coef[..., None], intercept[..., None]
-    return np.concatenate([coef, intercept[..., None, :]], axis=-2).swapaxes(-1, -2)

@@ -35,7 +35,8 @@ def default_precision():
         yield
 
 
-@parametrize_with_checks([LogisticRegression(), LogisticRegressionCV()])
+# The check of `sparsify` has three rows in each class, too few for five folds.
+@parametrize_with_checks([LogisticRegression(), LogisticRegressionCV(cv=3)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -75,7 +76,7 @@ def test_agrees_with_its_twin_on_a_sparse_penalty(data, l1_ratio):
     [
         ({"C": 0.25}, {"alpha": 4}),
         ({"penalty": "l1"}, {"l1_ratio": 1}),
-        ({"penalty": "l2", "l1_ratio": 0.5}, {}),
+        ({"penalty": "l2"}, {}),
         ({"penalty": "elasticnet", "l1_ratio": 0.5}, {"l1_ratio": 0.5}),
         ({"penalty": None}, {"alpha": 0}),
         ({"C": np.inf}, {"alpha": 0}),
@@ -84,6 +85,16 @@ def test_agrees_with_its_twin_on_a_sparse_penalty(data, l1_ratio):
 def test_both_spellings_of_the_penalty(old, new):
     fits = [LogisticRegression(**params).fit(X[:, :3], y) for params in (old, new)]
     np.testing.assert_array_equal(fits[0].coef_, fits[1].coef_)
+
+
+@pytest.mark.parametrize(
+    ("clashing", "meant"),
+    [({"penalty": "l2", "l1_ratio": 0.5}, {}), ({"penalty": None, "C": 4}, {"alpha": 0})],
+)
+def test_penalty_overrides_the_other_parameters_with_a_warning(clashing, meant):
+    with pytest.warns(UserWarning, match="overrides"):
+        ours = LogisticRegression(**clashing).fit(X[:, :3], y)
+    np.testing.assert_array_equal(ours.coef_, LogisticRegression(**meant).fit(X[:, :3], y).coef_)
 
 
 @pytest.mark.parametrize("data", BOTH)
@@ -145,7 +156,7 @@ def test_a_scorer_that_names_a_class_scores_that_class():
 @pytest.mark.parametrize(
     ("estimator", "arguments", "message"),
     [
-        (LogisticRegression(solver="liblinear"), {}, "penalises the intercept"),
+        (LogisticRegression(solver="liblinear", standardize=True), {}, "penalises the intercept"),
         (
             LogisticRegression(solver="liblinear", fit_intercept=False),
             {"y": np.arange(500) % 3},
@@ -158,9 +169,12 @@ def test_a_scorer_that_names_a_class_scores_that_class():
         (LogisticRegression(class_weight={"benign": -1}), {}, "class_weight must be"),
         (LogisticRegressionCV(Cs=3, alphas=[1]), {}, "not both"),
         (LogisticRegressionCV(Cs=[0, 1]), {}, "Cs must be"),
-        (LogisticRegressionCV(refit=False), {}, "refit=False"),
-        (LogisticRegressionCV(use_legacy_attributes=True), {}, "use_legacy_attributes"),
-        (LogisticRegressionCV(cv=KFold(2)), {"y": np.arange(500) < 9}, "training fold"),
+        (LogisticRegressionCV(refit=False, rule="1se"), {}, "needs refit=True"),
+        (
+            LogisticRegressionCV(cv=KFold(2), fit_intercept=False, standardize=True),
+            {"y": np.arange(500) < 9},
+            "class with no weight",
+        ),
     ],
 )
 def test_what_cannot_be_honoured_is_named(estimator, arguments, message):

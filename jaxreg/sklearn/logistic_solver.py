@@ -1,0 +1,106 @@
+"""Poses scikit-learn's logistic models to the engine, and reads the answers as tables."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxreg.api.fits import elastic_net, elastic_net_path
+from jaxreg.conventions import from_sklearn_ridge
+from jaxreg.problem.status import Status
+from jaxreg.sklearn.base import iterations
+from jaxreg.sklearn.bridge import Sample, solve
+
+_NEVER = -1e3
+"""Stands for an intercept of minus infinity: its probability is 0, and arithmetic stays finite."""
+
+
+class Solved(NamedTuple):
+    """Each field starts with the axes of the alphas."""
+
+    table: np.ndarray  # (..., classes, p + 1), with the intercepts last. Two classes take one row.
+    n_iter: np.ndarray
+    status: np.ndarray
+
+
+def class_totals(sample: Sample) -> np.ndarray:
+    """Each class's weight. ``y`` is one-hot, or for two classes marks the second."""
+    y = sample.y
+    return sample.weights @ (y if y.ndim == 2 else np.c_[1 - y, y])
+
+
+def solve_logistic(
+    sample: Sample, alphas: Any, intercept_column: float | None, **options: Any
+) -> Solved:
+    """At one alpha or a path of them.
+
+    liblinear's intercept is the coefficient of a constant feature, ``intercept_column``, and is
+    penalised like any other.
+    """
+    if intercept_column is None:
+        return _with_absent_classes(sample, alphas, options)
+    X, factor, init = sample.X, options["penalty_factor"], options.get("init")
+    options |= {
+        "fit_intercept": False,
+        "penalty_factor": None if factor is None else np.append(factor, 1),
+        "init": None if init is None else np.append(init, 0),
+    }
+    widened = sample._replace(X=np.c_[X, np.full(len(X), intercept_column, X.dtype)])
+    solved = _with_absent_classes(widened, alphas, options)
+    scale = np.append(np.ones(X.shape[1]), intercept_column)
+    return solved._replace(table=solved.table[..., :-1] * scale)
+
+
+def _with_absent_classes(sample: Sample, alphas: Any, options: dict[str, Any]) -> Solved:
+    """The engine needs weight in every class."""
+    present = class_totals(sample) > 0
+    if present.all():
+        return _solve(sample, alphas, options)
+    if not options["fit_intercept"]:
+        return _solve(_padded(sample, present, options["standardize"]), alphas, options)
+
+    # The loss falls as an absent class's intercept does, until the others are fitted without it.
+    (n_features,), batch = sample.X.shape[1:], np.shape(alphas)
+    table = np.zeros((*batch, len(present), n_features + 1))
+    table[..., ~present, -1] = _NEVER
+    if present.sum() == 1:
+        table = table if sample.y.ndim == 2 else np.diff(table, axis=-2)
+        return Solved(table, np.ones(batch, int), np.full(batch, Status.CONVERGED))
+    if options.get("init") is not None:
+        options = options | {"init": options["init"][:, present]}
+    rest = sample.rows(np.flatnonzero(sample.weights))
+    solved = _solve(rest._replace(y=rest.y[:, present]), alphas, options)
+    table[..., present, :] = solved.table
+    return solved._replace(table=table)
+
+
+def _padded(sample: Sample, present: np.ndarray, standardize: bool) -> Sample:
+    """With a row of zeros in each absent class. Without an intercept its loss is a constant."""
+    if standardize:
+        raise ValueError("A class with no weight needs fit_intercept=True or standardize=False")
+    X, y, weights, dtype = sample
+    labels = np.eye(len(present), dtype=y.dtype)[~present]
+    return Sample(
+        np.pad(X, [(0, len(labels)), (0, 0)]),
+        np.concatenate([y, labels if y.ndim == 2 else labels[:, 1]]),
+        np.pad(weights, (0, len(labels)), "mean"),
+        dtype,
+    )
+
+
+def _solve(sample: Sample, alphas: Any, options: dict[str, Any]) -> Solved:
+    lams = from_sklearn_ridge(sample.weights.sum(), alphas)
+    options = options | {"family": "multinomial" if sample.y.ndim == 2 else "logistic"}
+    if np.ndim(lams):
+        fit = solve(elastic_net_path, sample, lams=lams, **options)
+    else:
+        fit = solve(elastic_net, sample, lam=lams, **options)
+    coef, intercept = np.asarray(fit.coef), np.asarray(fit.intercept)
+    if sample.y.ndim == 1:
+        coef, intercept = coef[..., None], intercept[..., None]
+    else:
+        # A shift common to the classes leaves the loss as it is. Only an l1 term may want one.
+        smooth = np.asarray(fit.lam * fit.l1_ratio == 0)[..., None, None]
+        coef = coef - smooth * coef.mean(axis=-1, keepdims=True)
+    table = np.concatenate([coef, intercept[..., None, :]], axis=-2).swapaxes(-1, -2)
+    n_iter = np.minimum(iterations(fit), options["max_iter"])  # max_iter=0 takes no step
+    return Solved(table, n_iter, np.asarray(fit.status))
