@@ -1,10 +1,12 @@
 """Ridge regression, whose ``alpha`` is jaxreg's ``lam`` times the sum of the weights."""
 
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import linear_model
+from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 
 from jaxreg.api.fits import ridge, ridge_path
@@ -15,6 +17,7 @@ from jaxreg.inputs.reading import default_tol
 from jaxreg.results import Fit
 from jaxreg.sklearn.base import (
     SHARED_CONSTRAINTS,
+    LinearEstimator,
     LinearRegressor,
     atomic,
     iterations,
@@ -29,14 +32,16 @@ from jaxreg.sklearn.choosing import (
     read_splits,
     score_path,
     training_rows,
+    weighing,
 )
+from jaxreg.sklearn.left_out import predict_left_out
 
-_LEAVE_ONE_OUT_SCORES = None, "neg_mean_squared_error", "r2"
+_SQUARED_SCORES = None, "neg_mean_squared_error", "r2"  # which `ridge_loo` gives
 
 
 @dataclass(repr=False, eq=False)
-class Ridge(LinearRegressor):
-    """scikit-learn's ``Ridge``, with jaxreg's ``penalty_factor`` and ``standardize``."""
+class AtOneAlpha(LinearEstimator):
+    """What the regressor and the classifier share. Each reads its own sample."""
 
     alpha: float | Numbers = 1.0
     _: KW_ONLY
@@ -46,10 +51,6 @@ class Ridge(LinearRegressor):
     copy_X: bool = True
     solver: str = "auto"
     random_state: Any = None
-
-    _parameter_constraints: ClassVar = (
-        linear_model.Ridge._parameter_constraints | SHARED_CONSTRAINTS
-    )
 
     @atomic
     def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None) -> Self:
@@ -68,25 +69,15 @@ class Ridge(LinearRegressor):
 
 
 @dataclass(repr=False, eq=False)
-class RidgeCV(LinearRegressor):
-    """scikit-learn's ``RidgeCV``, with ``penalty_factor``, ``standardize`` and ``rule``.
-
-    ``rule="1se"`` takes the largest alpha within one standard error of the best score.
-    Leave-one-out, the default, scores by squared error or ``"r2"`` and stores no ``cv_results_``.
-    """
+class OverAlphas(LinearEstimator):
+    """What the two ``CV`` forms share."""
 
     alphas: Numbers = (0.1, 1.0, 10.0)
     _: KW_ONLY
     cv: Any = None
     scoring: Any = None
     rule: str = "min"
-    alpha_per_target: bool = False
-    gcv_mode: str | None = None
     store_cv_results: bool = False
-
-    _parameter_constraints: ClassVar = (
-        linear_model.RidgeCV._parameter_constraints | SHARED_CONSTRAINTS | CV_CONSTRAINTS
-    )
 
     @atomic
     def fit(
@@ -94,31 +85,37 @@ class RidgeCV(LinearRegressor):
     ) -> Self:
         """``groups`` goes to the splitter."""
         sample, alphas = self._sample(X, y, sample_weight), read_alphas(self.alphas)
-        if self.store_cv_results:
-            raise ValueError("store_cv_results=True is not supported")
+        weighted = sample_weight is not None or bool(getattr(self, "class_weight", None))
+        self._forget("cv_results_")
         if self.cv is not None:
-            fit, statuses = self._over_folds(sample, alphas, groups, sample_weight is not None)
+            fit, statuses = self._over_folds(sample, alphas, groups, weighted)
         elif groups is None:
-            fit, statuses = self._leave_one_out(sample, alphas)
+            fit, statuses = self._leave_one_out(sample, alphas, weighted)
         else:
             raise ValueError("groups needs a cv that splits by group")
         self._keep(fit, sample.X.dtype)
         self._report(fit.status, *statuses)
         return self
 
+    def _scoring_task(self, sample: Sample) -> tuple[LinearEstimator, np.ndarray]:
+        """An estimator to hold each fit for the scorer, and the ``y`` that it should predict."""
+        raise NotImplementedError
+
     def _over_folds(
         self, sample: Sample, alphas: np.ndarray, groups: Numbers, weighted: bool
     ) -> tuple[Fit, list]:
         if self.alpha_per_target:
             raise ValueError("alpha_per_target=True needs cv=None")
+        if self.store_cv_results:
+            raise ValueError(
+                "Only leave-one-out keeps results: cv!=None and store_cv_results clash"
+            )
 
         def path_on(rows: Sample) -> Fit:
             lams = from_sklearn_ridge(rows.weights.sum(), alphas)
             return solve(ridge_path, rows, lams=lams, **self._options())
 
-        model, y = Ridge(fit_intercept=self.fit_intercept), sample.y
-        model._target_shape = () if y.shape[1] == 1 else y.shape[1:]
-        y = y.reshape(len(y), *model._target_shape)
+        model, y = self._scoring_task(sample)
         scorer, scores, statuses = check_scoring(model, self.scoring), [], []
         for train, test in read_splits(self, sample.X, y, groups):
             path = path_on(training_rows(sample, train))
@@ -128,15 +125,50 @@ class RidgeCV(LinearRegressor):
         loss, se = pool_folds(-np.array(scores)[..., None])
         return path_on(sample)[self._choose(sample, alphas, loss, se)[0]], statuses
 
-    def _leave_one_out(self, sample: Sample, alphas: np.ndarray) -> tuple[Fit, list]:
+    def _leave_one_out(
+        self, sample: Sample, alphas: np.ndarray, weighted: bool
+    ) -> tuple[Fit, list]:
+        if np.count_nonzero(sample.weights) < 2:
+            raise ValueError("Leave-one-out needs more than one sample with weight")
+        # A classifier's scorer sees classes, and not the signs that are fitted.
+        summarised = self.scoring in ([None] if is_classifier(self) else _SQUARED_SCORES)
+        if summarised and not self.store_cv_results:
+            return self._by_squared_error(sample, alphas)
+        if self.rule == "1se" and not summarised:
+            raise ValueError("rule='1se' needs a cv for this scoring, which has no standard error")
+
+        predictions, statuses = predict_left_out(sample, alphas, self._options())
+        if self.store_cv_results:
+            errors = sample.weights[:, None] * (sample.y - predictions) ** 2
+            stored = np.moveaxis(errors if self.scoring is None else predictions, 0, -1)
+            shape = len(sample.X), *self._target_shape, len(alphas)
+            self.cv_results_ = stored.reshape(shape).astype(sample.X.dtype)
+        if summarised:
+            fit, more = self._by_squared_error(sample, alphas)
+            return fit, statuses + more
+        loss = -self._score_predictions(sample, predictions, sample.weights if weighted else None)
+        if np.isnan(loss).all(axis=0).any():
+            raise ValueError("Every alpha's score is NaN: change scoring")
+        index = self._choose(sample, alphas, loss, 0)
+        return _fit_at(alphas[index], sample, self._options()), statuses
+
+    def _score_predictions(
+        self, sample: Sample, predictions: np.ndarray, weights: np.ndarray | None
+    ) -> np.ndarray:
+        """(alphas, choices): one choice for all targets, or one for each."""
+        model, y = self._scoring_task(sample)
+        model._linear = np.asarray  # type: ignore[method-assign, assignment]  # X is the prediction
+        scorer = check_scoring(model, self.scoring)
+        score = partial(scorer, model, **weighing(scorer, weights))
+        if self.alpha_per_target:
+            return np.array([list(map(score, each.T, sample.y.T)) for each in predictions])
+        return np.array([[score(per_target(each.T).T, y)] for each in predictions])
+
+    def _by_squared_error(self, sample: Sample, alphas: np.ndarray) -> tuple[Fit, list]:
         (_, y, weights, _), options = sample, self._options()
         shared = y.shape[1] > 1 and not self.alpha_per_target
-        if self.scoring not in _LEAVE_ONE_OUT_SCORES:
-            raise ValueError(f"With cv=None, scoring must be one of {_LEAVE_ONE_OUT_SCORES}")
         if shared and self.rule == "1se":
-            raise ValueError("rule='1se' for several targets needs a cv, or alpha_per_target=True")
-        if np.count_nonzero(weights) < 2:
-            raise ValueError("Leave-one-out needs more than one sample with weight")
+            raise ValueError("rule='1se' for several targets needs a cv, or an alpha for each")
         lams = from_sklearn_ridge(weights.sum(), alphas)
         loo = solve(ridge_loo, sample, lams=lams, **options)
 
@@ -159,6 +191,34 @@ class RidgeCV(LinearRegressor):
         self.alpha_ = per_target(alphas[index])
         self.best_score_ = per_target(-loss[index, np.arange(len(index))])
         return index
+
+
+class Ridge(LinearRegressor, AtOneAlpha):
+    """scikit-learn's ``Ridge``, with jaxreg's ``penalty_factor`` and ``standardize``."""
+
+    _parameter_constraints: ClassVar = (
+        linear_model.Ridge._parameter_constraints | SHARED_CONSTRAINTS
+    )
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class RidgeCV(LinearRegressor, OverAlphas):
+    """scikit-learn's ``RidgeCV``, with ``penalty_factor``, ``standardize`` and ``rule``.
+
+    ``rule="1se"`` takes the largest alpha within one standard error of the best score.
+    """
+
+    alpha_per_target: bool = False
+    gcv_mode: str | None = None
+
+    _parameter_constraints: ClassVar = (
+        linear_model.RidgeCV._parameter_constraints | SHARED_CONSTRAINTS | CV_CONSTRAINTS
+    )
+
+    def _scoring_task(self, sample: Sample) -> tuple[LinearEstimator, np.ndarray]:
+        model, y = Ridge(fit_intercept=self.fit_intercept), per_target(sample.y.T).T
+        model._target_shape = y.shape[1:]
+        return model, y
 
 
 def _fit_at(alpha: np.ndarray, sample: Sample, options: dict[str, Any]) -> Fit:

@@ -12,7 +12,13 @@ from oracle import Exact, assert_same
 from shared_data import path_to
 from sklearn import exceptions, linear_model
 from sklearn.datasets import load_diabetes, load_linnerud
-from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, TimeSeriesSplit
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    LeaveOneOut,
+    TimeSeriesSplit,
+    cross_val_predict,
+)
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from twins import assert_same_attributes, fit_twin
 
@@ -45,11 +51,16 @@ def test_scikit_learns_checks_of_the_others(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("kind", [Ridge, RidgeCV, Lasso, LassoCV, ElasticNet, ElasticNetCV])
-def test_the_parameters_and_their_defaults_are_the_twins(kind):
-    ours, theirs = kind().get_params(), getattr(linear_model, kind.__name__)().get_params()
+@pytest.mark.parametrize(
+    "name",
+    [name for name in jaxreg.sklearn.__all__ if not name.startswith(("Logistic", "enet", "lasso"))],
+)
+def test_the_parameters_and_their_defaults_are_the_twins(name):
+    ours, theirs = (
+        getattr(library, name)().get_params() for library in (jaxreg.sklearn, linear_model)
+    )
     assert {name: ours[name] for name in theirs} == theirs
-    assert set(ours) - set(theirs) <= {"penalty_factor", "standardize", "rule"}
+    assert set(ours) - set(theirs) <= {"penalty_factor", "standardize", "rule", "l1_ratio"}
 
 
 @pytest.mark.parametrize("weights", [None, w], ids=["unweighted", "weighted"])
@@ -64,6 +75,9 @@ def test_the_parameters_and_their_defaults_are_the_twins(kind):
         RidgeCV(ALPHAS),
         RidgeCV(ALPHAS, scoring="r2"),
         RidgeCV(ALPHAS, scoring="neg_mean_squared_error"),
+        RidgeCV(ALPHAS, scoring="neg_mean_absolute_error"),
+        RidgeCV(ALPHAS, store_cv_results=True),
+        RidgeCV(ALPHAS, scoring="r2", store_cv_results=True, fit_intercept=False),
         RidgeCV(ALPHAS, cv=4),
         RidgeCV(ALPHAS, cv=TimeSeriesSplit(), scoring="neg_mean_absolute_error"),
         Lasso(0.5, positive=True, fit_intercept=False, **TIGHT),
@@ -84,6 +98,8 @@ def test_agrees_with_its_twin_on_diabetes(estimator, weights):
         Ridge([1, 1e3, 1e5]),
         RidgeCV(100 * ALPHAS),
         RidgeCV(100 * ALPHAS, alpha_per_target=True),
+        RidgeCV(100 * ALPHAS, scoring="neg_median_absolute_error", store_cv_results=True),
+        RidgeCV(100 * ALPHAS, scoring="neg_mean_absolute_error", alpha_per_target=True),
     ],
 )
 def test_agrees_with_its_twin_on_several_targets(estimator):
@@ -102,6 +118,69 @@ def test_a_column_y_gives_the_twins_shapes(estimator):
     twin = fit_twin(estimator, X, y[:, None])
     assert_same_attributes(estimator.fit(X, y[:, None]), twin, 1e-7)
     assert estimator.predict(X).shape == twin.predict(X).shape
+
+
+@pytest.mark.parametrize("kind", [Lasso, ElasticNetCV])
+@pytest.mark.parametrize("weights", [None, w], ids=["unweighted", "weighted"])
+def test_the_gram_matrix_of_the_data_is_accepted(kind, weights):
+    shares = np.ones(len(y)) if weights is None else weights / weights.mean()
+    twin = fit_twin(kind(**TIGHT), X, y, weights)
+    for columns in X, X - np.average(X, 0, shares):
+        ours = kind(precompute=(columns.T * shares) @ columns, **TIGHT).fit(X, y, weights)
+        assert_same(ours.coef_, twin.coef_, 1e-7)
+
+
+def test_check_input_changes_nothing():
+    ours = Lasso(**TIGHT).fit(X, y, check_input=False)
+    assert_same(ours.coef_, fit_twin(ours, X, y).coef_, 1e-7)
+    with pytest.raises(ValueError, match="NaN"):
+        ours.fit(X, np.nan * y, check_input=False)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("n_features", [6, 40])
+@pytest.mark.parametrize("standardize", [True, False])
+def test_left_out_predictions_are_those_of_refits(fit_intercept, n_features, standardize):
+    rng, alphas = np.random.default_rng(1), [1e-3, 1, 100]
+    data = rng.normal(3, np.linspace(0.5, 5, n_features), (20, n_features))
+    data[:, 1] = np.arange(20) == 4  # free, and decided by one row
+    response, weights = rng.normal(size=20), np.r_[0, 0, rng.uniform(1, 3, 18)]
+    factor = np.r_[0, 0, np.inf, rng.uniform(1, 2, n_features - 3)]
+    options = {"fit_intercept": fit_intercept, "standardize": standardize}
+    ours = RidgeCV(
+        alphas,
+        scoring="neg_mean_absolute_error",
+        store_cv_results=True,
+        penalty_factor=factor,
+        **options,
+    )
+    ours.fit(data, response, weights)
+
+    variance = np.cov(data.T, aweights=weights, ddof=0).diagonal() if standardize else 1
+    design = np.c_[np.delete(data, 2, axis=1), np.full(20, float(fit_intercept))]
+    penalty = np.diag(np.sqrt(np.r_[np.delete(factor * variance, 2), 0]))
+    expected = np.empty((20, 3))
+    for row, index in np.ndindex(expected.shape):
+        root = np.sqrt(weights) * (np.arange(20) != row)
+        stacked = np.r_[root[:, None] * design, np.sqrt(alphas[index]) * penalty]
+        coef = np.linalg.lstsq(stacked, np.r_[root * response, np.zeros(len(penalty))])[0]
+        expected[row, index] = design[row] @ coef
+    assert_same(ours.cv_results_, expected, 1e-7)
+    assert not hasattr(ours.set_params(store_cv_results=False).fit(data, response), "cv_results_")
+
+
+def test_left_out_predictions_see_small_columns_beside_a_huge_one():
+    scales, rows = np.r_[np.ones(4), 1e13, np.ones(5)], X[:60]
+    ours = RidgeCV([0], scoring="neg_mean_absolute_error", store_cv_results=True)
+    expected = cross_val_predict(linear_model.LinearRegression(), rows, y[:60], cv=LeaveOneOut())
+    assert_same(ours.fit(rows * scales, y[:60]).cv_results_[:, 0], expected, 1e-7)
+
+
+def test_left_out_predictions_of_wide_data_with_no_penalty():
+    data, response = np.random.default_rng(2).normal(size=(12, 30)), y[:12]
+    ours = RidgeCV([0], scoring="r2", store_cv_results=True).fit(data, response)
+    expected = cross_val_predict(linear_model.LinearRegression(), data, response, cv=LeaveOneOut())
+    assert_same(ours.cv_results_[:, 0], expected, 1e-9)
 
 
 def test_the_default_tol_is_as_accurate_as_the_twins():
@@ -256,15 +335,19 @@ def test_containers(hold):
         (Ridge(penalty_factor=frame.std()[::-1]), {}, "penalty_factor's index"),
         (Ridge(penalty_factor=-np.ones(10)), {}, "penalty_factor must not be negative"),
         (Lasso(-1), {}, "'alpha' parameter"),
-        (Lasso(precompute=X.T @ X), {}, "'precompute' parameter"),
+        (Lasso(precompute=X.T @ X + 1e4 * np.eye(10)[::-1]), {}, "not the Gram matrix"),
+        (Lasso(precompute=X.T @ X), {"sample_weight": w}, "not the Gram matrix"),
+        (LassoCV(precompute=np.eye(3)), {}, "not the Gram matrix"),
+        (LassoCV(alphas=[1, -1]), {}, r"alphas\[1\]"),
         (LassoCV(rule="best"), {}, "'rule' parameter"),
         (LassoCV(alphas=[1, np.nan]), {}, "alphas must be"),
         (LassoCV(cv=[]), {}, "at least one split"),
         (LassoCV(cv=GroupKFold()), {}, "groups"),
         (ElasticNetCV(l1_ratio=[0, 1]), {}, "no automatic grid"),
         (ElasticNetCV(l1_ratio=[2]), {}, "l1_ratio must be"),
-        (RidgeCV(store_cv_results=True), {}, "store_cv_results"),
-        (RidgeCV(scoring="neg_mean_absolute_error"), {}, "With cv=None, scoring"),
+        (RidgeCV(cv=3, store_cv_results=True), {}, "Only leave-one-out"),
+        (RidgeCV(scoring="neg_mean_absolute_error", rule="1se"), {}, "no standard error"),
+        (RidgeCV(scoring=lambda *_: np.nan), {}, "score is NaN"),
         (RidgeCV(rule="1se"), {"y": np.c_[y, y]}, "several targets"),
         (RidgeCV(cv=3, alpha_per_target=True), {}, "needs cv=None"),
         (RidgeCV(), {"groups": y}, "groups needs a cv"),
