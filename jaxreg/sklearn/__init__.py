@@ -5,16 +5,27 @@ from jaxreg.extras import require
 require("sklearn", extra="sklearn")
 
 from jaxreg.sklearn.elastic_net import ElasticNet, ElasticNetCV, Lasso, LassoCV
+from jaxreg.sklearn.glm import PoissonRegressor, QuantileRegressor
+from jaxreg.sklearn.least_squares import LinearRegression
 from jaxreg.sklearn.logistic import LogisticRegression, LogisticRegressionCV
+from jaxreg.sklearn.paths import enet_path, lasso_path
 from jaxreg.sklearn.ridge import Ridge, RidgeCV
+from jaxreg.sklearn.ridge_classifier import RidgeClassifier, RidgeClassifierCV
 
 __all__ = [
     "ElasticNet",
     "ElasticNetCV",
     "Lasso",
     "LassoCV",
+    "LinearRegression",
     "LogisticRegression",
     "LogisticRegressionCV",
+    "PoissonRegressor",
+    "QuantileRegressor",
     "Ridge",
     "RidgeCV",
+    "RidgeClassifier",
+    "RidgeClassifierCV",
+    "enet_path",
+    "lasso_path",
 ]

@@ -1,0 +1,62 @@
+"""Least squares with no penalty."""
+
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
+
+import numpy as np
+from sklearn import linear_model
+
+from jaxreg.api.fits import ridge
+from jaxreg.arrays import Numbers
+from jaxreg.results import Fit
+from jaxreg.sklearn.base import LinearRegressor, atomic
+from jaxreg.sklearn.bridge import Sample, solve
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class LinearRegression(LinearRegressor):
+    """scikit-learn's ``LinearRegression``. Of several best fits it gives the one of least norm.
+
+    Directions whose singular value is at most ``tol`` of the largest are left out. With
+    ``positive=True`` none is, and there is no ``rank_`` or ``singular_``.
+    """
+
+    tol: float = 1e-6
+    positive: bool = False
+    copy_X: bool = True
+    n_jobs: int | None = None
+    penalty_factor: None = field(default=None, init=False)
+    standardize: bool = field(default=False, init=False)
+
+    _parameter_constraints: ClassVar = linear_model.LinearRegression._parameter_constraints
+
+    @atomic
+    def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None) -> Self:
+        sample = self._sample(X, y, sample_weight)
+        self._forget("rank_", "singular_")
+        fit = self._solve(sample) if self.positive else self._solve_within_rank(sample)
+        self._keep(fit, sample.X.dtype)
+        self.coef_ = self.coef_.reshape(*self._target_shape, -1)  # a column y keeps its axis here
+        self._report(fit.status)
+        return self
+
+    def _solve(self, sample: Sample) -> Fit:
+        options = self._options() | {"tol": None}  # which here is no bound on the gap
+        return solve(ridge, sample, lam=0.0, **options)
+
+    def _solve_within_rank(self, sample: Sample) -> Fit:
+        X, weights = sample.X.astype(sample.dtype, copy=False), sample.weights
+        centre = np.zeros(X.shape[1], X.dtype)
+        if self.fit_intercept:  # from a row first, so that a constant column becomes exactly 0
+            origin = X[weights.argmax()]
+            centre = origin + np.average(X - origin, 0, weights).astype(X.dtype)
+        X = X - centre
+        weighted = np.sqrt(weights).astype(X.dtype)[:, None] * X
+        _, singular, directions = np.linalg.svd(np.linalg.qr(weighted, "r"), full_matrices=False)
+        kept = singular > max(self.tol, np.finfo(X.dtype).eps) * singular[0]
+        self.rank_, self.singular_ = int(kept.sum()), singular.astype(sample.X.dtype)
+        # Orthogonal columns also spare the engine the square of X's condition number.
+        directions = np.where(kept[:, None], directions, 0)
+        fit = self._solve(sample._replace(X=X @ directions.T))
+        coef = directions.T @ fit.coef
+        return replace(fit, coef=coef, intercept=fit.intercept - centre @ coef)
