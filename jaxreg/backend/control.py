@@ -102,6 +102,28 @@ def few_at_a_time(body: Callable[..., T], arguments: tuple, matrix: Array, eleme
     return one_member(matrix, arguments)
 
 
+@or_at_once(lambda single, swept, arguments, matrix: single(*arguments))
+def unless_swept(
+    single: Callable[..., T], swept: Callable[..., T], arguments: tuple, matrix: Array
+) -> T:
+    """``single(*arguments)``. A batch whose members all share ``matrix`` calls ``swept``."""
+
+    @custom_vmap
+    def one_member(matrix: Array, arguments: tuple) -> T:
+        return single(*arguments)
+
+    @one_member.def_vmap
+    def batch(size: int, batched: list, matrix: Array, arguments: tuple) -> tuple[T, Any]:
+        def member(index: Array) -> T:
+            own = jax.tree.map(lambda b, a: a[index] if b else a, batched[1], arguments)
+            return (single if batched[0] else swept)(*own)
+
+        results = jax.vmap(member)(jnp.arange(size))
+        return results, jax.tree.map(lambda _: True, results)
+
+    return one_member(matrix, arguments)
+
+
 @or_at_once(lambda need, most: int(np.fmin(np.fmax(need, 1), most)))
 def room_for(need: Array, most: int) -> int:
     """The length of an array that is to hold ``need`` entries: exact at once, else ``most``."""

@@ -1,7 +1,7 @@
 """The quadratic model of a loss at a point: a design whose row weights differ by lane."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax
 from jax import Array
@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxreg.backend.control import together
 from jaxreg.backend.devices import is_spread
 from jaxreg.backend.hints import stored
-from jaxreg.backend.indexing import one_hot, submatrix, window
+from jaxreg.backend.indexing import one_hot, put, submatrix, take, window
 from jaxreg.backend.products import Tiling, dot, lower_blocks, symmetric_from
 from jaxreg.backend.reductions import sum_over_chunks
 from jaxreg.backend.way import xp
@@ -77,6 +77,10 @@ class CurvedDesign(Hessian):
         return replace(self, diagonal=diagonal, coupling=coupling, total=total, shared_gram=None)
 
     @property
+    def repays_copy(self) -> bool:
+        return self.coupling is not None
+
+    @property
     def shares_steps(self) -> bool:
         return self.n_features <= _WORTH_KEEPING
 
@@ -109,8 +113,11 @@ class CurvedDesign(Hessian):
     def restricted(self, features: Array, dtype: DTypeLike) -> Product:
         if self.shared_gram is not None:
             return Chain([submatrix(self.shared_gram, features).astype(dtype)])
-        part = jax.tree.map(lambda array: array.astype(dtype), self.subset(features))
-        return replace(part, rows=stored(part.columns.T))
+        # A subset holds a column once for each of its classes.
+        whole = self.coupling is not None and len(features) >= len(self.columns)
+        part = jax.tree.map(lambda a: a.astype(dtype), self if whole else self.subset(features))
+        part = replace(part, rows=stored(part.columns.T))
+        return _Among(part, features) if whole else part
 
     def full_gram(self) -> Array:
         return self.subgram(xp.arange(self.n_features))
@@ -168,3 +175,16 @@ class CurvedDesign(Hessian):
             return features, None
         classes = one_hot(features % n_classes, n_classes, self.columns.dtype)
         return features // n_classes, classes
+
+
+class _Among(NamedTuple):
+    """The product on some features, by way of them all."""
+
+    whole: CurvedDesign
+    features: Array
+
+    def apply(self, direction: Array) -> Array:
+        zeros = xp.zeros((self.whole.n_features, direction.shape[1]), direction.dtype)
+        return take(
+            self.whole.apply(put(zeros, self.features, direction, unique=True)), self.features
+        )

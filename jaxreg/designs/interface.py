@@ -141,6 +141,11 @@ class Hessian(ABC):
         return True
 
     @property
+    def repays_copy(self) -> bool:
+        """Whether products do so much with each entry that a float32 copy of them all pays."""
+        return False
+
+    @property
     def shares_steps(self) -> bool:
         """Whether several lanes can take their Newton steps together."""
         return True

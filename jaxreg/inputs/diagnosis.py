@@ -14,7 +14,10 @@ def place_of_fault(message: str, found: np.ndarray, data: Data) -> str:
     if data.summary is None and message.startswith("X holds") and is_readable(data.X):
         return _first("column", ~np.isfinite(data.X).all(axis=0))
     if message.startswith("penalty_factor") and data.penalty_factor is not None:
-        return _first("column", ~(np.asarray(data.penalty_factor) >= 0))
+        return _first(
+            "column",
+            ~(np.asarray(data.penalty_factor).T >= 0).all(axis=0 if data.has_own_factors else ()),
+        )
     if message.startswith("lower and upper") and data.lower is not None and data.upper is not None:
         return _first("column", ~(np.asarray(data.lower) <= np.asarray(data.upper)))
     if data.y.ndim != 2:

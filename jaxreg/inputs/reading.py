@@ -43,12 +43,13 @@ def read_data(observed: Observed, shrinkage: Shrinkage) -> Data:
     )
     if has_classes:
         y, offset = jax.tree.map(lambda a: a[..., None] if a.ndim == 2 else a, (y, offset))
+    factor_shapes = (*per_feature, *[(n_features, *y.shape[1:])] * (y.ndim == 2))
     return Data(
         X=cast_columns("X", X, dtype),
         y=y,
         weights=_optional("weights", observed.weights, dtype, (n_rows,)),
         offset=offset,
-        penalty_factor=_optional("penalty_factor", shrinkage.penalty_factor, dtype, *per_feature),
+        penalty_factor=_optional("penalty_factor", shrinkage.penalty_factor, dtype, *factor_shapes),
         lower=_optional("lower", shrinkage.lower, dtype, *per_feature),
         upper=_optional("upper", shrinkage.upper, dtype, *per_feature),
         l1_ratio=shaped("l1_ratio", shrinkage.l1_ratio, dtype, ()),
@@ -88,7 +89,11 @@ def read_plan(
         raise ValueError(f"solver must be one of {', '.join(map(repr, _SOLVERS))}, not {solver!r}")
     is_path = lams is not None and lams.is_path
     n_lams = count("n_lams", lams.n_lams) if lams and is_path and lams.given is None else None
+    zeros = () if lams is None else _known_zeros(shrinkage.l1_ratio)
+    if zeros and all(zeros):
+        shrinkage = shrinkage._replace(kind="ridge")
     return Plan(
+        known_ridge=zeros,
         form=read_form(observed, shrinkage),
         family="gaussian" if loss is None else loss.name,
         solver="auto" if solver in _SCHEDULES else solver,
@@ -97,6 +102,12 @@ def read_plan(
         n_lams=n_lams or 1,
         may_be_ridge=n_lams is not None and _may_be_zero(shrinkage.l1_ratio),
     )
+
+
+def _known_zeros(l1_ratio: Numbers) -> tuple[bool, ...]:
+    ratios = as_numbers("l1_ratio", l1_ratio)
+    zeros = np.asarray(ratios) == 0 if is_readable(ratios) else np.zeros(ratios.shape, bool)
+    return tuple(zeros.ravel().tolist())
 
 
 def is_known_to_be(l1_ratio: Numbers, value: float) -> bool:

@@ -144,9 +144,9 @@ def _cross_validation(
     groups = summarise(data, splits)
 
     def judge(data: Data, lams: Array) -> _Trial:
-        curves = fold_curves(data, splits, groups, lams, controls, plan, error)
-        status = jnp.maximum(curves.fold_status.max(axis=0), curves.whole.status)
-        return _Trial(curves.mean, curves.whole, status, curves.faults)
+        curves, whole = fold_curves(data, splits, groups, lams, controls, plan, error)
+        status = jnp.maximum(curves.fold_status.max(axis=0), whole.status)
+        return _Trial(curves.mean, whole, status, curves.faults)
 
     return judge
 

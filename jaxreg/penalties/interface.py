@@ -94,6 +94,11 @@ class Penalty(ABC):
         """Whether a solution needs no more features than there are rows."""
         return False
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether nothing holds a coefficient still, so that a working set would be all of them."""
+        return self.by_feature.l1 is None and not self.bounded
+
     def change(self, coef: Array, new: Array) -> Array:
         return self.value(new) - self.value(coef)
 

@@ -1,12 +1,14 @@
 """The programs behind the public calls: build the problem, solve, report."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 from jax import Array
 
-from jaxreg.backend.control import if_any
+from jaxreg.backend.control import even_chunks, if_any
 from jaxreg.backend.hints import stop_gradient, stored
 from jaxreg.backend.programs import program
 from jaxreg.backend.reductions import any_row, reduce_rows
@@ -14,9 +16,11 @@ from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, any_fault, nan_where
 from jaxreg.pipeline import grid
 from jaxreg.pipeline.settings import Setting
+from jaxreg.pipeline.targets import controls_of, of_targets, over_targets
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Posed
 from jaxreg.problem.row_checks import rss_by_rows
+from jaxreg.problem.sources import Groups
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit, shaped_like
 from jaxreg.solvers.plan import Controls, Plan, control_faults
@@ -28,10 +32,7 @@ _MARGIN = 100
 
 @program("plan", work=lambda data, controls, plan: plan.work(data, controls.count_lams(plan)))
 def fit(data: Data, controls: Controls, *, plan: Plan) -> tuple[Fit, Faults]:
-    setting = Setting.of(data, plan)
-    result, faults = solve(
-        data, setting, choose_lams(data, setting, controls, plan), controls, plan
-    )
+    result, faults = fit_grid(data, controls, plan)
     return shaped_like(
         data.y, result if plan.path else jax.tree.map(lambda a: a[0], result)
     ), faults
@@ -39,9 +40,40 @@ def fit(data: Data, controls: Controls, *, plan: Plan) -> tuple[Fit, Faults]:
 
 @program("plan", work=lambda data, plan: plan.work(data, 1))
 def lam_max(data: Data, *, plan: Plan) -> tuple[Array, Faults]:
-    setting = Setting.of(data, plan)
-    top = setting.lam_max(data, plan)
-    return top.reshape(data.target_shape), setting.problem.faults
+    def of_some(part: Data, setting: Setting, _: Array | None) -> tuple[Array, Faults]:
+        return setting.lam_max(part, plan), setting.problem.faults
+
+    top, faults = _by_factors(of_some, data, plan)
+    return top.reshape(data.target_shape), faults
+
+
+def fit_grid(data: Data, controls: Controls, plan: Plan) -> tuple[Fit, Faults]:
+    """With axes for the lams and the targets."""
+    if not plan.path and controls.lams is not None:
+        controls = controls._replace(lams=controls.lams[None])
+
+    def of_some(part: Data, setting: Setting, targets: Array | None) -> tuple[Fit, Faults]:
+        own = controls if targets is None else controls_of(data, controls, targets)
+        return solve(part, setting, choose_lams(part, setting, own, plan), own, plan)
+
+    return _by_factors(of_some, data, plan)
+
+
+def _by_factors(
+    body: Callable[[Data, Setting, Array | None], tuple[Any, Faults]], data: Data, plan: Plan
+) -> tuple[Any, Faults]:
+    """All targets together, or one at a time if each has its own factors."""
+    if not data.has_own_factors:
+        return body(data, Setting.of(data, plan), None)
+    whole = None
+    if data.loss is None and data.summary is None and len(data.X) >= data.X.shape[1]:
+        whole = jax.tree.map(lambda a: a[None], Groups.one(stop_gradient(data).rows))
+
+    def one_target(_: Array, target: Array) -> tuple[Any, Faults]:
+        part = of_targets(data, target)
+        return body(part, Setting.of(part, plan, whole and whole.of_targets(target)), target)
+
+    return over_targets(one_target, even_chunks(data.n_targets, 1))
 
 
 def choose_lams(data: Data, setting: Setting, controls: Controls, plan: Plan) -> Array:

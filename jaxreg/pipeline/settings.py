@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import jax
 from jax import Array
 
-from jaxreg.backend.control import if_any, placeholder
+from jaxreg.backend.control import if_any, placeholder, unless_swept
 from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.way import xp
 from jaxreg.derivatives import anchors, glm, solution
@@ -20,7 +20,8 @@ from jaxreg.problem.data import Data
 from jaxreg.problem.glm_form import GlmProblem, build_glm_problem, class_columns
 from jaxreg.problem.normal_form import Posed, Problem, build_problem, lane_targets
 from jaxreg.problem.sources import Source, shares
-from jaxreg.solvers import blocks, glm_paths, spectral, textbook
+from jaxreg.problem.status import Status
+from jaxreg.solvers import blocks, cholesky, glm_paths, spectral, textbook
 from jaxreg.solvers.null import NullFit, may_have_free, null_fit
 from jaxreg.solvers.plan import DEFAULT_MAX_ITER, Plan
 from jaxreg.solvers.rounds import Goal, Solution
@@ -45,9 +46,13 @@ class Setting(ABC):
         if data.loss is not None:
             general = build_glm_problem(data, plan.form)
             return OtherLoss(*glm_paths.null_fit(general, data, plan.form, plan.schedule))
-        problem = build_problem(data, plan.form, source)
-        if plan.form.kind == "ridge" and plan.solver == "auto" and problem.bounds is None:
-            return ClosedForm(problem, spectral.decompose(problem))
+        problem = build_problem(
+            data, plan.form, source, source is None and plan.reads_columns(data)
+        )
+        if plan.form.kind == "ridge" and plan.allows_closed_form(data):
+            return (
+                ClosedForm(problem, spectral.decompose(problem)) if plan.path else OneRidge(problem)
+            )
         return Squared(problem, null_fit(problem, may_have_free(data, plan.form), plan.schedule))
 
     @property
@@ -89,12 +94,22 @@ class Setting(ABC):
         return grid.ridge_span(problem, spectrum._replace(scale=scale, values=values))
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class ClosedForm(Setting):
+class _Ridge(Setting):
     """Ridge without bounds."""
 
     problem: Problem
+
+    def lam_max(self, data: Data, plan: Plan) -> Array:
+        return xp.full_like(self.problem.design.total, xp.inf)
+
+    def iteration_limit(self, asked: Array) -> int:
+        return DEFAULT_MAX_ITER
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ClosedForm(_Ridge):
     spectrum: Spectrum
 
     def solve(self, lams: Array, init: Array | None, goal: Goal, plan: Plan) -> Solution:
@@ -103,17 +118,54 @@ class ClosedForm(Setting):
             design, penalty, self.spectrum, lane_targets(lams), goal, plan.schedule
         )
 
-    def lam_max(self, data: Data, plan: Plan) -> Array:
-        return xp.full_like(self.problem.design.total, xp.inf)
-
     def ridge_span(self, data: Data, plan: Plan) -> grid.Span:
         return self._span_of(data, self.problem, plan, self.spectrum)
 
-    def iteration_limit(self, asked: Array) -> int:
-        return DEFAULT_MAX_ITER
-
     def found(self, lams: Array, solved: Solution) -> Found:
         return super().found(lams, solved)._replace(spectrum=self.spectrum)
+
+    def of_targets(self, index: Array) -> "ClosedForm":
+        return ClosedForm(self.problem.of_targets(index), self.spectrum)
+
+    def resolves(self, lams: Array, most_rank: Array | int, tol: Array) -> Array:
+        """Whether the spectrum alone gives each lam's fit within ``tol``, with no refinement."""
+        spectrum, used = self.spectrum, self.problem.features.used
+        penalised = spectrum.scale > 0
+        complete = xp.sum(spectrum.resolved) >= xp.minimum(xp.sum(penalised), most_rank)
+        smallest = xp.where(complete, spectrum.least_resolved, 0)
+        accurate = spectrum.resolves(lams + smallest, Goal.accuracy_at(tol))
+        return accurate & xp.all(penalised == used) & (complete | spectrum.damps(lams))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class OneRidge(_Ridge):
+    """It decomposes only if a factorisation fails, for a batch to share, or for derivatives."""
+
+    def solve(self, lams: Array, init: Array | None, goal: Goal, plan: Plan) -> Solution:
+        def by_spectrum(problem: Problem, lams: Array, goal: Goal) -> Solution:
+            return ClosedForm(problem, spectral.decompose(problem)).solve(lams, None, goal, plan)
+
+        def by_factor(problem: Problem, lams: Array, goal: Goal) -> Solution:
+            penalty, scale = problem.elastic_net(lams), spectral.metric(problem)
+            attempt = cholesky.solve(problem.design, penalty, scale, goal)
+            failed = attempt.status != Status.CONVERGED
+            return if_any(failed, partial(by_spectrum, problem, lams, goal), attempt)
+
+        arguments = self.problem, lams, goal
+        return unless_swept(by_factor, by_spectrum, arguments, self.problem.design.matrix)
+
+    def ridge_span(self, data: Data, plan: Plan) -> grid.Span:
+        return self._span_of(data, self.problem, plan)
+
+    @staticmethod
+    def _fit_model(
+        inputs: tuple[Data, Array], found: Found, plan: Plan
+    ) -> tuple[Array, Array, Array]:
+        setting = ClosedForm(found.problem, spectral.decompose(found.problem))
+        tol = xp.sqrt(xp.finfo(found.lams.dtype).eps)
+        solved = setting.solve(found.lams, None, Goal.at(tol, xp.int32(DEFAULT_MAX_ITER)), plan)
+        return solution.fit_model(inputs, setting.found(found.lams, solved), plan)
 
 
 @dataclass(frozen=True)

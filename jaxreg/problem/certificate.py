@@ -97,17 +97,18 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
     allowance = xp.where((worst <= noise) & (by_curvature < by_slope), by_curvature, by_slope)
     objective = rss / 2 + penalty_value
 
-    # A rounded corner's steep curvature adds to the noise in its slopes, but hides nothing.
-    error = doubt if loss is None else xp.minimum(doubt, eps * (loss.blur + 4 * size))
+    # A steep loss magnifies the rounding in its slopes, but they are still a dual point.
+    error = doubt if loss is None else xp.minimum(doubt, worst + eps * (loss.blur + 4 * size))
     hidden = partial(_hidden_fall, penalty, coef, neg_grad, rss, sensitivity, error)
     hidden_fall = if_any(any_row(penalty.flatness > 0), hidden, xp.zeros_like(error))
     allowance = allowance + xp.fmin(hidden_fall, objective)
+    owes_support = (l1_value > 0) & (loss is None or not loss.any_slopes)
     return Certificate(
         neg_grad=neg_grad,
         rss=rss,
         objective=objective,
         gap=xp.where(gap < objective, gap, objective) + allowance,  # the minimum is not below 0
-        floor=xp.where(l1_value > 0, 0, 2 * allowance),
+        floor=xp.where(owes_support, 0, 2 * allowance),
         violation=worst,
         noise=noise,
         l1_norm=l1_norm,

@@ -23,7 +23,7 @@ class Data(NamedTuple):
     y: Array  # (n,), (n, T), or one-hot (n, classes, T)
     weights: Array | None  # (n,)
     offset: Array | None  # (), (n,) or the shape of y
-    penalty_factor: Array | None  # () or (p,), as are the bounds
+    penalty_factor: Array | None  # () or (p,), as are the bounds; or (p, T)
     lower: Array | None
     upper: Array | None
     l1_ratio: Array  # (), or in a sweep (T,)
@@ -39,6 +39,15 @@ class Data(NamedTuple):
     def target_shape(self) -> tuple[int, ...]:
         """The axis that the caller sees, if any."""
         return self.y.shape[1:] if self.y.ndim == 2 else ()
+
+    @property
+    def has_own_factors(self) -> bool:
+        """Whether each target has. Such targets are posed one at a time."""
+        return self.penalty_factor is not None and self.penalty_factor.ndim == 2
+
+    def require_shared_factors(self) -> None:
+        if self.has_own_factors:
+            raise ValueError("this call takes one penalty_factor for all targets: vmap over them")
 
     @property
     def n_counted(self) -> Array | int:

@@ -83,7 +83,10 @@ class GlmProblem(NamedTuple):
         weak = (
             unheld(self.penalty(xp.min(lams, axis=0)[None, :]), glm.n_classes)[1:] & features.used
         )
-        weak = weak & has_near_copies(Rows(data.X, data.y, glm.weight), features, weak, subgram)
+        flat = has_near_copies(Rows(data.X, data.y, glm.weight), features, weak, subgram)
+        if len(data.X) < data.X.shape[1]:  # the loss can fall on towards 0, ever more gently
+            flat = flat | (self.inner.factors.either[glm.n_classes :: glm.n_classes] > 0)
+        weak = weak & flat
         return self._replace(inner=self.inner.flat(xp.repeat(xp.pad(weak, (1, 0)), glm.n_classes)))
 
     def normalise(self, coef: Array) -> Array:
@@ -126,6 +129,7 @@ def class_columns(data: Data) -> tuple[Array, Array]:
 def build_glm_problem(data: Data, form: Form) -> GlmProblem:
     loss, weight, (given, offset) = data.loss, shares(data.row_weights), class_columns(data)
     assert loss is not None
+    data.require_shared_factors()
     features, counted = measure(data.X, weight, form.fit_intercept), weight > 0
     if data.penalty_factor is not None:
         features = features._replace(used=features.used & (data.penalty_factor < xp.inf))
@@ -164,6 +168,8 @@ def build_glm_problem(data: Data, form: Form) -> GlmProblem:
     targets = Scaling(zeros, zeros, unit, xp.where(finite, zeros, xp.nan), used)
     inner = pose_enlarged(data, form, glm, features, targets)
     flat = xp.repeat(xp.pad(flatness(data.X, features), (1, 0)), glm.n_classes)
+    if loss.of_residual:  # it may be straight for as far as the ordinary rows' scale
+        flat = xp.maximum(flat, xp.sqrt(flat) / (4 * xp.finfo(flat.dtype).eps))
     return GlmProblem(inner._replace(faults=inner.faults | faults, flatness=flat), features, *parts)
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -140,6 +141,13 @@ class Problem(NamedTuple):
             weak & has_near_copies(data.rows, self.features, weak, self.design.subgram)
         )
 
+    def of_targets(self, index: Array) -> Self:
+        targets, faults = jax.tree.map(
+            lambda a: a[index] if a.size > 1 or a.shape == self.design.total.shape else a,
+            (self.targets, self.faults),
+        )
+        return self._replace(design=self.design.lanes(index), targets=targets, faults=faults)
+
     def flat(self, features: Array) -> Self:
         flattest = xp.finfo(self.flatness.dtype).eps ** -2
         return self._replace(flatness=xp.where(features, flattest, self.flatness))
@@ -169,13 +177,17 @@ class Problem(NamedTuple):
         return xp.where(self.targets.used[None, :], error**2 / 2, 0)
 
 
-def build_problem(data: Data, form: Form, source: Source | None = None) -> Problem:
+def build_problem(
+    data: Data, form: Form, source: Source | None = None, as_columns: bool = False
+) -> Problem:
     """``source`` is a summary of the data's rows, where one is at hand."""
+    data.require_shared_factors()
     source = source or data.source
     features, targets = source.measure(form.fit_intercept)
     if data.penalty_factor is not None:
         features = features._replace(used=features.used & (data.penalty_factor < xp.inf))
-    problem = pose(data, form, source.design(features, targets), features, targets)
+    design = (data.rows.column_design if as_columns else source.design)(features, targets)
+    problem = pose(data, form, design, features, targets)
     return problem._replace(flatness=flatness(data.X, features))
 
 

@@ -63,15 +63,21 @@ class Groups(NamedTuple):
     designs: GramDesign
 
     @classmethod
+    def one(cls, rows: Rows) -> "Groups":
+        """Without the leading axis."""
+        part = rows._replace(weight=shares(rows.weight))
+        scalings = part.measure(centre=True)
+        return cls(
+            xp.sum(rows.weight), xp.sum(rows.weight > 0), *scalings, part.gram_design(*scalings)
+        )
+
+    @classmethod
     def of(cls, rows: Rows, members: Array, present: Array) -> "Groups":
         """For a table of row numbers, one group a line, padded where not ``present``."""
 
         def summarise(group: tuple[Array, Array]) -> "Groups":
             X, Y, weight = (array[group[0]] for array in rows)
-            weight = xp.where(group[1], weight, 0)
-            part = Rows(X, Y, shares(weight))
-            scalings = part.measure(centre=True)
-            return cls(xp.sum(weight), xp.sum(weight > 0), *scalings, part.gram_design(*scalings))
+            return cls.one(Rows(X, Y, xp.where(group[1], weight, 0)))
 
         return for_each(summarise, (members, present))
 

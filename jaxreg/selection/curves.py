@@ -4,6 +4,7 @@ The whole data is one more fold, so that the refits need no second copy of the s
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -19,14 +20,24 @@ from jaxreg.faults import Faults, any_fault, fault_unless, nan_where
 from jaxreg.pipeline import programs
 from jaxreg.pipeline.settings import Setting
 from jaxreg.problem.data import Data
+from jaxreg.problem.normal_form import Posed
 from jaxreg.problem.sources import Groups, shares
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit
 from jaxreg.selection.folds import Masks, Splits
+from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.scores import Error, mean_error, summary_error
 from jaxreg.solvers.plan import Controls, Plan
 
 _SMALL_SUMMARY = 2**22  # elements
+
+
+class Outcomes(NamedTuple):
+    """Of a fold or, along a first axis, of each."""
+
+    errors: Array  # (L, T)
+    status: Array
+    faults: Faults
 
 
 class Curves(NamedTuple):
@@ -36,7 +47,6 @@ class Curves(NamedTuple):
     mean: Array
     se: Array
     fold_status: Array  # (K, L, T)
-    whole: Fit  # to all rows
     faults: Faults
 
 
@@ -50,6 +60,49 @@ def summarise(data: Data, splits: Splits) -> Groups | None:
     return Groups.of(stop_gradient(data).rows, splits.members, splits.present)
 
 
+def training_data(
+    data: Data, splits: Splits, groups: Groups | None, fold: Array
+) -> tuple[Data, Groups | None]:
+    training, others = data.row_weights * splits.training(fold), xp.arange(splits.n_folds) != fold
+    return data._replace(weights=training), groups and groups._replace(
+        weight=groups.weight * others
+    )
+
+
+def empty_fault(data: Data, training: Data) -> Faults:
+    trains = xp.any(training.row_weights > 0) | ~xp.any(data.row_weights > 0)
+    return fault_unless(1, "folds must each leave training rows with weight", trains)
+
+
+def held_out_error(
+    data: Data, splits: Splits, fold: Array, path: Fit, problem: Posed, error: Error
+) -> Array:
+    rows, multiplier = splits.testing(fold)
+    if data.summary is not None:
+        return summary_error(path, problem, jax.tree.map(lambda array: array[rows], data.summary))
+    weight = shares(shares(data.row_weights)[rows] * multiplier)
+    tested = (array[rows] for array in (data.X, *data.target_columns))
+    return mean_error(error, data.loss, path, problem, weight, *tested)
+
+
+def fit_fold(
+    data: Data,
+    splits: Splits,
+    groups: Groups | None,
+    lams: Array,
+    controls: Controls,
+    plan: Plan,
+    error: Error,
+    fold: Array,
+) -> tuple[Fit, Outcomes]:
+    training, source = training_data(data, splits, groups, fold)
+    setting = Setting.of(training, plan, source)
+    path, faults = programs.solve(training, setting, lams, controls, plan)
+    tested = xp.minimum(fold, splits.n_folds - 1)
+    errors = held_out_error(data, splits, tested, path, setting.problem, error)
+    return path, Outcomes(errors, path.status, faults | empty_fault(data, training))
+
+
 def fold_curves(
     data: Data,
     splits: Splits,
@@ -60,27 +113,10 @@ def fold_curves(
     error: Error,
     folds_at_once: int = 1,
     tick: Callable[[Array], None] = lambda step: None,
-) -> Curves:
-    """``tick`` is told the number of each step that ends."""
-    n_folds, weights = splits.n_folds, data.row_weights
-    share, (Y, offset) = shares(weights), data.target_columns
-
-    def one_fold(fold: Array) -> tuple[Fit, tuple]:
-        training = data._replace(weights=weights * splits.training(fold))
-        source = groups and groups._replace(weight=groups.weight * (xp.arange(n_folds) != fold))
-        setting = Setting.of(training, plan, source)
-        path, faults = programs.solve(training, setting, lams, controls, plan)
-        rows, multiplier = splits.testing(xp.minimum(fold, n_folds - 1))
-        weight, tested = share[rows] * multiplier, (a[rows] for a in (data.X, Y, offset))
-        if data.summary is None:
-            errors = mean_error(error, data.loss, path, setting.problem, shares(weight), *tested)
-        else:
-            group = jax.tree.map(lambda array: array[rows], data.summary)
-            errors = summary_error(path, setting.problem, group)
-        trains = xp.any(training.row_weights > 0) | ~xp.any(weights > 0)
-        faults |= fault_unless(1, "folds must each leave training rows with weight", trains)
-        return path, (errors, xp.sum(weight), path.status, faults)
-
+) -> tuple[Curves, Fit]:
+    """Also the path on all rows. ``tick`` is told the number of each step that ends."""
+    n_folds = splits.n_folds
+    one_fold = partial(fit_fold, data, splits, groups, lams, controls, plan, error)
     some_folds = traced_once(partial(together, one_fold))
     steps = xp.asarray(even_chunks(n_folds + 1, folds_at_once))
 
@@ -94,8 +130,13 @@ def fold_curves(
 
     blank = placeholder(lambda: last_path(some_folds(steps[0])[0]))
     whole, (*outcomes, faults) = scan(step, blank, xp.arange(len(steps)))
-    errors, weight, status = (a.reshape(-1, *a.shape[2:])[:n_folds] for a in outcomes)
+    errors, status = (a.reshape(-1, *a.shape[2:])[:n_folds] for a in outcomes)
+    return pooled(data, splits, Outcomes(errors, status, faults)), whole
 
+
+def pooled(data: Data, splits: Splits, outcomes: Outcomes) -> Curves:
+    (errors, status, faults), weights = outcomes, data.row_weights
+    weight = splits.tested_shares(shares(weights))
     tests = xp.any(weight > 0) | ~xp.any(weights > 0)
     own_faults = fault_unless(1, "folds must hold test rows with weight", tests)
     if isinstance(splits, Masks):
@@ -107,7 +148,39 @@ def fold_curves(
     mean, se = _pool_errors(errors, shares(weight))
     errors = xp.where((weight > 0)[:, None, None], errors, xp.nan)
     status = xp.where(invalid, Status.INVALID_INPUT, status).astype(xp.int32)
-    return Curves(errors, mean, se, status, whole, faults | own_faults)
+    return Curves(errors, mean, se, status, faults | own_faults)
+
+
+def selected(
+    lams: Array, curves: Curves, at_edge: Array, fits: tuple[Fit, Fit]
+) -> tuple[CrossValidation, Array]:
+    """The result, and the status of each fit that it rests on.
+
+    ``lams`` is (R, L, T), and the curves have a column for each ratio and target.
+    """
+    n_ratios, _, n_targets = lams.shape
+    fold_status = by_ratio(curves.fold_status, n_ratios).reshape(-1, n_targets)
+    invalid = xp.any(fold_status == Status.INVALID_INPUT, axis=0)
+
+    def unless_invalid(fit: Fit) -> Fit:
+        return replace(
+            fit,
+            coef=fit.coef * xp.broadcast_to(nan_where(invalid, lams), fit.coef.shape),
+            status=xp.where(invalid, Status.INVALID_INPUT, fit.status).astype(xp.int32),
+        )
+
+    best, simplest = map(unless_invalid, fits)
+    status = xp.vstack([fold_status, best.status, simplest.status])
+    mean, se, fold_error = (
+        by_ratio(a, n_ratios) for a in (curves.mean, curves.se, curves.fold_error)
+    )
+    return CrossValidation(
+        lams, mean, se, best, simplest, at_edge, xp.max(status, axis=0), fold_error
+    ), status
+
+
+def by_ratio(array: Array, n_ratios: int) -> Array:
+    return xp.moveaxis(array.reshape(*array.shape[:-1], n_ratios, -1), -2, 0)
 
 
 def _pool_errors(errors: Array, share: Array) -> tuple[Array, Array]:

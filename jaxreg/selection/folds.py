@@ -11,6 +11,7 @@ from jax.core import Tracer
 from jaxreg.arrays import Numbers, as_numbers, cast
 from jaxreg.backend.devices import is_spread
 from jaxreg.backend.indexing import put, random_ranks
+from jaxreg.backend.products import dot
 from jaxreg.backend.way import xp
 from jaxreg.problem.data import Data
 
@@ -45,6 +46,9 @@ class Masks(NamedTuple):
         """Some rows, and their multipliers."""
         return slice(None), self.test[fold]
 
+    def tested_shares(self, share: Array) -> Array:
+        return dot(self.test.astype(share.dtype), share)
+
 
 class Partition(NamedTuple):
     """Each row is tested once, and trains every other fold."""
@@ -62,6 +66,9 @@ class Partition(NamedTuple):
 
     def testing(self, fold: Array) -> tuple[Array | slice, Array]:
         return self.members[fold], self.present[fold]
+
+    def tested_shares(self, share: Array) -> Array:
+        return xp.sum(share[self.members] * self.present, axis=1)
 
 
 @jax.tree_util.register_dataclass

@@ -67,7 +67,7 @@ class Basis(NamedTuple):
             xp.where(interpolates, 0, 1 - taken - xp.sum(directions**2, axis=1)),
             xp.where(counted, rsqrt(rows.weight), 0),
             interpolates,
-            xp.where(complete, xp.min(xp.where(resolved, values, xp.inf)), 0),
+            xp.where(complete, spectrum.least_resolved, 0),
         )
 
     def leftover(self, lams: Array, targets: Array) -> Leftover:
@@ -85,7 +85,7 @@ class Basis(NamedTuple):
         return Leftover(residual * self.inverse_root[:, None, None], slack)
 
     def resolves(self, lams: Array, accuracy: Array) -> Array:
-        return self.spectrum.resolution / 8 <= accuracy * (lams + self.smallest)
+        return self.spectrum.resolves(lams + self.smallest, accuracy)
 
 
 def _without_free(

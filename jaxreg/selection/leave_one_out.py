@@ -16,13 +16,13 @@ from jaxreg.designs.scaling import root
 from jaxreg.faults import Faults, any_fault, fault_unless, nan_where
 from jaxreg.pipeline import programs
 from jaxreg.pipeline.settings import ClosedForm, Setting
+from jaxreg.pipeline.targets import CHUNK_ELEMENTS, over_targets
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Problem
 from jaxreg.problem.sources import shares
 from jaxreg.problem.status import Status
 from jaxreg.results import shaped_like
 from jaxreg.selection.choice import choose
-from jaxreg.selection.chunks import CHUNK_ELEMENTS, over_targets
 from jaxreg.selection.hat import Basis, Leftover, factorised
 from jaxreg.selection.results import LeaveOneOut
 from jaxreg.solvers.plan import Controls, Plan, control_faults

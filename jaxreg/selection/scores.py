@@ -44,9 +44,7 @@ def mean_error(
     def term(weight: Array, X: Array, Y: Array, offset: Array) -> Array:
         varying = dot(features.centred(X), coef).reshape(len(X), *level.shape)
         eta = varying + level[None] + offset[:, None]
-        errors = xp.asarray(_row_errors(error, loss, eta, Y), X.dtype)
-        if errors.shape != (len(X), n_lams, n_targets):
-            raise ValueError("error(prediction, y) must return one value for each row")
+        errors = row_errors(error, loss, eta, Y)
         ignored = (stop_gradient(weight) == 0)[:, None, None] & ~xp.isfinite(errors)
         return dot(weight, xp.where(ignored, 0, errors).reshape(len(X), -1))
 
@@ -75,7 +73,7 @@ def _about_training_means(path: Fit, problem: Posed) -> tuple[Array, Array]:
     return coef, level
 
 
-def _row_errors(error: Error, loss: Loss | None, eta: Array, Y: Array) -> Array:
+def row_errors(error: Error, loss: Loss | None, eta: Array, Y: Array) -> Array:
     """(m, L, T), from ``eta`` of shape (m, L[, classes], T)."""
 
     if error is not None:
@@ -83,7 +81,10 @@ def _row_errors(error: Error, loss: Loss | None, eta: Array, Y: Array) -> Array:
         def of_one_lane(eta: Array, y: Array) -> Array:
             return error(eta, y) if loss is None else error(loss.mean(eta), loss.labels(y))
 
-        return jax.vmap(jax.vmap(of_one_lane, -1, -1), (1, None), 1)(eta, Y)
+        errors = jax.vmap(jax.vmap(of_one_lane, -1, -1), (1, None), 1)(eta, Y)
+        if xp.shape(errors) != (*eta.shape[:2], eta.shape[-1]):
+            raise ValueError("error(prediction, y) must return one value for each row")
+        return xp.asarray(errors, eta.dtype)
     if loss is None:
         return (Y[:, None] - eta) ** 2
     (n_rows, n_lams, *_, n_targets), y = eta.shape, loss.labels(Y)

@@ -6,25 +6,29 @@ Each pair of a ratio and a target is a column of one multi-target path, so they 
 from dataclasses import dataclass, replace
 
 import jax
+import numpy as np
 from jax import Array
 
 from jaxreg.backend.control import even_chunks
 from jaxreg.backend.programs import NEEDS_JAX, Work, program
 from jaxreg.backend.way import xp
-from jaxreg.faults import Faults, nan_where
+from jaxreg.faults import Faults
 from jaxreg.pipeline import programs
 from jaxreg.pipeline.settings import Setting
+from jaxreg.pipeline.targets import CHUNK_ELEMENTS, controls_of, of_targets, over_targets
 from jaxreg.problem.data import Data
-from jaxreg.problem.status import Status
 from jaxreg.results import Fit, shaped_like
+from jaxreg.selection import ridge_sweep
 from jaxreg.selection.choice import choose
-from jaxreg.selection.chunks import CHUNK_ELEMENTS, over_targets
-from jaxreg.selection.curves import Curves, fold_curves, summarise
+from jaxreg.selection.curves import Curves, by_ratio, fold_curves, selected, summarise
 from jaxreg.selection.folds import Blocks, Splits, settle
 from jaxreg.selection.progress import progress_bar
 from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.scores import Error
 from jaxreg.solvers.plan import Controls, Plan
+
+Outcome = tuple[CrossValidation, Array, Faults]
+_BY_RATIO = "lams", "mean", "se", "fold_error"
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,10 @@ class Sweep:
 def _work(data: Data, controls: Controls, folds: Splits | Blocks, plan: Plan, sweep: Sweep) -> Work:
     if sweep.error is not None:
         return NEEDS_JAX
-    return plan.work(data, controls.count_lams(plan), (folds.n_folds + 1) * data.l1_ratio.size)
+    n_lams, n_fits = controls.count_lams(plan), folds.n_folds + 1
+    if (closed := plan.in_closed_form(data)).all():
+        return ridge_sweep.work(data, n_lams, n_fits)
+    return plan.work(data, n_lams, n_fits * int(np.sum(~closed)))
 
 
 @program("plan", "sweep", work=_work)
@@ -47,12 +54,54 @@ def run(
     data: Data, controls: Controls, folds: Splits | Blocks, *, plan: Plan, sweep: Sweep
 ) -> tuple[CrossValidation, Array, Faults]:
     """The result, the status of each fit that it rests on, and the faults."""
-    splits, ratios = settle(folds, data), xp.atleast_1d(data.l1_ratio)
+    splits, ratios, closed = (
+        settle(folds, data),
+        xp.atleast_1d(data.l1_ratio),
+        plan.in_closed_form(data),
+    )
+    parts = []
+    if closed.any():
+        parts.append(
+            _of_ridge(
+                data._replace(l1_ratio=ratios[closed.argmax()]), controls, splits, plan, sweep
+            )
+        )
+    if not closed.all():
+        rest = replace(plan, may_be_ridge=plan.may_be_ridge and not closed.any())
+        parts.append(_of_paths(data, controls, splits, ratios[~closed], rest, sweep))
+    result, status, faults = parts[0] if len(parts) == 1 else _better(*parts)
+    places = np.where(closed, 0, closed.any() + np.cumsum(~closed) - 1).reshape(data.l1_ratio.shape)
+    result = replace(result, **{name: getattr(result, name)[places] for name in _BY_RATIO})
+    return shaped_like(data.y, result), status, faults
+
+
+def _of_ridge(data: Data, controls: Controls, splits: Splits, plan: Plan, sweep: Sweep) -> Outcome:
+    plan = replace(plan, form=plan.form._replace(kind="ridge"))
+    chunks = even_chunks(data.n_targets, 1 if data.has_own_factors else data.n_targets)
+    advance = progress_bar(len(chunks) * splits.n_folds) if sweep.progress else lambda step: None
+
+    def some_targets(number: Array, targets: Array) -> tuple[tuple[CrossValidation, Array], Faults]:
+        def tick(fold: Array) -> None:
+            advance(number * splits.n_folds + fold)
+
+        part = of_targets(data, targets) if data.has_own_factors else data
+        own = controls_of(data, controls._replace(init=None), targets)
+        result, status, faults = ridge_sweep.run(
+            part, own, splits, plan, sweep.error, sweep.chunk_size, tick
+        )
+        return (result, status), faults
+
+    (result, status), faults = over_targets(some_targets, chunks)
+    return result, status, faults
+
+
+def _of_paths(
+    data: Data, controls: Controls, splits: Splits, ratios: Array, plan: Plan, sweep: Sweep
+) -> Outcome:
     n_targets, n_lams = data.n_targets, controls.count_lams(plan)
     paths = sweep.chunk_size or _default_chunk_size(data, n_lams, len(ratios) * n_targets, plan)
-    chunks, folds_at_once = even_chunks(n_targets, paths // len(ratios)), 1
-    if len(chunks) == 1:
-        folds_at_once = max(paths // (len(ratios) * n_targets), 1)
+    chunks = even_chunks(n_targets, 1 if data.has_own_factors else paths // len(ratios))
+    folds_at_once = max(paths // (len(ratios) * n_targets), 1) if len(chunks) == 1 else 1
     n_steps = len(even_chunks(splits.n_folds + 1, folds_at_once))
     advance = progress_bar(len(chunks) * n_steps) if sweep.progress else lambda step: None
 
@@ -60,20 +109,39 @@ def run(
         def tick(step: Array) -> None:
             advance(number * n_steps + step)
 
-        part, own = _columns(data, controls, xp.tile(targets, len(ratios)))
+        columns = xp.tile(targets, len(ratios))
+        part, own = of_targets(data, columns), controls_of(data, controls, columns)
         part = part._replace(l1_ratio=xp.repeat(ratios, len(targets)))
         groups = summarise(part, splits)
         lams = programs.choose_lams(part, Setting.of(part, plan, groups), own, plan)
-        curves = fold_curves(
+        curves, whole = fold_curves(
             part, splits, groups, lams, own, plan, sweep.error, folds_at_once, tick
         )
-        return _select(curves, len(ratios)), curves.faults
+        return _select(curves, whole, len(ratios)), curves.faults
 
     (result, status), faults = over_targets(some_targets, chunks)
-    if data.l1_ratio.ndim == 0:
-        by_ratio = "lams", "mean", "se", "fold_error"
-        result = replace(result, **{name: getattr(result, name)[0] for name in by_ratio})
-    return shaped_like(data.y, result), status, faults
+    return result, status, faults
+
+
+def _better(first: Outcome, second: Outcome) -> Outcome:
+    """Both sets of curves, and for each target the fits of whichever wins."""
+    results, status = (first[0], second[0]), xp.vstack([first[1], second[1]])
+    curves = {name: xp.concatenate([getattr(r, name) for r in results]) for name in _BY_RATIO}
+    wins = choose(curves["lams"], curves["mean"], curves["se"]).ratio < len(first[0].lams)
+    fit, fit_1se, at_edge = jax.tree.map(
+        lambda a, b: xp.where(xp.broadcast_to(wins, a.shape), a, b),
+        *((r.fit, r.fit_1se, r.at_edge) for r in results),
+    )
+    faults = first[2] | second[2]
+    faults |= {
+        name: xp.any(first[2][name]) | second[2][name] for name in first[2].keys() & second[2]
+    }
+    worst = xp.max(status, axis=0)
+    return (
+        CrossValidation(fit=fit, fit_1se=fit_1se, at_edge=at_edge, status=worst, **curves),
+        status,
+        faults,
+    )
 
 
 def _default_chunk_size(data: Data, n_lams: int, per_fold: int, plan: Plan) -> int:
@@ -87,37 +155,12 @@ def _default_chunk_size(data: Data, n_lams: int, per_fold: int, plan: Plan) -> i
     return min(paths, per_fold * (max(CHUNK_ELEMENTS // n_features**2, 1) if batched else 1))
 
 
-def _columns(data: Data, controls: Controls, targets: Array) -> tuple[Data, Controls]:
-    """The problem of some targets, which may repeat."""
-    (Y, offset), lams, init = data.target_columns, controls.lams, controls.init
-    if lams is not None and lams.ndim == 2:
-        lams = lams[:, targets]
-    if init is not None:
-        init = (init if data.y.ndim == 2 else init[..., None])[..., targets]
-    part = data._replace(y=Y[..., targets], offset=offset[..., targets])
-    part = part._replace(summary=data.summary and data.summary.of_targets(targets))
-    return part, controls._replace(lams=lams, init=init)
-
-
-def _select(curves: Curves, n_ratios: int) -> tuple[CrossValidation, Array]:
-    def by_ratio(array: Array) -> Array:
-        return xp.moveaxis(array.reshape(*array.shape[:-1], n_ratios, -1), -2, 0)
-
-    lams, mean, se = map(by_ratio, (curves.whole.lam, curves.mean, curves.se))
+def _select(curves: Curves, whole: Fit, n_ratios: int) -> tuple[CrossValidation, Array]:
+    lams, mean, se = (by_ratio(a, n_ratios) for a in (whole.lam, curves.mean, curves.se))
     choice, n_targets = choose(lams, mean, se), lams.shape[-1]
     columns = choice.ratio * n_targets + xp.arange(n_targets)
-    fold_status = by_ratio(curves.fold_status).reshape(-1, n_targets)
-    invalid = xp.any(fold_status == Status.INVALID_INPUT, axis=0)
 
-    def refit(index: Array) -> Fit:
-        fit = jax.tree.map(lambda a: xp.moveaxis(a[index, ..., columns], 0, -1), curves.whole)
-        return replace(
-            fit,
-            coef=fit.coef * xp.broadcast_to(nan_where(invalid, mean), fit.coef.shape),
-            status=xp.where(invalid, Status.INVALID_INPUT, fit.status).astype(xp.int32),
-        )
+    def at(index: Array) -> Fit:
+        return jax.tree.map(lambda a: xp.moveaxis(a[index, ..., columns], 0, -1), whole)
 
-    fits = refit(choice.lams[0]), refit(choice.lams[1])
-    status = xp.vstack([fold_status, *(fit.status for fit in fits)])
-    worst, fold_error = xp.max(status, axis=0), by_ratio(curves.fold_error)
-    return CrossValidation(lams, mean, se, *fits, choice.at_edge, worst, fold_error), status
+    return selected(lams, curves, choice.at_edge, (at(choice.lams[0]), at(choice.lams[1])))

@@ -29,6 +29,7 @@ _STALE = 0.2  # a round that leaves this share of a violation calls for a new sh
 _SLOW = 0.7  # and one that leaves this much, for the lane's own Hessian
 _FIRST_DAMPING = 1e-4  # also the least after a short step
 _ROBUST_DAMPING = 0.1  # the first for a loss that is straight over most rows
+_ALL_DAMPING = 0.05  # sensitivity times damping, from which that may be all the curvature
 _NARROWING = 4.0  # of a corner, each time that the rounded problem is solved
 _PATIENCE = 8
 _CORNER_PATIENCE = 40  # the gap waits while the corner narrows
@@ -177,6 +178,12 @@ def _improve(
     coef = glm.with_best_intercept(step.coef, eta + step.shift)
 
     strode = watched & _is_long(step.shift, eta)
+    # Where the loss may be straight, the damping must not pass for its curvature.
+    damped = proposal.direct & xp.isinf(certificate.loss.pearson)
+    damped = damped & (proposal.sensitivity * memory.damping > _ALL_DAMPING)
+    proposal = proposal._replace(
+        sensitivity=proposal.sensitivity * xp.where(damped, memory.damping / eps, 1)
+    )
     whole, sensitivity = (step.length == 1) & ~strode, proposal.sensitivity / mean_curvature
     # The descent's short runs each see only part of the spectrum.
     known = xp.where(~proposal.direct & (before.sensitivity < xp.inf), before.sensitivity, 0)

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 from jax import Array
 
+from jaxreg.backend.devices import is_spread
 from jaxreg.backend.programs import NEEDS_JAX, Work
 from jaxreg.backend.way import platform, xp
 from jaxreg.faults import Faults, fault_unless, fault_where
@@ -13,6 +15,7 @@ from jaxreg.problem.normal_form import Form
 from jaxreg.solvers.schedule import SCHEDULES, Schedule
 
 DEFAULT_MAX_ITER = 100_000
+_WORTH_COPYING = 2**27  # elements of X
 _PRODUCTS = 20  # with the design, for a typical lane
 
 
@@ -27,10 +30,30 @@ class Plan:
     path: bool = True
     n_lams: int = 100
     may_be_ridge: bool = True  # false spares an elastic net the code for ridge's default grid
+    known_ridge: tuple[bool, ...] = ()  # for each ratio, whether it is known to be 0
 
     @property
     def schedule(self) -> Schedule:
         return self.chosen_schedule or SCHEDULES[platform()]
+
+    def allows_closed_form(self, data: Data) -> bool:
+        """For ridge."""
+        is_bounded = data.lower is not None or data.upper is not None
+        return data.loss is None and self.solver == "auto" and not is_bounded
+
+    def in_closed_form(self, data: Data) -> np.ndarray:
+        """For each ratio."""
+        return np.array(self.known_ridge) & self.allows_closed_form(data)
+
+    def reads_columns(self, data: Data) -> bool:
+        """Whether a few passes over tall data would cost less than its Gram matrix."""
+        is_cheap = data.X.size <= _WORTH_COPYING and data.summary is None and not is_spread(data.X)
+        is_sparse = self.form.kind != "ridge" and self.solver == "auto" and not self.path
+        return (
+            is_cheap
+            and is_sparse
+            and data.X.shape[1] > self.schedule.gram_per_lane * data.n_targets
+        )
 
     def work(self, data: Data, n_lams: int, n_fits: int = 1) -> Work:
         """The size of ``n_fits`` paths to each target."""

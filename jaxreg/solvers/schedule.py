@@ -1,5 +1,6 @@
 """The sizes and trade-offs that differ between NumPy, XLA on a CPU, and an accelerator."""
 
+import math
 from dataclasses import dataclass
 
 from jaxreg.backend.way import Platform
@@ -27,6 +28,7 @@ class Schedule:
     tiny_newton_overhead: float  # the same, for a problem whose lanes are all factorised together
     newton_cost: float  # in gradient steps, per `face^3 / set^2`
     float32_steps: bool  # descend in float32, as a correction to full-precision coefficients
+    gram_per_lane: float = 1000  # features whose Gram matrix costs as much as one lane on columns
     screens: bool = False  # solve each block on a subset of the features; needs sizes that can vary
 
     def room(self, design: Hessian) -> int:
@@ -108,6 +110,7 @@ ACCELERATOR = Schedule(
     tiny_newton_overhead=5000,
     newton_cost=2,
     float32_steps=False,
+    gram_per_lane=math.inf,
 )
 
 SCHEDULES: dict[Platform, Schedule] = {"numpy": AT_ONCE, "cpu": CPU, "accelerator": ACCELERATOR}

@@ -30,7 +30,7 @@ def solve(
 ) -> tuple[Solution, Array]:
     """As :func:`working_set.solve`."""
     n_features, copies = len(start.coef), design.n_classes
-    if n_features <= schedule.smallest_set:
+    if n_features <= schedule.smallest_set or penalty.is_dense:
         return engine(design, penalty, start, steepest, goal, schedule)
 
     def by_column(values: Array) -> Array:

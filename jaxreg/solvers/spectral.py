@@ -18,7 +18,7 @@ from jaxreg.solvers.rounds import Goal, Iterate, Round, Solution, run_rounds
 from jaxreg.solvers.schedule import Schedule
 
 _REFINEMENTS = 2
-_SINGULAR = 1e-3  # sensitivity times eps, above which rounding decides the coefficients
+SINGULAR = 1e-3  # sensitivity times eps, above which rounding decides the coefficients
 
 
 class Spectrum(NamedTuple):
@@ -36,9 +36,17 @@ class Spectrum(NamedTuple):
     def resolved(self) -> Array:
         return self.values > self.resolution
 
+    @property
+    def least_resolved(self) -> Array:
+        return xp.min(xp.where(self.resolved, self.values, xp.inf))
+
+    def resolves(self, curvature: Array, accuracy: Array) -> Array:
+        """Whether its rounding moves a solve with this least ``curvature`` by at most a share."""
+        return self.resolution / 8 <= accuracy * curvature
+
     def damps(self, lam: Array) -> Array:
         """Whether ``lam`` outweighs the rounding in the eigenvalues."""
-        return lam * _SINGULAR > self.resolution
+        return lam * SINGULAR > self.resolution
 
 
 class Inverse(NamedTuple):
@@ -119,7 +127,7 @@ def solve(
         iterate = newton.polish(design, penalty, now, goal.max_iter, schedule, faces)
         if design.is_wide:
             return iterate
-        singular = now.live & (iterate.sensitivity * eps > _SINGULAR)
+        singular = now.live & (iterate.sensitivity * eps > SINGULAR)
 
         def least_norm() -> Iterate:
             excess = _null_part(design.full_gram(), l2_factor, iterate.coef)
@@ -141,7 +149,7 @@ def solve(
         return solution
     # A wide factorisation that rounding decided fits the data, but not with the least norm.
     sensitivity = solution.iterate.sensitivity
-    undecided = xp.isfinite(sensitivity) & (sensitivity * eps > _SINGULAR * n_features)
+    undecided = xp.isfinite(sensitivity) & (sensitivity * eps > SINGULAR * n_features)
     return solution._replace(status=xp.where(undecided, Status.STALLED, solution.status))
 
 

@@ -50,6 +50,7 @@ def solve(
     """Solve every lane from ``start``, and update the guess at the ``steepest`` curvature."""
     # Problems that each gather a working set share no work, and would only wait for each other.
     gathers = schedule.set_capacities(schedule.room(design))[0] < len(start.coef)
+    gathers = gathers and not penalty.is_dense
 
     def one_round(now: Round, steepest: Array) -> tuple[Iterate, Array]:
         step, arguments = (
@@ -71,6 +72,9 @@ def improve(
     sets, faces = schedule.set_capacities(room), schedule.face_capacities(room)
     steepest = xp.maximum(_RELAXATION * steepest, 1)
     advance = partial(_advance, design, penalty, now, goal, schedule, steepest)
+    if penalty.is_dense:
+        size = xp.float32(room if room == n_features else room / 2)
+        return advance(_Ranking(None, size, size), (), (n_features,) * design.allows_newton)
     ranking = _rank(penalty, now, sets, schedule)
     within_room = partial(advance, ranking, sets, faces)
 
@@ -144,7 +148,9 @@ def _descend(
     coef, neg_grad = _take(now.iterate.coef, order), _take(certificate.neg_grad, order)
     # A float32 copy of all the columns would be as large as X.
     gram = design.shared_gram
-    single = schedule.float32_steps and (order is not None or gram is not None)
+    single = schedule.float32_steps and (
+        order is not None or gram is not None or design.repays_copy
+    )
     step_dtype = np.dtype(np.float32) if single else coef.dtype
     product: Callable[[Array], Array] = design.apply
     inside: Array | bool = True
@@ -153,6 +159,8 @@ def _descend(
         penalty, inside = penalty.features(order), (xp.arange(len(coef)) < capacity)[:, None]
     elif gram is not None:
         product = partial(dot, xp.asarray(gram, step_dtype))
+    elif single:
+        product = design.restricted(xp.arange(len(coef)), step_dtype).apply
     base = penalty.around(coef, neg_grad, step_dtype, inside)
 
     # A Newton step factorises the support, and multiplies by every feature that has room.

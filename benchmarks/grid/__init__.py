@@ -1,0 +1,1 @@
+"""Many kinds of job, each beside its best peer, to find where jaxreg is suddenly slow."""

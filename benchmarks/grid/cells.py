@@ -1,0 +1,119 @@
+"""The jobs, and their data."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.problems import Array, Recipe, draw
+
+N_FOLDS = 5
+N_BANDS = 4
+HUBER_DELTA = 0.3
+SHAPES = {"tiny": (100, 10), "tall": (5000, 200), "square": (600, 600), "wide": (150, 3000)}
+
+
+class Cell(NamedTuple):
+    call: str  # one, path, cv, loo or banded
+    model: str  # lasso, net or ridge
+    shape: tuple[int, int]
+    family: str = "gaussian"
+    width: int = 1  # targets, or classes
+    options: bool = False  # weights, factors, bounds and standardising
+    title: str = ""
+
+    @property
+    def name(self) -> str:
+        parts = [self.title, self.family, self.model, self.call, "{}x{}".format(*self.shape)]
+        parts += [f"x{self.width}" * (self.width > 1), "options" * self.options]
+        return " ".join(part for part in parts if part not in ("", "gaussian"))
+
+    @property
+    def l1_ratio(self) -> float:
+        return {"lasso": 1.0, "net": 0.5, "ridge": 0.0}[self.model]
+
+
+def _over(shapes: str, calls: str, model: str, **more: Array) -> list[Cell]:
+    return [Cell(c, model, SHAPES[s], **more) for c in calls.split() for s in shapes.split()]
+
+
+CELLS = [
+    Cell("cv", "ridge", (600, 1000), width=200, title="ridge-cv-wide:"),
+    Cell("cv", "ridge", (2000, 300), width=500, title="ridge-cv-tall:"),
+    Cell("one", "ridge", (5000, 384), "multinomial", 20, title="probe:"),
+    Cell("one", "lasso", (10_000, 3000), title="one-lasso:"),
+    Cell("one", "ridge", (20_000, 1000), title="one-ridge:"),
+    Cell("banded", "ridge", (600, 1000), width=200),
+    Cell("banded", "ridge", (2000, 300), width=500),
+    *_over("tiny tall square wide", "one path", "lasso"),
+    *_over("tall wide", "cv", "net"),
+    *_over("square wide", "one path", "ridge"),
+    *_over("tall", "cv loo", "ridge"),
+    *_over("tall wide", "path", "lasso", options=True),
+    *_over("tall wide", "one", "lasso", width=30),
+    Cell("path", "lasso", (1000, 50), width=1000),
+    *_over("tall wide", "one", "ridge", width=1000),
+    *_over("tall wide", "one path", "lasso", family="logistic"),
+    *_over("tall square wide", "one", "ridge", family="logistic"),
+    *_over("tall", "cv", "lasso", family="logistic"),
+    *_over("tall wide", "path", "lasso", family="multinomial", width=5),
+    *_over("wide", "one", "ridge", family="multinomial", width=5),
+    *_over("square", "path", "net", family="poisson"),
+    *_over("tall", "one", "ridge", family="poisson"),
+    *_over("tall", "one", "ridge", family="huber"),
+    Cell("one", "lasso", (1000, 50), "quantile"),
+]
+LARGE = [
+    Cell(call, "ridge", (2000, 4000), width=10_000, title="large:") for call in ("cv", "banded")
+]
+
+
+class Job(NamedTuple):
+    """What every solver is given. There is no intercept."""
+
+    cell: Cell
+    X: Array
+    y: Array  # (n,) or (n, width), one-hot for classes
+    lams: Array
+    weights: Array  # of mean 1
+    factor: Array  # of mean 1
+    candidates: Array  # for banded ridge
+
+    @property
+    def bands(self) -> Array:
+        return np.arange(self.X.shape[1]) * N_BANDS // self.X.shape[1]
+
+    @property
+    def strength(self) -> Array:
+        """Each feature's share of the lasso's lam."""
+        if not self.cell.options:
+            return self.factor
+        variance = np.average((self.X - np.average(self.X, 0, self.weights)) ** 2, 0, self.weights)
+        return self.factor * np.sqrt(variance)
+
+
+def pose(cell: Cell, scale: float = 1.0) -> Job:
+    rng = np.random.default_rng(0)
+    n, p = (max(round(size * scale), 10) for size in cell.shape)
+    width = max(round(cell.width * scale), min(cell.width, 3))
+    X, y = draw(Recipe(n, p, min(20, p // 2), width), rng)
+    left = y
+    if cell.family == "logistic":
+        left = (y := 1.0 * (2 * y + rng.logistic(size=n) > 0)) - 1 / 2
+    elif cell.family == "multinomial":
+        left = (y := np.eye(width)[np.argmax(2 * y + rng.gumbel(size=y.shape), axis=1)]) - 1 / width
+    elif cell.family == "poisson":
+        left = (y := 1.0 * rng.poisson(np.exp(y / 2))) - 1
+    elif cell.family == "quantile":
+        left = np.sign(y) / 2
+    if cell.model == "ridge":
+        lams = (
+            np.array([1e-3])
+            if cell.call == "one"
+            else np.geomspace(1e3, 1e-3, 15 if width > 1 else 50)
+        )
+    else:
+        shares = np.array([0.05]) if cell.call == "one" else np.geomspace(1, 1e-2, 50)
+        lams = shares * np.abs(left.T @ X).max() / n / cell.l1_ratio
+    weights, factor = (rng.uniform(0.5, 1.5, k) ** cell.options for k in (n, p))
+    candidates = 1 / (N_BANDS * rng.dirichlet(np.ones(N_BANDS), 2 if cell in LARGE else 5))
+    return Job(cell, X, y, lams, weights / weights.mean(), factor / factor.mean(), candidates)

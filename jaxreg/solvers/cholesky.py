@@ -1,0 +1,32 @@
+"""Ridge at one lam, for which a factorisation costs a tenth of a decomposition."""
+
+from jax import Array
+
+from jaxreg.backend.linalg import by_cholesky, cholesky_solver, plus_diagonal
+from jaxreg.backend.products import probes
+from jaxreg.backend.way import xp
+from jaxreg.designs.interface import Design
+from jaxreg.faults import nan_where
+from jaxreg.penalties.elastic_net import ElasticNet
+from jaxreg.solvers.rounds import Goal, Iterate, Solution, run_rounds
+from jaxreg.solvers.spectral import SINGULAR
+
+
+def solve(design: Design, penalty: ElasticNet, scale: Array, goal: Goal) -> Solution:
+    """One attempt at every target, with the first one's lam. ``scale`` is a spectrum's."""
+    lam, l2 = penalty.by_lane.l2, xp.asarray(penalty.l2)[:, 0]
+    assert lam is not None
+    if design.is_wide:
+        kernel = plus_diagonal(design.smaller_gram(scale), xp.full(design.max_rank, lam[0]))
+        dual = cholesky_solver(kernel)(design.smaller_target(scale))
+        start = Iterate.start(design.from_smaller(scale, dual), True)
+    else:
+        gram, probe = design.full_gram(), probes(len(l2), 2, l2.dtype)
+        inverse = by_cholesky(gram, xp.diag(gram) > 0, l2)
+        solved = inverse(xp.column_stack([probe, design.null_neg_grad()]))
+        regular = xp.sum(probe * solved[:, :2]) * xp.finfo(l2.dtype).eps < SINGULAR
+        start = Iterate.start(solved[:, 2:] * nan_where(~regular, l2), True)
+    only_certify = goal._replace(max_iter=0 * goal.max_iter)
+    return run_rounds(design, penalty, start, only_certify, lambda now, _: (now.iterate, _), None)[
+        0
+    ]
