@@ -20,6 +20,7 @@ ORDINARY = "heavy tails", "correlated", "one-hot", "rare", "weights", "offset", 
 ORDINARY_IN_FLOAT64 = "large means", "wild scales", "wild weights", "free features"
 HOSTILE = "extreme rows", "extreme cells", "near copies", "tiny lams"
 TRAITS = ORDINARY + ORDINARY_IN_FLOAT64 + HOSTILE
+N_LAMS = 6
 _CHANCE = 0.13  # of each trait
 
 
@@ -75,7 +76,7 @@ def draw(rng: Generator, layout: Layout) -> Problem:
     loss = build(y.reshape(len(y), -1).astype(float), weight / weight.sum())
     ratio = {"lasso": 1, "ridge": 0}.get(layout.model, rng.choice([1 / 16, 1 / 2, 15 / 16]))
     lowest = -2 if layout.n_rows <= layout.n_features else -3
-    shares = 10 ** np.sort(rng.uniform(-8 if "tiny lams" in traits else lowest, 0.1, 4))[::-1]
+    shares = 10 ** np.sort(rng.uniform(-8 if "tiny lams" in traits else lowest, 0.1, N_LAMS))[::-1]
     if "tiny lams" in traits and rng.random() < 0.5:
         shares[-1] = 0
     if "large means" in traits and not layout.fit_intercept:

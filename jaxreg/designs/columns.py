@@ -1,4 +1,4 @@
-"""Wide data, held as its columns. Each is contiguous, so that a working set is cheap to gather."""
+"""Data held as its columns. Each is contiguous, so that a working set is cheap to gather."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -17,6 +17,7 @@ from jaxreg.designs.gram import GramDesign
 from jaxreg.designs.interface import Chain, Design, Evaluation
 
 _WORTH_GATHERING = 2**18  # elements of Z
+_LONG = 2000  # rows, from which half the products repay more kernels
 _SMALL_GRAM = 256  # up to this many features, a Gram matrix costs less than it saves
 
 
@@ -82,7 +83,7 @@ class ColumnDesign(Design):
         return dot(self.columns[members], column), dot(column, column)
 
     def full_gram(self) -> Array:
-        return dot(self.columns, self.columns.T) if self.shared_gram is None else self.shared_gram
+        return self._gram(self.columns) if self.shared_gram is None else self.shared_gram
 
     def subgram(self, features: Array) -> Array:
         if self.shared_gram is not None:
@@ -93,7 +94,7 @@ class ColumnDesign(Design):
         if len(features) <= _SMALL_GRAM:
             return Chain([self.subgram(features).astype(dtype)])
         chosen = self.columns[features].astype(dtype)
-        return Chain([stored(chosen.T), chosen])
+        return Chain([stored(chosen.T), chosen] if self.is_wide else [self._gram(chosen)])
 
     def root(self) -> Array:
         return self.columns
@@ -109,6 +110,12 @@ class ColumnDesign(Design):
 
     def from_smaller(self, scale: Array, values: Array) -> Array:
         return scale[:, None] * (scale[:, None] * dot(self.columns, values))
+
+    def _gram(self, columns: Array) -> Array:
+        if self.max_rank < _LONG:
+            return dot(columns, columns.T)
+        strips = [columns[strip] for strip in Tiling.for_width(len(columns)).strips]
+        return symmetric_from(lower_blocks(strips))
 
     def _of(self, features: Array) -> Self:
         return replace(self, columns=self.columns[features], shared_gram=None)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import cast
 
 import jax
+import numpy as np
 from jax import Array
 
 from jaxreg.backend.control import even_chunks, for_each, if_any
@@ -58,7 +59,7 @@ def ridge_outcomes(
         training, source = _training(fixed, fixed_splits, groups, fold)
         setting = cast(ClosedForm, Setting.of(training, plan, source))
         own = fixed_lams[fold % len(lams)]
-        errors = _by_spectrum(fixed, fixed_splits, fold, setting, own, error, chunk_size)
+        errors = _by_spectrum(fixed, fixed_splits, groups, fold, setting, own, error, chunk_size)
         trusted = setting.resolves(own, training.n_counted - plan.form.fit_intercept, controls.tol)
 
         own = xp.broadcast_to(own, errors.shape)
@@ -108,6 +109,7 @@ def _training(
 def _by_spectrum(
     data: Data,
     splits: Splits,
+    groups: Groups | None,
     fold: Array,
     setting: ClosedForm,
     lams: Array,
@@ -116,7 +118,10 @@ def _by_spectrum(
 ) -> Array:
     problem, spectrum = setting.problem, setting.spectrum
     rows, multiplier = splits.testing(fold)
-    if data.summary is None:
+    # A summary's error is a difference of large terms, which float32 would blur.
+    if groups is not None and error is None and lams.dtype == np.float64:
+        score = _on_summary(jax.tree.map(lambda array: array[fold][None], groups), setting)
+    elif data.summary is None:
         weight = shares(shares(data.row_weights)[rows] * multiplier)
         score = _on_rows(data, rows, weight, setting, len(lams), error)
     else:
