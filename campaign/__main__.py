@@ -19,8 +19,8 @@ def counts(verdict: Verdict) -> Counter:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m campaign", description=__doc__)
-    parser.add_argument("--at-once", type=int, default=5700, help="problems, of 14 fits each")
-    parser.add_argument("--compiled", type=int, default=1800, help="problems, of 12 fits each")
+    parser.add_argument("--at-once", type=int, default=6200, help="problems, of 14 fits each")
+    parser.add_argument("--compiled", type=int, default=1200, help="problems, of 12 fits each")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()

@@ -62,8 +62,8 @@ class Squared(Loss):
 
 class Logistic(Loss):
     def rows(self, eta: Array) -> Array:
-        y = self.y
-        entropy = xlogy(y, y) + xlogy(1 - y, 1 - y)
+        y = self.y.astype(eta.dtype)
+        entropy = sum(share * np.log(np.where(share > 0, share, 1)) for share in (y, 1 - y))
         return y * np.logaddexp(0, -eta) + (1 - y) * np.logaddexp(0, eta) + entropy
 
     def slopes(self, eta: Array) -> tuple[Array, Array]:
@@ -72,6 +72,9 @@ class Logistic(Loss):
 
     def constant(self) -> Array:
         return np.log((self.weight @ self.y) / (self.weight @ (1 - self.y)))
+
+    def least(self) -> float:
+        return -(self.weight @ (xlogy(self.y, self.y) + xlogy(1 - self.y, 1 - self.y))).item()
 
 
 class Multinomial(Loss):
@@ -143,3 +146,42 @@ class Quantile(Loss):
         _, per_size, curvature = smoothed_size(size := half * (eta - self.y), barrier)
         slope = half * (size * per_size + 1 - 2 * self.q)
         return Z.T @ slope, Z.T @ (half**2 * curvature * Z)
+
+
+@dataclass
+class Tweedie(Loss):
+    power: float
+
+    def rows(self, eta: Array) -> Array:
+        y, rise, fall = self.y.astype(eta.dtype), 2 - self.power, 1 - self.power
+        miss = eta - np.log(np.where(y > 0, y, 1))
+        if rise == 0:
+            return np.expm1(-miss) + miss
+        positive = y**rise * (np.expm1(rise * miss) / rise - np.expm1(fall * miss) / fall)
+        return np.where(y > 0, positive, np.exp(rise * eta) / rise)
+
+    def slopes(self, eta: Array) -> tuple[Array, Array]:
+        own, observed = np.exp((2 - self.power) * eta), self.y * np.exp((1 - self.power) * eta)
+        return own - observed, (2 - self.power) * own + (self.power - 1) * observed
+
+    def constant(self) -> Array:
+        return np.log(self.weight @ self.y)
+
+
+@dataclass
+class NegativeBinomial(Loss):
+    theta: float
+
+    def rows(self, eta: Array) -> Array:
+        y, mean = self.y.astype(eta.dtype), np.exp(eta)
+        apart = np.log1p(self.theta / mean) - np.log1p(self.theta / np.where(y > 0, y, 1))
+        return np.where(y > 0, y * apart, 0) + self.theta * np.log(
+            (mean + self.theta) / (y + self.theta)
+        )
+
+    def slopes(self, eta: Array) -> tuple[Array, Array]:
+        share, rest = expit(eta - np.log(self.theta)), expit(np.log(self.theta) - eta)
+        return self.theta * share - self.y * rest, (self.y + self.theta) * share * rest
+
+    def constant(self) -> Array:
+        return np.log(self.weight @ self.y)

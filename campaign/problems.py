@@ -13,7 +13,8 @@ import jaxreg
 from campaign import losses
 from campaign.losses import Array
 
-FAMILIES = "gaussian", "logistic", "multinomial", "poisson", "huber", "quantile"
+FAMILIES: tuple[str, ...] = "gaussian", "logistic", "multinomial", "poisson", "huber", "quantile"
+FAMILIES += "binomial", "gamma", "tweedie", "negative binomial"
 MODELS = "lasso", "ridge", "elastic_net"
 
 ORDINARY = "heavy tails", "correlated", "one-hot", "rare", "weights", "offset", "factors", "bounds"
@@ -157,9 +158,26 @@ def _response(
     if family == "multinomial":
         scores = np.c_[eta, 0 * eta, -eta - 5 * rare] + rng.gumbel(size=(n_rows, 3))
         return np.eye(3)[np.append(range(3), scores[3:].argmax(axis=1))], family, losses.Multinomial
+    if family == "binomial":
+        trials = rng.integers(1, 20, n_rows)
+        y = rng.binomial(trials, expit(eta - 4 * rare)) / trials
+        return np.append(0.5, y[1:]), family, losses.Logistic
+    mean, first = np.exp(eta - 3 * rare + 8 * large), np.arange(n_rows) == 0
     if family == "poisson":
-        counts = rng.poisson(np.exp(eta - 3 * rare + 8 * large))
-        return counts + (np.arange(n_rows) == 0), family, losses.Poisson
+        return rng.poisson(mean) + first, family, losses.Poisson
+    shape = 0.5 if "heavy tails" in traits else 4.0
+    amounts = rng.gamma(shape, mean / shape)
+    if family == "gamma":
+        return amounts, family, partial(losses.Tweedie, power=2)
+    if family == "tweedie":
+        power, y = (
+            float(rng.choice([9 / 8, 3 / 2, 15 / 8])),
+            amounts * (rng.poisson(mean) + first > 0),
+        )
+        return y, jaxreg.Tweedie(power), partial(losses.Tweedie, power=power)
+    if family == "negative binomial":
+        y = rng.poisson(amounts) + first
+        return y, jaxreg.NegativeBinomial(shape), partial(losses.NegativeBinomial, theta=shape)
     noise = rng.standard_t(1.5, n_rows) if "heavy tails" in traits else rng.normal(size=n_rows)
     y = eta + rng.choice([0.1, 1]) * noise
     if rare:

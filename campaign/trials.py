@@ -19,7 +19,7 @@ FAULTS = (
     "misreported objective",
     "ordinary unconverged",
 )
-PROBLEMS_PER_PROGRAM = 150
+PROBLEMS_PER_PROGRAM = 100
 _PATIENCE = 1000  # iterations for a hostile problem, whose gap must hold wherever it stops
 
 

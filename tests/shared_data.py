@@ -48,7 +48,7 @@ def load(case):
         X, y = columns(rows, case["features"]), rows[case["response"]]
     options = {name: case[name] for name in ("standardize", "fit_intercept")}
     for name in ("weights", "penalty_factor", "offset", "lower", "upper"):
-        if case[name] is not None:
+        if case.get(name) is not None:
             no_limit = -np.inf if name == "lower" else np.inf
             options[name] = np.array([no_limit if v is None else v for v in case[name]], float)
     return X, y, options

@@ -28,6 +28,10 @@ class ElasticNet(Penalty):
     def is_sparse(self) -> bool:
         return self.by_feature.l2 is None
 
+    @property
+    def least_curvature(self) -> Array | None:
+        return None if self.is_sparse else xp.asarray(self.l2)
+
     def value(self, coef: Array) -> Array:
         return (self.l1 + self.l2 * xp.abs(coef) / 2) * xp.abs(coef)
 

@@ -99,6 +99,11 @@ class Penalty(ABC):
         """Whether nothing holds a coefficient still, so that a working set would be all of them."""
         return self.by_feature.l1 is None and not self.bounded
 
+    @property
+    def least_curvature(self) -> Array | None:
+        """Anywhere, if that can be above 0."""
+        return None
+
     def change(self, coef: Array, new: Array) -> Array:
         return self.value(new) - self.value(coef)
 

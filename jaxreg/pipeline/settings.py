@@ -127,15 +127,6 @@ class ClosedForm(_Ridge):
     def of_targets(self, index: Array) -> "ClosedForm":
         return ClosedForm(self.problem.of_targets(index), self.spectrum)
 
-    def resolves(self, lams: Array, most_rank: Array | int, tol: Array) -> Array:
-        """Whether the spectrum alone gives each lam's fit within ``tol``, with no refinement."""
-        spectrum, used = self.spectrum, self.problem.features.used
-        penalised = spectrum.scale > 0
-        complete = xp.sum(spectrum.resolved) >= xp.minimum(xp.sum(penalised), most_rank)
-        smallest = xp.where(complete, spectrum.least_resolved, 0)
-        accurate = spectrum.resolves(lams + smallest, Goal.accuracy_at(tol))
-        return accurate & xp.all(penalised == used) & (complete | spectrum.damps(lams))
-
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)

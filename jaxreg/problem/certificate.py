@@ -95,6 +95,9 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
     by_slope = forgiven_cost + doubt * size
     by_curvature = doubt**2 * sensitivity + worst_at_kink * l1_norm
     allowance = xp.where((worst <= noise) & (by_curvature < by_slope), by_curvature, by_slope)
+    if penalty.least_curvature is not None:
+        by_penalty = _by_penalty(penalty.least_curvature, violation, margin, 2 * eps * force, size)
+        allowance = xp.where(worst <= noise, xp.fmin(allowance, by_penalty), allowance)
     objective = rss / 2 + penalty_value
 
     # A steep loss magnifies the rounding in its slopes, but they are still a dual point.
@@ -115,6 +118,17 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
         largest=largest,
         loss=loss,
     )
+
+
+def _by_penalty(
+    curvature: Array, violation: Array, margin: Array, error: Array, size: Array
+) -> Array:
+    """A penalty's own curvature bounds what a breach can hide, however large the minimiser is."""
+    breach = xp.where(margin > error[None, :], 0, xp.abs(violation) + error[None, :])
+    curved, straight = reduce_rows(
+        sums=[xp.where(curvature > 0, breach**2 / curvature, 0), xp.where(curvature > 0, 0, breach)]
+    )
+    return curved + straight * size
 
 
 def _hidden_fall(

@@ -46,6 +46,10 @@ class Masks(NamedTuple):
         """Some rows, and their multipliers."""
         return slice(None), self.test[fold]
 
+    def training_rows(self, fold: Array) -> tuple[Array | slice, Array]:
+        """As :meth:`testing`."""
+        return slice(None), self.train[fold]
+
     def tested_shares(self, share: Array) -> Array:
         return dot(self.test.astype(share.dtype), share)
 
@@ -66,6 +70,12 @@ class Partition(NamedTuple):
 
     def testing(self, fold: Array) -> tuple[Array | slice, Array]:
         return self.members[fold], self.present[fold]
+
+    def training_rows(self, fold: Array) -> tuple[Array | slice, Array]:
+        if self.members[1:].size >= len(self.fold_of_row):  # uneven folds are mostly padding
+            return slice(None), self.training(fold)
+        others = (fold + 1 + xp.arange(self.n_folds - 1)) % self.n_folds
+        return self.members[others].ravel(), self.present[others].ravel()
 
     def tested_shares(self, share: Array) -> Array:
         return xp.sum(share[self.members] * self.present, axis=1)

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import cast
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -17,11 +15,13 @@ from jaxreg.derivatives.rules import modelled
 from jaxreg.designs.interface import Chain
 from jaxreg.faults import any_fault, nan_where
 from jaxreg.pipeline import programs
-from jaxreg.pipeline.settings import ClosedForm, Setting
+from jaxreg.pipeline.settings import Setting
 from jaxreg.pipeline.targets import CHUNK_ELEMENTS, of_targets, over_targets
 from jaxreg.problem.data import Data
-from jaxreg.problem.sources import Groups, shares
+from jaxreg.problem.normal_form import build_problem
+from jaxreg.problem.sources import Groups
 from jaxreg.problem.status import Status
+from jaxreg.selection import rotated
 from jaxreg.selection.curves import (
     Outcomes,
     empty_fault,
@@ -31,14 +31,17 @@ from jaxreg.selection.curves import (
     training_data,
 )
 from jaxreg.selection.folds import Masks, Splits
+from jaxreg.selection.rotated import HeldRows, Rotated, Squares
 from jaxreg.selection.scores import Error, row_errors
+from jaxreg.solvers import spectral
 from jaxreg.solvers.plan import Controls, Plan, control_faults
-from jaxreg.solvers.spectral import Inverse
+from jaxreg.solvers.rounds import Goal
 
-CACHED_ELEMENTS = 2**21  # in a chunk's largest array: more would wait for memory
+_CACHED_ELEMENTS = 2**21  # in a chunk's largest array: more would wait for memory
+_CANCELLED = 1e-5  # of the targets' squares: a smaller error has lost too many digits to them
 
-Scorer = Callable[[Array, Array], Array]
-"""From (k, L, chunk) weights of the eigenvectors, and the chunk's targets, to (L, chunk) errors."""
+Scorer = Callable[[Array, Array, Array], Array]
+"""From (k, L, 1 or m) filters, (k, m) coordinates and their m targets, to (L, m) errors."""
 
 
 def ridge_outcomes(
@@ -53,130 +56,147 @@ def ridge_outcomes(
     tick: Callable[[Array], None] = lambda fold: None,
 ) -> Outcomes:
     """``lams`` is (K, L, T), and any axis but L may have length 1 if the lams are shared."""
-    fixed, fixed_splits, fixed_lams, controls = stop_gradient((data, splits, lams, controls))
+    given = data, lams, splits if isinstance(splits, Masks) else None  # these have derivatives
+    data, splits, lams, controls = stop_gradient((data, splits, lams, controls))
+    # Squares give an error as a difference of large terms, which float32 would blur.
+    by_squares = error is None and lams.dtype == np.float64
+    rotate = partial(rotated.from_rows, data, splits, groups, plan=plan, by_groups=by_squares)
+    is_wide = len(data.X) < data.X.shape[1] and data.summary is None
+    if is_wide and error is None and not plan.form.standardize:
+        whole = build_problem(data, plan.form)
+        kernel = whole.design.smaller_gram(spectral.metric(whole))
+        rotate = partial(rotated.from_kernel, data, whole, kernel, splits, plan=plan)
 
     def one_fold(fold: Array) -> Outcomes:
-        training, source = _training(fixed, fixed_splits, groups, fold)
-        setting = cast(ClosedForm, Setting.of(training, plan, source))
-        own = fixed_lams[fold % len(lams)]
-        errors = _by_spectrum(fixed, fixed_splits, groups, fold, setting, own, error, chunk_size)
-        trusted = setting.resolves(own, training.n_counted - plan.form.fit_intercept, controls.tol)
-
+        view, own = rotate(fold), lams[fold % len(lams)]
+        if by_squares and _repays_squares(view, len(own)):
+            view = view._replace(test=view.test.squares())
+        tested = [array[splits.testing(fold)[0]] for array in data.target_columns] if error else []
+        errors, trusted = _by_spectrum(view, own, controls.tol, error, tested, chunk_size)
+        if data.summary is None and isinstance(view.test, Squares):
+            trusted = trusted & (errors >= _CANCELLED * view.test.total[None, :])
         own = xp.broadcast_to(own, errors.shape)
-        faults = (
-            setting.problem.faults
-            | control_faults(controls, own, plan)
-            | empty_fault(fixed, training)
-        )
+        faults = view.faults | control_faults(controls, own, plan)
+        faults |= empty_fault(data, training_data(data, splits, None, fold)[0])
         invalid = any_fault(faults, own.shape)
-
-        def mend(lam: Array, doubted: Array, quick: Array) -> tuple[Array, Array]:
-            def slowly() -> tuple[Array, Array]:
-                path, _ = programs.solve(training, setting, lam[None], controls, plan)
-                return held_out_error(fixed, fixed_splits, fold, path, setting.problem, error)[
-                    0
-                ], path.status[0]
-
-            return if_any(doubted, slowly, (quick, xp.zeros(lam.shape, xp.int32)))
-
-        errors, status = for_each(lambda lane: mend(*lane), (own, ~(trusted | invalid), errors))
+        doubted, fine = ~(trusted | invalid), (errors, xp.zeros(own.shape, xp.int32))
+        errors, status = if_any(doubted, partial(mended, fold, own, doubted, fine), fine)
         tick(fold)
         status = xp.where(invalid, Status.INVALID_INPUT, status).astype(xp.int32)
         return Outcomes(errors * nan_where(invalid, errors), status, faults)
 
+    def mended(fold: Array, lams: Array, doubted: Array, quick: tuple) -> tuple[Array, Array]:
+        """By certified fits, one lam at a time."""
+        training, source = rotated.fewest_rows(data, splits, groups, fold)
+        setting = Setting.of(training, plan, source)
+
+        def slowly(lam: Array) -> tuple[Array, Array]:
+            path, _ = programs.solve(training, setting, lam[None], controls, plan)
+            return held_out_error(data, splits, fold, path, setting.problem, error)[0], path.status[
+                0
+            ]
+
+        return for_each(
+            lambda at: if_any(at[1], partial(slowly, at[0]), at[2]), (lams, doubted, quick)
+        )
+
     errors, status, faults = for_each(one_fold, xp.arange(splits.n_folds))
     model, invalid = partial(_model, plan=plan, error=error), status == Status.INVALID_INPUT
-    masks = splits if isinstance(splits, Masks) else None  # which alone have derivatives
-    errors = modelled(errors, model, (data, lams, masks), (fixed_splits, controls), invalid)
-    return Outcomes(errors, status, faults)
+    return Outcomes(modelled(errors, model, given, (splits, controls), invalid), status, faults)
 
 
-def _training(
-    data: Data, splits: Splits, groups: Groups | None, fold: Array
-) -> tuple[Data, Groups | None]:
-    """Wide data drops the test rows, since a decomposition takes the cube of their number."""
-    (n_rows, n_features), n_folds = data.X.shape, splits.n_folds
-    is_wide = n_rows < n_features and data.summary is None
-    if isinstance(splits, Masks) or not is_wide or splits.members[1:].size >= n_rows:
-        return training_data(data, splits, groups, fold)
-    others = (fold + 1 + xp.arange(n_folds - 1)) % n_folds
-    rows, (Y, offset) = splits.members[others].ravel(), data.target_columns
-    weights = data.row_weights[rows] * splits.present[others].ravel()
-    offset_rows = None if data.offset is None else offset[rows]
-    return data._replace(X=data.X[rows], y=Y[rows], offset=offset_rows, weights=weights), None
+def _repays_squares(view: Rotated, n_lams: int) -> bool:
+    """Compares the products' sizes, per eigenvector."""
+    if isinstance(view.test, Squares):
+        return True
+    (size, n_targets), n_rows = view.along.shape, len(view.test.left)
+    return 2 * n_rows * size + (n_rows + size) * n_targets < n_rows * n_lams * n_targets
 
 
 def _by_spectrum(
-    data: Data,
-    splits: Splits,
-    groups: Groups | None,
-    fold: Array,
-    setting: ClosedForm,
+    view: Rotated,
     lams: Array,
+    tol: Array,
     error: Error,
+    tested: list[Array],
     chunk_size: int | None,
-) -> Array:
-    problem, spectrum = setting.problem, setting.spectrum
-    rows, multiplier = splits.testing(fold)
-    # A summary's error is a difference of large terms, which float32 would blur.
-    if groups is not None and error is None and lams.dtype == np.float64:
-        score = _on_summary(jax.tree.map(lambda array: array[fold][None], groups), setting)
-    elif data.summary is None:
-        weight = shares(shares(data.row_weights)[rows] * multiplier)
-        score = _on_rows(data, rows, weight, setting, len(lams), error)
+) -> tuple[Array, Array]:
+    """The errors, and whether the spectrum alone gives each lam's fit within ``tol``."""
+    spectrum, test, (size, n_targets) = view.spectrum, view.test, view.along.shape
+    # Once the rank is accounted for, the other eigenvalues are true zeros.
+    complete = xp.sum(spectrum.resolved) >= view.most_rank
+    kept = spectrum.resolved | ~complete
+    accurate = spectrum.resolves(
+        lams + xp.where(complete, spectrum.least_resolved, 0), Goal.accuracy_at(tol)
+    )
+    trusted = accurate & view.is_sound & (complete | spectrum.damps(lams))
+
+    if isinstance(test, HeldRows):
+        score, size = (
+            _on_rows(test, len(lams) * n_targets, error, tested),
+            max(size, len(test.left)),
+        )
+    elif lams.dtype == np.float64:
+        score = _by_pairs(test, spectrum.values, xp.min(xp.where(trusted, lams, xp.inf)))
     else:
-        score = _on_summary(jax.tree.map(lambda array: array[rows], data.summary), setting)
-    along = dot(spectrum.vectors.T, problem.design.smaller_target(spectrum.scale))
+        score = partial(_on_squares, test)
 
     def some_targets(_: Array, targets: Array) -> tuple[Array, None]:
         own = lams if lams.shape[1] == 1 else lams[:, targets]
-        filters = Inverse.at(
-            problem.design, spectrum, own.ravel(), spectrum.damps(own.ravel())
-        ).filters
-        return score(filters.reshape(-1, *own.shape) * along[:, targets][:, None], targets), None
+        filters = xp.where(kept[:, None, None], 1 / (spectrum.values[:, None, None] + own[None]), 0)
+        return score(filters, xp.where(kept[:, None], view.along[:, targets], 0), targets), None
 
-    room = CHUNK_ELEMENTS if platform() == "accelerator" else CACHED_ELEMENTS
-    at_once = chunk_size or room // (len(lams) * max(len(along), len(multiplier)))
-    return over_targets(some_targets, even_chunks(data.n_targets, at_once))[0]
+    room = CHUNK_ELEMENTS if platform() == "accelerator" else _CACHED_ELEMENTS
+    at_once = chunk_size or room // (len(lams) * size)
+    return over_targets(some_targets, even_chunks(n_targets, at_once))[0], trusted
 
 
-def _on_rows(
-    data: Data, rows: Array | slice, weight: Array, setting: ClosedForm, n_lams: int, error: Error
-) -> Scorer:
-    (design, features, scaling, *_), (scale, _, vectors) = setting.problem, setting.spectrum
-    tested = features.centred(data.X[rows]) / features.norm[None, :]
-    factors = [design.to_smaller(scale, xp.where(weight[None, :] > 0, tested.T, 0)).T, vectors]
-    if n_lams * data.n_targets > len(vectors):
-        factors = [dot(*factors)]
-    Y, offset = (array[rows] for array in data.target_columns)
-    left = xp.where(weight[:, None] > 0, scaling.centred(Y - offset), 0)
+def _on_rows(test: HeldRows, n_lanes: int, error: Error, tested: list[Array]) -> Scorer:
+    to_rows = test.to_rows
+    if n_lanes > len(to_rows.factors[0]):
+        to_rows = Chain([dot(*to_rows.factors[::-1])])
 
-    def score(weights: Array, targets: Array) -> Array:
-        fitted = Chain(factors[::-1]).apply(weights.reshape(len(weights), -1))
-        fitted = fitted.reshape(-1, *weights.shape[1:]) * scaling.norm[targets][None, None, :]
+    def score(filters: Array, along: Array, targets: Array) -> Array:
+        weights = filters * along[:, None]
+        fitted = to_rows.apply(weights.reshape(len(weights), -1)).reshape(-1, *weights.shape[1:])
         if error is None:
-            return row_mean(weight, (left[:, targets][:, None] - fitted) ** 2)
-        level = scaling.centre[None, targets] + offset[:, targets]
-        errors = row_errors(error, None, fitted + level[:, None], Y[:, targets])
-        return row_mean(weight, xp.where(weight[:, None, None] > 0, errors, 0))
+            return row_mean(test.weight, (test.left[:, targets][:, None] - fitted) ** 2)
+        Y, offset = (array[:, targets] for array in tested)
+        errors = row_errors(error, None, fitted + (test.level[None, targets] + offset)[:, None], Y)
+        return row_mean(test.weight, xp.where(test.weight[:, None, None] > 0, errors, 0))
 
     return score
 
 
-def _on_summary(group: Groups, setting: ClosedForm) -> Scorer:
-    (_, features, scaling, *_), (scale, _, vectors) = setting.problem, setting.spectrum
-    coef = (scale / features.norm)[:, None] * vectors  # of each eigenvector
-    spread, design, own = group.features.sd.T * coef, group.designs, group.targets
-    gram, moment = dot(spread.T, dot(design.gram[0], spread)), dot(spread.T, design.moment[0])
-    centre, level = dot(features.centred_means(group.features), coef), scaling.centred_means(own)
+def _on_squares(test: Squares, filters: Array, along: Array, targets: Array) -> Array:
+    weights = filters * along[:, None]
+    push = dot(test.gram, weights.reshape(len(weights), -1)).reshape(weights.shape)
+    explained = xp.sum(weights * (2 * test.moment[:, targets][:, None] - push), axis=0)
+    return xp.maximum(test.total[None, targets] - explained, 0)
 
-    def score(weights: Array, targets: Array) -> Array:
-        weights, norm = weights * scaling.norm[targets][None, None, :], own.norm[:, targets]
-        flat = weights.reshape(len(weights), -1)
-        slope = 2 * (moment[:, targets] * norm)[:, None] - dot(gram, flat).reshape(weights.shape)
-        left = design.total[:, targets] * norm**2 - xp.sum(weights * slope, axis=0)
-        bias = level[:, targets] - dot(centre, flat).reshape(left.shape)
-        return xp.maximum(left, 0) + bias**2
+
+def _by_pairs(test: Squares, values: Array, least_lam: Array) -> Scorer:
+    """:func:`_on_squares` with one product for all the lams.
+
+    Two eigenvalues' filters have the product ``(f - g) / (the second less the first)``. Where
+    they nearly tie it is ``(f^2 + g^2) / 2``. Either way the relative error is ``eps^(2/3)``.
+    """
+    apart, alone = values[None, :] - values[:, None], xp.eye(len(values), dtype=bool)
+    size = values[None, :] + values[:, None] + least_lam
+    tied = ~(xp.abs(apart) > xp.finfo(values.dtype).eps ** (1 / 3) * size)
+    coupling, ties = xp.where(tied, 0, test.gram / apart), xp.where(tied & ~alone, test.gram, 0)
+    any_ties = xp.any(ties != 0)
+
+    def score(filters: Array, along: Array, targets: Array) -> Array:
+        def summed(filters: Array, terms: Array) -> Array:
+            if filters.shape[2] == 1:
+                return dot(filters[..., 0].T, terms)
+            return xp.sum(filters * terms[:, None], axis=0)
+
+        own = xp.diag(test.gram)[:, None] * along
+        own = if_any(any_ties, lambda: own + dot(ties, along), own)
+        linear = summed(filters, 2 * along * (dot(coupling, along) - test.moment[:, targets]))
+        return xp.maximum(test.total[None, targets] + linear + summed(filters**2, along * own), 0)
 
     return score
 

@@ -22,9 +22,10 @@ def solve(design: Design, penalty: ElasticNet, scale: Array, goal: Goal) -> Solu
         start = Iterate.start(design.from_smaller(scale, dual), True)
     else:
         gram, probe = design.full_gram(), probes(len(l2), 2, l2.dtype)
-        inverse = by_cholesky(gram, xp.diag(gram) > 0, l2)
+        inverse = by_cholesky(gram, used := xp.diag(gram) > 0, l2)
         solved = inverse(xp.column_stack([probe, design.null_neg_grad()]))
-        regular = xp.sum(probe * solved[:, :2]) * xp.finfo(l2.dtype).eps < SINGULAR
+        sensitivity = xp.minimum(xp.sum(probe * solved[:, :2]), xp.max(xp.where(used, 1 / l2, 0)))
+        regular = sensitivity * xp.finfo(l2.dtype).eps < SINGULAR
         start = Iterate.start(solved[:, 2:] * nan_where(~regular, l2), True)
     only_certify = goal._replace(max_iter=0 * goal.max_iter)
     return run_rounds(design, penalty, start, only_certify, lambda now, _: (now.iterate, _), None)[

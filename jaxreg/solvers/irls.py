@@ -24,6 +24,7 @@ Minimiser = Callable[[CurvedDesign, Penalty, Round, Goal, Array], tuple[Iterate,
 """Improves the live lanes of a quadratic model, and updates the steepest curvature."""
 
 _FORCING = 0.02  # a model is not worth solving much better than it fits
+_REACH = 1 / 16  # the noise allows for the worst that a long sum loses, and most lose far less
 _MOST_SHARED = 1200  # features, beyond which a whole Hessian costs more than it saves
 _STALE = 0.2  # a round that leaves this share of a violation calls for a new shared Hessian
 _SLOW = 0.7  # and one that leaves this much, for the lane's own Hessian
@@ -63,7 +64,7 @@ def solve(
     shares = smooth and n_features <= min(_MOST_SHARED, n_rows * n_classes // 2)
     shared_gram = xp.zeros((n_features, n_features), xp.float32) if shares else None
     # The coefficients' error is judged by a model's curvature, which is not quite the loss's.
-    goal = goal._replace(accuracy=goal.accuracy / 2)
+    goal = goal._replace(accuracy=goal.accuracy / 2, reach=_REACH)
     minimise = partial(working_set.improve, schedule=schedule)
     return _run(glm, penalty, start, steepest, goal, minimise, penalty.is_off, shared_gram)
 

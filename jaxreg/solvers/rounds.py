@@ -23,6 +23,7 @@ class Goal(NamedTuple):
     max_iter: Array
     accuracy: Array  # the coefficients' error, as a share of the largest; infinite if not owed
     forcing: float | None = None  # the share of a violation that one round may leave
+    reach: float = 1.0  # the share of the noise at which a violation is left to Newton steps
 
     @staticmethod
     def accuracy_at(tol: Array) -> Array:
@@ -101,7 +102,7 @@ def run_rounds(
         status = xp.where(live, status, solution.status)
         live = live & ((status == Status.MAX_ITER) & (iterate.n_iter < goal.max_iter))
 
-        stuck = (record.idle > 0) | (certificate.violation <= certificate.noise)
+        stuck = (record.idle > 0) | (certificate.violation <= goal.reach * certificate.noise)
         this_round = Round(iterate, certificate, live, stuck)
         iterate, memory = if_any(live, lambda: improve(this_round, memory), (iterate, memory))
         return (

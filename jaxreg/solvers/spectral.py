@@ -28,6 +28,11 @@ class Spectrum(NamedTuple):
     values: Array
     vectors: Array
 
+    @classmethod
+    def of(cls, scale: Array, matrix: Array) -> Self:
+        values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(matrix), matrix, 0))
+        return cls(scale, xp.maximum(values, 0), vectors)
+
     @property
     def resolution(self) -> Array:
         return _resolution(self.values)
@@ -94,9 +99,7 @@ def metric(problem: Problem) -> Array:
 
 def decompose(problem: Problem) -> Spectrum:
     scale = metric(problem)
-    matrix = problem.design.smaller_gram(scale)
-    values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(matrix), matrix, 0))
-    return Spectrum(scale, xp.maximum(values, 0), vectors)
+    return Spectrum.of(scale, problem.design.smaller_gram(scale))
 
 
 def solve(

@@ -178,7 +178,8 @@ def _descend(
     for_gap = allowed / xp.fmax(certificate.l1_norm, 2 * certificate.gap / certificate.violation)
     error = xp.where(certificate.largest > 0, goal.accuracy / 2 * certificate.largest, xp.inf)
     floor = xp.maximum(
-        certificate.noise / 4, _RESOLUTION * xp.finfo(step_dtype).eps * certificate.violation
+        goal.reach * certificate.noise / 4,
+        _RESOLUTION * xp.finfo(step_dtype).eps * certificate.violation,
     )
     if goal.forcing is not None:
         floor = xp.maximum(floor, goal.forcing * certificate.violation)

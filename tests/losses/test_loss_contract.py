@@ -7,11 +7,15 @@ import numpy as np
 import pytest
 
 from jaxreg.backend.way import running_at_once
+from jaxreg.losses.binomial import Binomial
+from jaxreg.losses.gamma import Gamma
 from jaxreg.losses.huber import Huber
 from jaxreg.losses.logistic import Logistic
 from jaxreg.losses.multinomial import Multinomial
+from jaxreg.losses.negative_binomial import NegativeBinomial
 from jaxreg.losses.poisson import Poisson
 from jaxreg.losses.quantile import Quantile
+from jaxreg.losses.tweedie import Tweedie
 
 rng = np.random.default_rng(0)
 ETA, MOVE, REAL = 2 * rng.normal(size=(3, 21, 3, 1))
@@ -20,6 +24,10 @@ CASES = {
     "logistic": (Logistic(), (REAL > 0) * 1.0),
     "multinomial": (Multinomial(), (np.max(REAL, axis=1, keepdims=True) == REAL) * 1.0),
     "poisson": (Poisson(), np.abs(REAL) // 1),
+    "binomial": (Binomial(), np.clip(REAL / 4 + 0.5, 0, 1)),
+    "gamma": (Gamma(), np.abs(REAL)),
+    "tweedie": (Tweedie(1.3), np.maximum(REAL, 0)),
+    "negative binomial": (NegativeBinomial(1.5), np.abs(REAL) // 1),
     "huber": (Huber(1.5), REAL),
     "quantile": (Quantile(0.3), REAL),
     "rounded": (Quantile(0.3).rounded(0.1 * np.sign(MOVE), np.array([4.0])), REAL),
@@ -49,3 +57,15 @@ def test_the_least_loss_and_the_best_constant(name):
         best = ETA + loss.best_constant(y, ETA, WEIGHT)
         totals = [WEIGHT @ loss.value(best + m, y).sum(axis=(1, 2)) for m in [0, *MOVE / 100]]
     assert np.argmin(totals) == 0
+
+
+@pytest.mark.parametrize(
+    "name", ["logistic", "poisson", "binomial", "gamma", "tweedie", "negative binomial"]
+)
+@pytest.mark.parametrize("share", [0.01, 0.3, 0.95])
+def test_pearson_bounds_the_gap_of_a_shrunk_slope(name, share):
+    (loss, y), others = CASES[name], np.linspace(-12, 12, 4001)[None, None, :]
+    with running_at_once():
+        slope, eta = (1 - share) * loss.slope(2 * ETA, y), 2 * ETA
+        gaps = loss.value(eta, y) - loss.value(others, y) + slope * (others - eta)
+        assert np.all(gaps <= share**2 * loss.pearson(eta, y) + 1e-9)

@@ -35,6 +35,23 @@ def test_errors_and_refits(shape, options, dtype):
         assert_same(fit.coef, np.transpose(coefs), share)
 
 
+@pytest.mark.parametrize("kind", ["tall", "wide", "tied", "noiseless", "repeated rows", "far fold"])
+def test_many_targets_share_one_product(kind):
+    X, Y = correlated(*((32, 50) if kind in ("wide", "repeated rows", "far fold") else (64, 8)), 12)
+    fold, lams = np.arange(len(X)) % 4, np.geomspace(1e3, 1e-7, 12)
+    if kind == "tied":
+        X = np.eye(8)[np.arange(64) // 4 % 8]
+    elif kind == "noiseless":
+        Y = X @ Y[:8]
+    elif kind == "repeated rows":
+        X[16:], lams = X[:16], lams[:9]
+    elif kind == "far fold":
+        X[fold == 0], lams = X[fold == 0] + 1e3, lams[:6]
+    for grid in lams, np.tile(lams[:, None], 12):
+        cv = jaxreg.cross_validate(X, Y, grid, l1_ratio=0, folds=fold)
+        np.testing.assert_allclose(cv.fold_error, fold_errors(X, Y, fold, lams), rtol=1e-5)
+
+
 def test_columns_that_defeat_the_decomposition_are_mended():
     X, Y = correlated(60, 6, n_targets=2)
     X, fold = X * np.geomspace(1, 1e9, 6), np.arange(60) % 3
@@ -53,11 +70,12 @@ def test_ridge_among_other_ratios():
     assert_same(cv.fit.coef.T, [alone[r].fit.coef[:, t] for t, r in enumerate(best)], 1e-5)
 
 
-def test_from_moments():
-    (X, Y), fold = correlated(80, 7, n_targets=3), np.arange(80) % 4
+@pytest.mark.parametrize(("dtype", "share"), [(np.float32, 1e-3), (np.float64, 1e-8)])
+def test_from_moments(dtype, share):
+    (X, Y), fold = (a.astype(dtype) for a in correlated(80, 7, n_targets=3)), np.arange(80) % 4
     parts = [jaxreg.streaming.Moments.of(X[fold == k] + 50, Y[fold == k]) for k in range(4)]
     cv = jaxreg.streaming.cross_validate(parts, LAMS, l1_ratio=0)
-    np.testing.assert_allclose(cv.fold_error, fold_errors(X, Y, fold), rtol=1e-8)
+    np.testing.assert_allclose(cv.fold_error, fold_errors(X, Y, fold), rtol=share)
 
 
 def test_compiled_with_an_error_of_ones_own():

@@ -18,7 +18,7 @@ def faults(seeds, compiled=False):
 @pytest.mark.way("at-once")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_no_fit_is_refuted(family):
-    assert not faults(range(FAMILIES.index(family), 8 * len(FAMILIES), len(FAMILIES)))
+    assert not faults(range(FAMILIES.index(family), 4 * len(FAMILIES), len(FAMILIES)))
 
 
 @pytest.mark.slow

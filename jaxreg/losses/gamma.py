@@ -1,0 +1,36 @@
+"""Positive amounts, whose spread is in proportion to their mean."""
+
+from dataclasses import dataclass
+
+import jax
+from jax import Array
+
+from jaxreg.backend.elementwise import logsumexp
+from jaxreg.backend.reductions import any_row
+from jaxreg.backend.way import xp
+from jaxreg.faults import Faults, fault_where
+from jaxreg.losses.log_link import LogLink, log_or_zero
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Gamma(LogLink):
+    """``y / mu - log(y / mu) - 1``, for ``mu = exp(eta)``."""
+
+    name = "gamma"
+
+    def value(self, eta: Array, y: Array) -> Array:
+        miss = log_or_zero(y) - eta
+        return xp.expm1(miss) - miss
+
+    def slope(self, eta: Array, y: Array) -> Array:
+        return -xp.expm1(log_or_zero(y) - eta)
+
+    def curvature(self, eta: Array, y: Array) -> Array:
+        return xp.exp(log_or_zero(y) - eta)
+
+    def best_constant(self, y: Array, base: Array, weight: Array) -> Array:
+        return logsumexp(log_or_zero(y) - base + xp.log(weight)[:, None, None], axis=0)
+
+    def stray_labels(self, y: Array) -> Faults:
+        return fault_where(3, "gamma y must be above 0", any_row(y[:, 0] <= 0))
