@@ -21,6 +21,7 @@ from jaxreg.backend.programs import running
 from jaxreg.exact.results import LarsPath, Optimality, Subsets
 from jaxreg.losses.huber import Huber
 from jaxreg.losses.quantile import Quantile
+from jaxreg.notices import DataWarning
 from jaxreg.problem.status import ConvergenceWarning, Status
 from jaxreg.results import Fit
 from jaxreg.selection.folds import Folds
@@ -44,6 +45,7 @@ __all__ = [
     "ConvergenceWarning",
     "Criteria",
     "CrossValidation",
+    "DataWarning",
     "Fit",
     "Folds",
     "Huber",

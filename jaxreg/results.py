@@ -1,29 +1,57 @@
 """The result of a fit."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
 from jax import Array
 from jax.core import Tracer
 
-from jaxreg.arrays import Numbers, as_numbers, cast, cast_columns, float_dtype
-from jaxreg.backend.products import dot
-from jaxreg.backend.programs import NEEDS_JAX, Work, lightly, program
+from jaxreg.arrays import Numbers, as_numbers, cast
+from jaxreg.backend.programs import lightly
 from jaxreg.backend.way import xp
-from jaxreg.losses import Loss
+from jaxreg.outputs.interpolation import interpolate
+from jaxreg.outputs.prediction import Linear
+from jaxreg.outputs.schema import Described, Schema, pytree
 from jaxreg.problem.status import Status
 
 Result = TypeVar("Result")
 
 
-@jax.tree_util.register_dataclass
+class Batched(Described):
+    """Indexing, ``len`` and iteration go over the first batch axis."""
+
+    @property
+    def _batch_shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        if not self._batch_shape:
+            raise TypeError("a single fit or selection has no length and cannot be indexed")
+        return self._batch_shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: Any) -> Self:
+        length = len(self)
+        if isinstance(index, tuple):
+            raise IndexError("index a result one batch axis at a time: fit[i][j]")
+        if not isinstance(index, slice | Tracer):
+            index = np.arange(length)[index]  # NumPy raises where JAX would clamp
+        return lightly(partial(jax.tree.map, itemgetter(index)), self).with_schema(self.schema)
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[index] for index in range(len(self)))
+
+
+@pytree
 @dataclass(frozen=True, repr=False, eq=False)
-class Fit:
+class Fit(Batched):
     """A solution and the evidence for it, as a pytree.
 
     ``coef`` is ``(*batch, p[, T])`` and every other array is ``(*batch[, T])``. The batch axes
@@ -44,6 +72,8 @@ class Fit:
         family: The loss's name.
         has_targets: Whether the arrays end in a target axis.
         penalty: ``"elastic_net"``, which includes ridge and the lasso, or the penalty's class name.
+        labels: The classes, if they had to be numbered. They change what :meth:`classify`
+            returns, so unlike the names they are part of the pytree.
     """
 
     coef: Array
@@ -58,34 +88,117 @@ class Fit:
     family: str = field(default="gaussian", metadata={"static": True})
     has_targets: bool = field(default=False, metadata={"static": True})
     penalty: str = field(default="elastic_net", metadata={"static": True})
+    labels: tuple | None = field(default=None, metadata={"static": True})
 
     @property
     def converged(self) -> Array:
         """Whether ``gap`` is within ``tol``."""
         return is_converged(self.status)
 
-    def predict(self, X: Numbers, *, offset: Numbers | None = None, linear: bool = False) -> Array:
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The labels of a logistic or multinomial fit, in the order of its probabilities."""
+        if self.family not in ("logistic", "multinomial"):
+            return None
+        count = 2 if self.family == "logistic" else self.coef.shape[-1]
+        return np.array(self.labels or self.schema.classes or range(count))
+
+    def predict(
+        self,
+        X: Numbers,
+        *,
+        lam: Numbers | None = None,
+        offset: Numbers | None = None,
+        linear: bool = False,
+    ) -> Array:
         """The mean response at the ``m`` rows of ``X``, shaped ``(*batch, m[, T])``.
 
-        That is a probability for the logistic and multinomial losses and a rate for Poisson's,
-        unless ``linear`` asks for the linear predictor. ``offset`` is a number, one value per
-        row, or ``(m, T)``.
+        That is a rate for Poisson's loss, the probability of the second of :attr:`classes` for
+        the logistic loss, and that of each class for the multinomial.
+
+        Args:
+            X: ``(m, p)``. One row of shape ``(p,)``, or several leading axes, take the place of
+                ``m``. A frame is matched to :attr:`feature_names` by name.
+            lam: For a path, predict from :meth:`at` this lam and not at every one.
+            offset: A number, one value per row, or ``(m, T)``.
+            linear: Whether to return the linear predictor.
+
+        Warns:
+            DataWarning: If a frame's names differ from those fitted, or if the fit had an offset
+                and none is given.
         """
-        has_columns = self._has_columns
-        *_, n_features, n_targets = self.coef.shape if has_columns else (*self.coef.shape, 1)
-        X = as_numbers("X", X)
-        if X.ndim != 2 or X.shape[1] != n_features:
-            raise ValueError(f"X must have shape (m, {n_features}), not {X.shape}")
-        X = cast_columns("X", X, float_dtype(X, self.coef))
-        if offset is not None:
-            offset = cast(as_numbers("offset", offset), X.dtype)
-            if offset.shape not in ((), (len(X),), (len(X), 1), (len(X), n_targets)):
-                raise ValueError(f"offset must have one value per row of X, not {offset.shape}")
-        family = "gaussian" if linear else self.family
-        if family != "gaussian" and family not in Loss.by_name:
-            raise ValueError(f"import the module that defines the loss {family!r}, to predict")
-        arrays = X, self.coef, self.intercept, offset
-        return _predict(*arrays, family=family, has_columns=has_columns)[0]
+        fit = self if lam is None else self.at(lam)
+        family = "gaussian" if linear else fit.family
+        model = Linear(fit.coef, fit.intercept, fit.schema, family, fit._has_columns, self._noise)
+        return model.predict(X, offset)
+
+    def classify(
+        self, X: Numbers, *, lam: Numbers | None = None, offset: Numbers | None = None
+    ) -> Any:
+        """The most probable of :attr:`classes` for each row. A tie goes to the first.
+
+        The arguments are those of :meth:`predict`. Outside JAX transforms the result is a NumPy
+        array, and a NaN prediction raises. Inside them the labels must be numbers.
+        """
+        if (classes := self.classes) is None:
+            raise ValueError(f"classify needs a logistic or multinomial fit, not {self.family}")
+        eta = self.predict(X, lam=lam, offset=offset, linear=True)
+        if not isinstance(eta, Tracer):
+            if np.isnan(eta := np.asarray(eta)).any():  # type: ignore[assignment]
+                raise ValueError("some predictions are NaN, and have no class: check X and the fit")
+        elif classes.dtype.kind in "biuf" and np.array_equal(classes, _narrowed(classes)):
+            classes = xp.asarray(classes)  # type: ignore[assignment]
+        else:
+            raise ValueError("JAX cannot hold these labels: call classify outside jit and vmap")
+        return classes[(eta > 0).astype(int) if self.family == "logistic" else eta.argmax(axis=-1)]
+
+    def at(self, lam: Numbers) -> "Fit":
+        """A path's fit at ``lam``, interpolated linearly between the two nearest of its lams.
+
+        On the grid that is the path's own fit. Between grid points nothing is solved or
+        certified: ``converged`` is False, ``n_iter`` 0, ``gap`` infinite and ``objective`` NaN.
+        To certify it, pass it as ``init`` to a fit at ``lam``.
+
+        Args:
+            lam: A number, or ``(K,)`` for a new path. With several targets a number, ``(T,)``,
+                ``(K, T)`` or ``(K, 1)``.
+
+        Raises:
+            ValueError: If ``lam`` is below the grid, or above it while some coefficient is not 0.
+                Inside a JAX transform that gives ``Status.INVALID_INPUT`` and NaN.
+        """
+        if not self._batch_shape:
+            raise ValueError("lam picks a fit from a path, and this is a single fit")
+        lam = cast(as_numbers("lam", lam), self.lam.dtype)
+        if not self.has_targets or lam.ndim == 0:
+            lam = lam[..., None]
+        elif lam.shape[-1] not in (1, n_targets := self.lam.shape[-1]):
+            raise ValueError(
+                f"lam must be a number, or of shape ({n_targets},), (K, {n_targets}) or (K, 1) "
+                f"for {n_targets} targets, not {lam.shape}"
+            )
+        arrays = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "schema"}
+        arrays = {name: a for name, a in arrays.items() if hasattr(a, "shape")}
+        found = lightly(partial(interpolate, axis=len(self._batch_shape) - 1), arrays, lam)
+        if is_concrete(found["status"], self.status):
+            old, new = (
+                np.asarray(s) == Status.INVALID_INPUT for s in (self.status, found["status"])
+            )
+            if new.any() and not old.any():
+                grid = span(np.asarray(self.lam), ".6g")
+                raise ValueError(f"lam must lie within the path's lams, {grid}: fit a wider path")
+        return replace(self, **found)
+
+    def with_schema(self, schema: Schema) -> Self:
+        if schema == self.schema:
+            return self
+        return replace(
+            self, schema=schema, labels=schema.classes if schema.is_numbered else self.labels
+        )
+
+    def _noise(self) -> Any:
+        """The size of the residuals, or more. A link function has its own scale."""
+        return np.sqrt(2 * np.abs(np.asarray(self.objective))) if self.family == "gaussian" else 1
 
     @property
     def _has_columns(self) -> bool:
@@ -94,25 +207,6 @@ class Fit:
     @property
     def _batch_shape(self) -> tuple[int, ...]:
         return self.status.shape[: self.status.ndim - self.has_targets]
-
-    def __len__(self) -> int:
-        if not self._batch_shape:
-            raise TypeError("a single fit has no length and cannot be indexed")
-        return self._batch_shape[0]
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __getitem__(self, index: Any) -> "Fit":
-        length = len(self)
-        if isinstance(index, tuple):
-            raise IndexError("index a Fit one batch axis at a time: fit[i][j]")
-        if not isinstance(index, slice | Tracer):
-            index = np.arange(length)[index]  # NumPy raises where JAX would clamp
-        return lightly(partial(jax.tree.map, itemgetter(index)), self)
-
-    def __iter__(self) -> Iterator["Fit"]:
-        return (self[index] for index in range(len(self)))
 
     def __repr__(self) -> str:
         parts = [self.family, f"coef={getattr(self.coef, 'shape', self.coef)}"]
@@ -128,25 +222,8 @@ class Fit:
         return f"Fit({', '.join(parts)})"
 
 
-def _work(X: Array, coef: Array, *_: Any, family: str, has_columns: bool) -> Work:
-    # The identity link of a function that needs JAX does not itself.
-    needs_jax = family not in ("gaussian", "custom") and Loss.by_name[family].needs_jax
-    return NEEDS_JAX if needs_jax else Work(len(X) * coef.size)
-
-
-@program("family", "has_columns", work=_work, places=False)
-def _predict(
-    X: Array, coef: Array, intercept: Array, offset: Array | None, *, family: str, has_columns: bool
-) -> tuple[Array]:
-    coef = coef if has_columns else coef[..., None]
-    *batch, n_features, n_targets = coef.shape
-    coef = xp.moveaxis(coef, -2, 0).reshape(n_features, -1)
-    eta = xp.moveaxis(dot(X, coef).reshape(len(X), *batch, n_targets), 0, -2)
-    eta = eta + intercept.reshape(*batch, 1, n_targets)
-    if offset is not None:
-        eta = eta + xp.broadcast_to(offset[:, None] if offset.ndim == 1 else offset, eta.shape)
-    prediction = eta if family == "gaussian" else Loss.by_name[family].mean(eta)
-    return (prediction if has_columns else prediction[..., 0],)
+def _narrowed(labels: np.ndarray) -> np.ndarray:
+    return labels.astype(jax.dtypes.canonicalize_dtype(labels.dtype))
 
 
 def is_converged(status: Array) -> Array:

@@ -7,13 +7,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxreg.arrays import Numbers, as_numbers, cast_columns, float_dtype
-from jaxreg.backend.products import dot
-from jaxreg.backend.programs import Work, program
+from jaxreg.backend.programs import Work
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, any_fault, fault_unless, nan_where
+from jaxreg.inputs.description import read_schema
 from jaxreg.inputs.reading import read_data, read_form
 from jaxreg.inputs.records import Observed, Shrinkage
+from jaxreg.outputs.schema import Described, Schema
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
 from jaxreg.problem.status import Status
@@ -23,7 +23,7 @@ USE_FLOAT64 = "use float64, or drop columns that are nearly dependent"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Outcome:
+class Outcome(Described):
     """A result with a :class:`Status`."""
 
     status: Array
@@ -33,37 +33,20 @@ class Outcome:
         return is_converged(self.status)
 
     def __repr__(self) -> str:
-        name = fields(self)[1].name
+        name = fields(self)[len(fields(Outcome))].name
         parts = [f"{name}={getattr(getattr(self, name), 'shape', None)}"]
         if is_concrete(self.status):
             parts.append(f"converged={np.all(self.converged)}")
         return f"{type(self).__name__}({', '.join(parts)})"
 
 
-def read(observed: Observed, shrinkage: Shrinkage) -> tuple[Data, Form]:
+def read(observed: Observed, shrinkage: Shrinkage) -> tuple[Data, Form, Schema]:
     data = read_data(observed, shrinkage)
     if data.y.ndim != 1:
         raise ValueError(
             f"y must have shape ({len(data.X)},), not {data.y.shape}: vmap over several targets"
         )
-    return data, read_form(observed, shrinkage)
-
-
-def read_rows(X: Numbers, coef: Array) -> Array:
-    """New rows for coefficients of shape ``(*batch, p)``."""
-    X = as_numbers("X", X)
-    if X.ndim != 2 or X.shape[1] != coef.shape[-1]:
-        raise ValueError(f"X must have shape (m, {coef.shape[-1]}), not {X.shape}")
-    return cast_columns("X", X, float_dtype(X, coef))
-
-
-def predict(X: Numbers, coef: Array, intercept: Array) -> Array:
-    return _predict(read_rows(X, coef), coef, intercept)[0]
-
-
-@program(work=lambda X, coef, _: Work(len(X) * coef.size), places=False)
-def _predict(X: Array, coef: Array, intercept: Array) -> tuple[Array]:
-    return (dot(coef.astype(X.dtype), X.T) + intercept[..., None],)
+    return data, read_form(observed, shrinkage), read_schema(observed, shrinkage)
 
 
 def work_of_one_pass(data: Data, *_: Any, **__: Any) -> Work:

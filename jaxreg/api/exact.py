@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreg import single_target
+from jaxreg.api.folding import check_order, read_key
 from jaxreg.arrays import Numbers, as_numbers, cast, is_traced
 from jaxreg.backend.programs import lightly
 from jaxreg.backend.way import xp
@@ -17,6 +18,7 @@ from jaxreg.exact.constrained import meet_bound
 from jaxreg.exact.lars_path import default_max_knots, follow_path
 from jaxreg.exact.optimality import Claim, check_claims
 from jaxreg.exact.results import LarsPath, Optimality, Subsets
+from jaxreg.inputs.description import as_fitted, check_rows, read_schema
 from jaxreg.inputs.reading import count, read_controls, read_data, read_plan, read_tol, shaped
 from jaxreg.inputs.records import Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report, report_fits
@@ -75,7 +77,7 @@ def constrained(
     bound = shaped("bound", bound, data.X.dtype, (), data.y.shape[1:])
     fit, faults = meet_bound(data, bound, controls, plan=plan)
     report_fits(fit, fit.status, faults, data)
-    return fit
+    return fit.with_schema(read_schema(observed, shrinkage))
 
 
 def lars_path(
@@ -105,7 +107,7 @@ def lars_path(
     if method not in ("lasso", "lar"):
         raise ValueError(f"method must be 'lasso' or 'lar', not {method!r}")
     shrinkage = Shrinkage(penalty_factor=penalty_factor, standardize=standardize)
-    data, form = single_target.read(Observed(X, y, weights, None, fit_intercept), shrinkage)
+    data, form, schema = single_target.read(Observed(X, y, weights, None, fit_intercept), shrinkage)
     is_lasso = method == "lasso"
     room = default_max_knots(data.X.shape, is_lasso)
     room = room if max_knots is None else count("max_knots", max_knots)
@@ -116,11 +118,11 @@ def lars_path(
             break
     report(path, faults, data, _PATH_ADVICE)
     if is_traced(path):
-        return path
+        return path.with_schema(schema)
     # NumPy slices without compiling a program for each length.
     length, rows = int(path.n_knots), replace(path, status=None, n_knots=None)  # type: ignore[arg-type]
     rows = jax.device_put(jax.tree.map(lambda array: np.asarray(array)[:length], rows))
-    return replace(rows, status=path.status, n_knots=path.n_knots)
+    return replace(rows, status=path.status, n_knots=path.n_knots, schema=schema)
 
 
 def best_subset(
@@ -130,7 +132,7 @@ def best_subset(
     *,
     criterion: str = "bic",
     folds: int | Folds | Numbers | None = None,
-    key: Array | None = None,
+    key: Array | int | None = None,
     weights: Numbers | None = None,
     fit_intercept: bool = True,
     tol: ArrayLike | None = None,
@@ -147,7 +149,9 @@ def best_subset(
         key: For ``"cv"``, to shuffle the rows.
         tol: The largest ``gap`` to accept, as a share of the ``rss`` with no features.
     """
-    data, form = single_target.read(Observed(X, y, weights, None, fit_intercept), Shrinkage())
+    data, form, schema = single_target.read(
+        Observed(X, y, weights, None, fit_intercept), Shrinkage()
+    )
     (n_rows, n_features), dtype = data.X.shape, data.X.dtype
     most = min(n_features, max(n_rows - form.fit_intercept, 1))
     most = most if max_size is None else count("max_size", max_size)
@@ -158,12 +162,15 @@ def best_subset(
         raise ValueError(f"criterion must be 'bic' or 'cv', not {criterion!r}")
     splits = None
     if criterion == "cv":
-        splits = read_folds(5 if folds is None else folds, key, n_rows, dtype)
+        folds = 5 if folds is None else folds
+        check_rows(X, folds=folds)
+        splits = read_folds(folds, read_key(key), n_rows, dtype)
     elif folds is not None or key is not None:
         raise ValueError("folds and key need criterion='cv'")
     result, faults = search_subsets(data, read_tol(tol, dtype), splits, form, most)
     report(result, faults, data, _SUBSET_ADVICE)
-    return result
+    check_order(data, folds, key)
+    return result.with_schema(schema)
 
 
 def optimality(
@@ -196,7 +203,7 @@ def optimality(
         intercept: By default the fit's, or the best one for the coefficients.
         bound: That of :func:`constrained`, to check the constraint too.
     """
-    observed = Observed(X, y, weights, offset, fit_intercept)
+    observed = as_fitted(Observed(X, y, weights, offset, fit_intercept), fit)
     shrinkage = Shrinkage("elastic_net", 1.0, penalty_factor, lower, upper, standardize)
     data, plan = read_data(observed, shrinkage), read_plan(observed, shrinkage)
     tol = read_tol(tol, data.X.dtype)

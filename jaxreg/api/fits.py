@@ -4,6 +4,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreg.arrays import Numbers
+from jaxreg.inputs.description import describe
 from jaxreg.inputs.families import Family
 from jaxreg.inputs.reading import read_controls, read_data, read_plan
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
@@ -329,6 +330,7 @@ def lam_max(
     shrinkage = Shrinkage(
         "elastic_net", l1_ratio, penalty_factor, lower, upper, standardize, penalty
     )
+    observed, _ = describe(observed, shrinkage)
     data = read_data(observed, shrinkage)
     top, faults = programs.lam_max(data, plan=read_plan(observed, shrinkage))
     report(top, faults, data)
@@ -336,10 +338,11 @@ def lam_max(
 
 
 def run_fit(observed: Observed, shrinkage: Shrinkage, lams: Lams, solving: Solving) -> Fit:
+    observed, schema = describe(observed, shrinkage)
     data, plan = (
         read_data(observed, shrinkage),
         read_plan(observed, shrinkage, lams, solving.solver),
     )
     result, faults = programs.fit(data, read_controls(data, lams, solving), plan=plan)
     report_fits(result, result.status, faults, data)
-    return result
+    return result.with_schema(schema)

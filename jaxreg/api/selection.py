@@ -6,7 +6,9 @@ import jax
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxreg.api.folding import check_order, read_key
 from jaxreg.arrays import Numbers, as_numbers, cast
+from jaxreg.inputs.description import as_fitted, check_rows, describe, read_schema
 from jaxreg.inputs.families import Family
 from jaxreg.inputs.reading import (
     count,
@@ -31,7 +33,7 @@ class Folding(NamedTuple):
     """The arguments that are particular to cross-validation."""
 
     folds: int | Folds | Numbers
-    key: Array | None
+    key: Array | int | None
     error: Error
     chunk_size: int | None
     progress: bool
@@ -45,7 +47,7 @@ def cross_validate(
     penalty: Separable | None = None,
     l1_ratio: Numbers = 1.0,
     folds: int | Folds | Numbers = 5,
-    key: Array | None = None,
+    key: Array | int | None = None,
     error: Error = None,
     n_lams: int = 100,
     lam_min_ratio: ArrayLike | None = None,
@@ -75,7 +77,8 @@ def cross_validate(
         l1_ratio: A number or a sequence, from 0 to 1.
         folds: A static count of consecutive blocks, or for classes of stratified folds; a concrete
             id for each row, where rows with one id are left out together; or :class:`Folds`.
-        key: A ``jax.random`` key, to shuffle the rows before cutting them into blocks.
+        key: An integer or a ``jax.random`` key, to shuffle the rows before cutting them into
+            blocks. Without one, blocks whose ``y`` differ far beyond chance give a warning.
         error: ``error(prediction, y)`` takes the mean predictions and the responses, and gives
             each row's error, of which a fold's is the weighted mean. By default it is the
             deviance: for the squared loss, the squared error. A new function compiles again.
@@ -122,7 +125,7 @@ def ridge_loo(
         data, controls, plan=plan, chunk_size=_chunk_size(chunk_size)
     )
     report_fits(result, status, faults, data)
-    return result
+    return result.with_schema(read_schema(observed, shrinkage))
 
 
 def information_criteria(
@@ -149,7 +152,7 @@ def information_criteria(
         noise_var: The errors' variance, a number or ``(T,)``. By default each fit has its own
             mean squared residual, which favours interpolation unless ``n`` is well above ``p``.
     """
-    observed = Observed(X, y, weights, offset, fit_intercept)
+    observed = as_fitted(Observed(X, y, weights, offset, fit_intercept), fit)
     shrinkage = Shrinkage("elastic_net", 1.0, penalty_factor, lower, upper, standardize)
     data, plan = read_data(observed, shrinkage), read_plan(observed, shrinkage)
     dtype, shape = data.X.dtype, (data.X.shape[1], *data.y.shape[1:])
@@ -172,6 +175,8 @@ def information_criteria(
 def run_cross_validation(
     observed: Observed, shrinkage: Shrinkage, lams: Lams, solving: Solving, folding: Folding
 ) -> CrossValidation:
+    observed, schema = describe(observed, shrinkage)
+    check_rows(observed.X, folds=folding.folds)
     ratios = as_numbers("l1_ratio", shrinkage.l1_ratio)
     if is_lasso := is_known_to_be(ratios, 1):
         shrinkage = shrinkage._replace(kind="lasso")
@@ -181,13 +186,14 @@ def run_cross_validation(
         raise ValueError(f"l1_ratio must be a number or a sequence, not of shape {ratios.shape}")
     data = data._replace(l1_ratio=cast(ratios, data.X.dtype))
     plan = read_plan(observed, shrinkage, lams, solving.solver)
-    folds = read_folds(folding.folds, folding.key, len(data.X), data.X.dtype)
+    folds = read_folds(folding.folds, read_key(folding.key), len(data.X), data.X.dtype)
     error, progress = read_error(folding.error), flag("progress", folding.progress)
     options = sweep.Sweep(error, _chunk_size(folding.chunk_size), progress)
     controls = read_controls(data, lams, solving, keeps_path=False)
     result, status, faults = sweep.run(data, controls, folds, plan=plan, sweep=options)
     report_fits(result, status, faults, data)
-    return result
+    check_order(data, folding.folds, folding.key)
+    return result.with_schema(schema)
 
 
 def _chunk_size(given: int | None) -> int | None:

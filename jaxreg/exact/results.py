@@ -3,21 +3,21 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
-from jaxreg import single_target
 from jaxreg.arrays import Numbers, as_numbers, cast
 from jaxreg.backend.control import vmap
 from jaxreg.backend.programs import lightly
 from jaxreg.backend.way import xp
 from jaxreg.faults import nan_where
+from jaxreg.outputs.prediction import Linear
+from jaxreg.outputs.schema import pytree
 from jaxreg.results import is_concrete
 from jaxreg.single_target import Outcome
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True, repr=False, eq=False)
 class LarsPath(Outcome):
     """The result of :func:`lars_path`, as a pytree. The path is linear in lam between knots.
@@ -60,7 +60,8 @@ class LarsPath(Outcome):
 
     def predict(self, X: Numbers, lam: Numbers) -> Array:
         """Predictions for the ``m`` rows of ``X``, shaped ``(*lam.shape, m)``."""
-        return single_target.predict(X, *self.at(lam))
+        coef, intercept = self.at(lam)
+        return Linear(coef, intercept, self.schema).predict(X)
 
 
 def _interpolate(lams: Array, coef: Array, intercept: Array, lam: Array) -> tuple[Array, Array]:
@@ -77,7 +78,7 @@ def _interpolate(lams: Array, coef: Array, intercept: Array, lam: Array) -> tupl
     )
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True, repr=False, eq=False)
 class Subsets(Outcome):
     """The result of :func:`best_subset`, as a pytree. Row ``k`` is the best model of size ``k``.
@@ -103,9 +104,13 @@ class Subsets(Outcome):
 
     def predict(self, X: Numbers) -> Array:
         """The predictions of the model of the chosen ``size``, for the rows of ``X``."""
-        coef = xp.take_along_axis(self.coef, self.size[..., None, None], axis=-2)
-        intercept = xp.take_along_axis(self.intercept, self.size[..., None], axis=-1)
-        return single_target.predict(X, coef[..., 0, :], intercept[..., 0])
+        coef, intercept = lightly(_of_size, self.coef, self.intercept, self.size)
+        return Linear(coef, intercept, self.schema).predict(X)
+
+
+def _of_size(coef: Array, intercept: Array, size: Array) -> tuple[Array, Array]:
+    coef = xp.take_along_axis(coef, size[..., None, None], axis=-2)
+    return coef[..., 0, :], xp.take_along_axis(intercept, size[..., None], axis=-1)[..., 0]
 
 
 class Optimality(NamedTuple):

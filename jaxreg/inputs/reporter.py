@@ -1,12 +1,7 @@
 """The one place that turns faults into errors, and statuses into warnings."""
 
-import inspect
-import os
-import warnings
 from collections.abc import Mapping
 from contextvars import ContextVar
-from itertools import takewhile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,10 +11,10 @@ from jaxreg.arrays import is_traced
 from jaxreg.backend.programs import setting
 from jaxreg.faults import Faults
 from jaxreg.inputs.diagnosis import extreme_cells, place_of_fault
+from jaxreg.notices import warn
 from jaxreg.problem.data import Data
 from jaxreg.problem.status import ConvergenceWarning, Status
 
-_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _quiet = ContextVar("quiet", default=False)
 _FIT_ADVICE = {
     Status.MAX_ITER: "reached max_iter: raise it, or use solver='auto'",
@@ -45,7 +40,7 @@ def report(
             raise ValueError(message + (place_of_fault(message, found, data) if data else ""))
     for status, text in (advice or {}).items():
         if np.any(np.asarray(result.status) == status):
-            warn(f"Not converged: {text}.")
+            warn(f"Not converged: {text}.", ConvergenceWarning)
 
 
 def report_fits(result: Any, status: Array, faults: Faults, data: Data) -> None:
@@ -62,13 +57,8 @@ def report_fits(result: Any, status: Array, faults: Faults, data: Data) -> None:
         if np.any(codes == cause)
     )
     extremes = extreme_cells(data) if np.any(codes == Status.STALLED) else ""
-    warn(f"Not converged: {causes}.{extremes} See .converged and .gap on the result.")
-
-
-def warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
-    """At the line that called into this package."""
-    inside = takewhile(lambda frame: frame.filename.startswith(_PACKAGE), inspect.stack(0))
-    warnings.warn(message, category, stacklevel=len(list(inside)) + 1)
+    message = f"Not converged: {causes}.{extremes} See .converged and .gap on the result."
+    warn(message, ConvergenceWarning)
 
 
 def quietly() -> Any:

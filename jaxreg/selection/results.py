@@ -1,18 +1,21 @@
 """The results of choosing a penalty."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 from jax import Array
 
-from jaxreg.results import Fit, is_concrete, is_converged, span
+from jaxreg.arrays import Numbers
+from jaxreg.outputs.schema import Schema, pytree
+from jaxreg.results import Batched, Fit, is_concrete, is_converged, span
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Selection:
+class Selection(Batched):
     """An error curve, and the fits that it selects.
+
+    A batch of them, as from ``vmap``, can be indexed and iterated over.
 
     Attributes:
         lams: The grid.
@@ -52,6 +55,29 @@ class Selection:
     def converged(self) -> Array:
         return is_converged(self.status)
 
+    def predict(
+        self, X: Numbers, *, rule: str = "min", offset: Numbers | None = None, linear: bool = False
+    ) -> Array:
+        """:meth:`Fit.predict` by ``fit``, or with ``rule="1se"`` by ``fit_1se``."""
+        return self._chosen(rule).predict(X, offset=offset, linear=linear)
+
+    def classify(self, X: Numbers, *, rule: str = "min", offset: Numbers | None = None) -> Any:
+        """:meth:`Fit.classify`, likewise."""
+        return self._chosen(rule).classify(X, offset=offset)
+
+    def with_schema(self, schema: Schema) -> Self:
+        fit, fit_1se = self.fit.with_schema(schema), self.fit_1se.with_schema(schema)
+        return replace(self, schema=schema, fit=fit, fit_1se=fit_1se)
+
+    def _chosen(self, rule: str) -> Fit:
+        if rule not in ("min", "1se"):
+            raise ValueError(f"rule must be 'min' or '1se', not {rule!r}")
+        return self.fit if rule == "min" else self.fit_1se
+
+    @property
+    def _batch_shape(self) -> tuple[int, ...]:
+        return self.fit._batch_shape
+
     def __repr__(self) -> str:
         parts = [f"mean={getattr(self.mean, 'shape', self.mean)}"]
         if is_concrete(self.status, self.fit.lam, self.fit_1se.lam, self.fit.l1_ratio):
@@ -64,7 +90,7 @@ class Selection:
         return f"{type(self).__name__}({', '.join(parts)})"
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True, repr=False, eq=False)
 class CrossValidation(Selection):
     """The result of :func:`cross_validate`, as a pytree.
@@ -80,7 +106,7 @@ class CrossValidation(Selection):
     fold_error: Array
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True, repr=False, eq=False)
 class LeaveOneOut(Selection):
     """The result of :func:`ridge_loo`. It reads like a :class:`CrossValidation`.

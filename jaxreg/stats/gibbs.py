@@ -20,6 +20,7 @@ from jaxreg.faults import Faults, fault_unless
 from jaxreg.inputs.reading import count, shaped
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.inputs.reporter import report
+from jaxreg.outputs.schema import pytree
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
 from jaxreg.problem.status import Status
@@ -34,7 +35,7 @@ _ADVICE = {
 }
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True, repr=False, eq=False)
 class Draws(Outcome):
     """The result of :func:`bayesian_lasso`, as a pytree.
@@ -95,7 +96,7 @@ def bayesian_lasso(
         n_warmup: Discarded before them.
     """
     observed = Observed(X, y, weights, None, fit_intercept)
-    data, form = single_target.read(observed, Shrinkage(standardize=standardize))
+    data, form, schema = single_target.read(observed, Shrinkage(standardize=standardize))
     lengths = _Lengths(*map(count, _Lengths._fields, (n_chains, n_draws, n_warmup)))
     dtype = data.X.dtype
     if n_draws < 4:
@@ -106,7 +107,7 @@ def bayesian_lasso(
     noise_var = None if noise_var is None else shaped("noise_var", noise_var, dtype, ())
     result, faults = _run(data, rate, noise_var, key, form, lengths)
     report(result, faults, data, _ADVICE)
-    return result
+    return result.with_schema(schema)
 
 
 @partial(jax.jit, static_argnames=("form", "lengths"))

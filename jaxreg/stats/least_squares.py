@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import jax
 from jax import Array
 
 from jaxreg import single_target
@@ -15,6 +14,8 @@ from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.inputs.reporter import report
+from jaxreg.outputs.prediction import Linear
+from jaxreg.outputs.schema import pytree
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
 from jaxreg.problem.status import Status
@@ -27,7 +28,7 @@ _ADVICE = {
 }
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True, repr=False, eq=False)
 class LeastSquares(Outcome):
     """The result of :func:`ols`, as a pytree.
@@ -66,7 +67,8 @@ class LeastSquares(Outcome):
     vif: Array
 
     def predict(self, X: Numbers) -> Array:
-        return single_target.predict(X, self.coef, self.intercept)
+        """The fitted value at each row of ``X``."""
+        return Linear(self.coef, self.intercept, self.schema, noise=lambda: self.sigma).predict(X)
 
 
 def ols(
@@ -84,7 +86,7 @@ def ols(
             gives ``Status.INVALID_INPUT``, and NaN in all but ``spectrum``, ``condition_number``
             and ``df``.
     """
-    data, form = single_target.read(
+    data, form, schema = single_target.read(
         Observed(X, y, weights, None, fit_intercept), Shrinkage("ridge", 0.0)
     )
     if data.X.shape[0] <= data.X.shape[1] + form.fit_intercept:
@@ -93,7 +95,7 @@ def ols(
         )
     result, faults = _run(data, form=form)
     report(result, faults, data, _ADVICE)
-    return result
+    return result.with_schema(schema)
 
 
 @program("form", work=single_target.work_of_one_pass)

@@ -17,6 +17,8 @@ from jaxreg.faults import Faults, fault_unless
 from jaxreg.inputs.reading import shaped
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.inputs.reporter import report
+from jaxreg.outputs.prediction import Linear, cast_rows, read_rows
+from jaxreg.outputs.schema import pytree
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
 from jaxreg.problem.status import Status
@@ -32,7 +34,7 @@ _ADVICE = {
 }
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True, repr=False, eq=False)
 class NormalPosterior(Outcome):
     """The result of :func:`normal_posterior`, as a pytree. Map its methods over a batch.
@@ -70,7 +72,11 @@ class NormalPosterior(Outcome):
 
     def predict(self, X: Numbers) -> Array:
         """The predictive mean for each row of ``X``."""
-        return self._level + dot(self._centred(X), self.mean)
+        X = read_rows(X, self._n_features, self.schema)
+        prediction = self._level + dot(self._centred(X), self.mean)
+        model = Linear(self.mean, self.intercept, self.schema, noise=lambda: self.noise_var**0.5)
+        model.check_rounding(X, prediction)
+        return prediction
 
     def credible_interval(self, level: ArrayLike = 0.95) -> tuple[Array, Array]:
         """The lower and upper ends of each coefficient's central interval."""
@@ -78,7 +84,9 @@ class NormalPosterior(Outcome):
 
     def predictive_interval(self, X: Numbers, level: ArrayLike = 0.95) -> tuple[Array, Array]:
         """The same for a new ``y`` of weight 1 at each row of ``X``, noise included."""
-        variance = jnp.sum(self._factor(self._centred(X)) ** 2, axis=1) + self._level_var
+        X = read_rows(X, self._n_features, self.schema)
+        factor = self._factor(self._centred(X).reshape(-1, self._n_features))
+        variance = jnp.sum(factor**2, axis=1).reshape(X.shape[:-1]) + self._level_var
         return _interval(self.predict(X), jnp.sqrt(variance + self.noise_var), level)
 
     @property
@@ -87,8 +95,8 @@ class NormalPosterior(Outcome):
             raise ValueError("this is a batch of posteriors: call its methods inside vmap")
         return len(self.mean)
 
-    def _centred(self, X: Numbers) -> Array:
-        return single_target.read_rows(X, self.mean) - self._centre.reshape(1, self._n_features)
+    def _centred(self, X: Array) -> Array:
+        return cast_rows(X, self.mean) - self._centre.reshape(*[1] * (X.ndim - 1), -1)
 
     def _factor(self, rows: Array) -> Array:
         """A matrix whose square is the covariance of ``rows @ coef``."""
@@ -124,14 +132,14 @@ def normal_posterior(
         penalty_factor: ``pf``, positive and finite.
     """
     shrinkage = Shrinkage("ridge", 0.0, penalty_factor, standardize=standardize)
-    data, form = single_target.read(Observed(X, y, weights, None, fit_intercept), shrinkage)
+    data, form, schema = single_target.read(Observed(X, y, weights, None, fit_intercept), shrinkage)
     lam, noise_var = (
         None if value is None else shaped(name, value, data.X.dtype, ())
         for name, value in (("lam", lam), ("noise_var", noise_var))
     )
     result, faults = _run(data, lam, noise_var, form)
     report(result, faults, data, _ADVICE)
-    return result
+    return result.with_schema(schema)
 
 
 @partial(jax.jit, static_argnames="form")

@@ -14,6 +14,7 @@ from jaxreg.arrays import Numbers
 from jaxreg.backend.programs import lightly
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless
+from jaxreg.inputs.description import read_schema
 from jaxreg.inputs.reading import read_data, shaped
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report
@@ -70,7 +71,8 @@ def map_estimate(
         raise ValueError(f"prior must be a Normal, Laplace or AsymmetricLaplace, not {prior!r}")
     kind: Kind = "ridge" if isinstance(prior, Normal) else "lasso"
     shrinkage = Shrinkage(kind, float(kind == "lasso"))
-    data = read_data(Observed(X, y, weights, offset, fit_intercept), shrinkage)
+    given = Observed(X, y, weights, offset, fit_intercept)
+    data, schema = read_data(given, shrinkage), read_schema(given, shrinkage)
     dtype, n_features = data.X.dtype, data.X.shape[1]
     noise_var = shaped("noise_var", noise_var, dtype, ())
     scales = [shaped("a prior's scale", scale, dtype, (), (n_features,)) for scale in prior]
@@ -83,11 +85,12 @@ def map_estimate(
         doubled, factor, lower, upper = lightly(_two_sided, data.X, *rates)
         parts = Shrinkage(kind, 1.0, factor, lower, upper)
         fit = run_fit(observed._replace(X=doubled), parts, Lams.one(lam), solving)
-        return replace(fit, coef=lightly(lambda b: b[:n_features] + b[n_features:], fit.coef))
-    (rate,) = rates
-    if rate.ndim:
-        return run_fit(observed, shrinkage._replace(penalty_factor=rate), Lams.one(lam), solving)
-    return run_fit(observed, shrinkage, Lams.one(lightly(mul, lam, rate)), solving)
+        fit = replace(fit, coef=lightly(lambda b: b[:n_features] + b[n_features:], fit.coef))
+    elif (rate := rates[0]).ndim:
+        fit = run_fit(observed, shrinkage._replace(penalty_factor=rate), Lams.one(lam), solving)
+    else:
+        fit = run_fit(observed, shrinkage, Lams.one(lightly(mul, lam, rate)), solving)
+    return fit.with_schema(schema)
 
 
 def _strengths(

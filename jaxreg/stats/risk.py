@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -15,13 +14,14 @@ from jaxreg.faults import Faults, fault_unless
 from jaxreg.inputs.reading import shaped
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.inputs.reporter import report
+from jaxreg.outputs.schema import pytree
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
 from jaxreg.single_target import Outcome, spoil, status_of, unless_positive
 from jaxreg.stats.columns import Axes, Columns
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True, repr=False, eq=False)
 class Risk(Outcome):
     """The result of :func:`ridge_risk`, as a pytree. Each array is shaped like ``lams``.
@@ -59,7 +59,7 @@ def ridge_risk(
     X = as_numbers("X", X)
     y = np.zeros(X.shape[:1], float_dtype(X))
     shrinkage = Shrinkage("ridge", 0.0, standardize=standardize)
-    data, form = single_target.read(Observed(X, y, fit_intercept=fit_intercept), shrinkage)
+    data, form, _ = single_target.read(Observed(X, y, fit_intercept=fit_intercept), shrinkage)
     dtype, lams = data.X.dtype, as_numbers("lams", lams)
     result, faults = _run(
         data,

@@ -40,7 +40,7 @@ def path(
         Shrinkage("elastic_net", l1_ratio, penalty_factor, lower, upper, standardize),
         Lams(lams, n_lams, lam_min_ratio),
         Solving(tol, max_iter, init, solver),
-    )
+    ).with_schema(moments.schema)
 
 
 def cross_validate(
@@ -76,7 +76,7 @@ def cross_validate(
         Lams(lams, n_lams, lam_min_ratio),
         Solving(tol, max_iter, init, solver),
         Folding(np.arange(len(parts.weight)), None, None, chunk_size, progress),
-    )
+    ).with_schema(parts.schema)
 
 
 def _observed(parts: Moments, fit_intercept: bool) -> Observed:

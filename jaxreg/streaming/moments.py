@@ -1,11 +1,12 @@
 """A summary of rows that is enough for any squared-loss fit to them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
@@ -14,15 +15,18 @@ from jaxreg.backend.devices import compiled
 from jaxreg.designs.gram import GramDesign
 from jaxreg.designs.scaling import Scaling, root
 from jaxreg.faults import nan_where
+from jaxreg.inputs.description import read_schema
 from jaxreg.inputs.reading import read_data
 from jaxreg.inputs.records import Observed, Shrinkage
+from jaxreg.outputs.names import Names, order_of
+from jaxreg.outputs.schema import Described, Schema, pytree
 from jaxreg.problem.data import Data
 from jaxreg.problem.sources import Groups
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True, eq=False)
-class Moments:
+class Moments(Described):
     """Centred, weighted sufficient statistics, as a pytree whose size ignores the row count.
 
     A NaN, an infinity or a negative weight in any batch is kept, and makes every fit invalid.
@@ -51,7 +55,8 @@ class Moments:
     @classmethod
     def of(cls, X: Numbers, y: Numbers, weights: Numbers | None = None) -> "Moments":
         """Summarise a batch. Weights count on one scale across batches, and are 1 by default."""
-        return _summarise(read_data(Observed(X, y, weights), Shrinkage()))
+        call = Observed(X, y, weights), Shrinkage()
+        return _summarise(read_data(*call)).with_schema(read_schema(*call))
 
     @classmethod
     def empty(
@@ -63,8 +68,12 @@ class Moments:
         return cls(*(jnp.zeros(shape, dtype) for shape in shapes))
 
     def merge(self, other: "Moments") -> "Moments":
-        """The summary of both sets of rows, in the wider of the two float types."""
-        return _merge(self, other)
+        """The summary of both sets of rows, in the wider of the two float types.
+
+        Summaries of frames are matched by name.
+        """
+        parts, schema = _aligned([self, other])
+        return _merge(*parts).with_schema(schema)
 
 
 def stacked(parts: list[Moments]) -> Moments:
@@ -73,7 +82,31 @@ def stacked(parts: list[Moments]) -> Moments:
         raise ValueError("expected Moments, as from Moments.of(X, y), with no batch axis")
     if len(shapes := {part.xy.shape for part in parts}) > 1:
         raise ValueError(f"Moments must have the same features and targets, not {sorted(shapes)}")
-    return jax.tree.map(lambda *arrays: jnp.stack(arrays), *parts)
+    parts, schema = _aligned(parts)
+    return jax.tree.map(lambda *arrays: jnp.stack(arrays), *parts).with_schema(schema)
+
+
+def _aligned(parts: list[Moments]) -> tuple[list[Moments], Schema]:
+    """With the columns in the order of the first part that names them."""
+    known = [part for part in parts if isinstance(part, Moments)]
+    if len(known) < len(parts) or len({part.xy.shape for part in known}) > 1:
+        return parts, Schema()  # for stacked to refuse
+    features = next((part.feature_names for part in parts if part.feature_names), None)
+    targets = next((part.target_names for part in parts if part.target_names), None)
+    return [_reordered(part, features, targets) for part in parts], Schema(features, targets)
+
+
+def _reordered(part: Moments, features: Names | None, targets: Names | None) -> Moments:
+    by_x = features and part.feature_names and order_of("X", part.feature_names, features)
+    by_y = targets and part.target_names and order_of("y", part.target_names, targets)
+    if not by_x and not by_y:
+        return part
+    n_features = len(part.xx)
+    rows = np.array(by_x or range(n_features))
+    columns = np.r_[rows, n_features + np.array(by_y or range(len(part.origin) - n_features))]
+    xx, xy = _sides(_products(part)[np.ix_(rows, columns)], part.xy.shape[1:])
+    by_column = "origin", "shift", "unit", "variance"
+    return replace(part, xx=xx, xy=xy, **{name: getattr(part, name)[columns] for name in by_column})
 
 
 def as_groups(parts: Moments) -> Groups:

@@ -17,11 +17,12 @@ LAYERS = [  # from the top, as in docs/contributing.md
     "inputs",
     "pipeline",
     "results",
+    "outputs",
     "derivatives",
     "solvers",
     "problem",
     "designs losses penalties",
-    "arrays faults scalar_search extras",
+    "arrays faults notices scalar_search extras",
     "backend",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}

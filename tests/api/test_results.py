@@ -37,7 +37,7 @@ def test_predict(path):
     assert_same(path.predict(X[:5]), expected, 1e-12)
     assert_same(path[1].predict(X[:5], offset=w[:5]), expected[1] + w[:5, None], 1e-12)
     with pytest.raises(ValueError, match=r"X must have shape \(m, 8\)"):
-        path.predict(X[0])
+        path.predict(X[:, 0])
     with pytest.raises(ValueError, match="offset"):
         path.predict(X, offset=w[:5])
 

@@ -1,0 +1,1 @@
+"""What every kind of result shares: names, predictions, precision and printing."""
