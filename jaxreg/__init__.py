@@ -27,6 +27,7 @@ from jaxreg.results import Fit
 from jaxreg.selection.folds import Folds
 from jaxreg.selection.results import Criteria, CrossValidation, LeaveOneOut
 from jaxreg.sharding import shard_rows
+from jaxreg.storage import load, save
 
 if TYPE_CHECKING:
     from jaxreg import optim, stats, streaming
@@ -68,6 +69,7 @@ __all__ = [
     "lars_path",
     "lasso",
     "lasso_path",
+    "load",
     "losses",
     "optim",
     "optimality",
@@ -76,6 +78,7 @@ __all__ = [
     "ridge_loo",
     "ridge_path",
     "running",
+    "save",
     "shard_rows",
     "stats",
     "streaming",

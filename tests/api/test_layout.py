@@ -10,7 +10,7 @@ PACKAGE = Path(jaxreg.__file__).parent
 LAYERS = [  # from the top, as in docs/contributing.md
     "__init__",
     "sklearn plot tables optim",
-    "display conventions sharding streaming stats",
+    "display conventions sharding storage streaming stats",
     "api",
     "exact",
     "selection single_target",
