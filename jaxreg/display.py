@@ -1,46 +1,125 @@
 """Reads a result for a table or a figure: one target's values in NumPy, and names as text."""
 
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxreg.arrays import is_traced
+from jaxreg.outputs.models import Models
+from jaxreg.outputs.names import listed
+from jaxreg.outputs.tabular import read_names
 from jaxreg.results import Fit
 from jaxreg.selection.results import Selection
+from jaxreg.single_target import Outcome
 
-Result = TypeVar("Result", Fit, Selection)
+Target = int | str | None
 
 
-def one_target(result: Result, target: int | None) -> Result:
+def is_estimator(result: Any) -> bool:
+    """Told without importing scikit-learn."""
+    return hasattr(result, "get_params") and hasattr(result, "fit_intercept")
+
+
+def one_target(result: Any, target: Target) -> Any:
     """On the host, less any axis of targets. A multinomial fit keeps its axis of classes."""
-    if not isinstance(result, Fit | Selection):
+    if not isinstance(result, Fit | Selection | Outcome):
         raise TypeError(f"expected a result of jaxreg, not a {type(result).__name__}")
     if is_traced(result):
         raise ValueError("a result can be shown only outside jit, vmap and grad")
-    result = jax.device_get(result)
-    fit = result if isinstance(result, Fit) else result.fit
-    if fit.status.ndim - fit.has_targets > (result is fit):
+    schema, result = result.schema, jax.device_get(result)
+    fit = result.fit if isinstance(result, Selection) else result
+    has_targets = isinstance(fit, Fit) and fit.has_targets
+    if fit.status.ndim - has_targets > isinstance(result, Fit):
         raise ValueError("this is a batch of results: take one of them first")
-    if not fit.has_targets:
+    if not has_targets:
         if target is not None:
             raise ValueError("target picks a column of a 2-D y, and this result has none")
-        return result
-    index = pick(target, fit.status.shape[-1], "targets")
+        return result.with_schema(schema)
+    index = pick(target, fit.status.shape[-1], "targets", schema.targets)
 
     def column(part: Any) -> Any:
         part = jax.tree.map(lambda array: array[..., index], part)
         return replace(part, has_targets=False) if isinstance(part, Fit) else part
 
-    return jax.tree.map(column, result, is_leaf=lambda part: isinstance(part, Fit))
+    result = jax.tree.map(column, result, is_leaf=lambda part: isinstance(part, Fit))
+    return result.with_schema(schema._replace(targets=schema.targets and (schema.targets[index],)))
 
 
-def pick(target: int | None, count: int, what: str) -> int:
+def count_targets(result: Any) -> int | None:
+    """None unless ``y`` was 2-D."""
+    if is_estimator(result):
+        coef = _estimator_coef(result)
+        return len(coef) if coef.ndim == 2 and not hasattr(result, "classes_") else None
+    fit = result.fit if isinstance(result, Selection) else result
+    return fit.status.shape[-1] if isinstance(fit, Fit) and fit.has_targets else None
+
+
+def has_classes(result: Any) -> bool:
+    """Whether each class has coefficients of its own."""
+    if is_estimator(result):
+        return len(getattr(result, "classes_", ())) > 2
+    fit = result.fit if isinstance(result, Selection) else result
+    return isinstance(fit, Fit) and fit.family == "multinomial"
+
+
+def models_of(result: Any, target: Target) -> Models:
+    if is_estimator(result):
+        return _estimator_models(result, target)
+    shown = one_target(result, target)
+    if isinstance(shown, Outcome):
+        if (models := shown._models()) is None:
+            raise TypeError(f"a {type(shown).__name__} holds no coefficients")
+        return models
+    fit = shown if isinstance(shown, Fit) else shown.fit
+    classes = fit.classes.tolist() if has_classes(fit) else None  # type: ignore[union-attr]
+    if fit.status.ndim:
+        intercept = np.reshape(fit.intercept, (len(fit), -1))
+        return Models(coef_by_class(fit), intercept, fit.lam.tolist(), "lam", classes)
+    fits = {"coef": fit} if shown is fit else {"lam_min": fit, "lam_1se": shown.fit_1se}
+    coef = np.stack([coef_by_class(fit) for fit in fits.values()])
+    intercept = np.stack([np.ravel(fit.intercept) for fit in fits.values()])
+    return Models(coef, intercept, list(fits), None, classes)
+
+
+def given_names(result: Any, names: Any) -> Any:
+    """The caller's names, or else those that the result knows."""
+    known = getattr(result, "feature_names_in_" if is_estimator(result) else "feature_names", None)
+    if names is None or known is None:
+        return known if names is None else names
+    # The fitted names in another order, as from a reordered frame, would mislabel.
+    is_reordered = sorted(read_names(names, len(known))) == sorted(read_names(known, len(known)))
+    return known if is_reordered else names
+
+
+def _estimator_coef(estimator: Any) -> np.ndarray:
+    if not hasattr(estimator, "coef_"):
+        raise ValueError(f"this {type(estimator).__name__} is not fitted yet")
+    return np.asarray(getattr(estimator.coef_, "toarray", lambda: estimator.coef_)())
+
+
+def _estimator_models(estimator: Any, target: Target) -> Models:
+    coef = np.atleast_2d(_estimator_coef(estimator))
+    intercept = np.broadcast_to(estimator.intercept_, len(coef))
+    if not has_classes(estimator):
+        index = pick(target, len(coef), "targets")
+        return Models.of(coef[index], intercept[index], ["coef"])
+    if target is not None:
+        raise ValueError("target picks a column of a 2-D y, and this result has none")
+    return Models(coef.T[None], intercept[None], ["coef"], None, estimator.classes_.tolist())
+
+
+def pick(target: Target, count: int, what: str, names: Any = None) -> int:
+    """By position, or by name if ``target`` is text."""
+    if isinstance(target, str) and target in (names or ()):
+        return names.index(target)
     if target is None and count == 1:
         return 0
     if not isinstance(target, int | np.integer) or not -count <= target < count:
-        raise ValueError(f"there are {count} {what}: pass target=0 to {count - 1}, not {target!r}")
+        words = [name for name in names or () if isinstance(name, str)]
+        choices = f"0 to {count - 1}" + (f" or one of {listed(words)}" if words else "")
+        raise ValueError(f"there are {count} {what}: pass target={choices}, not {target!r}")
     return int(target)
 
 
@@ -48,16 +127,6 @@ def coef_by_class(fit: Fit) -> np.ndarray:
     """(*batch, p, classes), with one class unless the fit is multinomial."""
     coef = np.asarray(fit.coef)
     return coef if coef.ndim == fit.status.ndim + 2 else coef[..., None]
-
-
-def read_names(names: Any, n_features: int) -> list[str]:
-    """Control characters are spelled out, so that a name stays on its line."""
-    if names is None:
-        return [f"x{index}" for index in range(n_features)]
-    labels = [names] if isinstance(names, str) else list(getattr(names, "columns", names))
-    if len(labels) != n_features:
-        raise ValueError(f"names must name all {n_features} features, not {len(labels)}")
-    return ["".join(c if c.isprintable() else repr(c)[1:-1] for c in str(s)) for s in labels]
 
 
 def best_cells(selection: Selection) -> np.ndarray:

@@ -16,7 +16,19 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from jaxreg.arrays import Numbers, as_numbers
-from jaxreg.display import best_cells, chosen_curve, coef_by_class, one_target, pick, read_names
+from jaxreg.display import (
+    Target,
+    best_cells,
+    chosen_curve,
+    given_names,
+    has_classes,
+    is_estimator,
+    models_of,
+    one_target,
+    pick,
+)
+from jaxreg.outputs.models import Models
+from jaxreg.outputs.tabular import read_names
 from jaxreg.results import Fit
 from jaxreg.selection.results import CrossValidation, Selection
 
@@ -33,37 +45,50 @@ _WARNING_COLOUR = "crimson"
 
 
 def path(
-    fit: Fit,
+    fit: Any,
     names: Any = None,
     *,
     against: str = "lam",
     scale: Numbers | None = None,
     n_labels: int = 10,
-    target: int | None = None,
+    target: Target = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Each coefficient along a path. The top axis counts the non-zeros.
 
+    A result that keeps no path, such as one fit, a cross-validation or an estimator, shows its
+    ``n_labels`` largest coefficients as dots, with 95% intervals where it has them.
+
     Args:
-        fit: The result of a ``*_path`` function.
-        names: One for each feature, or the data frame that was fitted.
-        against: ``"lam"``, ``"l1_norm"`` or ``"deviance"``.
+        fit: A result that has coefficients, or a fitted estimator.
+        names: One for each feature. By default those of the frame that was fitted.
+        against: ``"lam"``, ``"l1_norm"`` or ``"deviance"``. Subsets have a size for a lam.
         scale: Multiplies each feature's coefficient. Pass the columns' standard deviations to
             compare features that have different units.
         n_labels: How many features to colour and name: those that grow largest.
-        target: Which column of a 2-D ``y``, or which class of a multinomial fit.
+        target: Which column of a 2-D ``y``, or which class of a multinomial fit, by position
+            or by name.
     """
     if against not in _AXIS_LABELS:
         raise ValueError(f"against must be one of {list(_AXIS_LABELS)}, not {against!r}")
     if not isinstance(n_labels, int | np.integer) or n_labels < 0:
         raise ValueError(f"n_labels must be an integer of at least 0, not {n_labels!r}")
-    fit, coef = _read_path(fit, target, scale)
-    labels = read_names(names, coef.shape[1])
-    x = np.abs(coef).sum(axis=1) if against == "l1_norm" else np.asarray(fit.lam)
-    x = np.asarray(fit.deviance_explained) if against == "deviance" else x
+    models, shown = _read_models(fit, target, scale)
+    labels = read_names(given_names(fit, names), models.coef.shape[1])
+    quantity = "coefficient" if scale is None else "scaled coefficient"
+    converged = np.asarray(getattr(shown, "converged_" if is_estimator(fit) else "converged", True))
+    if models.along is None:
+        return _dots(_axes(ax), models, labels, n_labels, quantity, bool(converged))
+    if against == "deviance" and not isinstance(shown, Fit):
+        raise ValueError(f"a {type(fit).__name__} does not hold its deviance: use against='lam'")
+    places = np.array(models.titles)
+    order = np.argsort(-places if models.along == "lam" else places, kind="stable")
+    coef, converged = models.coef[order, :, 0], np.broadcast_to(converged, len(order))[order]
+    x = np.abs(coef).sum(axis=1) if against == "l1_norm" else places[order]
+    x = shown.deviance_explained[order] if against == "deviance" else x
+    against = models.along if against == "lam" else against
 
-    size = np.nan_to_num(np.abs(coef)).max(axis=0)
-    ranked = np.argsort(-size, kind="stable")[: np.count_nonzero(size)]
+    ranked = _largest_first(coef)
     main, rest = ranked[:n_labels], ranked[n_labels:]
     ax = _axes(ax)
     if against == "lam":
@@ -72,21 +97,21 @@ def path(
     background = [np.column_stack([x, coef[:, j]]) for j in rest]
     ax.add_collection(LineCollection(background, colors="0.78", linewidths=0.6, zorder=1))
     lines = [ax.plot(x, coef[:, j], marker="o" if len(x) == 1 else "")[0] for j in main]
-    if not fit.converged.all():
-        failed = x[~np.asarray(fit.converged)]
+    if not converged.all():
+        failed = x[~converged]
         style: dict[str, Any] = {"color": _WARNING_COLOUR, "transform": ax.get_xaxis_transform()}
         ax.plot(failed, np.full(len(failed), 0.02), "x", label="not converged", **style)
         ax.legend(loc="upper left", frameon=False)
     ax.margins(x=0.005)
     ax.autoscale_view()
-    ax.set_xlabel(_AXIS_LABELS[against])
-    ax.set_ylabel("coefficient" if scale is None else "scaled coefficient")
+    ax.set_xlabel(_AXIS_LABELS.get(against, against))
+    ax.set_ylabel(quantity)
     _count_on_top(ax, x, np.count_nonzero(coef, axis=1))
     _label_ends(ax, lines, [labels[j] for j in main])
     return ax
 
 
-def cv_curve(cv: Selection, *, target: int | None = None, ax: Axes | None = None) -> Axes:
+def cv_curve(cv: Selection, *, target: Target = None, ax: Axes | None = None) -> Axes:
     """The held-out error at the chosen ``l1_ratio``, one standard error, and both choices of lam.
 
     Args:
@@ -106,7 +131,7 @@ def cv_curve(cv: Selection, *, target: int | None = None, ax: Axes | None = None
 
 
 def cv_map(
-    cv: CrossValidation, l1_ratio: Numbers, *, target: int | None = None, ax: Axes | None = None
+    cv: CrossValidation, l1_ratio: Numbers, *, target: Target = None, ax: Axes | None = None
 ) -> Axes:
     """The held-out error at every ratio and lam, with both choices marked.
 
@@ -143,24 +168,55 @@ def cv_map(
     return ax
 
 
-def _read_path(fit: Fit, target: int | None, scale: Numbers | None) -> tuple[Fit, np.ndarray]:
-    """From the largest lam down, with its (L, p) coefficients as they are to be drawn."""
-    if not isinstance(fit, Fit) or fit.status.ndim == fit.has_targets:
-        raise ValueError("fit must be a path, such as the result of lasso_path")
-    has_classes = fit.family == "multinomial"
-    fit = one_target(fit, None if has_classes else target)
-    fit = fit[np.argsort(-fit.lam, kind="stable")]
-    coef = coef_by_class(fit)
-    coef = coef[..., pick(target, coef.shape[-1], "classes") if has_classes else 0]
-    if scale is None:
-        return fit, coef
-    scale = np.ravel(as_numbers("scale", scale))
-    if len(scale) != coef.shape[1]:
-        raise ValueError(f"scale must have {coef.shape[1]} values, not {len(scale)}")
-    return fit, coef * scale
+def _read_models(result: Any, target: Target, scale: Numbers | None) -> tuple[Models, Any]:
+    """One class's coefficients as they are to be drawn, and the result for that target."""
+    column = None if has_classes(result) else target
+    models = models_of(result, column)
+    if models.classes is not None:
+        index = pick(target, len(models.classes), "classes", models.classes)
+        models = models._replace(coef=models.coef[..., [index]])
+    if scale is not None:
+        scale = np.ravel(as_numbers("scale", scale))
+        if len(scale) != models.coef.shape[1]:
+            raise ValueError(f"scale must have {models.coef.shape[1]} values, not {len(scale)}")
+        interval = None if models.interval is None else models.interval * scale
+        models = models._replace(coef=models.coef * scale[:, None], interval=interval)
+    return models, result if is_estimator(result) else one_target(result, column)
 
 
-def _read_selection(cv: Selection, target: int | None) -> Selection:
+def _largest_first(coef: np.ndarray) -> np.ndarray:
+    """The features that are ever used, from (models, p) coefficients."""
+    size = np.nan_to_num(np.abs(coef)).max(axis=0)
+    return np.argsort(-size, kind="stable")[: np.count_nonzero(size)]
+
+
+def _dots(
+    ax: Axes, models: Models, labels: list[str], count: int, quantity: str, converged: bool
+) -> Axes:
+    ranked = _largest_first(models.coef[..., 0])
+    main = ranked[:count]
+    heights = np.arange(len(main))
+    for title, coef, marker in zip(models.titles, models.coef[..., 0], "ox", strict=False):
+        ax.plot(coef[main], heights, marker, label=title)
+    if models.interval is not None:
+        ax.hlines(heights, *models.interval[:, main], color="0.5", zorder=1, label="95% interval")
+    ax.axvline(0, color="0.6", linewidth=0.6, zorder=1)
+    ax.set_yticks(heights, [_shortened(labels[j]) for j in main], parse_math=False, usetex=False)
+    ax.yaxis.set_inverted(True)
+    rest = f" ({len(ranked) - count} smaller not shown)" if len(ranked) > count else ""
+    ax.set_xlabel(quantity + rest)
+    legend = ax.legend()
+    if not converged:
+        legend.set_title("not converged")
+        legend.get_title().set(color=_WARNING_COLOUR)
+    return ax
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_LABEL else f"{text[:11]}…{text[-12:]}"
+
+
+def _read_selection(cv: Selection, target: Target) -> Selection:
     if not isinstance(cv, Selection):
         raise ValueError("cv must be the result of cross_validate or ridge_loo")
     return one_target(cv, target)
@@ -225,7 +281,7 @@ def _label_ends(ax: Axes, lines: list, labels: list[str]) -> None:
     for index, height in zip(order, slack.clip(0, 1 - steps.max(initial=0)) + steps, strict=True):
         text, colour = labels[index], lines[index].get_color()
         ax.annotate(
-            text if len(text) <= _LONGEST_LABEL else f"{text[:11]}…{text[-12:]}",
+            _shortened(text),
             tuple(ends[index]),
             (1.04, height),
             textcoords="axes fraction",

@@ -13,13 +13,16 @@ from jaxreg.faults import Faults, any_fault, fault_unless, nan_where
 from jaxreg.inputs.description import read_schema
 from jaxreg.inputs.reading import read_data, read_form
 from jaxreg.inputs.records import Observed, Shrinkage
+from jaxreg.outputs.models import Models
 from jaxreg.outputs.schema import Described, Schema
+from jaxreg.outputs.tabular import Summary, Table, read_names, verdict
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
 from jaxreg.problem.status import Status
 from jaxreg.results import is_concrete, is_converged
 
 USE_FLOAT64 = "use float64, or drop columns that are nearly dependent"
+_PRINTED_ROWS = 60
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -31,6 +34,29 @@ class Outcome(Described):
     @property
     def converged(self) -> Array:
         return is_converged(self.status)
+
+    def _models(self) -> Models | None:
+        """For one concrete result, as is the next."""
+        return None
+
+    def _table(self, names: list[str]) -> Table:
+        raise NotImplementedError
+
+    def _summary(self, names: Any = None, max_rows: int = _PRINTED_ROWS) -> Summary:
+        models, names = self._models(), self.feature_names if names is None else names
+        labels = [] if models is None else read_names(names, models.coef.shape[1])
+        title = f"{type(self).__name__}: {verdict(np.asarray(self.status))}"
+        return Summary(title, [self._table(labels).cut(max_rows)])
+
+    @property
+    def _is_printable(self) -> bool:
+        return is_concrete(*jax.tree.leaves(self)) and self.status.ndim == 0
+
+    def __str__(self) -> str:
+        return repr(self._summary() if self._is_printable else self)
+
+    def _repr_html_(self) -> str | None:
+        return self._summary()._repr_html_() if self._is_printable else None
 
     def __repr__(self) -> str:
         name = fields(self)[len(fields(Outcome))].name

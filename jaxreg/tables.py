@@ -1,26 +1,36 @@
-"""A summary of a result, for a terminal or a notebook."""
+"""A result as a summary for a terminal or a notebook, or as a frame of coefficients."""
 
-from dataclasses import dataclass
-from html import escape
-from typing import Any, NamedTuple
-from unicodedata import combining, east_asian_width
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 
-from jaxreg.display import chosen_curve, coef_by_class, one_target, read_names
-from jaxreg.problem.status import Status
+from jaxreg.display import (
+    Target,
+    chosen_curve,
+    coef_by_class,
+    count_targets,
+    given_names,
+    is_estimator,
+    models_of,
+    one_target,
+)
+from jaxreg.exact.results import Optimality
+from jaxreg.outputs.models import Models
+from jaxreg.outputs.tabular import Summary, Table, of_columns, printable, read_names, verdict
 from jaxreg.results import Fit, span
-from jaxreg.selection.results import Selection
+from jaxreg.selection.results import Criteria, Selection
+from jaxreg.single_target import Outcome
 
-__all__ = ["summary"]
+__all__ = ["coefficients", "summary"]
 
 _NAMED_CHANGES = 4
 _FIT_COLUMNS = ["lam", "non-zero", "explained", "gap"]
 
 
 def summary(
-    result: Fit | Selection, names: Any = None, *, target: int | None = None, max_rows: int = 20
-) -> "Summary":
+    result: Any, names: Any = None, *, target: Target = None, max_rows: int = 20
+) -> Summary:
     """Tables to print, or to leave at the end of a notebook's cell.
 
     Each fit shows its lam, its number of features, its deviance explained and its gap. One fit,
@@ -28,80 +38,89 @@ def summary(
     the lams at which features enter or leave.
 
     Args:
-        result: A fit, a path, or the result of ``cross_validate`` or ``ridge_loo``.
-        names: One for each feature, or the data frame that was fitted.
-        target: Which column of a 2-D ``y``.
+        result: Any result of jaxreg's functions, or a fitted estimator.
+        names: One for each feature. By default those of the frame that was fitted.
+        target: Which column of a 2-D ``y``, by position or by name.
         max_rows: The most lams or features to list. The largest coefficients are kept.
     """
     if not isinstance(max_rows, int | np.integer) or max_rows < 2:
         raise ValueError(f"max_rows must be an integer of at least 2, not {max_rows!r}")
-    shown = one_target(result, target)  # type: ignore[type-var]
+    if isinstance(result, Criteria | Optimality):
+        return Summary(type(result).__name__, [_by_fit(result, target).cut(max_rows)])
+    names = given_names(result, names)
+    if isinstance(result, Outcome):
+        return one_target(result, target)._summary(names, max_rows)
+    models = models_of(result, target)
+    labels = read_names(names, models.coef.shape[1])
+    if is_estimator(result):
+        return Summary(_title_of_estimator(result), [_coefficients(models, labels, max_rows)])
+    shown = one_target(result, target)
     fit = shown if isinstance(shown, Fit) else shown.fit
-    labels = read_names(names, coef_by_class(fit).shape[-2])
     if isinstance(shown, Selection):
-        fits = {"lam_min": shown.fit, "lam_1se": shown.fit_1se}
-        tables = [_choices(shown, fits), _coefficients(fits, labels, max_rows)]
+        tables = [_choices(shown), _coefficients(models, labels, max_rows)]
     elif fit.status.ndim:
         tables = [_path(fit, labels, max_rows)]
     else:
         measures = Table([_FIT_COLUMNS, _measures(fit)], ">>>>")
-        tables = [measures, _coefficients({"coef": fit}, labels, max_rows)]
+        tables = [measures, _coefficients(models, labels, max_rows)]
     ratio = span(np.asarray(fit.l1_ratio), ".3g")
-    title = f"{fit.family}, l1_ratio {ratio}, {len(labels)} features: {_verdict(shown.status)}"
+    title = f"{fit.family}, l1_ratio {ratio}, {len(labels)} features: {verdict(shown.status)}"
     return Summary(title, tables)
 
 
-class Table(NamedTuple):
-    rows: list[list[str]]  # the first is the header
-    alignment: str  # "<" or ">" for each column
-    note: str = ""
+def coefficients(
+    result: Any, names: Any = None, *, target: Target = None, library: str = "pandas"
+) -> Any:
+    """A frame with a row for the intercept and for each feature, and a column for each model.
 
-    def text(self) -> str:
-        widths = [max(map(_width, column)) for column in zip(*self.rows, strict=True)]
+    A path's columns are its lams. Targets or classes add a second level to pandas' columns. A
+    polars frame starts with a column ``feature``, and joins the levels in one name.
 
-        def padded(cell: str, width: int, side: str) -> str:
-            space = " " * (width - _width(cell))
-            return cell + space if side == "<" else space + cell
-
-        lines = ["  ".join(map(padded, row, widths, self.alignment)) for row in self.rows]
-        return "\n".join(line.rstrip() for line in [*lines, self.note] if line)
-
-    def html(self) -> str:
-        def tagged(row: list[str], tag: str) -> str:
-            sides = ("left" if side == "<" else "right" for side in self.alignment)
-            cells = (
-                f'<{tag} style="text-align: {side}">{escape(cell)}</{tag}>'
-                for cell, side in zip(row, sides, strict=True)
-            )
-            return f"<tr>{''.join(cells)}</tr>"
-
-        head, body = tagged(self.rows[0], "th"), "".join(tagged(row, "td") for row in self.rows[1:])
-        note = f"<p>{escape(self.note)}</p>" if self.note else ""
-        return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>{note}"
-
-
-@dataclass(frozen=True, repr=False)
-class Summary:
-    """Prints as text, and shows as HTML in a notebook."""
-
-    title: str
-    tables: list[Table]
-
-    def __repr__(self) -> str:
-        return "\n\n".join([self.title, *(table.text() for table in self.tables)])
-
-    def _repr_html_(self) -> str:
-        """The classes keep a notebook from reading dollar signs as mathematics."""
-        body = f"<p><b>{escape(self.title)}</b></p>{''.join(t.html() for t in self.tables)}"
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+    Args:
+        result: A result that has coefficients, or a fitted estimator.
+        names: One for each feature. By default those of the frame that was fitted.
+        target: One column of a 2-D ``y``, by position or by name. By default all.
+        library: ``"pandas"`` or ``"polars"``.
+    """
+    if library not in ("pandas", "polars"):
+        raise ValueError(f"library must be 'pandas' or 'polars', not {library!r}")
+    count = count_targets(result) if target is None else None
+    target_names = getattr(result, "target_names", None) or range(count or 0)
+    keys, columns = [], []
+    for index in range(count) if count else [target]:
+        models = models_of(result, index)
+        outputs = [target_names[index]] if count else models.classes  # type: ignore[index]
+        keys += [(title, output) for title in models.titles for output in outputs or [None]]
+        whole = np.concatenate([models.intercept[:, None], models.coef], axis=1)
+        columns += list(whole.swapaxes(1, 2).reshape(-1, whole.shape[1]))
+    labels = ["(intercept)", *read_names(given_names(result, names), len(columns[0]) - 1, str)]
+    frames = import_module(library)
+    if library == "polars":
+        titles = [str(title) if outputs is None else f"{title}[{of}]" for title, of in keys]
+        if len(set(titles)) < len(titles):  # a path may repeat a lam, and polars no name
+            titles = [f"{place}: {title}" for place, title in enumerate(titles)]
+        return frames.DataFrame({"feature": labels, **dict(zip(titles, columns, strict=True))})
+    header = frames.MultiIndex.from_tuples(keys, names=[models.along, None])
+    header = header.droplevel(1) if outputs is None else header
+    return frames.DataFrame(np.transpose(columns), frames.Index(labels, name="feature"), header)
 
 
-def _verdict(status: Any) -> str:
-    failed = np.ravel(status)[np.ravel(status) != Status.CONVERGED]
-    if failed.size == 0:
-        return "converged"
-    share = f" at {failed.size} of {status.size} lams" if status.ndim else ""
-    return f"NOT CONVERGED{share} ({', '.join(Status(code).name for code in np.unique(failed))})"
+def _title_of_estimator(estimator: Any) -> str:
+    chosen = [name for name in ("alpha_", "l1_ratio_") if hasattr(estimator, name)]
+    parts = [f"{name} {span(np.asarray(getattr(estimator, name)), '.4g')}" for name in chosen]
+    title = ", ".join([type(estimator).__name__, *parts, f"{estimator.n_features_in_} features"])
+    if not hasattr(estimator, "converged_"):
+        return title
+    return f"{title}: {'converged' if estimator.converged_ else 'NOT CONVERGED'}"
+
+
+def _by_fit(checks: Criteria | Optimality, target: Target) -> Table:
+    """The arrays that have one value for each fit."""
+    if target is not None:
+        raise ValueError(f"a summary of {type(checks).__name__} lists every target")
+    shape = checks[0].shape
+    columns = {name: a for name, a in checks._asdict().items() if a.shape == shape}
+    return of_columns([", ".join(map(str, index)) for index in np.ndindex(shape)], columns)
 
 
 def _support(fit: Fit) -> np.ndarray:
@@ -115,10 +134,10 @@ def _measures(fit: Fit) -> list[str]:
     return [f"{fit.lam:#.4g}".rstrip("."), str(_support(fit).sum()), f"{explained:.1%}", gap]
 
 
-def _choices(selection: Selection, fits: dict[str, Fit]) -> Table:
+def _choices(selection: Selection) -> Table:
     lams, mean, se = chosen_curve(selection)
     rows = [["", *_FIT_COLUMNS, "held-out error"]]
-    for label, fit in fits.items():
+    for label, fit in {"lam_min": selection.fit, "lam_1se": selection.fit_1se}.items():
         index = np.argmax(lams == fit.lam)
         rows.append([label, *_measures(fit), f"{mean[index]:.4g} +- {se[index]:.3g}"])
     note = "lam_min is at an end of the grid: a wider one may do better."
@@ -142,13 +161,10 @@ def _path(path: Fit, names: list[str], max_rows: int) -> Table:
     return Table(rows, ">>>>><", note)
 
 
-def _coefficients(fits: dict[str, Fit], names: list[str], max_rows: int) -> Table:
-    coef = np.hstack([coef_by_class(fit) for fit in fits.values()])
-    intercept = np.hstack([fit.intercept for fit in fits.values()])
-    n_classes = len(intercept) // len(fits)
-    header = [
-        f"{label}[{k}]" if n_classes > 1 else label for label in fits for k in range(n_classes)
-    ]
+def _coefficients(models: Models, names: list[str], max_rows: int) -> Table:
+    coef, intercept = np.hstack(list(models.coef)), models.intercept.ravel()
+    classes = [f"[{printable(label)}]" for label in models.classes or ()] or [""]
+    header = [title + label for title in models.titles for label in classes]
     used = np.flatnonzero(np.any(coef != 0, axis=1))
     listed = np.sort(used[np.argsort(-np.abs(coef[used]).max(axis=1), kind="stable")[:max_rows]])
     rows = [["", *header], ["(intercept)", *(f"{value:.4g}" for value in intercept)]]
@@ -156,8 +172,3 @@ def _coefficients(fits: dict[str, Fit], names: list[str], max_rows: int) -> Tabl
     left_out = (len(used) - len(listed), "smaller"), (len(names) - len(used), "at 0")
     note = ", ".join(f"{count} {kind}" for count, kind in left_out if count)
     return Table(rows, "<" + ">" * len(header), note and f"Not shown: {note}.")
-
-
-def _width(text: str) -> int:
-    """In a terminal's cells."""
-    return sum(0 if combining(c) else 1 + (east_asian_width(c) in "WF") for c in text)

@@ -11,8 +11,10 @@ from jaxreg.backend.control import vmap
 from jaxreg.backend.programs import lightly
 from jaxreg.backend.way import xp
 from jaxreg.faults import nan_where
+from jaxreg.outputs.models import Models
 from jaxreg.outputs.prediction import Linear
 from jaxreg.outputs.schema import pytree
+from jaxreg.outputs.tabular import Table, of_columns
 from jaxreg.results import is_concrete
 from jaxreg.single_target import Outcome
 
@@ -63,6 +65,20 @@ class LarsPath(Outcome):
         coef, intercept = self.at(lam)
         return Linear(coef, intercept, self.schema).predict(X)
 
+    def _models(self) -> Models:
+        coef, intercept, lams = (
+            np.asarray(a)[: int(self.n_knots)] for a in (self.coef, self.intercept, self.lams)
+        )
+        return Models.of(coef, intercept, lams.tolist(), "lam")
+
+    def _table(self, names: list[str]) -> Table:
+        models, rows = self._models(), [["", "lam", "non-zero", "change"]]
+        events = np.asarray(self.action), np.asarray(self.feature)
+        for knot, (lam, action, feature) in enumerate(zip(models.titles, *events, strict=False)):
+            change = ("+" if action > 0 else "-") + names[feature] if action else ""
+            rows.append([str(knot), f"{lam:.4g}", str(np.count_nonzero(models.coef[knot])), change])
+        return Table(rows, ">>><")
+
 
 def _interpolate(lams: Array, coef: Array, intercept: Array, lam: Array) -> tuple[Array, Array]:
     if lams.ndim > 1:
@@ -106,6 +122,17 @@ class Subsets(Outcome):
         """The predictions of the model of the chosen ``size``, for the rows of ``X``."""
         coef, intercept = lightly(_of_size, self.coef, self.intercept, self.size)
         return Linear(coef, intercept, self.schema).predict(X)
+
+    def _models(self) -> Models:
+        return Models.of(self.coef, self.intercept, range(len(self.coef)), "size")
+
+    def _table(self, names: list[str]) -> Table:
+        sizes = [f"{size}{' *' * (size == int(self.size))}" for size in range(len(self.coef))]
+        rows = of_columns(sizes, {"rss": self.rss, "score": self.score}).rows
+        held = [", ".join(names[j] for j in np.flatnonzero(s)) for s in np.asarray(self.support)]
+        rows = [[*row, cell] for row, cell in zip(rows, ["features", *held], strict=True)]
+        rows[0][0] = "size"
+        return Table(rows, "<>><", f"* marks the size of least score, {int(self.size)}.")
 
 
 def _of_size(coef: Array, intercept: Array, size: Array) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax, random
 from jax.scipy.linalg import cho_solve, solve_triangular
 
@@ -20,7 +21,9 @@ from jaxreg.faults import Faults, fault_unless
 from jaxreg.inputs.reading import count, shaped
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.inputs.reporter import report
+from jaxreg.outputs.models import Models
 from jaxreg.outputs.schema import pytree
+from jaxreg.outputs.tabular import Table, of_columns
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
 from jaxreg.problem.status import Status
@@ -58,6 +61,18 @@ class Draws(Outcome):
     def posterior(self) -> dict[str, Array]:
         """The draws by name, as ArviZ's ``from_dict`` takes a posterior group."""
         return {"coef": self.coef, "intercept": self.intercept, "noise_var": self.noise_var}
+
+    def _models(self) -> Models:
+        coef = np.asarray(self.coef)
+        models = Models.of(coef.mean(axis=(0, 1)), np.asarray(self.intercept).mean(), ["mean"])
+        return models._replace(interval=np.quantile(coef, [0.025, 0.975], axis=(0, 1)))
+
+    def _table(self, names: list[str]) -> Table:
+        models = self._models()
+        assert models.interval is not None
+        low, high = models.interval
+        columns = {"mean": models.coef, "2.5%": low, "97.5%": high, "r_hat": self.r_hat}
+        return of_columns(names, columns, f"Intercept {models.intercept.item():.4g}.")
 
 
 class _Lengths(NamedTuple):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from jax import Array
 
 from jaxreg import single_target
@@ -14,8 +15,10 @@ from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.inputs.reporter import report
+from jaxreg.outputs.models import Models
 from jaxreg.outputs.prediction import Linear
 from jaxreg.outputs.schema import pytree
+from jaxreg.outputs.tabular import Table, of_columns
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
 from jaxreg.problem.status import Status
@@ -69,6 +72,26 @@ class LeastSquares(Outcome):
     def predict(self, X: Numbers) -> Array:
         """The fitted value at each row of ``X``."""
         return Linear(self.coef, self.intercept, self.schema, noise=lambda: self.sigma).predict(X)
+
+    def _models(self) -> Models:
+        from scipy.special import stdtrit  # slow to import, and needed only here
+
+        half = stdtrit(float(self.df), 0.975) * np.asarray(self.stderr)
+        interval = np.asarray(self.coef)[None] + np.outer([-1, 1], half)
+        return Models.of(self.coef, self.intercept, ["coef"])._replace(interval=interval)
+
+    def _table(self, names: list[str]) -> Table:
+        columns = {
+            "coef": np.append(self.intercept, self.coef),
+            "stderr": np.append(self.intercept_stderr, self.stderr),
+            "t": np.append(self.intercept_t, self.t),
+            "p": np.append(self.intercept_p, self.p),
+        }
+        note = (
+            f"Residual standard deviation {float(self.sigma):.4g} on {float(self.df):.0f} degrees "
+            f"of freedom. R^2 {float(self.r_squared):.4f}."
+        )
+        return of_columns(["(intercept)", *names], columns, note)
 
 
 def ols(

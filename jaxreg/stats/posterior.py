@@ -6,6 +6,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
@@ -17,8 +18,10 @@ from jaxreg.faults import Faults, fault_unless
 from jaxreg.inputs.reading import shaped
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.inputs.reporter import report
+from jaxreg.outputs.models import Models
 from jaxreg.outputs.prediction import Linear, cast_rows, read_rows
 from jaxreg.outputs.schema import pytree
+from jaxreg.outputs.tabular import Table, of_columns
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
 from jaxreg.problem.status import Status
@@ -88,6 +91,15 @@ class NormalPosterior(Outcome):
         factor = self._factor(self._centred(X).reshape(-1, self._n_features))
         variance = jnp.sum(factor**2, axis=1).reshape(X.shape[:-1]) + self._level_var
         return _interval(self.predict(X), jnp.sqrt(variance + self.noise_var), level)
+
+    def _models(self) -> Models:
+        interval = np.array(self.credible_interval())
+        return Models.of(self.mean, self.intercept, ["mean"])._replace(interval=interval)
+
+    def _table(self, names: list[str]) -> Table:
+        numbers = {"Intercept": self.intercept, "lam": self.lam, "noise variance": self.noise_var}
+        note = ", ".join(f"{name} {float(value):.4g}" for name, value in numbers.items())
+        return of_columns(names, {"mean": self.mean, "stderr": self.stderr}, f"{note}.")
 
     @property
     def _n_features(self) -> int:

@@ -15,6 +15,7 @@ from jaxreg.inputs.reading import shaped
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.inputs.reporter import report
 from jaxreg.outputs.schema import pytree
+from jaxreg.outputs.tabular import Table, of_columns
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
 from jaxreg.single_target import Outcome, spoil, status_of, unless_positive
@@ -36,6 +37,12 @@ class Risk(Outcome):
     bias_squared: Array
     variance: Array
     lams: Array
+
+    def _table(self, names: list[str]) -> Table:
+        columns = {
+            name: getattr(self, name) for name in ("lams", "mse", "bias_squared", "variance")
+        }
+        return of_columns(list(map(str, range(self.lams.size))), columns)
 
 
 def ridge_risk(

@@ -132,8 +132,6 @@ def test_the_map_puts_each_ratio_on_its_own_grid():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: plot.path(PATH[0]), "must be a path"),
-        (lambda: plot.path(selection()), "must be a path"),
         (lambda: plot.path(PATH, against="alpha"), "against must be"),
         (lambda: plot.path(PATH, scale=[1, 2]), "scale must have 10"),
         (lambda: plot.path(PATH, n_labels=-1), "n_labels"),
