@@ -3,10 +3,16 @@ PYTHON ?= python3
 # These make plain calls, which run at once unless they are forced to compile.
 BOTH_WAYS = solvers losses selection exact stats
 
-.PHONY: demo test test-full test-install lint bench
+# Each brings the submodules in its __all__.
+DOCUMENTED = jaxreg jaxreg.plot jaxreg.sklearn jaxreg.tables
+
+.PHONY: demo docs test test-full test-install lint bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/diabetes.py
+
+docs: .venv-docs/installed
+	.venv-docs/bin/pdoc --docformat google --output-directory build/api $(DOCUMENTED)
 
 test: .venv-test/installed
 	.venv-test/bin/pytest -n auto --dist loadfile -m "not slow"

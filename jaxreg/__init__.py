@@ -1,4 +1,16 @@
-"""Certified ridge, lasso and elastic-net paths on JAX."""
+"""Certified ridge, lasso and elastic-net paths on JAX.
+
+Start with :func:`elastic_net`, which describes the options that the other calls share. The
+examples assume these lines:
+
+```python
+from sklearn.datasets import load_diabetes
+
+import jaxreg
+
+X, y = load_diabetes(return_X_y=True)
+```
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

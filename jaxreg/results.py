@@ -57,7 +57,8 @@ class Fit(Batched):
     ``coef`` is ``(*batch, p[, T])`` and every other array is ``(*batch[, T])``. The batch axes
     are those of any ``vmap``, then a path's lams. ``T`` counts the columns of a 2-D ``y``.
     A multinomial fit is one problem, and only its ``coef`` and ``intercept`` end in the classes.
-    Indexing, ``len`` and iteration go over the first batch axis.
+    Indexing, ``len`` and iteration go over the first batch axis. A fit to frames has their
+    ``feature_names`` and ``target_names``, until it passes through a JAX transform.
 
     Attributes:
         coef: The coefficients, on the scale of ``X``.

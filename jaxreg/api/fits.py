@@ -42,10 +42,15 @@ def elastic_net(
 
     Every number may be traced. Only shapes, dtypes, flags and strings are static.
 
+    ```python
+    fit = jaxreg.elastic_net(X, y, 0.1, l1_ratio=0.5, standardize=True)
+    print(fit.coef, fit.converged, fit.predict(X[:3]))
+    ```
+
     Args:
-        X: ``(n, p)``.
-        y: ``(n,)``, or ``(n, T)`` for independent targets. Multinomial classes are ids from 0,
-            or one-hot rows.
+        X: ``(n, p)``. The result keeps the column names of a pandas or polars frame.
+        y: ``(n,)``, or ``(n, T)`` for independent targets. Classes may have any labels that can
+            be sorted. If traced they must be 0 and 1, -1 and 1, or multinomial one-hot rows.
         lam: The penalty's strength, at least 0: a number, or ``(T,)``.
         l1_ratio: From 0 (ridge) to 1 (lasso).
         family: The loss, in place of ``(y - eta)^2 / 2``: ``"logistic"``, ``"multinomial"``,
@@ -73,6 +78,7 @@ def elastic_net(
 
     Warns:
         ConvergenceWarning: Outside JAX transforms, if the fit did not converge.
+        DataWarning: For a category column of numbers, or a series in another order than ``X``.
     """
     return run_fit(
         Observed(X, y, weights, offset, fit_intercept, family),
@@ -100,7 +106,17 @@ def lasso(
     init: Fit | Numbers | None = None,
     solver: str = "auto",
 ) -> Fit:
-    """Fit the lasso, with penalty ``lam sum_j |b_j|``: :func:`elastic_net` at ``l1_ratio=1``."""
+    """Fit the lasso at one ``lam``, which selects features by setting others exactly to 0.
+
+    For the squared loss it minimises ``|y - X b - b0|^2 / (2 n) + lam sum_j |b_j|``, so ``lam``
+    is scikit-learn's ``alpha``. From :func:`lam_max` up, every coefficient is 0. This is
+    :func:`elastic_net` at ``l1_ratio=1``, where the options are described.
+
+    ```python
+    fit = jaxreg.lasso(X, y, jaxreg.lam_max(X, y) / 10)
+    print((fit.coef != 0).sum(), "features")
+    ```
+    """
     return run_fit(
         Observed(X, y, weights, offset, fit_intercept, family),
         Shrinkage("lasso", 1.0, penalty_factor, lower, upper, standardize),
@@ -131,6 +147,11 @@ def ridge(
 
     For the squared loss without bounds the default solver is in closed form, and ignores
     ``max_iter`` and ``init``. Where that has many minimisers it returns the one of least norm.
+    scikit-learn's ``Ridge(alpha)`` is ``lam = alpha / n``.
+
+    ```python
+    fit = jaxreg.ridge(X, y, 1.0 / len(y))
+    ```
     """
     return run_fit(
         Observed(X, y, weights, offset, fit_intercept, family),
@@ -162,6 +183,11 @@ def elastic_net_path(
     solver: str = "auto",
 ) -> Fit:
     """Fit :func:`elastic_net` at many lams. The result has a leading axis over them.
+
+    ```python
+    path = jaxreg.elastic_net_path(X, y, [1.0, 0.1, 0.01], l1_ratio=0.5)
+    print(path.coef.shape, path[-1].intercept)
+    ```
 
     Args:
         lams: ``(L,)``, or ``(L, T)``. Results come in this order. By default each target has a
@@ -199,7 +225,15 @@ def lasso_path(
     init: Fit | Numbers | None = None,
     solver: str = "auto",
 ) -> Fit:
-    """Fit :func:`lasso` at many lams, given or chosen as in :func:`elastic_net_path`."""
+    """Fit :func:`lasso` at many lams, given or chosen as in :func:`elastic_net_path`.
+
+    Each fit starts from those before it, so a path costs much less than separate fits.
+
+    ```python
+    path = jaxreg.lasso_path(X, y)
+    print(path[30].coef, path.predict(X[:3], lam=0.1))
+    ```
+    """
     return run_fit(
         Observed(X, y, weights, offset, fit_intercept, family),
         Shrinkage("lasso", 1.0, penalty_factor, lower, upper, standardize),
@@ -233,6 +267,11 @@ def ridge_path(
     The default grid ignores ``y``. It runs from 100 times the largest eigenvalue of the data's
     covariance, where the fit is nearly null, to a hundredth of the smallest that is not 0, where
     it is nearly least squares. The other arguments are those of :func:`elastic_net_path`.
+
+    ```python
+    path = jaxreg.ridge_path(X, y, n_lams=20)
+    print(path.lam, path.deviance_explained)
+    ```
     """
     return run_fit(
         Observed(X, y, weights, offset, fit_intercept, family),
@@ -263,6 +302,11 @@ def fit(
     solver: str = "auto",
 ) -> Fit:
     """Fit any penalty at one ``lam``. The other arguments are those of :func:`elastic_net`.
+
+    ```python
+    fit = jaxreg.fit(X, ["high" if v > 140 else "low" for v in y], 0.001, family="logistic")
+    print(fit.classes, fit.classify(X[:3]))
+    ```
 
     Args:
         penalty: A :class:`jaxreg.penalties.Separable`, or None for the elastic net.
@@ -325,6 +369,11 @@ def lam_max(
 
     It is infinite at ``l1_ratio=0``. A coefficient whose bounds exclude 0 counts as 0 when it is
     at the bound nearer to 0. The options are those of :func:`fit`.
+
+    ```python
+    fit = jaxreg.lasso(X, y, 1.01 * jaxreg.lam_max(X, y))
+    assert not fit.coef.any()
+    ```
     """
     observed = Observed(X, y, weights, offset, fit_intercept, family)
     shrinkage = Shrinkage(

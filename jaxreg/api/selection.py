@@ -71,6 +71,11 @@ def cross_validate(
     Each fold is centred and standardised on its own training rows. The arguments not listed
     are those of :func:`fit_path`.
 
+    ```python
+    cv = jaxreg.cross_validate(X, y, folds=5, key=0)
+    print(cv.lam_min, cv.predict(X[:3], rule="1se"))
+    ```
+
     Args:
         lams: ``(L,)`` or ``(L, T)``. By default each ratio and target has its own grid, from all
             the rows.

@@ -97,7 +97,8 @@ class CrossValidation(Selection):
 
     ``lams``, ``mean`` and ``se`` are ``([R,] L[, T])``, with R for a sequence of ratios and T for
     a 2-D ``y``. ``fit``, ``fit_1se``, ``lam_min``, ``lam_1se``, ``l1_ratio``, ``at_edge``,
-    ``status`` and ``converged`` hold one choice for each target.
+    ``status`` and ``converged`` hold one choice for each target. ``predict`` and ``classify``
+    are those of ``fit``, or with ``rule="1se"`` of ``fit_1se``.
 
     Attributes:
         fold_error: ``([R,] K, L[, T])``. NaN for a fold whose test rows have no weight.
