@@ -1,4 +1,16 @@
-"""Certified ridge, lasso and elastic-net paths on JAX."""
+"""Certified ridge, lasso and elastic-net paths on JAX.
+
+Start with :func:`elastic_net`, which describes the options that the other calls share. The
+examples assume these lines:
+
+```python
+from sklearn.datasets import load_diabetes
+
+import jaxreg
+
+X, y = load_diabetes(return_X_y=True)
+```
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -21,11 +33,13 @@ from jaxreg.backend.programs import running
 from jaxreg.exact.results import LarsPath, Optimality, Subsets
 from jaxreg.losses.huber import Huber
 from jaxreg.losses.quantile import Quantile
+from jaxreg.notices import DataWarning
 from jaxreg.problem.status import ConvergenceWarning, Status
 from jaxreg.results import Fit
 from jaxreg.selection.folds import Folds
 from jaxreg.selection.results import Criteria, CrossValidation, LeaveOneOut
 from jaxreg.sharding import shard_rows
+from jaxreg.storage import load, save
 
 if TYPE_CHECKING:
     from jaxreg import optim, stats, streaming
@@ -44,6 +58,7 @@ __all__ = [
     "ConvergenceWarning",
     "Criteria",
     "CrossValidation",
+    "DataWarning",
     "Fit",
     "Folds",
     "Huber",
@@ -66,6 +81,7 @@ __all__ = [
     "lars_path",
     "lasso",
     "lasso_path",
+    "load",
     "losses",
     "optim",
     "optimality",
@@ -74,6 +90,7 @@ __all__ = [
     "ridge_loo",
     "ridge_path",
     "running",
+    "save",
     "shard_rows",
     "stats",
     "streaming",

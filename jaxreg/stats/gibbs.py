@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax, random
 from jax.scipy.linalg import cho_solve, solve_triangular
 
@@ -20,6 +21,9 @@ from jaxreg.faults import Faults, fault_unless
 from jaxreg.inputs.reading import count, shaped
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.inputs.reporter import report
+from jaxreg.outputs.models import Models
+from jaxreg.outputs.schema import pytree
+from jaxreg.outputs.tabular import Table, of_columns
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
 from jaxreg.problem.status import Status
@@ -34,7 +38,7 @@ _ADVICE = {
 }
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True, repr=False, eq=False)
 class Draws(Outcome):
     """The result of :func:`bayesian_lasso`, as a pytree.
@@ -57,6 +61,18 @@ class Draws(Outcome):
     def posterior(self) -> dict[str, Array]:
         """The draws by name, as ArviZ's ``from_dict`` takes a posterior group."""
         return {"coef": self.coef, "intercept": self.intercept, "noise_var": self.noise_var}
+
+    def _models(self) -> Models:
+        coef = np.asarray(self.coef)
+        models = Models.of(coef.mean(axis=(0, 1)), np.asarray(self.intercept).mean(), ["mean"])
+        return models._replace(interval=np.quantile(coef, [0.025, 0.975], axis=(0, 1)))
+
+    def _table(self, names: list[str]) -> Table:
+        models = self._models()
+        assert models.interval is not None
+        low, high = models.interval
+        columns = {"mean": models.coef, "2.5%": low, "97.5%": high, "r_hat": self.r_hat}
+        return of_columns(names, columns, f"Intercept {models.intercept.item():.4g}.")
 
 
 class _Lengths(NamedTuple):
@@ -95,7 +111,7 @@ def bayesian_lasso(
         n_warmup: Discarded before them.
     """
     observed = Observed(X, y, weights, None, fit_intercept)
-    data, form = single_target.read(observed, Shrinkage(standardize=standardize))
+    data, form, schema = single_target.read(observed, Shrinkage(standardize=standardize))
     lengths = _Lengths(*map(count, _Lengths._fields, (n_chains, n_draws, n_warmup)))
     dtype = data.X.dtype
     if n_draws < 4:
@@ -106,7 +122,7 @@ def bayesian_lasso(
     noise_var = None if noise_var is None else shaped("noise_var", noise_var, dtype, ())
     result, faults = _run(data, rate, noise_var, key, form, lengths)
     report(result, faults, data, _ADVICE)
-    return result
+    return result.with_schema(schema)
 
 
 @partial(jax.jit, static_argnames=("form", "lengths"))

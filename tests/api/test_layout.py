@@ -10,18 +10,19 @@ PACKAGE = Path(jaxreg.__file__).parent
 LAYERS = [  # from the top, as in docs/contributing.md
     "__init__",
     "sklearn plot tables optim",
-    "display conventions sharding streaming stats",
+    "display conventions sharding storage streaming stats",
     "api",
     "exact",
     "selection single_target",
     "inputs",
     "pipeline",
     "results",
+    "outputs",
     "derivatives",
     "solvers",
     "problem",
     "designs losses penalties",
-    "arrays faults scalar_search extras",
+    "arrays faults notices scalar_search extras",
     "backend",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
