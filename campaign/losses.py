@@ -173,11 +173,9 @@ class NegativeBinomial(Loss):
     theta: float
 
     def rows(self, eta: Array) -> Array:
-        y, mean = self.y.astype(eta.dtype), np.exp(eta)
-        apart = np.log1p(self.theta / mean) - np.log1p(self.theta / np.where(y > 0, y, 1))
-        return np.where(y > 0, y * apart, 0) + self.theta * np.log(
-            (mean + self.theta) / (y + self.theta)
-        )
+        y, level = self.y.astype(eta.dtype), np.log(eta.dtype.type(self.theta))
+        apart = np.logaddexp(0, level - eta) - np.log1p(self.theta / np.where(y > 0, y, 1))
+        return y * apart + self.theta * (np.logaddexp(eta, level) - np.log(y + self.theta))
 
     def slopes(self, eta: Array) -> tuple[Array, Array]:
         share, rest = expit(eta - np.log(self.theta)), expit(np.log(self.theta) - eta)

@@ -16,6 +16,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from jaxreg import conventions, losses, penalties
+from jaxreg.api.banded import banded_ridge
 from jaxreg.api.exact import best_subset, constrained, lars_path, optimality
 from jaxreg.api.fits import (
     elastic_net,
@@ -32,10 +33,13 @@ from jaxreg.api.selection import cross_validate, information_criteria, ridge_loo
 from jaxreg.backend.programs import running
 from jaxreg.exact.results import LarsPath, Optimality, Subsets
 from jaxreg.losses.huber import Huber
+from jaxreg.losses.negative_binomial import NegativeBinomial
 from jaxreg.losses.quantile import Quantile
+from jaxreg.losses.tweedie import Tweedie
 from jaxreg.notices import DataWarning
 from jaxreg.problem.status import ConvergenceWarning, Status
 from jaxreg.results import Fit
+from jaxreg.selection.banded import BandedRidge
 from jaxreg.selection.folds import Folds
 from jaxreg.selection.results import Criteria, CrossValidation, LeaveOneOut
 from jaxreg.sharding import shard_rows
@@ -55,6 +59,7 @@ def __getattr__(name: str) -> Any:
 
 
 __all__ = [
+    "BandedRidge",
     "ConvergenceWarning",
     "Criteria",
     "CrossValidation",
@@ -64,10 +69,13 @@ __all__ = [
     "Huber",
     "LarsPath",
     "LeaveOneOut",
+    "NegativeBinomial",
     "Optimality",
     "Quantile",
     "Status",
     "Subsets",
+    "Tweedie",
+    "banded_ridge",
     "best_subset",
     "constrained",
     "conventions",

@@ -142,3 +142,8 @@ def chosen_curve(selection: Selection) -> tuple[np.ndarray, ...]:
     """The lams, errors and standard errors at the chosen ``l1_ratio``."""
     row = best_cells(selection).any(axis=1).argmax()
     return tuple(np.atleast_2d(a)[row] for a in (selection.lams, selection.mean, selection.se))
+
+
+def error_title(selection: Selection) -> str:
+    measure = getattr(selection, "measure", None) or "error"
+    return f"held-out {'1 - ' * (measure == 'auc')}{measure}"

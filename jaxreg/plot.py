@@ -20,6 +20,7 @@ from jaxreg.display import (
     Target,
     best_cells,
     chosen_curve,
+    error_title,
     given_names,
     has_classes,
     is_estimator,
@@ -125,7 +126,7 @@ def cv_curve(cv: Selection, *, target: Target = None, ax: Axes | None = None) ->
     ax.errorbar(lams, mean, se, fmt="o", markersize=2.5, ecolor="0.75", elinewidth=0.8)
     for (label, lam), style in zip(_choices(cv).items(), ("--", ":"), strict=True):
         ax.axvline(lam, color="0.15", linestyle=style, linewidth=1.1, label=label)
-    ax.set(xlabel="lam", ylabel="held-out error")
+    ax.set(xlabel="lam", ylabel=error_title(cv))
     _legend(ax, cv, framealpha=1)
     return ax
 
@@ -162,7 +163,7 @@ def cv_map(
         ax.plot(lam, chosen[order].argmax(), marker, markersize=size, label=label, **style)
     ax.set_yticks(range(len(order)), [f"{ratio:g}" for ratio in ratios[order]])
     ax.set(xlabel="lam", ylabel="l1_ratio")
-    ax.figure.colorbar(mesh, ax=ax, label="held-out error")
+    ax.figure.colorbar(mesh, ax=ax, label=error_title(result))
     # Above the map, where it hides no cell.
     _legend(ax, result, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     return ax

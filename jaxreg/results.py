@@ -99,9 +99,9 @@ class Fit(Batched):
     @property
     def classes(self) -> np.ndarray | None:
         """The labels of a logistic or multinomial fit, in the order of its probabilities."""
-        if self.family not in ("logistic", "multinomial"):
+        if self.family not in ("logistic", "binomial", "multinomial"):
             return None
-        count = 2 if self.family == "logistic" else self.coef.shape[-1]
+        count = self.coef.shape[-1] if self._has_classes else 2
         return np.array(self.labels or self.schema.classes or range(count))
 
     def predict(
@@ -151,7 +151,7 @@ class Fit(Batched):
             classes = xp.asarray(classes)  # type: ignore[assignment]
         else:
             raise ValueError("JAX cannot hold these labels: call classify outside jit and vmap")
-        return classes[(eta > 0).astype(int) if self.family == "logistic" else eta.argmax(axis=-1)]
+        return classes[eta.argmax(axis=-1) if self._has_classes else (eta > 0).astype(int)]
 
     def at(self, lam: Numbers) -> "Fit":
         """A path's fit at ``lam``, interpolated linearly between the two nearest of its lams.
@@ -202,8 +202,12 @@ class Fit(Batched):
         return np.sqrt(2 * np.abs(np.asarray(self.objective))) if self.family == "gaussian" else 1
 
     @property
+    def _has_classes(self) -> bool:
+        return self.family == "multinomial"
+
+    @property
     def _has_columns(self) -> bool:
-        return self.has_targets or self.family == "multinomial"
+        return self.has_targets or self._has_classes
 
     @property
     def _batch_shape(self) -> tuple[int, ...]:

@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 
 # A file can name only these, and they are imported when one does.
 _MODULES = {
-    "jaxreg": "Fit CrossValidation LeaveOneOut Criteria LarsPath Subsets Optimality",
+    "jaxreg": "Fit CrossValidation LeaveOneOut BandedRidge Criteria LarsPath Subsets Optimality",
     "jaxreg.stats": "LeastSquares NormalPosterior Draws Risk",
     "jaxreg.streaming": "Moments",
 }

@@ -10,6 +10,7 @@ from jaxreg.display import (
     chosen_curve,
     coef_by_class,
     count_targets,
+    error_title,
     given_names,
     is_estimator,
     models_of,
@@ -136,7 +137,7 @@ def _measures(fit: Fit) -> list[str]:
 
 def _choices(selection: Selection) -> Table:
     lams, mean, se = chosen_curve(selection)
-    rows = [["", *_FIT_COLUMNS, "held-out error"]]
+    rows = [["", *_FIT_COLUMNS, error_title(selection)]]
     for label, fit in {"lam_min": selection.fit, "lam_1se": selection.fit_1se}.items():
         index = np.argmax(lams == fit.lam)
         rows.append([label, *_measures(fit), f"{mean[index]:.4g} +- {se[index]:.3g}"])

@@ -110,7 +110,7 @@ def _timed(fit: Callable[[Job, float], Array]) -> Callable[[Job, float], tuple[f
 
 
 _EXACT = (0.0,)
-PEERS = {
+PEERS: dict[str, tuple[Callable, Array]] = {
     "scikit-learn": (_timed(scikit_learn), 10.0 ** -np.arange(3, 11)),
     "glmnet": (glmnet, 10.0 ** -np.arange(10, 21, 2)),
     "SciPy L-BFGS": (_timed(l_bfgs), 10.0 ** -np.arange(3, 11)),

@@ -4,7 +4,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxreg.api.folding import check_order, read_key
 from jaxreg.arrays import Numbers, as_numbers, cast, is_readable, is_traced
+from jaxreg.inputs.description import read_schema
 from jaxreg.inputs.reading import count, read_controls, read_data, read_plan
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report_fits
@@ -51,12 +53,13 @@ def banded_ridge(
     shrinkage, grid = Shrinkage("ridge", 0.0, standardize=standardize), Lams(lams, n_lams)
     data, plan = read_data(observed, shrinkage), read_plan(observed, shrinkage, grid)
     controls = read_controls(data, grid, Solving(tol), keeps_path=False)
-    splits = read_folds(folds, key, len(data.X), data.X.dtype)
+    splits = read_folds(folds, read_key(key), len(data.X), data.X.dtype)
     steps = 0 if isinstance(steps, int) and steps == 0 else count("steps", steps)
     given = _read_bands(bands, candidates, data)
     result, faults = banded.run(data, controls, splits, given, plan=plan, steps=steps)
     report_fits(result, result.status, faults, data)
-    return result
+    check_order(data, folds, key)
+    return result.with_schema(read_schema(observed, shrinkage))
 
 
 def _read_bands(bands: Numbers, candidates: int | Numbers, data: Data) -> Bands:

@@ -54,12 +54,13 @@ def elastic_net(
         lam: The penalty's strength, at least 0: a number, or ``(T,)``.
         l1_ratio: From 0 (ridge) to 1 (lasso).
         family: The loss, in place of ``(y - eta)^2 / 2``: ``"logistic"``, ``"multinomial"``,
-            ``"poisson"``, ``"lad"``, a :class:`Huber`, a :class:`Quantile`, or a smooth convex
+            ``"binomial"``, ``"poisson"``, ``"gamma"``, ``"lad"``, a :class:`Huber`,
+            :class:`Quantile`, :class:`Tweedie` or :class:`NegativeBinomial`, or a smooth convex
             function of ``(eta, y)``. See docs/losses.md.
         weights: ``w``, of shape ``(n,)``. Only their ratios matter.
         offset: A fixed part of the prediction: a number, ``(n,)``, or the shape of ``y``.
-        penalty_factor: ``pf``, a number or ``(p,)``, used as given. 0 leaves a feature
-            unpenalised and infinity leaves it out.
+        penalty_factor: ``pf``, a number, ``(p,)`` or ``(p, T)``, used as given. 0 leaves a
+            feature unpenalised and infinity leaves it out.
         lower: Bounds on the coefficients, a number or ``(p,)``.
         upper: As ``lower``.
         fit_intercept: Whether to fit ``b0``, which is never penalised.

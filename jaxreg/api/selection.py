@@ -1,5 +1,6 @@
 """The public functions that choose a penalty."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -25,8 +26,8 @@ from jaxreg.penalties.separable import Separable
 from jaxreg.results import Fit
 from jaxreg.selection import criteria, leave_one_out, sweep
 from jaxreg.selection.folds import Folds, read_folds
+from jaxreg.selection.measures import Error, read_error
 from jaxreg.selection.results import Criteria, CrossValidation, LeaveOneOut
-from jaxreg.selection.scores import Error, read_error
 
 
 class Folding(NamedTuple):
@@ -84,8 +85,10 @@ def cross_validate(
             id for each row, where rows with one id are left out together; or :class:`Folds`.
         key: An integer or a ``jax.random`` key, to shuffle the rows before cutting them into
             blocks. Without one, blocks whose ``y`` differ far beyond chance give a warning.
-        error: ``error(prediction, y)`` takes the mean predictions and the responses, and gives
-            each row's error, of which a fold's is the weighted mean. By default it is the
+        error: ``"deviance"``, ``"mse"``, ``"mae"``, ``"misclassification"``, or ``"auc"``, which is
+            held as 1 less the score. Or a function: ``error(prediction, y)`` takes the mean
+            predictions and the responses, and gives each row's error,
+            of which a fold's is the weighted mean. By default it is the
             deviance: for the squared loss, the squared error. A new function compiles again.
         chunk_size: How many paths to hold at once, a path being one fold, ratio and target. A
             target's ratios stay together. It changes memory and speed, not the results.
@@ -192,12 +195,14 @@ def run_cross_validation(
     data = data._replace(l1_ratio=cast(ratios, data.X.dtype))
     plan = read_plan(observed, shrinkage, lams, solving.solver)
     folds = read_folds(folding.folds, read_key(folding.key), len(data.X), data.X.dtype)
-    error, progress = read_error(folding.error), flag("progress", folding.progress)
+    error, progress = read_error(folding.error, data.loss), flag("progress", folding.progress)
     options = sweep.Sweep(error, _chunk_size(folding.chunk_size), progress)
     controls = read_controls(data, lams, solving, keeps_path=False)
     result, status, faults = sweep.run(data, controls, folds, plan=plan, sweep=options)
     report_fits(result, status, faults, data)
     check_order(data, folding.folds, folding.key)
+    if isinstance(folding.error, str):
+        result = replace(result, measure=folding.error)
     return result.with_schema(schema)
 
 

@@ -52,12 +52,15 @@ def _jvp(primals: Sequence, tangents: Sequence, *, function: Callable, count: in
     return sparse_jvp(lambda leaves: function(*leaves), primals, tangents)
 
 
-def _batch(operands: Sequence, axes: Sequence, *, function: Callable, count: int) -> tuple:
-    pairs = list(zip(operands, axes, strict=True))
-    size = next(array.shape[axis] for array, axis in pairs if axis is not None)
+def _batch(
+    axis: Any, operands: Sequence, axes: Sequence, *, function: Callable, count: int
+) -> tuple:
+    if all(place is None for place in axes):
+        return _shield.bind(*operands, function=function, count=count), [None] * count
+    pairs, size = list(zip(operands, axes, strict=True)), axis.size
     values = [
-        jnp.broadcast_to(a, (size, *jnp.shape(a))) if axis is None else jnp.moveaxis(a, axis, 0)
-        for a, axis in pairs[:count]
+        jnp.broadcast_to(a, (size, *jnp.shape(a))) if place is None else jnp.moveaxis(a, place, 0)
+        for a, place in pairs[:count]
     ]
     mapped = jax.vmap(function, (*[0] * count, *axes[count:]))
     return _shield.bind(*values, *operands[count:], function=mapped, count=count), [0] * count
@@ -67,4 +70,4 @@ _shield.def_impl(_first)
 _shield.def_abstract_eval(_first)
 mlir.register_lowering(_shield, lambda _, *operands, **params: _first(*operands, **params))
 ad.primitive_jvps[_shield] = _jvp
-batching.primitive_batchers[_shield] = _batch
+batching.fancy_primitive_batchers[_shield] = _batch

@@ -29,7 +29,7 @@ class LossAt(NamedTuple):
     mean_curvature: Array  # the mean curvature
     reach: Array  # the size of the predictor's fixed part, which is rounded with the rest
     blur: Array  # what the gradient's sum over rows may lose, in roundings
-    any_slopes: bool  # `slack` holds for the slopes as they are, so their rounding hides nothing
+    has_corner: bool
 
 
 class Evaluation(NamedTuple):

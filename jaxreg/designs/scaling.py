@@ -13,6 +13,7 @@ from jaxreg.backend.way import xp
 
 _SAMPLED_ROWS = 32
 _ORDINARY = 400  # rows with a tenth of a column's norm lose only two digits
+_STRAIGHT_MARGIN = 1e3  # in float32 it starts from rows a hundred times the ordinary ones
 _MARGIN = 4  # for correlation among the ordinary rows, and the sample's error
 
 
@@ -98,7 +99,7 @@ def pool(groups: Scaling, share: Array, centre: bool) -> Scaling:
     return Scaling.of(origin, shift, spread * root(dot(share, unit**2)), centre)
 
 
-def flatness(X: Array, features: Scaling) -> Array:
+def flatness(X: Array, features: Scaling, is_quadratic: bool = True) -> Array:
     """For each column, the inverse of the curvature that its ordinary rows give the normal form.
 
     It is given as 0, unless a few extreme rows or an uncentred mean make up most of the column's
@@ -113,6 +114,10 @@ def flatness(X: Array, features: Scaling) -> Array:
     counted = (distance > 0) & (distance < xp.inf)
     logs, count = reduce_rows(sums=[xp.log(xp.where(counted, distance, 1)), counted])
     flat = xp.where(features.used, _MARGIN * xp.exp(-2 * logs / xp.maximum(count, 1)), 0)
+    if not is_quadratic:
+        # A loss can level off in an extreme row, even in one column, and be straight in the rest.
+        margin = xp.maximum(_STRAIGHT_MARGIN * xp.finfo(flat.dtype).eps * flat, 1)
+        return xp.where(flat > _ORDINARY, flat * margin, 0)
     (count,) = reduce_rows(sums=[flat > _ORDINARY])  # one such column alone hides nothing
     return xp.where((flat > _ORDINARY) & (count > 1), flat, 0)
 

@@ -17,11 +17,13 @@ from jaxreg.outputs.schema import Described, Schema
 def describe(observed: Observed, shrinkage: Shrinkage) -> tuple[Observed, Schema]:
     """The call with any class labels turned into numbers, and what its result is to remember."""
     schema, loss = read_schema(observed, shrinkage), read_family(observed.family)
-    if loss is None or not (loss.has_classes or loss.name == "logistic"):
+    if loss is None or not (loss.has_classes or loss.name in ("logistic", "binomial")):
         return observed, schema
     if loss.has_classes and is_frame(observed.y):  # one-hot columns
         return observed, schema._replace(targets=None, classes=schema.targets)
     y, classes = read_labels(observed.y, is_binary=not loss.has_classes)
+    if loss.name == "binomial" and classes and np.asarray(classes).dtype.kind in "iuf":
+        return observed, schema._replace(classes=classes)  # counts must not pass for labels
     return observed._replace(y=y), schema._replace(classes=classes, is_numbered=y is not observed.y)
 
 

@@ -31,7 +31,8 @@ def read_family(family: Family) -> Loss | None:
         return _ALIASES[family] if family in _ALIASES else plain[family]()
     raise ValueError(
         f"family must be one of {', '.join(map(repr, _ALIASES | plain))}, Huber(delta), "
-        f"Quantile(q), another Loss or a function of (eta, y), not {family!r}"
+        f"Quantile(q), Tweedie(power), NegativeBinomial(theta), "
+        f"another Loss or a function of (eta, y), not {family!r}"
     )
 
 

@@ -26,8 +26,8 @@ class NegativeBinomial(LogLink):
     name = "negative_binomial"
 
     def value(self, eta: Array, y: Array) -> Array:
-        total = y + self.theta
-        positive = total * divergence(y / total, self.theta / total, eta - log_or_zero(y))
+        total, theta = y + self.theta, xp.asarray(self.theta)
+        positive = total * divergence(y / total, theta / total, eta - log_or_zero(y))
         return xp.where(y > 0, positive, self.theta * softplus(eta - xp.log(self.theta)))
 
     def slope(self, eta: Array, y: Array) -> Array:

@@ -21,7 +21,8 @@ from jaxreg.problem.status import Status
 from jaxreg.results import Fit, shaped_like
 from jaxreg.selection.curves import fold_curves, summarise
 from jaxreg.selection.folds import Blocks, Splits, settle
-from jaxreg.selection.scores import Error, mean_error
+from jaxreg.selection.measures import Error
+from jaxreg.selection.scores import mean_error
 from jaxreg.solvers.plan import Controls, Plan
 
 

@@ -16,7 +16,7 @@ from jaxreg.optim.descent import Search, Tuning
 from jaxreg.problem.data import Data
 from jaxreg.results import Fit
 from jaxreg.selection.folds import Folds, read_folds
-from jaxreg.selection.scores import Error, read_error
+from jaxreg.selection.measures import OF_CLASSES, Error, read_error
 
 _LEARNABLE = ("lam", "l1_ratio", "penalty_factor")
 _ADAM = optax.adam(0.1)
@@ -69,7 +69,9 @@ def tune(
     learn = (learn,) if isinstance(learn, str) else tuple(learn)
     if not learn or not set(learn) <= set(_LEARNABLE):
         raise ValueError(f"learn must name some of {', '.join(_LEARNABLE)}, not {learn}")
-    search = Search(learn, optimizer or _ADAM, count("steps", steps), read_error(error))
+    if isinstance(error, str) and error in OF_CLASSES:
+        raise ValueError(f"error={error!r} has no gradient: use 'deviance' or 'mse'")
+    search = Search(learn, optimizer or _ADAM, count("steps", steps), read_error(error, data.loss))
     held_out = (
         read_folds(folds, key, len(data.X), data.X.dtype)
         if validation is None

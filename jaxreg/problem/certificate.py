@@ -89,10 +89,12 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
     else:
         gap = gap + (loss.slack + xp.fmin(overshoot * loss.excess, overshoot**2 * loss.pearson))
 
-    if loss is not None and loss.any_slopes:
-        force = size + loss.blur / 2
-    doubt = xp.minimum(worst, noise) + 2 * eps * force
-    by_slope = forgiven_cost + doubt * size
+    doubt = error = xp.minimum(worst, noise) + 2 * eps * force
+    if loss is not None:
+        # A steep loss magnifies the rounding in its slopes, but they are still a dual point.
+        error = xp.minimum(doubt, worst + eps * (loss.blur + 4 * size))
+        gap = gap + (0 if loss.has_corner else eps**2 * force * (size + loss.reach))
+    by_slope = forgiven_cost + error * size
     by_curvature = doubt**2 * sensitivity + worst_at_kink * l1_norm
     allowance = xp.where((worst <= noise) & (by_curvature < by_slope), by_curvature, by_slope)
     if penalty.least_curvature is not None:
@@ -100,12 +102,12 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
         allowance = xp.where(worst <= noise, xp.fmin(allowance, by_penalty), allowance)
     objective = rss / 2 + penalty_value
 
-    # A steep loss magnifies the rounding in its slopes, but they are still a dual point.
-    error = doubt if loss is None else xp.minimum(doubt, worst + eps * (loss.blur + 4 * size))
-    hidden = partial(_hidden_fall, penalty, coef, neg_grad, rss, sensitivity, error)
+    # Another loss's curvature here says nothing of a tail that an extreme row is about to reach.
+    lasting = sensitivity if loss is None else xp.full_like(sensitivity, xp.inf)
+    hidden = partial(_hidden_fall, penalty, coef, neg_grad, rss, lasting, error)
     hidden_fall = if_any(any_row(penalty.flatness > 0), hidden, xp.zeros_like(error))
     allowance = allowance + xp.fmin(hidden_fall, objective)
-    owes_support = (l1_value > 0) & (loss is None or not loss.any_slopes)
+    owes_support = (l1_value > 0) & (loss is None or not loss.has_corner)
     return Certificate(
         neg_grad=neg_grad,
         rss=rss,

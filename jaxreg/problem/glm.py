@@ -105,7 +105,7 @@ class Glm(NamedTuple):
             mean_curvature=self._mean_curvature(loss.curvature(eta, self.y), loss.coupling(eta)),
             reach=self.mean(xp.abs(self.base)) * self.scale / self.unit / self.n_classes,
             blur=min(len(eta) ** 0.5, _MOST_BLUR) * self.mean(xp.abs(slopes)) * self.unit,
-            any_slopes=loss.has_corner,
+            has_corner=loss.has_corner,
         )
         return Evaluation(self.neg_grad_of(slopes), 2 * at.excess, xp.zeros_like(coef), at)
 

@@ -167,9 +167,7 @@ def build_glm_problem(data: Data, form: Form) -> GlmProblem:
     zeros = xp.zeros_like(unit)
     targets = Scaling(zeros, zeros, unit, xp.where(finite, zeros, xp.nan), used)
     inner = pose_enlarged(data, form, glm, features, targets)
-    flat = xp.repeat(xp.pad(flatness(data.X, features), (1, 0)), glm.n_classes)
-    if loss.of_residual:  # it may be straight for as far as the ordinary rows' scale
-        flat = xp.maximum(flat, xp.sqrt(flat) / (4 * xp.finfo(flat.dtype).eps))
+    flat = xp.repeat(xp.pad(flatness(data.X, features, is_quadratic=False), (1, 0)), glm.n_classes)
     return GlmProblem(inner._replace(faults=inner.faults | faults, flatness=flat), features, *parts)
 
 

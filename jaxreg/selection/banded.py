@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+from jaxreg.arrays import Numbers
 from jaxreg.backend.control import for_each, if_any, repeat, scan, while_loop
 from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.indexing import put
@@ -16,6 +17,7 @@ from jaxreg.backend.programs import NEEDS_JAX, Work, program
 from jaxreg.backend.way import xp
 from jaxreg.derivatives.rules import modelled
 from jaxreg.faults import Faults, nan_where
+from jaxreg.outputs.schema import Described, Schema, pytree
 from jaxreg.pipeline import programs
 from jaxreg.pipeline.settings import ClosedForm, Setting
 from jaxreg.pipeline.targets import of_targets
@@ -34,9 +36,9 @@ _FIRST_STRIDE = 1.0  # in the logarithms of the strengths
 _LONGER, _SHORTER = 1.5, 0.3  # after a step that helped, and one that did not
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True, repr=False, eq=False)
-class BandedRidge:
+class BandedRidge(Described):
     """The result of :func:`banded_ridge`, as a pytree.
 
     Attributes:
@@ -54,6 +56,13 @@ class BandedRidge:
     @property
     def converged(self) -> Array:
         return is_converged(self.status)
+
+    def predict(self, X: Numbers, *, offset: Numbers | None = None) -> Array:
+        """:meth:`Fit.predict`."""
+        return self.fit.predict(X, offset=offset)
+
+    def with_schema(self, schema: Schema) -> Self:
+        return replace(self, schema=schema, fit=self.fit.with_schema(schema))
 
     def __repr__(self) -> str:
         return f"BandedRidge(band_lams={self.band_lams.shape}, fit={self.fit!r})"

@@ -16,7 +16,7 @@ from jaxreg.backend.hints import stop_gradient, traced_once
 from jaxreg.backend.products import dot
 from jaxreg.backend.way import xp
 from jaxreg.designs.scaling import root
-from jaxreg.faults import Faults, any_fault, fault_unless, nan_where
+from jaxreg.faults import Faults, any_fault, fault_unless, fault_where, nan_where
 from jaxreg.pipeline import programs
 from jaxreg.pipeline.settings import Setting
 from jaxreg.problem.data import Data
@@ -25,8 +25,9 @@ from jaxreg.problem.sources import Groups, shares
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit
 from jaxreg.selection.folds import Masks, Splits
+from jaxreg.selection.measures import Error
 from jaxreg.selection.results import CrossValidation
-from jaxreg.selection.scores import Error, mean_error, summary_error
+from jaxreg.selection.scores import mean_error, summary_error
 from jaxreg.solvers.plan import Controls, Plan
 
 _SMALL_SUMMARY = 2**22  # elements
@@ -100,7 +101,15 @@ def fit_fold(
     path, faults = programs.solve(training, setting, lams, controls, plan)
     tested = xp.minimum(fold, splits.n_folds - 1)
     errors = held_out_error(data, splits, tested, path, setting.problem, error)
-    return path, Outcomes(errors, path.status, faults | empty_fault(data, training))
+    status, faults = path.status, faults | empty_fault(data, training)
+    if error == "auc":
+        unranked = xp.isnan(errors) & (splits.tested_shares(data.row_weights)[tested] > 0)
+        faults |= fault_where(
+            7, "error='auc' needs both classes among each fold's test rows", unranked
+        )
+        status = xp.where(unranked, Status.INVALID_INPUT, status).astype(xp.int32)
+        errors = xp.where(xp.isnan(errors) & ~unranked, 0, errors)
+    return path, Outcomes(errors, status, faults)
 
 
 def fold_curves(

@@ -1,6 +1,6 @@
 """The results of choosing a penalty."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -102,9 +102,11 @@ class CrossValidation(Selection):
 
     Attributes:
         fold_error: ``([R,] K, L[, T])``. NaN for a fold whose test rows have no weight.
+        measure: The name that was given as ``error``, if any.
     """
 
     fold_error: Array
+    measure: str | None = field(default=None, metadata={"static": True})
 
 
 @pytree

@@ -31,8 +31,9 @@ from jaxreg.selection.curves import (
     training_data,
 )
 from jaxreg.selection.folds import Masks, Splits
+from jaxreg.selection.measures import Error
 from jaxreg.selection.rotated import HeldRows, Rotated, Squares
-from jaxreg.selection.scores import Error, row_errors
+from jaxreg.selection.scores import row_errors
 from jaxreg.solvers import spectral
 from jaxreg.solvers.plan import Controls, Plan, control_faults
 from jaxreg.solvers.rounds import Goal

@@ -16,10 +16,10 @@ from jaxreg.problem.data import Data
 from jaxreg.results import Fit
 from jaxreg.selection.choice import choose
 from jaxreg.selection.curves import Outcomes, pooled, selected, summarise
-from jaxreg.selection.folds import Splits
+from jaxreg.selection.folds import Blocks, Splits, settle
+from jaxreg.selection.measures import Error
 from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.ridge_folds import ridge_outcomes
-from jaxreg.selection.scores import Error
 from jaxreg.solvers.plan import Controls, Plan
 
 REFIT_ELEMENTS = 2**23  # coefficients at once; a certificate holds several such arrays
@@ -64,10 +64,11 @@ def refit(data: Data, setting: ClosedForm, lams: Array, controls: Controls, plan
     work=lambda data, controls, splits, plan: work(data, controls.lams.shape[1], splits.n_folds),
 )
 def squared_errors(
-    data: Data, controls: Controls, splits: Splits, *, plan: Plan
+    data: Data, controls: Controls, folds: Splits | Blocks, *, plan: Plan
 ) -> tuple[Outcomes, Faults]:
     """Each fold's own errors, at its own row of the (K, L) lams."""
     assert controls.lams is not None
+    splits = settle(folds, data)
     lams, groups = controls.lams[..., None], summarise(data, splits)
     outcomes = ridge_outcomes(data, splits, groups, lams, controls, plan, None)
     return outcomes._replace(faults={}), outcomes.faults

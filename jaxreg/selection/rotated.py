@@ -1,5 +1,6 @@
 """A fold in the eigenvectors of its training rows, where ridge only divides each coordinate."""
 
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -70,7 +71,7 @@ def from_rows(
         test = _summarised(jax.tree.map(lambda a: a[fold][None], groups), problem, spectrum)
     else:
         weight = shares(shares(data.row_weights)[rows] * multiplier)
-        counted = partial(xp.where, weight[:, None] > 0)
+        counted: Callable = partial(xp.where, weight[:, None] > 0)
         tested = counted(features.centred(data.X[rows]) / features.norm[None, :], 0)
         Y, offset = (array[rows] for array in data.target_columns)
         to_rows = Chain([vectors, design.to_smaller(scale, tested.T).T])

@@ -1,7 +1,5 @@
 """The error of predictions on rows that a fit has not seen."""
 
-from collections.abc import Callable
-
 import jax
 from jax import Array
 
@@ -14,17 +12,10 @@ from jaxreg.losses.interface import Loss
 from jaxreg.problem.normal_form import Posed
 from jaxreg.problem.sources import Groups
 from jaxreg.results import Fit
-
-Error = Callable[[Array, Array], Array] | None
-"""``error(prediction, y)``: one value for each row. None is the deviance."""
+from jaxreg.selection import measures
+from jaxreg.selection.measures import Error
 
 _CHUNK_ELEMENTS = 2**24
-
-
-def read_error(error: Error) -> Error:
-    if error is not None and not callable(error):
-        raise ValueError(f"error must be a function of (prediction, y), not {error!r}")
-    return error
 
 
 def mean_error(
@@ -41,10 +32,15 @@ def mean_error(
     (n_lams, *_, n_targets), features = path.coef.shape, problem.features
     coef, level = _about_training_means(path, problem)
 
-    def term(weight: Array, X: Array, Y: Array, offset: Array) -> Array:
+    def predictor(X: Array, offset: Array) -> Array:
         varying = dot(features.centred(X), coef).reshape(len(X), *level.shape)
-        eta = varying + level[None] + offset[:, None]
-        errors = row_errors(error, loss, eta, Y)
+        return varying + level[None] + offset[:, None]
+
+    if error == "auc":  # which ranks all the rows together
+        return measures.one_less_auc(weight, *_with_classes(loss, predictor(X, offset), Y))
+
+    def term(weight: Array, X: Array, Y: Array, offset: Array) -> Array:
+        errors = row_errors(error, loss, predictor(X, offset), Y)
         ignored = (stop_gradient(weight) == 0)[:, None, None] & ~xp.isfinite(errors)
         return dot(weight, xp.where(ignored, 0, errors).reshape(len(X), -1))
 
@@ -73,9 +69,16 @@ def _about_training_means(path: Fit, problem: Posed) -> tuple[Array, Array]:
     return coef, level
 
 
+def _with_classes(loss: Loss | None, eta: Array, Y: Array) -> tuple[Array, Array]:
+    y = Y if loss is None else loss.labels(Y)
+    return eta.reshape(*eta.shape[:2], -1, eta.shape[-1]), y.reshape(len(y), 1, -1, y.shape[-1])
+
+
 def row_errors(error: Error, loss: Loss | None, eta: Array, Y: Array) -> Array:
     """(m, L, T), from ``eta`` of shape (m, L[, classes], T)."""
 
+    if isinstance(error, str):
+        return measures.by_row(error, loss, *_with_classes(loss, eta, Y))
     if error is not None:
 
         def of_one_lane(eta: Array, y: Array) -> Array:

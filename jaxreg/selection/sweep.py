@@ -4,6 +4,7 @@ Each pair of a ratio and a target is a column of one multi-target path, so they 
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -22,9 +23,9 @@ from jaxreg.selection import ridge_sweep
 from jaxreg.selection.choice import choose
 from jaxreg.selection.curves import Curves, by_ratio, fold_curves, selected, summarise
 from jaxreg.selection.folds import Blocks, Splits, settle
+from jaxreg.selection.measures import Error
 from jaxreg.selection.progress import progress_bar
 from jaxreg.selection.results import CrossValidation
-from jaxreg.selection.scores import Error
 from jaxreg.solvers.plan import Controls, Plan
 
 Outcome = tuple[CrossValidation, Array, Faults]
@@ -41,7 +42,7 @@ class Sweep:
 
 
 def _work(data: Data, controls: Controls, folds: Splits | Blocks, plan: Plan, sweep: Sweep) -> Work:
-    if sweep.error is not None:
+    if callable(sweep.error):
         return NEEDS_JAX
     n_lams, n_fits = controls.count_lams(plan), folds.n_folds + 1
     if (closed := plan.in_closed_form(data)).all():
@@ -126,7 +127,9 @@ def _of_paths(
 def _better(first: Outcome, second: Outcome) -> Outcome:
     """Both sets of curves, and for each target the fits of whichever wins."""
     results, status = (first[0], second[0]), xp.vstack([first[1], second[1]])
-    curves = {name: xp.concatenate([getattr(r, name) for r in results]) for name in _BY_RATIO}
+    curves: dict[str, Any] = {
+        name: xp.concatenate([getattr(r, name) for r in results]) for name in _BY_RATIO
+    }
     wins = choose(curves["lams"], curves["mean"], curves["se"]).ratio < len(first[0].lams)
     fit, fit_1se, at_edge = jax.tree.map(
         lambda a, b: xp.where(xp.broadcast_to(wins, a.shape), a, b),

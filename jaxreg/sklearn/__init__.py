@@ -5,7 +5,7 @@ from jaxreg.extras import require
 require("sklearn", extra="sklearn")
 
 from jaxreg.sklearn.elastic_net import ElasticNet, ElasticNetCV, Lasso, LassoCV
-from jaxreg.sklearn.glm import PoissonRegressor, QuantileRegressor
+from jaxreg.sklearn.glm import GammaRegressor, PoissonRegressor, QuantileRegressor, TweedieRegressor
 from jaxreg.sklearn.least_squares import LinearRegression
 from jaxreg.sklearn.logistic import LogisticRegression, LogisticRegressionCV
 from jaxreg.sklearn.paths import enet_path, lasso_path
@@ -15,6 +15,7 @@ from jaxreg.sklearn.ridge_classifier import RidgeClassifier, RidgeClassifierCV
 __all__ = [
     "ElasticNet",
     "ElasticNetCV",
+    "GammaRegressor",
     "Lasso",
     "LassoCV",
     "LinearRegression",
@@ -26,6 +27,7 @@ __all__ = [
     "RidgeCV",
     "RidgeClassifier",
     "RidgeClassifierCV",
+    "TweedieRegressor",
     "enet_path",
     "lasso_path",
 ]

@@ -13,7 +13,7 @@ from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from jaxreg.arrays import Numbers, as_numbers
-from jaxreg.inputs.reporter import warn
+from jaxreg.notices import warn
 from jaxreg.problem import status
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit

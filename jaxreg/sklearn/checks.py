@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.utils import check_scalar
 
 from jaxreg.arrays import Numbers, as_numbers, is_frame
-from jaxreg.inputs.reporter import warn
+from jaxreg.notices import warn
 
 _TIMES = np.datetime64, np.timedelta64
 

@@ -13,6 +13,7 @@ from jaxreg.api.fits import elastic_net
 from jaxreg.arrays import Numbers
 from jaxreg.inputs.families import Family
 from jaxreg.losses.quantile import Quantile
+from jaxreg.losses.tweedie import Tweedie
 from jaxreg.sklearn.base import SHARED_CONSTRAINTS, LinearRegressor, atomic, iterations
 from jaxreg.sklearn.bridge import solve
 
@@ -43,6 +44,7 @@ class _WithLoss(LinearRegressor):
         )
         self._keep(fit, sample.X.dtype)
         self.n_iter_ = iterations(fit).item()
+        self.solver_ = "auto"
         self._report(fit.status)
         return self
 
@@ -84,6 +86,48 @@ class PoissonRegressor(_LogLinked):
 
     def _family(self) -> Family:
         return "poisson"
+
+
+class GammaRegressor(_LogLinked):
+    """scikit-learn's ``GammaRegressor``, with the additions of :class:`PoissonRegressor`."""
+
+    power = 2
+
+    def _family(self) -> Family:
+        return "gamma"
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class TweedieRegressor(_LogLinked):
+    """scikit-learn's ``TweedieRegressor``, with the additions of :class:`PoissonRegressor`.
+
+    ``power`` is 0 with the identity link, or from 1 to 2 with the log link.
+    """
+
+    power: float = 0.0
+    link: str = "auto"
+
+    _parameter_constraints: ClassVar = (
+        linear_model.TweedieRegressor._parameter_constraints | _CONSTRAINTS
+    )
+
+    def predict(self, X: Numbers) -> np.ndarray:
+        return self._linear(X) if self.power == 0 else super().predict(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.power != 0
+        return tags
+
+    def _family(self) -> Family:
+        if self.power == 0 and self.link != "log":
+            return "gaussian"
+        if 1 <= self.power <= 2 and self.link != "identity":
+            return Tweedie(self.power)
+        raise ValueError(
+            "power must be 0 with the identity link, or from 1 to 2 with the log link, "
+            f"not {self.power} with link={self.link!r}"
+        )
 
 
 @dataclass(repr=False, eq=False, kw_only=True)

@@ -18,7 +18,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from jaxreg.arrays import Numbers
-from jaxreg.inputs.reporter import warn
+from jaxreg.notices import warn
 from jaxreg.sklearn.base import SHARED_CONSTRAINTS, LinearEstimator, atomic
 from jaxreg.sklearn.bridge import Sample
 from jaxreg.sklearn.checks import read_grid
@@ -42,7 +42,7 @@ _CONSTRAINTS: dict[str, list] = SHARED_CONSTRAINTS | {
     "tol": [Interval(Real, 0, None, closed="left")],
     "max_iter": [Interval(Integral, 0, None, closed="left")],
     "solver": [str],
-    "intercept_scaling": [Interval(Real, 0, None, closed="neither")],
+    "intercept_scaling": [Interval(Real, 0, None, closed="neither"), _UNSET],
 }
 
 
@@ -134,7 +134,8 @@ class _Classifier(ClassifierMixin, LinearEstimator):
 
     def _solve(self, sample: Sample, alphas: Any, l1_ratio: float, init: Numbers = None) -> Solved:
         penalised = self.solver == "liblinear" and self.fit_intercept
-        column = self.intercept_scaling if penalised else None
+        scaling = 1.0 if _is_unset(self.intercept_scaling) else self.intercept_scaling
+        column = scaling if penalised else None
         return solve_logistic(
             sample, alphas, column, l1_ratio=l1_ratio, init=init, **self._options()
         )

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn import linear_model
+from sklearn import get_config, linear_model
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 
@@ -35,6 +35,7 @@ from jaxreg.sklearn.choosing import (
     weighing,
 )
 from jaxreg.sklearn.left_out import predict_left_out
+from jaxreg.sklearn.ridge_folds import fold_scores
 
 _SQUARED_SCORES = None, "neg_mean_squared_error", "r2"  # which `ridge_loo` gives
 
@@ -116,8 +117,15 @@ class OverAlphas(LinearEstimator):
             return solve(ridge_path, rows, lams=lams, **self._options())
 
         model, y = self._scoring_task(sample)
+        splits = read_splits(self, sample.X, y, groups)
+        is_plain = not is_classifier(self) and not get_config()["enable_metadata_routing"]
+        if is_plain and self.scoring in _SQUARED_SCORES:
+            by_r2 = self.scoring != "neg_mean_squared_error"
+            if quick := fold_scores(sample, splits, alphas, by_r2, self._options()):
+                index = self._choose(sample, alphas, *pool_folds(-quick[0][..., None]))
+                return _fit_at(alphas[index], sample, self._options()), [quick[1]]
         scorer, scores, statuses = check_scoring(model, self.scoring), [], []
-        for train, test in read_splits(self, sample.X, y, groups):
+        for train, test in splits:
             path = path_on(training_rows(sample, train))
             weights = sample.weights[test] if weighted else None
             scores.append(score_path(scorer, model, path, sample.X[test], y[test], weights))

@@ -30,7 +30,7 @@ _STALE = 0.2  # a round that leaves this share of a violation calls for a new sh
 _SLOW = 0.7  # and one that leaves this much, for the lane's own Hessian
 _FIRST_DAMPING = 1e-4  # also the least after a short step
 _ROBUST_DAMPING = 0.1  # the first for a loss that is straight over most rows
-_ALL_DAMPING = 0.05  # sensitivity times damping, from which that may be all the curvature
+_ALL_DAMPING = 0.5  # sensitivity times damping, from which that may be all the curvature
 _NARROWING = 4.0  # of a corner, each time that the rounded problem is solved
 _PATIENCE = 8
 _CORNER_PATIENCE = 40  # the gap waits while the corner narrows
@@ -180,10 +180,12 @@ def _improve(
 
     strode = watched & _is_long(step.shift, eta)
     # Where the loss may be straight, the damping must not pass for its curvature.
+    least_damping = eps ** (2 / 3)
     damped = proposal.direct & xp.isinf(certificate.loss.pearson)
     damped = damped & (proposal.sensitivity * memory.damping > _ALL_DAMPING)
     proposal = proposal._replace(
-        sensitivity=proposal.sensitivity * xp.where(damped, memory.damping / eps, 1)
+        sensitivity=proposal.sensitivity * xp.where(damped, memory.damping / eps, 1),
+        direct=proposal.direct & ~(damped & (memory.damping > 2 * least_damping)),
     )
     whole, sensitivity = (step.length == 1) & ~strode, proposal.sensitivity / mean_curvature
     # The descent's short runs each see only part of the spectrum.
@@ -197,7 +199,7 @@ def _improve(
     if loss.has_corner:  # the rounded corner's curvature is not the loss's
         after = after._replace(sensitivity=xp.full_like(sensitivity, xp.inf))
     raised = xp.clip(memory.damping / xp.minimum(step.length, 0.3), _FIRST_DAMPING, 1)
-    damping = xp.where(step.length == 1, xp.maximum(memory.damping / 10, eps ** (2 / 3)), raised)
+    damping = xp.where(step.length == 1, xp.maximum(memory.damping / 10, least_damping), raised)
     # A Newton step proves that a minimiser exists only if it moves no prediction by 1 or more.
     flat = violation <= xp.maximum(certificate.noise, eps ** (2 / 3))
     return after, _Memory(

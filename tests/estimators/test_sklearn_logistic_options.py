@@ -54,6 +54,8 @@ def test_without_a_refit_it_averages_the_folds(labels):
 @pytest.mark.parametrize("labels", [NAMES, y == 1], ids=["three", "two"])
 @pytest.mark.parametrize("ratios", [{}, {"l1_ratios": (0.0,)}], ids=["unstated", "stated"])
 def test_legacy_attributes(labels, ratios):
+    if not ratios and linear_model.LogisticRegressionCV().l1_ratios == (0,):
+        pytest.skip("from 1.10 the twin keeps an axis for its default ratio, and ours follows 1.9")
     ours = LogisticRegressionCV(use_legacy_attributes=True, **CV, **ratios)
     twin = fit_twin(ours, X, labels, **EXACT, **ratios)
     ours = pickle.loads(pickle.dumps(clone(ours))).fit(X, labels)

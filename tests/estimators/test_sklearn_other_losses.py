@@ -1,15 +1,17 @@
-"""`PoissonRegressor` and `QuantileRegressor`."""
+"""The regressors with a loss other than the squared error."""
 
 import cvxpy as cp
 import numpy as np
 import pytest
 from oracle import assert_same
+from sklearn import linear_model
 from sklearn.datasets import load_diabetes
 from sklearn.preprocessing import scale
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from twins import assert_same_attributes, fit_twin
 
-from jaxreg.sklearn import PoissonRegressor, QuantileRegressor
+import jaxreg
+from jaxreg.sklearn import GammaRegressor, PoissonRegressor, QuantileRegressor, TweedieRegressor
 
 X, y = load_diabetes(return_X_y=True)
 X, COUNTS = scale(X), y // 40
@@ -17,7 +19,9 @@ w = np.random.default_rng(0).uniform(0.5, 4, len(y))
 WEIGHTS = pytest.mark.parametrize("weights", [None, w], ids=["unweighted", "weighted"])
 
 
-@parametrize_with_checks([PoissonRegressor(), QuantileRegressor()])
+@parametrize_with_checks(
+    [PoissonRegressor(), GammaRegressor(), TweedieRegressor(), QuantileRegressor()]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -66,3 +70,24 @@ def test_l1_ratio_mixes_the_penalty(ours, loss):
 def test_negative_counts_are_refused():
     with pytest.raises(ValueError, match="must not be negative"):
         PoissonRegressor().fit(X, COUNTS - 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("GammaRegressor", {}), ("TweedieRegressor", {}), ("TweedieRegressor", {"power": 1.4})],
+)
+def test_amounts_match_scikit_learn(name, options):
+    ours, theirs = (
+        getattr(module, name)(alpha=0.1, tol=1e-11, **options).fit(X, COUNTS + 0.5)
+        for module in (jaxreg.sklearn, linear_model)
+    )
+    np.testing.assert_allclose(ours.predict(X), theirs.predict(X), rtol=1e-5)
+    assert ours.score(X, COUNTS + 0.5) == pytest.approx(theirs.score(X, COUNTS + 0.5))
+
+
+@pytest.mark.parametrize(
+    "options", [{"power": 3}, {"link": "log"}, {"power": 1, "link": "identity"}]
+)
+def test_a_tweedie_model_that_is_not_supported(options):
+    with pytest.raises(ValueError, match="power must be 0 with the identity link"):
+        TweedieRegressor(**options).fit(X, COUNTS + 0.5)

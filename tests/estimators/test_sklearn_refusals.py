@@ -66,7 +66,7 @@ def test_a_refused_fit_changes_nothing(kind):
     with pytest.raises(NotFittedError):
         estimator.predict(X)
     assert vars(estimator) == vars(kind())
-    before = estimator.fit(X, y).predict(X)
+    before = estimator.fit(X, y + 1).predict(X)
     with pytest.raises(ValueError, match="sample_weight"):
         estimator.fit(*refused)
     np.testing.assert_array_equal(estimator.predict(X), before)

@@ -83,6 +83,7 @@ def test_cross_validation_scores_the_deviance():
         (jaxreg.NegativeBinomial(0), COUNTS, "theta must be finite and above 0"),
         (jaxreg.NegativeBinomial(1), -COUNTS, "must not be negative"),
         ("binomial", AMOUNTS, "proportions from 0 to 1"),
+        ("binomial", 3 * (COUNTS > 0), "proportions from 0 to 1"),
         ("binomial", np.ones(60), "single class"),
     ],
 )

@@ -205,7 +205,7 @@ def test_a_missing_optimum_is_reported():
         ("logistic", np.ones(N), "single class"),
         ("logistic", np.append(np.nan, np.arange(N - 1) % 2), "y holds NaN"),
         ("multinomial", np.zeros(N), "single class"),
-        ("multinomial", np.arange(N) % 3 + 1, "ids 0 to K - 1"),
+        ("multinomial", np.arange(N) % 3 + 0.5, "ids 0 to K - 1"),
         ("multinomial", np.full((N, 3), 1 / 3), "one-hot"),
         ("multinomial", np.eye(3)[np.arange(N) % 2], "class with no rows"),
         (Huber(0), np.arange(N), "delta must be above 0"),

@@ -12,6 +12,10 @@ from sklearn.datasets import load_diabetes
 
 from benchmarks import baselines, large_problems, overheads, problems, scoring, streaming, waits
 from benchmarks.__main__ import main
+from benchmarks.grid import cells, peers
+from benchmarks.grid import scoring as grid_scoring
+from benchmarks.grid.__main__ import main as grid_main
+from benchmarks.grid.ours import call
 from benchmarks.measure import Effort, measure
 from benchmarks.records import Measurement
 from benchmarks.solvers.gradients import exact_gradients
@@ -198,3 +202,39 @@ def test_a_run_is_saved_and_can_be_redrawn(tmp_path, capsys):
 
     main(["--report", str(tmp_path / "results.json"), "--out", str(tmp_path / "again")])
     assert capsys.readouterr().out == printed
+
+
+SCORED = [c for c in cells.CELLS if c.call in ("one", "path") and c.family != "quantile"]
+
+
+@pytest.mark.way("at-once")
+@pytest.mark.parametrize("cell", SCORED, ids=lambda cell: cell.name)
+def test_the_grids_gap_passes_right_answers_alone(cell):
+    job = cells.pose(cell, 0.02)
+    coef = np.asarray(call(job, job.X, job.y).coef)
+    assert (
+        -1e-12 < grid_scoring.worst_gap(job, coef) <= 1e-6 < grid_scoring.worst_gap(job, 0.9 * coef)
+    )
+    peer = peers.peers_of(cell)[0]
+    if peer != "glmnet":
+        assert grid_scoring.worst_gap(job, peers.PEERS[peer][0](job, 1e-9)[1]) <= 1e-6
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [c for c in cells.CELLS if "NumPy folds" in peers.peers_of(c)],
+    ids=lambda cell: cell.name,
+)
+def test_the_grids_numpy_ridge_makes_the_same_choices(cell):
+    job = cells.pose(cell, 0.05)
+    coef = np.asarray(call(job, job.X, job.y).fit.coef).reshape(job.X.shape[1], -1)
+    np.testing.assert_allclose(peers.PEERS["NumPy folds"][0](job, 0)[1], coef, atol=1e-8)
+
+
+@pytest.mark.slow
+def test_the_grid_runs(tmp_path):
+    grid_main(
+        ["--only", "one-ridge", "--scale", "0.01", "--dtypes", "float64", "--out", str(tmp_path)]
+    )
+    (row,) = json.loads((tmp_path / "grid.json").read_text())
+    assert row["float64"] > 0 and row["peers"]["NumPy"] > 0 and (tmp_path / "grid.png").exists()

@@ -55,6 +55,18 @@ def test_so_does_a_logistic_fits(spoiler):
         assert worse - lower <= found.gap
 
 
+@quietly
+@pytest.mark.parametrize("model", ["ridge", "lasso"])
+def test_one_extreme_cell_hides_its_column_where_the_loss_levels_off(model):
+    X, y = spoilt(0, np.s_[0, 0], 9999999)
+    y = (y > 0) | (np.arange(60) == 0)
+    found, better = (
+        getattr(jaxreg, model)(data, y, 0.01, family="logistic") for data in (X, X.astype(float))
+    )
+    exact = ExactLoss(X, y, 0.01, float(model == "lasso"))
+    assert exact.objective(found.coef, found.intercept) - float(better.objective) <= found.gap
+
+
 def test_the_warning_names_the_extreme_row():
     X, y = spoilt(3, np.s_[17], 9999999)
     with pytest.warns(jaxreg.ConvergenceWarning, match="9999999 in row 17, column 0"):

@@ -1,0 +1,65 @@
+"""The errors that have names. Lower is better, so a score is held as 1 less itself.
+
+Predictors are (rows, L, classes, T), and labels are (rows, 1, classes, T).
+"""
+
+from collections.abc import Callable
+
+from jax import Array
+
+from jaxreg.backend.way import xp
+from jaxreg.losses.interface import Loss
+
+Error = Callable[[Array, Array], Array] | str | None
+"""``error(prediction, y)``, which gives one value for each row, or a name. None is the deviance."""
+
+NAMES = "deviance", "mse", "mae", "misclassification", "auc"
+OF_CLASSES = NAMES[3:]
+
+
+def read_error(error: Error, loss: Loss | None) -> Error:
+    if error is None or callable(error):
+        return error
+    if not isinstance(error, str) or error not in NAMES:
+        names = ", ".join(map(repr, NAMES))
+        raise ValueError(
+            f"error must be a function of (prediction, y) or one of {names}, not {error!r}"
+        )
+    if error in OF_CLASSES and (loss is None or not loss.classifies):
+        raise ValueError(f"error={error!r} needs a family that has classes, such as 'logistic'")
+    if error == "auc" and loss is not None and loss.has_classes:
+        raise ValueError("error='auc' needs two classes: use family='logistic'")
+    return None if error == "deviance" or (error == "mse" and loss is None) else error
+
+
+def by_row(name: str, loss: Loss | None, eta: Array, y: Array) -> Array:
+    """(rows, L, T). With several classes, errors are summed over their probabilities."""
+    if name == "misclassification":
+        if eta.shape[2] == 1:
+            return xp.where(eta > 0, 1 - y, y)[:, :, 0]
+        chosen = xp.argmax(eta, axis=2, keepdims=True)
+        return 1 - xp.take_along_axis(xp.broadcast_to(y, eta.shape), chosen, axis=2)[:, :, 0]
+    miss = y - (eta if loss is None else loss.mean(eta.swapaxes(2, 3)).swapaxes(2, 3))
+    return xp.sum(miss**2 if name == "mse" else xp.abs(miss), axis=2)
+
+
+def one_less_auc(weight: Array, eta: Array, y: Array) -> Array:
+    """(L, T): the share of pairs of a 1 and a 0 in the wrong order, a tie counting half."""
+    eta, y, weight = xp.broadcast_arrays(eta[:, :, 0], y[:, :, 0], weight[:, None, None])
+    order = xp.argsort(eta, axis=0)
+    eta, ones, zeros = (
+        xp.take_along_axis(a, order, axis=0) for a in (eta, weight * y, weight * (1 - y))
+    )
+    through, is_new, edge = (
+        xp.cumsum(ones, axis=0),
+        eta[1:] != eta[:-1],
+        xp.ones_like(eta[:1], bool),
+    )
+    # The ones' weight before each row's run of ties, and up to that run's end.
+    before = xp.maximum.accumulate(
+        xp.where(xp.concatenate([edge, is_new]), through - ones, 0), axis=0
+    )
+    after = xp.minimum.accumulate(
+        xp.where(xp.concatenate([is_new, edge]), through, xp.inf)[::-1], axis=0
+    )[::-1]
+    return xp.sum(zeros * (before + after) / 2, axis=0) / (through[-1] * xp.sum(zeros, axis=0))
