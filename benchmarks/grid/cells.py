@@ -80,7 +80,8 @@ class Job(NamedTuple):
 
     @property
     def bands(self) -> Array:
-        return np.arange(self.X.shape[1]) * N_BANDS // self.X.shape[1]
+        parts = np.array_split(np.arange(self.X.shape[1]), N_BANDS)
+        return np.repeat(np.arange(N_BANDS), list(map(len, parts)))
 
     @property
     def strength(self) -> Array:

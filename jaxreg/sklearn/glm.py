@@ -56,7 +56,7 @@ class _LogLinked(_WithLoss):
     max_iter: int = 100
     tol: float = 1e-4
     warm_start: bool = False
-    solver: str = "lbfgs"
+    solver: str = linear_model.PoissonRegressor().solver  # unused, and differs by version
     verbose: int = 0
 
     _parameter_constraints: ClassVar = (

@@ -127,7 +127,7 @@ def test_the_callers_arrays_are_not_changed():
         ("l1_ratio", [0.1, 0.2], "l1_ratio must be a number"),
         ("init", np.ones(9), "init must be"),
         ("solver", "cd", "solver must be one of"),
-        ("family", "gamma", "family must be"),
+        ("family", "gama", "family must be"),
         ("standardize", "no", "standardize must be"),
     ],
 )

@@ -211,7 +211,7 @@ def test_a_missing_optimum_is_reported():
         (Huber(0), np.arange(N), "delta must be above 0"),
         (Huber(1), np.append(np.inf, np.ones(N - 1)), "y holds NaN or infinity"),
         (Quantile(1), np.arange(N), "strictly between"),
-        ("binomial", np.arange(N) % 2, "family must be one of"),
+        ("binomal", np.arange(N) % 2, "family must be one of"),
     ],
 )
 def test_bad_responses_and_losses_are_named(family, y, message):

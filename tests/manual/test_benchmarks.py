@@ -213,9 +213,12 @@ def test_the_grids_gap_passes_right_answers_alone(cell):
     job = cells.pose(cell, 0.02)
     coef = np.asarray(call(job, job.X, job.y).coef)
     assert (
-        -1e-12 < grid_scoring.worst_gap(job, coef) <= 1e-6 < grid_scoring.worst_gap(job, 0.9 * coef)
+        -1e-12
+        < grid_scoring.worst_gap(job, coef)
+        <= 1e-6
+        < grid_scoring.worst_gap(job, coef + 0.01)
     )
-    peer = peers.peers_of(cell)[0]
+    peer, job = peers.peers_of(cell)[0], job._replace(X=np.asfortranarray(job.X))
     if peer != "glmnet":
         assert grid_scoring.worst_gap(job, peers.PEERS[peer][0](job, 1e-9)[1]) <= 1e-6
 
