@@ -127,6 +127,8 @@ def cv_curve(cv: Selection, *, target: Target = None, ax: Axes | None = None) ->
     for (label, lam), style in zip(_choices(cv).items(), ("--", ":"), strict=True):
         ax.axvline(lam, color="0.15", linestyle=style, linewidth=1.1, label=label)
     ax.set(xlabel="lam", ylabel=error_title(cv))
+    if (counts := getattr(cv, "n_nonzero", None)) is not None:
+        _count_on_top(ax, lams, np.atleast_2d(counts)[best_cells(cv).any(axis=1).argmax()])
     _legend(ax, cv, framealpha=1)
     return ax
 

@@ -38,6 +38,7 @@ class Folding(NamedTuple):
     error: Error
     chunk_size: int | None
     progress: bool
+    keep_predictions: bool = False
 
 
 def cross_validate(
@@ -66,6 +67,7 @@ def cross_validate(
     solver: str = "auto",
     chunk_size: int | None = None,
     progress: bool = False,
+    keep_predictions: bool = False,
 ) -> CrossValidation:
     """Choose ``lam`` and ``l1_ratio`` for each target by cross-validation, and refit.
 
@@ -93,13 +95,14 @@ def cross_validate(
         chunk_size: How many paths to hold at once, a path being one fold, ratio and target. A
             target's ratios stay together. It changes memory and speed, not the results.
         progress: Whether to show a tqdm bar.
+        keep_predictions: Whether the result holds every out-of-fold prediction.
     """
     return run_cross_validation(
         Observed(X, y, weights, offset, fit_intercept, family),
         Shrinkage("elastic_net", l1_ratio, penalty_factor, lower, upper, standardize, penalty),
         Lams(lams, n_lams, lam_min_ratio),
         Solving(tol, max_iter, init, solver),
-        Folding(folds, key, error, chunk_size, progress),
+        Folding(folds, key, error, chunk_size, progress, keep_predictions),
     )
 
 
@@ -196,7 +199,8 @@ def run_cross_validation(
     plan = read_plan(observed, shrinkage, lams, solving.solver)
     folds = read_folds(folding.folds, read_key(folding.key), len(data.X), data.X.dtype)
     error, progress = read_error(folding.error, data.loss), flag("progress", folding.progress)
-    options = sweep.Sweep(error, _chunk_size(folding.chunk_size), progress)
+    predicts = flag("keep_predictions", folding.keep_predictions)
+    options = sweep.Sweep(error, _chunk_size(folding.chunk_size), progress, predicts)
     controls = read_controls(data, lams, solving, keeps_path=False)
     result, status, faults = sweep.run(data, controls, folds, plan=plan, sweep=options)
     report_fits(result, status, faults, data)

@@ -27,7 +27,7 @@ from jaxreg.results import Fit
 from jaxreg.selection.folds import Masks, Splits
 from jaxreg.selection.measures import Error
 from jaxreg.selection.results import CrossValidation
-from jaxreg.selection.scores import mean_error, summary_error
+from jaxreg.selection.scores import mean_error, predictor_of, summary_error
 from jaxreg.solvers.plan import Controls, Plan
 
 _SMALL_SUMMARY = 2**22  # elements
@@ -39,6 +39,7 @@ class Outcomes(NamedTuple):
     errors: Array  # (L, T)
     status: Array
     faults: Faults
+    predictions: Array | None = None  # (test rows, L[, classes], T)
 
 
 class Curves(NamedTuple):
@@ -49,6 +50,7 @@ class Curves(NamedTuple):
     se: Array
     fold_status: Array  # (K, L, T)
     faults: Faults
+    predictions: Array | None  # (L, n[, classes], T)
 
 
 def summarise(data: Data, splits: Splits) -> Groups | None:
@@ -95,6 +97,7 @@ def fit_fold(
     plan: Plan,
     error: Error,
     fold: Array,
+    predicts: bool = False,
 ) -> tuple[Fit, Outcomes]:
     training, source = training_data(data, splits, groups, fold)
     setting = Setting.of(training, plan, source)
@@ -109,7 +112,12 @@ def fit_fold(
         )
         status = xp.where(unranked, Status.INVALID_INPUT, status).astype(xp.int32)
         errors = xp.where(xp.isnan(errors) & ~unranked, 0, errors)
-    return path, Outcomes(errors, status, faults)
+    if not predicts:
+        return path, Outcomes(errors, status, faults)
+    rows, _ = splits.testing(tested)
+    eta = predictor_of(path, setting.problem)(data.X[rows], data.target_columns[1][rows])
+    means = eta if data.loss is None else data.loss.mean(eta.swapaxes(-1, -2)).swapaxes(-1, -2)
+    return path, Outcomes(errors, status, faults, means)
 
 
 def fold_curves(
@@ -122,10 +130,13 @@ def fold_curves(
     error: Error,
     folds_at_once: int = 1,
     tick: Callable[[Array], None] = lambda step: None,
+    predicts: bool = False,
 ) -> tuple[Curves, Fit]:
     """Also the path on all rows. ``tick`` is told the number of each step that ends."""
     n_folds = splits.n_folds
-    one_fold = partial(fit_fold, data, splits, groups, lams, controls, plan, error)
+    one_fold = partial(
+        fit_fold, data, splits, groups, lams, controls, plan, error, predicts=predicts
+    )
     some_folds = traced_once(partial(together, one_fold))
     steps = xp.asarray(even_chunks(n_folds + 1, folds_at_once))
 
@@ -138,13 +149,15 @@ def fold_curves(
         return last_path(paths), outcome
 
     blank = placeholder(lambda: last_path(some_folds(steps[0])[0]))
-    whole, (*outcomes, faults) = scan(step, blank, xp.arange(len(steps)))
-    errors, status = (a.reshape(-1, *a.shape[2:])[:n_folds] for a in outcomes)
-    return pooled(data, splits, Outcomes(errors, status, faults)), whole
+    whole, outcomes = scan(step, blank, xp.arange(len(steps)))
+    by_fold = jax.tree.map(
+        lambda a: a.reshape(-1, *a.shape[2:])[:n_folds], outcomes._replace(faults={})
+    )
+    return pooled(data, splits, by_fold._replace(faults=outcomes.faults)), whole
 
 
 def pooled(data: Data, splits: Splits, outcomes: Outcomes) -> Curves:
-    (errors, status, faults), weights = outcomes, data.row_weights
+    (errors, status, faults, predictions), weights = outcomes, data.row_weights
     weight = splits.tested_shares(shares(weights))
     tests = xp.any(weight > 0) | ~xp.any(weights > 0)
     own_faults = fault_unless(1, "folds must hold test rows with weight", tests)
@@ -157,11 +170,12 @@ def pooled(data: Data, splits: Splits, outcomes: Outcomes) -> Curves:
     mean, se = _pool_errors(errors, shares(weight))
     errors = xp.where((weight > 0)[:, None, None], errors, xp.nan)
     status = xp.where(invalid, Status.INVALID_INPUT, status).astype(xp.int32)
-    return Curves(errors, mean, se, status, faults | own_faults)
+    predictions = None if predictions is None else splits.by_row(predictions).swapaxes(0, 1)
+    return Curves(errors, mean, se, status, faults | own_faults, predictions)
 
 
 def selected(
-    lams: Array, curves: Curves, at_edge: Array, fits: tuple[Fit, Fit]
+    lams: Array, curves: Curves, at_edge: Array, fits: tuple[Fit, Fit], n_nonzero: Array
 ) -> tuple[CrossValidation, Array]:
     """The result, and the status of each fit that it rests on.
 
@@ -184,7 +198,16 @@ def selected(
         by_ratio(a, n_ratios) for a in (curves.mean, curves.se, curves.fold_error)
     )
     return CrossValidation(
-        lams, mean, se, best, simplest, at_edge, xp.max(status, axis=0), fold_error
+        lams,
+        mean,
+        se,
+        best,
+        simplest,
+        at_edge,
+        xp.max(status, axis=0),
+        fold_error,
+        n_nonzero=n_nonzero.astype(xp.int32),
+        predictions=None if curves.predictions is None else by_ratio(curves.predictions, n_ratios),
     ), status
 
 

@@ -50,6 +50,11 @@ class Masks(NamedTuple):
         """As :meth:`testing`."""
         return slice(None), self.train[fold]
 
+    def by_row(self, values: Array) -> Array:
+        """From each fold's values for its :meth:`testing` rows, their means. NaN if untested."""
+        test = xp.expand_dims(self.test.astype(values.dtype), range(2, values.ndim))
+        return xp.sum(xp.where(test > 0, test * values, 0), axis=0) / xp.sum(test, axis=0)
+
     def tested_shares(self, share: Array) -> Array:
         return dot(self.test.astype(share.dtype), share)
 
@@ -76,6 +81,10 @@ class Partition(NamedTuple):
             return slice(None), self.training(fold)
         others = (fold + 1 + xp.arange(self.n_folds - 1)) % self.n_folds
         return self.members[others].ravel(), self.present[others].ravel()
+
+    def by_row(self, values: Array) -> Array:
+        places = xp.argsort(xp.where(self.present, self.members, self.members.size).ravel())
+        return values.reshape(-1, *values.shape[2:])[places[: len(self.fold_of_row)]]
 
     def tested_shares(self, share: Array) -> Array:
         return xp.sum(share[self.members] * self.present, axis=1)

@@ -102,10 +102,16 @@ class CrossValidation(Selection):
 
     Attributes:
         fold_error: ``([R,] K, L[, T])``. NaN for a fold whose test rows have no weight.
+        n_nonzero: Shaped like ``mean``: the features that the fit to all rows uses. None in a
+            result that was pickled without it.
+        predictions: ``([R,] L, n[, T])``, if they were kept: each row's mean response by the folds
+            that test it, and NaN if none does. Multinomial classes take the place of T.
         measure: The name that was given as ``error``, if any.
     """
 
     fold_error: Array
+    n_nonzero: Array | None = None
+    predictions: Array | None = None
     measure: str | None = field(default=None, metadata={"static": True})
 
 

@@ -101,7 +101,7 @@ def ridge_outcomes(
             lambda at: if_any(at[1], partial(slowly, at[0]), at[2]), (lams, doubted, quick)
         )
 
-    errors, status, faults = for_each(one_fold, xp.arange(splits.n_folds))
+    errors, status, faults, _ = for_each(one_fold, xp.arange(splits.n_folds))
     model, invalid = partial(_model, plan=plan, error=error), status == Status.INVALID_INPUT
     return Outcomes(modelled(errors, model, given, (splits, controls), invalid), status, faults)
 

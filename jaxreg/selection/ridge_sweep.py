@@ -46,7 +46,9 @@ def run(
     choice = choose(lams[None], curves.mean[None], curves.se[None])
     chosen = xp.take_along_axis(lams, choice.lams, axis=0)
     fits = refit(data, setting, chosen, controls, plan)
-    result, status = selected(lams[None], curves, choice.at_edge, (fits[0], fits[1]))
+    used = xp.sum(setting.problem.features.used) * setting.problem.targets.used
+    counts = xp.broadcast_to(used, (1, *lams.shape))
+    result, status = selected(lams[None], curves, choice.at_edge, (fits[0], fits[1]), counts)
     return result, status, curves.faults | setting.problem.faults
 
 

@@ -1,5 +1,7 @@
 """The error of predictions on rows that a fit has not seen."""
 
+from collections.abc import Callable
+
 import jax
 from jax import Array
 
@@ -18,6 +20,17 @@ from jaxreg.selection.measures import Error
 _CHUNK_ELEMENTS = 2**24
 
 
+def predictor_of(path: Fit, problem: Posed) -> Callable[[Array, Array], Array]:
+    """From rows and their offsets to (m, L[, classes], T)."""
+    coef, level = _about_training_means(path, problem)
+
+    def predictor(X: Array, offset: Array) -> Array:
+        varying = dot(problem.features.centred(X), coef).reshape(len(X), *level.shape)
+        return varying + level[None] + offset[:, None]
+
+    return predictor
+
+
 def mean_error(
     error: Error,
     loss: Loss | None,
@@ -29,13 +42,8 @@ def mean_error(
     offset: Array,
 ) -> Array:
     """(L, T) errors of a ``path`` fitted to ``problem``, for weights that sum to 1."""
-    (n_lams, *_, n_targets), features = path.coef.shape, problem.features
-    coef, level = _about_training_means(path, problem)
-
-    def predictor(X: Array, offset: Array) -> Array:
-        varying = dot(features.centred(X), coef).reshape(len(X), *level.shape)
-        return varying + level[None] + offset[:, None]
-
+    n_lams, *_, n_targets = path.coef.shape
+    predictor = predictor_of(path, problem)
     if error == "auc":  # which ranks all the rows together
         return measures.one_less_auc(weight, *_with_classes(loss, predictor(X, offset), Y))
 
@@ -44,7 +52,7 @@ def mean_error(
         ignored = (stop_gradient(weight) == 0)[:, None, None] & ~xp.isfinite(errors)
         return dot(weight, xp.where(ignored, 0, errors).reshape(len(X), -1))
 
-    rows = max(_CHUNK_ELEMENTS // max(coef.shape), 1)
+    rows = max(_CHUNK_ELEMENTS // max(X.shape[1], path.intercept.size), 1)
     return sum_over_rows(term, rows, weight, X, Y, offset).reshape(n_lams, n_targets)
 
 

@@ -29,7 +29,7 @@ from jaxreg.selection.results import CrossValidation
 from jaxreg.solvers.plan import Controls, Plan
 
 Outcome = tuple[CrossValidation, Array, Faults]
-_BY_RATIO = "lams", "mean", "se", "fold_error"
+_BY_RATIO = "lams", "mean", "se", "fold_error", "n_nonzero"
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,18 @@ class Sweep:
     error: Error
     chunk_size: int | None  # paths at once: folds times ratios times targets
     progress: bool
+    predicts: bool
+
+    def in_closed_form(self, data: Data, plan: Plan) -> np.ndarray:
+        """For each ratio. Predictions take the route that has coefficients."""
+        return np.array(plan.known_ridge) & (plan.allows_closed_form(data) and not self.predicts)
 
 
 def _work(data: Data, controls: Controls, folds: Splits | Blocks, plan: Plan, sweep: Sweep) -> Work:
     if callable(sweep.error):
         return NEEDS_JAX
     n_lams, n_fits = controls.count_lams(plan), folds.n_folds + 1
-    if (closed := plan.in_closed_form(data)).all():
+    if (closed := sweep.in_closed_form(data, plan)).all():
         return ridge_sweep.work(data, n_lams, n_fits)
     return plan.work(data, n_lams, n_fits * int(np.sum(~closed)))
 
@@ -58,7 +63,7 @@ def run(
     splits, ratios, closed = (
         settle(folds, data),
         xp.atleast_1d(data.l1_ratio),
-        plan.in_closed_form(data),
+        sweep.in_closed_form(data, plan),
     )
     parts = []
     if closed.any():
@@ -72,7 +77,13 @@ def run(
         parts.append(_of_paths(data, controls, splits, ratios[~closed], rest, sweep))
     result, status, faults = parts[0] if len(parts) == 1 else _better(*parts)
     places = np.where(closed, 0, closed.any() + np.cumsum(~closed) - 1).reshape(data.l1_ratio.shape)
-    result = replace(result, **{name: getattr(result, name)[places] for name in _BY_RATIO})
+    result = replace(
+        result,
+        **{
+            name: getattr(result, name)[places]
+            for name in _BY_RATIO + ("predictions",) * sweep.predicts
+        },
+    )
     return shaped_like(data.y, result), status, faults
 
 
@@ -116,7 +127,7 @@ def _of_paths(
         groups = summarise(part, splits)
         lams = programs.choose_lams(part, Setting.of(part, plan, groups), own, plan)
         curves, whole = fold_curves(
-            part, splits, groups, lams, own, plan, sweep.error, folds_at_once, tick
+            part, splits, groups, lams, own, plan, sweep.error, folds_at_once, tick, sweep.predicts
         )
         return _select(curves, whole, len(ratios)), curves.faults
 
@@ -166,4 +177,6 @@ def _select(curves: Curves, whole: Fit, n_ratios: int) -> tuple[CrossValidation,
     def at(index: Array) -> Fit:
         return jax.tree.map(lambda a: xp.moveaxis(a[index, ..., columns], 0, -1), whole)
 
-    return selected(lams, curves, choice.at_edge, (at(choice.lams[0]), at(choice.lams[1])))
+    used = whole.coef.reshape(*whole.coef.shape[:2], -1, whole.coef.shape[-1]) != 0
+    counts = by_ratio(xp.sum(xp.any(used, axis=2), axis=1), n_ratios)
+    return selected(lams, curves, choice.at_edge, (at(choice.lams[0]), at(choice.lams[1])), counts)

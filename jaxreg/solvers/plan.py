@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 from jax import Array
 
 from jaxreg.backend.devices import is_spread
@@ -40,10 +39,6 @@ class Plan:
         """For ridge."""
         is_bounded = data.lower is not None or data.upper is not None
         return data.loss is None and self.solver == "auto" and not is_bounded
-
-    def in_closed_form(self, data: Data) -> np.ndarray:
-        """For each ratio."""
-        return np.array(self.known_ridge) & self.allows_closed_form(data)
 
     def reads_columns(self, data: Data) -> bool:
         """Whether a few passes over tall data would cost less than its Gram matrix."""

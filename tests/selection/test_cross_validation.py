@@ -230,7 +230,7 @@ def test_bad_values_raise_and_unconverged_folds_warn():
         ({"folds": IDS, "key": jax.random.key(0)}, "key shuffles"),
         ({"l1_ratio": [[1]]}, "l1_ratio must be"),
         ({"chunk_size": 0}, "chunk_size must be"),
-        ({"error": "mse"}, "error must be a function"),
+        ({"error": "msq"}, "error must be a function"),
         ({"error": lambda prediction, y: jnp.mean(prediction - y)}, "one value for each row"),
     ],
 )

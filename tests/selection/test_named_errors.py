@@ -1,4 +1,4 @@
-"""Each named error, against scikit-learn's metric on a fit to each fold."""
+"""Named errors and out-of-fold predictions, against a fit to each fold."""
 
 import numpy as np
 import pytest
@@ -66,3 +66,28 @@ def test_tables_plots_and_files_name_the_measure(tmp_path):
 def test_an_error_that_does_not_apply(family, options, message):
     with pytest.raises(ValueError, match=message):
         jaxreg.cross_validate(*draw(family), LAMS[:1], family=family, **options)
+
+
+@pytest.mark.parametrize(("family", "ratios"), [("gaussian", [0, 1]), ("multinomial", [0.5, 1])])
+def test_out_of_fold_predictions_and_counts(family, ratios):
+    (X, y), fold = draw(family), np.minimum(np.arange(60) % 4, 2)
+    cv = jaxreg.cross_validate(
+        X, y, LAMS, family=family, l1_ratio=ratios, folds=fold, keep_predictions=True
+    )
+    for ratio, kept, counts in zip(ratios, np.asarray(cv.predictions), cv.n_nonzero, strict=True):
+        for test in fold == np.arange(3)[:, None]:
+            path = jaxreg.fit_path(X[~test], y[~test], LAMS, family=family, l1_ratio=ratio)
+            np.testing.assert_allclose(kept[:, test], path.predict(X[test]), atol=1e-5)
+        whole = jaxreg.fit_path(X, y, LAMS, family=family, l1_ratio=ratio).coef
+        np.testing.assert_array_equal(counts, np.atleast_3d(whole != 0).any(axis=2).sum(axis=1))
+    (top,) = jaxreg.plot.cv_curve(cv).child_axes
+    assert top.get_xlabel() == "non-zero coefficients"
+
+
+def test_a_row_that_no_fold_tests_has_no_prediction():
+    (X, y), row = draw("gaussian"), np.arange(60)
+    folds = jaxreg.Folds([row < 20, row < 40], [row >= 20, row >= 40])
+    kept = jaxreg.cross_validate(X, y, [0.1], folds=folds, keep_predictions=True).predictions[0]
+    early, late = (np.asarray(jaxreg.lasso(X[:n], y[:n], 0.1).predict(X)) for n in (20, 40))
+    expected = np.select([row < 20, row < 40], [np.nan, early], (early + late) / 2)
+    np.testing.assert_allclose(kept, expected, atol=1e-5)
