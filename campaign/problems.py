@@ -106,7 +106,7 @@ def _spoilt(rng: Generator, X: Array, traits: set[str]) -> Array:
     if "large means" in traits:
         X = X + 10 ** rng.uniform(1, 4, n_features)
     if "wild scales" in traits:
-        X = X * 10 ** rng.uniform(-4, 4, n_features)
+        X = X * 2.0 ** rng.integers(-13, 14, n_features)  # so that exact copies stay exact
     if "extreme rows" in traits:
         rows = rng.choice(n_rows, rng.integers(1, 4), replace=False)
         X[rows] = code if rng.random() < 0.5 else X[rows] * code

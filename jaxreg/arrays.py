@@ -6,12 +6,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # which loads `sparse` on first use
 from jax import Array
 from jax.core import Tracer
+
+from jaxreg.backend.sparse import Sparse, from_jax, from_scipy, is_sparse
 
 Numbers = Any
 """An array, a number, nested lists, a data frame or a series."""
 
+MOST_DENSIFIED = 2**27
 _LOSSY_SHARE = 0.01  # of a column's range
 
 
@@ -38,6 +42,43 @@ def as_numbers(name: str, value: Numbers) -> Any:
     return array
 
 
+def as_matrix(name: str, value: Numbers) -> Any:
+    """:func:`as_numbers`, but a sparse matrix or frame becomes a :class:`Sparse`."""
+    if is_sparse(value):
+        return value
+    if is_frame(value):
+        has_sparse = any(hasattr(dtype, "fill_value") for dtype in value.dtypes)
+        return (
+            _from_sparse_frame(name, value)
+            if has_sparse and len(value)
+            else as_numbers(name, value)
+        )
+    is_scipy = hasattr(value, "tocsc")
+    if not is_scipy and not hasattr(value, "n_batch"):
+        return as_numbers(name, value)
+    if not _is_real(value.dtype):
+        raise ValueError(f"{name} must hold real numbers, not {value.dtype}")
+    if value.ndim == 1:
+        return value.toarray() if is_scipy else value.todense()
+    if value.ndim != 2 or 0 in value.shape:
+        raise ValueError(f"{name} must have shape (n, p) with n, p >= 1, not {value.shape}")
+    if not is_scipy and (value.n_batch or value.n_dense):
+        raise ValueError(f"{name} must be sparse in both axes: use n_batch=0 and n_dense=0")
+    return from_scipy(value) if is_scipy else from_jax(value)
+
+
+def densified(X: Any) -> Any:
+    """For a method that needs every cell."""
+    if not is_sparse(X):
+        return X
+    if (cells := X.shape[0] * X.shape[1]) > MOST_DENSIFIED:
+        raise ValueError(
+            f"this call needs a dense X, and the sparse one has {cells:,} cells, beyond the limit "
+            f"of {MOST_DENSIFIED:,}: use fit, fit_path or cross_validate, which keep it sparse"
+        )
+    return X.columns().dense().T if isinstance(X.values, Array) else X.to_scipy().toarray()
+
+
 def is_frame(value: Any) -> bool:
     """Whether it is a pandas or polars data frame, which is told without importing either."""
     return hasattr(type(value), "itertuples") or hasattr(type(value), "iter_columns")
@@ -45,6 +86,7 @@ def is_frame(value: Any) -> bool:
 
 def is_readable(array: Any) -> bool:
     """Whether its values are known, and all within this process."""
+    array = array.values if is_sparse(array) else array
     return not isinstance(array, Tracer) and getattr(array, "is_fully_addressable", True)
 
 
@@ -60,6 +102,8 @@ def float_dtype(*arrays: Any) -> np.dtype:
 
 def cast(array: Any, dtype: np.dtype) -> Array:
     """NumPy input is cast by NumPy: JAX would first wrap a 64-bit integer to 32 bits."""
+    if is_sparse(array):
+        return array.with_values(cast(array.values, dtype))  # type: ignore[return-value]
     if isinstance(array, Array):
         return array if array.dtype == dtype and not array.weak_type else jnp.asarray(array, dtype)
     with np.errstate(over="ignore"):
@@ -72,7 +116,12 @@ def cast_columns(name: str, array: Any, dtype: np.dtype) -> Array:
     narrowed = array.dtype != dtype and array.dtype.itemsize >= dtype.itemsize
     if not narrowed or not is_readable(result) or array.size == 0:
         return result
-    columns = np.asarray(array).reshape(len(array), -1)
+    if is_sparse(array):  # a column that holds a 0 has a range as large as its values
+        numbers = np.flatnonzero(np.diff(array.starts) >= len(array))
+        columns = jax.device_get(array).to_scipy()[:, numbers].toarray()
+    else:
+        columns = np.asarray(array).reshape(len(array), -1)
+        numbers = np.arange(columns.shape[1])
     with np.errstate(all="ignore"):
         low, high = columns.min(axis=0).astype(float), columns.max(axis=0).astype(float)
         allowed = _LOSSY_SHARE * (high - low)
@@ -81,7 +130,7 @@ def cast_columns(name: str, array: Any, dtype: np.dtype) -> Array:
         exact = columns[:, suspects].astype(np.longdouble)
         lossy = suspects[np.abs(exact.astype(dtype) - exact).max(axis=0) > allowed[suspects]]
     if lossy.size:
-        where = f"column {lossy[0]} of {name}" if array.ndim == 2 else name
+        where = f"column {numbers[lossy[0]]} of {name}" if array.ndim == 2 else name
         remedy = ", or enable jax_enable_x64" if dtype == np.float32 else ""
         raise ValueError(
             f"{where} runs from {low[lossy[0]]:.12g} to {high[lossy[0]]:.12g}, which {dtype} "
@@ -116,6 +165,20 @@ def _from_frame(name: str, frame: Any) -> np.ndarray:
         label = list(labels)[missing.argmax()]
         raise ValueError(f"column {label!r} of {name} holds missing values: fill or drop them")
     return array
+
+
+def _from_sparse_frame(name: str, frame: Any) -> Sparse:
+    rows, values = [], []
+    for label, column in frame.items():
+        held = column.array
+        is_implicit = getattr(held, "fill_value", None) == 0
+        cells = as_numbers(f"column {label!r} of {name}", held.sp_values if is_implicit else column)
+        if np.isnan(cells).any():
+            raise ValueError(f"column {label!r} of {name} holds missing values: fill or drop them")
+        rows.append(held.sp_index.to_int_index().indices if is_implicit else np.flatnonzero(cells))
+        values.append(cells if is_implicit else cells[rows[-1]])
+    parts = np.concatenate(values), np.concatenate(rows), np.cumsum([0, *map(len, rows)])
+    return from_scipy(scipy.sparse.csc_array(parts, frame.shape))
 
 
 def _from_objects(name: str, array: Any) -> np.ndarray:

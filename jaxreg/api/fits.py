@@ -381,7 +381,7 @@ def lam_max(
         "elastic_net", l1_ratio, penalty_factor, lower, upper, standardize, penalty
     )
     observed, _ = describe(observed, shrinkage)
-    data = read_data(observed, shrinkage)
+    data = read_data(observed, shrinkage, keeps_sparse=True)
     top, faults = programs.lam_max(data, plan=read_plan(observed, shrinkage))
     report(top, faults, data)
     return top
@@ -390,7 +390,7 @@ def lam_max(
 def run_fit(observed: Observed, shrinkage: Shrinkage, lams: Lams, solving: Solving) -> Fit:
     observed, schema = describe(observed, shrinkage)
     data, plan = (
-        read_data(observed, shrinkage),
+        read_data(observed, shrinkage, keeps_sparse=True),
         read_plan(observed, shrinkage, lams, solving.solver),
     )
     result, faults = programs.fit(data, read_controls(data, lams, solving), plan=plan)

@@ -192,7 +192,7 @@ def run_cross_validation(
     if is_lasso := is_known_to_be(ratios, 1):
         shrinkage = shrinkage._replace(kind="lasso")
     # Any one ratio serves to check the rest of the arguments.
-    data = read_data(observed, shrinkage._replace(l1_ratio=float(is_lasso)))
+    data = read_data(observed, shrinkage._replace(l1_ratio=float(is_lasso)), keeps_sparse=True)
     if ratios.ndim > 1 or ratios.size == 0:
         raise ValueError(f"l1_ratio must be a number or a sequence, not of shape {ratios.shape}")
     data = data._replace(l1_ratio=cast(ratios, data.X.dtype))

@@ -20,6 +20,8 @@ from jaxreg.backend.way import identity_at_once, or_at_once
 
 T = TypeVar("T")
 
+_COLUMN_ELEMENTS = 2**21
+
 
 @custom_vmap
 def _batch_max(value: Array) -> Array:
@@ -217,3 +219,9 @@ def map_in_chunks(body: Callable[[Array], Any], count: int, most: int) -> Any:
     """
     results = for_each(partial(together, body), even_chunks(count, most))
     return jax.tree.map(lambda array: array.reshape(-1, *array.shape[2:])[:count], results)
+
+
+def by_columns(some: Callable[[Array], Array], count: int, length: int) -> Array:
+    """A square matrix, from ``some(index)`` of its columns, each of which needs ``length`` room."""
+    chunks = even_chunks(count, max(_COLUMN_ELEMENTS // length, 8))
+    return for_each(lambda index: some(index).T, chunks).reshape(-1, count)[:count]

@@ -40,3 +40,9 @@ def traced_once(function: F) -> F:
 def not_kept(function: F) -> F:
     """Reverse mode works out its intermediate values again, where it would store them."""
     return or_at_once(function)(jax.checkpoint(function, prevent_cse=False))  # type: ignore[return-value]
+
+
+@or_at_once(lambda values: not values.any())
+def surely_zero(values: Array) -> bool:
+    """Known only at once, where it can spare some passes."""
+    return False

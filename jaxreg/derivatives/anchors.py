@@ -7,7 +7,6 @@ from jaxreg.backend.products import dot
 from jaxreg.derivatives.rules import pinned
 from jaxreg.derivatives.smooth import smooth_problem
 from jaxreg.derivatives.solution import Support, stationary
-from jaxreg.designs.columns import combine
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Problem
 from jaxreg.solvers.null import entry_lams, may_have_free
@@ -41,18 +40,18 @@ def spectrum_model(data: Data, found: tuple[Problem, Spectrum], plan: Plan) -> t
     scale, (frozen_scale, values, vectors) = metric(problem), spectrum
     ends = jnp.stack([jnp.argmax(spectrum.resolved), len(values) - 1])
     value = jnp.where(values[ends] > 0, values[ends], 1)[None, :]
-    rows = frozen.design.root() if frozen.design.is_wide else None
+    is_wide, ones = frozen.design.is_wide, jnp.ones_like(frozen_scale)
 
     vector = vectors[:, ends]
-    if rows is not None:
-        vector = frozen_scale[:, None] * dot(rows, vector) / jnp.sqrt(value)
+    if is_wide:
+        vector = frozen_scale[:, None] * frozen.design.from_smaller(ones, vector) / jnp.sqrt(value)
     image = scale[:, None] * design.neg_grad(design.combine(scale[:, None] * vector))
     change = pinned(jnp.zeros_like(image), image)
     # Each eigenvector's share of the change, times the root of its eigenvalue.
-    if rows is None:
+    if not is_wide:
         shares = jnp.sqrt(values)[:, None] * dot(vectors.T, change)
     else:
-        shares = dot(vectors.T, combine(rows, frozen_scale[:, None] * change))
+        shares = dot(vectors.T, frozen.design.to_smaller(ones, frozen_scale[:, None] * change))
     distance = value - values[:, None]
     coupling = jnp.where(jnp.abs(distance) > spectrum.resolution, 1 / distance, -1 / value)
     second = (jnp.sum(change**2, axis=0) + jnp.sum(coupling * shares**2, axis=0)) / value[0]

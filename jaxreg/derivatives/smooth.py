@@ -6,8 +6,10 @@ from jax import Array
 
 from jaxreg.backend.hints import not_kept
 from jaxreg.backend.products import dot
+from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
 from jaxreg.derivatives.rules import pinned
+from jaxreg.designs import raw
 from jaxreg.designs.gram import GramDesign
 from jaxreg.designs.scaling import Scaling, root
 from jaxreg.problem.data import Data
@@ -35,7 +37,7 @@ class SmoothDesign(NamedTuple):
     @not_kept
     def combine(self, coef: Array) -> Array:
         coef = coef / self.features.norm[:, None]
-        return dot(self.features.centred(self.X), coef) - dot(self.drift, coef)[None, :]
+        return raw.fitted(self.X, self.features, coef) - dot(self.drift, coef)[None, :]
 
     def residual(self, coef: Array) -> Array:
         """For the lanes of an (L, T) grid."""
@@ -48,7 +50,7 @@ class SmoothDesign(NamedTuple):
     def neg_grad(self, residual: Array) -> Array:
         """With an intercept a residual has mean 0, so the drift does not count."""
         weighted = self.weight[:, None] * residual
-        return dot(weighted.T, self.features.centred(self.X)).T / self.features.norm[:, None]
+        return raw.products(self.X, self.features, weighted) / self.features.norm[:, None]
 
 
 class SmoothGram(NamedTuple):
@@ -109,11 +111,15 @@ def smooth_sd(X: Array, weight: Array, frozen: Scaling, form: Form) -> Array:
 
 @not_kept
 def _mean(values: Array, weight: Array, frozen: Scaling) -> Array:
-    return dot(weight, frozen.centred(values))
+    return raw.products(values, frozen, weight[:, None])[:, 0]
 
 
 @not_kept
 def _sd(values: Array, weight: Array, frozen: Scaling) -> Array:
-    unit = frozen.centred(values) / frozen.norm[None, :]
-    variance = dot(weight, (unit - dot(weight, unit)[None, :]) ** 2)
+    if is_sparse(values):
+        mean = _mean(values, weight, frozen) / frozen.norm
+        variance = xp.maximum(raw.mean_squares(values, frozen, weight) - mean**2, 0)
+    else:
+        unit = frozen.centred(values) / frozen.norm[None, :]
+        variance = dot(weight, (unit - dot(weight, unit)[None, :]) ** 2)
     return frozen.norm * root(xp.where(frozen.sd > 0, variance, 0))

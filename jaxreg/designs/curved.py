@@ -1,21 +1,22 @@
 """The quadratic model of a loss at a point: a design whose row weights differ by lane."""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from functools import partial
+from typing import NamedTuple, Protocol, Self
 
 import jax
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxreg.backend.control import together
+from jaxreg.backend.control import by_columns, together
 from jaxreg.backend.devices import is_spread
 from jaxreg.backend.hints import stored
 from jaxreg.backend.indexing import one_hot, put, submatrix, take, window
 from jaxreg.backend.products import Tiling, dot, lower_blocks, symmetric_from
 from jaxreg.backend.reductions import sum_over_chunks
 from jaxreg.backend.way import xp
-from jaxreg.designs.columns import combine
 from jaxreg.designs.interface import Chain, Hessian, Product
+from jaxreg.designs.matrix import Matrix
 from jaxreg.designs.stacked import StackedGrams
 
 _WORTH_KEEPING = 128  # a Hessian this small is formed once for all the steps on it
@@ -24,40 +25,56 @@ _WORTH_KEEPING = 128  # a Hessian this small is formed once for all the steps on
 _MOST_EXPANDED = 2**27  # elements of a multinomial design written out as least squares
 
 
+class Across(Protocol):
+    """The part of a Hessian in the predictors that joins different rows, to be subtracted."""
+
+    def apply(self, eta: Array) -> Array: ...
+
+    def lanes(self, index: Array) -> Self: ...
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class CurvedDesign(Hessian):
-    """The Hessian ``Z' H Z``, where row i of ``H`` is ``diag(diagonal) - coupling coupling'``.
+    """The Hessian ``Z' H Z``, where row i of ``H`` is ``diag(curvature) - coupling coupling'``.
 
     A *feature* here is a column and a class, numbered column by column.
     """
 
-    columns: Array  # (columns, n)
-    diagonal: Array  # (n, classes, lanes)
+    columns: Matrix
+    curvature: Array  # (n, classes, lanes)
     coupling: Array | None
     total: Array  # (lanes,)
     classes: Array | None = None  # one-hot, if each column stands for one class alone
     shared_gram: Array | None = None  # one Hessian near every lane's, for the descent
-    rows: Array | None = None  # the columns transposed, where many products repay the copy
+    across: Across | None = None  # what the rows' terms take from each other
     of_corner: bool = field(default=False, metadata={"static": True})  # only rows on it curve
 
     differs_by_lane = True
 
     @property
     def matrix(self) -> Array:
-        return self.columns
+        return self.columns.stored
+
+    @property
+    def has_root(self) -> bool:
+        return self.columns.is_small and self.across is None
+
+    @property
+    def is_dense(self) -> bool:
+        return self.columns.is_dense
 
     @property
     def n_features(self) -> int:
-        return len(self.columns) * (self.diagonal.shape[1] if self.classes is None else 1)
+        return len(self.columns) * (self.curvature.shape[1] if self.classes is None else 1)
 
     @property
     def max_rank(self) -> int:
-        return len(self.diagonal) * self.diagonal.shape[1]
+        return len(self.curvature) * self.curvature.shape[1]
 
     @property
     def curvature_bound(self) -> Array:
-        return self.n_features * xp.maximum(len(self.diagonal) * xp.max(self.diagonal), 1)
+        return self.n_features * xp.maximum(len(self.curvature) * xp.max(self.curvature), 1)
 
     @property
     def is_often_singular(self) -> bool:
@@ -69,16 +86,21 @@ class CurvedDesign(Hessian):
 
     @property
     def allows_newton(self) -> bool:
-        return self.coupling is None or self.n_features * self.max_rank <= _MOST_EXPANDED
+        return not self._has_classes or self.n_features * self.max_rank <= _MOST_EXPANDED
 
     def lanes(self, index: Array) -> Self:
-        by_lane = self.diagonal, self.coupling, self.total
-        diagonal, coupling, total = jax.tree.map(lambda a: a[..., index], by_lane)
-        return replace(self, diagonal=diagonal, coupling=coupling, total=total, shared_gram=None)
+        by_lane = self.curvature, self.coupling, self.total
+        curvature, coupling, total = jax.tree.map(lambda a: a[..., index], by_lane)
+        part = replace(self, curvature=curvature, coupling=coupling, total=total, shared_gram=None)
+        return part if self.across is None else replace(part, across=self.across.lanes(index))
 
     @property
     def repays_copy(self) -> bool:
-        return self.coupling is not None
+        return self._has_classes
+
+    @property
+    def _has_classes(self) -> bool:
+        return self.curvature.shape[1] > 1
 
     @property
     def shares_steps(self) -> bool:
@@ -92,31 +114,37 @@ class CurvedDesign(Hessian):
 
     def apply(self, direction: Array) -> Array:
         """With one lane, ``direction`` may have any number of columns."""
-        n_rows, n_classes, _ = self.diagonal.shape
+        n_rows, n_classes, _ = self.curvature.shape
         if self.classes is not None:
             direction = self.classes[:, :, None] * direction[:, None, :]
         flat = direction.reshape(len(self.columns), -1)
-        eta = combine(self.columns, flat) if self.rows is None else dot(self.rows, flat)
-        eta = eta.reshape(n_rows, n_classes, -1)
-        bent = self.diagonal * eta
+        return self._pushed(self.columns.combine(flat).reshape(n_rows, n_classes, -1))
+
+    def _pushed(self, eta: Array) -> Array:
+        """``Z' H eta``."""
+        bent = self.curvature * eta
         if self.coupling is not None:
             bent = bent - self.coupling * xp.sum(self.coupling * eta, axis=1, keepdims=True)
-        push = dot(self.columns, bent.reshape(n_rows, -1)).reshape(-1, *eta.shape[1:])
+        if self.across is not None:
+            bent = bent - self.across.apply(eta)
+        push = self.columns.products(bent.reshape(len(eta), -1)).reshape(-1, *eta.shape[1:])
         if self.classes is None:
-            return push.reshape(direction.shape)
+            return push.reshape(-1, eta.shape[2])
         return xp.sum(self.classes[:, :, None] * push, axis=1)
 
     def subset(self, features: Array) -> Self:
         column, classes = self._locate(features)
-        return replace(self, columns=self.columns[column], classes=classes, shared_gram=None)
+        return replace(self, columns=self.columns.take(column), classes=classes, shared_gram=None)
 
     def restricted(self, features: Array, dtype: DTypeLike) -> Product:
         if self.shared_gram is not None:
             return Chain([submatrix(self.shared_gram, features).astype(dtype)])
         # A subset holds a column once for each of its classes.
-        whole = self.coupling is not None and len(features) >= len(self.columns)
-        part = jax.tree.map(lambda a: a.astype(dtype), self if whole else self.subset(features))
-        part = replace(part, rows=stored(part.columns.T))
+        whole = self._has_classes and len(features) >= len(self.columns)
+        part = self if whole else self.subset(features)
+        columns = part.columns.for_steps(dtype)
+        part = jax.tree.map(partial(_floats_as, dtype), replace(part, columns=None))  # type: ignore[arg-type]
+        part = replace(part, columns=columns)
         return _Among(part, features) if whole else part
 
     def full_gram(self) -> Array:
@@ -124,10 +152,28 @@ class CurvedDesign(Hessian):
 
     def subgram(self, features: Array, dtype: DTypeLike | None = None) -> Array:
         """For the first lane."""
+        if self.is_dense and self.across is None:
+            return self._dense_gram(features, dtype)
+        part = self.subset(features).lanes(xp.arange(1))
+        if self.across is None and not self._has_classes:
+            return xp.asarray(part.columns.gram(part.curvature[:, 0, 0]), dtype)
+
+        def some(index: Array) -> Array:
+            eta = part.columns.take(index).dense().T[:, None, :]
+            return part._pushed(eta if part.classes is None else eta * part.classes[index].T[None])
+
+        gram = by_columns(some, len(features), self.max_rank)
+        return xp.asarray((gram + gram.T) / 2, dtype)
+
+    def diagonal(self) -> Array:
+        own = self.curvature if self.coupling is None else self.curvature - self.coupling**2
+        return self.columns.diagonal(own.reshape(len(own), -1)).reshape(self.n_features, -1)
+
+    def _dense_gram(self, features: Array, dtype: DTypeLike | None) -> Array:
         (column, classes), tiling = self._locate(features), Tiling.for_width(len(features))
 
         def products(counted: Array, rows: Array, *curvature: Array) -> list:
-            chunk = self.columns
+            chunk = self.columns.dense()
             if len(rows) < chunk.shape[1]:
                 chunk = window(chunk, rows[0], len(rows), axis=1)
 
@@ -141,40 +187,46 @@ class CurvedDesign(Hessian):
 
             return list(map(gram, curvature))
 
-        scales = [xp.sqrt(self.diagonal[..., 0])]
+        scales = [xp.sqrt(self.curvature[..., 0])]
         scales = scales + ([] if self.coupling is None else [self.coupling[..., 0]])
-        ones, rows = xp.ones_like(scales[0][:, 0]), xp.arange(len(self.diagonal))
-        most_rows = len(rows) if is_spread(self.diagonal) else tiling.rows
+        ones, rows = xp.ones_like(scales[0][:, 0]), xp.arange(len(self.curvature))
+        most_rows = len(rows) if is_spread(self.curvature) else tiling.rows
         parts = sum_over_chunks(products, most_rows, ones, rows, *scales)
         gram, *coupled = map(symmetric_from, parts)
         if classes is None:
             return gram
-        return gram * dot(classes, classes.T).astype(gram.dtype) - coupled[0]
+        return gram * dot(classes, classes.T).astype(gram.dtype) - sum(coupled)
 
     def root(self) -> Array:
-        scale = xp.sqrt(self.diagonal[..., 0])
-        if self.coupling is None:
-            columns = self.columns * scale.T
+        scale = xp.sqrt(self.curvature[..., 0])
+        if not self._has_classes:
+            columns = self.columns.dense() * scale.T
         else:
-            unit = xp.where(scale > 0, self.coupling[..., 0] / scale, 0)
+            unit = xp.where(
+                scale > 0, 0 if self.coupling is None else self.coupling[..., 0] / scale, 0 * scale
+            )
             pinch = 1 / (1 + xp.sqrt(xp.maximum(1 - xp.sum(unit**2, axis=1), 0)))
             root = xp.eye(scale.shape[1], dtype=scale.dtype)[None]
             root = root - pinch[:, None, None] * unit[:, :, None] * unit[:, None, :]
             root = xp.moveaxis(root * scale[:, None, :], 2, 0)  # (classes, n, classes)
             column, classes = self._locate(xp.arange(self.n_features))
             assert classes is not None
-            columns = self.columns[column][:, :, None] * root[xp.argmax(classes, axis=1)]
+            columns = self.columns.dense()[column][:, :, None] * root[xp.argmax(classes, axis=1)]
         return columns.reshape(self.n_features, self.max_rank)
 
     def _locate(self, features: Array) -> tuple[Array, Array | None]:
         """Each feature's column, and its class if there are several."""
-        n_classes = self.diagonal.shape[1]
+        n_classes = self.curvature.shape[1]
         if self.classes is not None:
             return features, self.classes[features]
         if n_classes == 1:
             return features, None
-        classes = one_hot(features % n_classes, n_classes, self.columns.dtype)
+        classes = one_hot(features % n_classes, n_classes, self.curvature.dtype)
         return features // n_classes, classes
+
+
+def _floats_as(dtype: DTypeLike, array: Array) -> Array:
+    return array.astype(dtype) if array.dtype.kind == "f" else array
 
 
 class _Among(NamedTuple):

@@ -60,6 +60,10 @@ class Smooth(Protocol):
     def matrix(self) -> Array:
         """The array that each product reads."""
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether there are more columns than rows."""
+
     def lanes(self, index: Array) -> Self: ...
 
     def only(self, features: Array) -> Self:
@@ -141,6 +145,16 @@ class Hessian(ABC):
         return True
 
     @property
+    def has_root(self) -> bool:
+        """Whether :meth:`root` can be written out."""
+        return True
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether a product costs as much as a full matrix's."""
+        return True
+
+    @property
     def repays_copy(self) -> bool:
         """Whether products do so much with each entry that a float32 copy of them all pays."""
         return False
@@ -170,6 +184,10 @@ class Hessian(ABC):
     @abstractmethod
     def root(self) -> Array:
         """``Z'``, of ``max_rank`` columns, for the first lane."""
+
+    def diagonal(self) -> Array:
+        """(features, lanes), or one column for them all."""
+        return xp.diagonal(self.grams(), axis1=1, axis2=2).T
 
     def grams(self) -> Array:
         """Each lane's :meth:`full_gram`, or one for them all, along a first axis."""

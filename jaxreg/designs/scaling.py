@@ -46,13 +46,19 @@ class Scaling(NamedTuple):
     def finite(self) -> Array:
         return xp.isfinite(self.sd)
 
+    def only(self, columns: Array) -> "Scaling":
+        return Scaling(*(array[columns] for array in self))
+
+    @property
+    def factor(self) -> Array:
+        return xp.where(self.used, 1 / self.norm, 0)
+
     def centred(self, rows: Array) -> Array:
         return (rows - self.origin[None, :]) - self.shift[None, :]
 
     def normalise(self, columns: Array, root_weight: Array, which: slice = slice(None)) -> Array:
         """For ``columns`` held one in each row."""
-        factor = xp.where(self.used, 1 / self.norm, 0)
-        factor, root_weight = stored((factor, root_weight))
+        factor, root_weight = stored((self.factor, root_weight))
         centre = self.origin[which, None], self.shift[which, None]
         return standardised(columns, centre, (root_weight[None, :], factor[which, None]))
 
@@ -99,7 +105,7 @@ def pool(groups: Scaling, share: Array, centre: bool) -> Scaling:
     return Scaling.of(origin, shift, spread * root(dot(share, unit**2)), centre)
 
 
-def flatness(X: Array, features: Scaling, is_quadratic: bool = True) -> Array:
+def flatness(X: Array, features: Scaling, is_quadratic: bool) -> Array:
     """For each column, the inverse of the curvature that its ordinary rows give the normal form.
 
     It is given as 0, unless a few extreme rows or an uncentred mean make up most of the column's
@@ -113,7 +119,11 @@ def flatness(X: Array, features: Scaling, is_quadratic: bool = True) -> Array:
     distance = distance.reshape(-1, X.shape[1]) / features.norm[None, :]
     counted = (distance > 0) & (distance < xp.inf)
     logs, count = reduce_rows(sums=[xp.log(xp.where(counted, distance, 1)), counted])
-    flat = xp.where(features.used, _MARGIN * xp.exp(-2 * logs / xp.maximum(count, 1)), 0)
+    return flatness_from(xp.exp(-2 * logs / xp.maximum(count, 1)), features, is_quadratic)
+
+
+def flatness_from(inverse_curvature: Array, features: Scaling, is_quadratic: bool) -> Array:
+    flat = xp.where(features.used, _MARGIN * inverse_curvature, 0)
     if not is_quadratic:
         # A loss can level off in an extreme row, even in one column, and be straight in the rest.
         margin = xp.maximum(_STRAIGHT_MARGIN * xp.finfo(flat.dtype).eps * flat, 1)

@@ -1,8 +1,11 @@
 """Finds the place in the caller's data that an error or a warning is about."""
 
+import math
+
 import numpy as np
 
-from jaxreg.arrays import is_readable
+from jaxreg.arrays import densified, is_readable
+from jaxreg.backend.sparse import is_sparse
 from jaxreg.problem.data import Data
 
 _WORTH_SEARCHING = 2**24  # elements of X, for the sake of a warning
@@ -12,6 +15,9 @@ _EXTREME = 1000  # times a column's median deviation: float32's squares then los
 def place_of_fault(message: str, found: np.ndarray, data: Data) -> str:
     """A suffix for ``message``, or nothing. ``found`` is the fault's flag."""
     if data.summary is None and message.startswith("X holds") and is_readable(data.X):
+        if is_sparse(data.X):
+            entry = np.argmin(np.isfinite(data.X.values))
+            return f" (column {np.searchsorted(data.X.starts, entry, 'right') - 1})"
         return _first("column", ~np.isfinite(data.X).all(axis=0))
     if message.startswith("penalty_factor") and data.penalty_factor is not None:
         return _first(
@@ -30,9 +36,11 @@ def place_of_fault(message: str, found: np.ndarray, data: Data) -> str:
 
 def extreme_cells(data: Data) -> str:
     """A sentence on values like missing-value codes, which stall a fit, or nothing."""
-    if data.summary is not None or not is_readable(data.X) or data.X.size > _WORTH_SEARCHING:
+    if data.summary is not None or not is_readable(data.X):
         return ""
-    X = np.asarray(data.X)
+    if math.prod(data.X.shape) > _WORTH_SEARCHING:
+        return ""
+    X = np.asarray(densified(data.X))
     deviation = np.abs(X - np.median(X, axis=0))
     usual = np.median(deviation, axis=0)
     rows, columns = np.nonzero((deviation / _EXTREME > usual) & (usual > 0))

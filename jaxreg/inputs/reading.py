@@ -5,7 +5,16 @@ import numpy as np
 from jax import Array
 from jax.core import Tracer
 
-from jaxreg.arrays import Numbers, as_numbers, cast, cast_columns, float_dtype, is_readable
+from jaxreg.arrays import (
+    Numbers,
+    as_matrix,
+    as_numbers,
+    cast,
+    cast_columns,
+    densified,
+    float_dtype,
+    is_readable,
+)
 from jaxreg.inputs.families import one_hot, read_family, with_numbers_cast
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.penalties.separable import Separable
@@ -22,8 +31,9 @@ _SCHEDULES = {"auto-cpu": CPU, "auto-accelerator": ACCELERATOR}
 _SOLVERS = ("auto", "fista", "ista", *_SCHEDULES)
 
 
-def read_data(observed: Observed, shrinkage: Shrinkage) -> Data:
-    X, y = as_numbers("X", observed.X), as_numbers("y", observed.y)
+def read_data(observed: Observed, shrinkage: Shrinkage, *, keeps_sparse: bool = False) -> Data:
+    X, y = as_matrix("X", observed.X), as_numbers("y", observed.y)
+    X = X if keeps_sparse else densified(X)
     if X.ndim != 2 or 0 in X.shape:
         raise ValueError(f"X must have shape (n, p) with n, p >= 1, not {X.shape}")
     n_rows, n_features = X.shape

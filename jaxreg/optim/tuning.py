@@ -6,7 +6,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg.arrays import Numbers, as_numbers, cast_columns
+from jaxreg.arrays import Numbers, as_matrix, cast_columns, densified
 from jaxreg.inputs.families import Family, one_hot
 from jaxreg.inputs.reading import count, read_controls, read_data, read_plan
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
@@ -88,7 +88,7 @@ def _read_validation(validation: tuple[Numbers, Numbers], data: Data) -> Data:
         raise ValueError("validation must be a pair (X, y)")
     if data.offset is not None:
         raise ValueError("validation has no offset: subtract it from each y, or use folds")
-    X, y = (as_numbers("validation", part) for part in validation)
+    X, y = (densified(as_matrix("validation", part)) for part in validation)
     if data.y.ndim == 3 and y.ndim in (1, 2):
         y = one_hot(y, data.y.shape[1])[..., None]
     if X.shape[1:] != data.X.shape[1:] or y.shape != (len(X), *data.y.shape[1:]) or not len(X):

@@ -9,9 +9,18 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxreg.arrays import Numbers, as_numbers, cast, cast_columns, float_dtype, is_readable
+from jaxreg.arrays import (
+    Numbers,
+    as_matrix,
+    as_numbers,
+    cast,
+    cast_columns,
+    float_dtype,
+    is_readable,
+)
 from jaxreg.backend.products import dot
 from jaxreg.backend.programs import NEEDS_JAX, Work, numpy_results, program
+from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
 from jaxreg.losses import Loss
 from jaxreg.notices import suspect
@@ -82,7 +91,7 @@ def check_offset(schema: Schema, offset: Numbers | None) -> None:
 
 def read_rows(X: Numbers, n_features: int, schema: Schema) -> Any:
     """Not yet cast."""
-    X = as_numbers("X", matched(X, schema.features))
+    X = as_matrix("X", matched(X, schema.features))
     if X.shape[-1:] != (n_features,):
         raise ValueError(
             f"X must have shape (m, {n_features}) or (..., {n_features}), not {X.shape}"
@@ -102,7 +111,7 @@ def cast_rows(X: Any, coef: Array) -> Array:
 def _work(X: Array, coef: Array, *_: Any, family: str, has_columns: bool) -> Work:
     # The identity link of a function that needs JAX does not itself.
     needs_jax = family not in ("gaussian", "custom") and Loss.by_name[family].needs_jax
-    return NEEDS_JAX if needs_jax else Work(math.prod(X.shape[:-1]) * coef.size)
+    return NEEDS_JAX if needs_jax else Work(X.size // X.shape[-1] * coef.size)
 
 
 @program("family", "has_columns", work=_work, places=False)
@@ -111,12 +120,18 @@ def _predict(
 ) -> tuple[Array]:
     coef, rows = coef if has_columns else coef[..., None], X.shape[:-1]
     *batch, n_features, n_targets = coef.shape
-    X, coef = X.reshape(-1, n_features), xp.moveaxis(coef, -2, 0).reshape(n_features, -1)
-    eta = xp.moveaxis(dot(X, coef).reshape(len(X), *batch, n_targets), 0, -2)
+    coef = xp.moveaxis(coef, -2, 0).reshape(n_features, -1)
+    eta = (
+        X.columns().transposed_dot(coef.astype(X.dtype))
+        if is_sparse(X)
+        else dot(X.reshape(-1, n_features), coef)
+    )
+    n_rows = len(eta)
+    eta = xp.moveaxis(eta.reshape(n_rows, *batch, n_targets), 0, -2)
     eta = eta + intercept.reshape(*batch, 1, n_targets)
     if offset is not None:
         if offset.ndim:
-            offset = offset.reshape(len(X), math.prod(offset.shape[len(rows) :]))
+            offset = offset.reshape(n_rows, math.prod(offset.shape[len(rows) :]))
         eta = eta + xp.broadcast_to(offset, eta.shape)
     prediction = eta if family == "gaussian" else Loss.by_name[family].mean(eta)
     return (prediction.reshape((*batch, *rows, *[n_targets] * has_columns)),)

@@ -5,10 +5,14 @@ from typing import NamedTuple
 from jax import Array
 
 from jaxreg.backend.way import xp
-from jaxreg.problem.normal_form import Problem
-from jaxreg.solvers.spectral import Spectrum
+from jaxreg.designs.raw import measure
+from jaxreg.problem.data import Data
+from jaxreg.problem.normal_form import Form, Problem, pose
+from jaxreg.problem.sources import shares
+from jaxreg.solvers.spectral import Spectrum, metric
 
 _RIDGE_MARGIN = 100  # a lam this far from an eigenvalue keeps 1% or 99% of its direction
+_TRACE_MARGIN = 10  # the largest eigenvalue is rarely near the sum
 
 
 class Span(NamedTuple):
@@ -32,6 +36,16 @@ def ridge_span(problem: Problem, spectrum: Spectrum) -> Span:
         smallest = xp.minimum(smallest, xp.min(xp.where(counted, spectrum.scale**2, largest)))
     ones = xp.ones_like(problem.design.total)
     return Span(_RIDGE_MARGIN * largest * ones, smallest / largest / _RIDGE_MARGIN**2 * ones)
+
+
+def trace_span(data: Data, problem: Problem, form: Form) -> Span:
+    """Where nothing can be decomposed, the eigenvalues' sum and mean stand for their ends."""
+    features = measure(data.X, shares(data.row_weights), form.fit_intercept)
+    own = pose(data, form, None, features._replace(used=problem.features.used), problem.targets)
+    trace, ones = _or_one(xp.sum(metric(own) ** 2)), xp.ones_like(problem.design.total)
+    return Span(
+        _TRACE_MARGIN * trace * ones, ones / (_TRACE_MARGIN * _RIDGE_MARGIN * min(data.X.shape))
+    )
 
 
 def log_grid(span: Span, n_lams: int) -> Array:

@@ -13,6 +13,7 @@ from jaxreg.backend.hints import stop_gradient, stored
 from jaxreg.backend.programs import program
 from jaxreg.backend.reductions import any_row, reduce_rows
 from jaxreg.backend.way import xp
+from jaxreg.designs.raw import has_square
 from jaxreg.faults import Faults, any_fault, nan_where
 from jaxreg.pipeline import grid
 from jaxreg.pipeline.settings import Setting
@@ -66,7 +67,12 @@ def _by_factors(
     if not data.has_own_factors:
         return body(data, Setting.of(data, plan), None)
     whole = None
-    if data.loss is None and data.summary is None and len(data.X) >= data.X.shape[1]:
+    if (
+        data.loss is None
+        and data.summary is None
+        and len(data.X) >= data.X.shape[1]
+        and has_square(data.X)
+    ):
         whole = jax.tree.map(lambda a: a[None], Groups.one(stop_gradient(data).rows))
 
     def one_target(_: Array, target: Array) -> tuple[Any, Faults]:
@@ -158,6 +164,8 @@ def _report(
     gap = gap + (4 * xp.finfo(gap.dtype).eps) ** 2 * solution.objective
     # So small a gap rests on a sampled curvature, and a margin costs nothing there.
     gap = xp.maximum(gap, xp.minimum(_MARGIN * gap, xp.minimum(xp.finfo(gap.dtype).eps, tol / 4)))
+    # Nor can a caller resolve less than the rounding in the objective itself.
+    gap = xp.maximum(gap, xp.minimum(8 * xp.finfo(gap.dtype).eps * solution.objective, tol / 16))
     gap = gap * problem.rounds
     classes = range(1, intercept.ndim - 1)
     overflowed = ~xp.isfinite(intercept.sum(tuple(classes)) + gap + solution.objective)

@@ -14,6 +14,7 @@ from jaxreg.backend.way import xp
 from jaxreg.derivatives import anchors, glm, solution
 from jaxreg.derivatives.rules import modelled
 from jaxreg.derivatives.solution import Found
+from jaxreg.designs.raw import has_square
 from jaxreg.faults import any_fault
 from jaxreg.pipeline import grid
 from jaxreg.problem.data import Data
@@ -86,6 +87,8 @@ class Setting(ABC):
     def _span_of(
         self, data: Data, problem: Problem, plan: Plan, spectrum: Spectrum | None = None
     ) -> grid.Span:
+        if not has_square(data.X):
+            return grid.trace_span(data, problem, plan.form)
         if spectrum is None:
             decompose = partial(spectral.decompose, problem)
             spectrum = if_any(problem.l1_ratio == 0, decompose, placeholder(decompose))
@@ -175,8 +178,7 @@ class _FromNull(Setting):
         if init is not None:
             starts = self.problem.normalise(init)
         is_null = lams >= _NEAR_LAM_MAX * self.null.lam_max[None, :]
-        depth, design = None, self.problem.design
-        is_wide = design.matrix.shape[0] > design.matrix.shape[1]
+        depth, is_wide = None, self.problem.design.is_wide
         if is_wide and init is None and plan.form.kind != "ridge" and len(lams) < _FINE_GRID:
             depth = xp.log(self.null.lam_max[None, :] / lams)
             depth = xp.where(xp.isfinite(depth), xp.maximum(depth, 0), 0)

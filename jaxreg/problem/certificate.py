@@ -96,6 +96,8 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
         gap = gap + (0 if loss.has_corner else eps**2 * force * (size + loss.reach))
     by_slope = forgiven_cost + error * size
     by_curvature = doubt**2 * sensitivity + worst_at_kink * l1_norm
+    # A penalty weaker than the noise can fall along a direction that only damping has curved.
+    by_curvature = by_curvature + xp.minimum(forgiven_cost, penalty_value)
     allowance = xp.where((worst <= noise) & (by_curvature < by_slope), by_curvature, by_slope)
     if penalty.least_curvature is not None:
         by_penalty = _by_penalty(penalty.least_curvature, violation, margin, 2 * eps * force, size)

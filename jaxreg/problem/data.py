@@ -7,6 +7,7 @@ from jax import Array
 from jaxreg.backend.hints import stored
 from jaxreg.backend.reductions import any_row
 from jaxreg.backend.way import xp
+from jaxreg.designs.raw import Raw
 from jaxreg.faults import Faults, fault_unless, fault_where
 from jaxreg.losses.interface import Loss
 from jaxreg.penalties.separable import Separable
@@ -19,7 +20,7 @@ _WORTH_FOLDING = 10_000
 class Data(NamedTuple):
     """The caller's arrays in one dtype. None is an option left out."""
 
-    X: Array  # (n, p)
+    X: Raw  # (n, p)
     y: Array  # (n,), (n, T), or one-hot (n, classes, T)
     weights: Array | None  # (n,)
     offset: Array | None  # (), (n,) or the shape of y

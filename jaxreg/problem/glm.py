@@ -6,12 +6,12 @@ from jax import Array
 
 from jaxreg.backend.control import repeat
 from jaxreg.backend.indexing import add_at
-from jaxreg.backend.products import dot, long_dot
+from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import row_mean
 from jaxreg.backend.way import xp
-from jaxreg.designs.columns import combine_sparse
 from jaxreg.designs.curved import CurvedDesign
 from jaxreg.designs.interface import Evaluation, LossAt
+from jaxreg.designs.matrix import Matrix
 from jaxreg.losses.interface import Loss
 
 _INTERCEPT_STEPS = 3  # two to square the error, and one to judge the second
@@ -25,7 +25,7 @@ class Glm(NamedTuple):
     model's objective 1/2 and its slopes of size 1, as they are for least squares.
     """
 
-    columns: Array  # (p + 1, n), each of weighted mean square 1
+    columns: Matrix  # (p + 1, n), each of weighted mean square 1
     weight: Array  # (n,), summing to 1
     ones: Array | None  # the intercept's column, if there is one
     loss: Loss
@@ -50,7 +50,11 @@ class Glm(NamedTuple):
 
     @property
     def matrix(self) -> Array:
-        return self.columns
+        return self.columns.stored
+
+    @property
+    def is_wide(self) -> bool:
+        return len(self.columns) > len(self.weight)
 
     def lanes(self, index: Array) -> Self:
         by_lane = (array[..., index] for array in self[4:])
@@ -58,7 +62,9 @@ class Glm(NamedTuple):
 
     def only(self, features: Array) -> Self:
         """For the intercept and some columns, each with all its classes."""
-        return self._replace(columns=self.columns[features[:: self.n_classes] // self.n_classes])
+        return self._replace(
+            columns=self.columns.take(features[:: self.n_classes] // self.n_classes)
+        )
 
     def neg_grad_at(self, coef: Array, slopes: Array | None = None) -> Array:
         """A loss with a corner needs the rows' ``slopes`` too."""
@@ -66,7 +72,7 @@ class Glm(NamedTuple):
 
     def shift(self, coef: Array) -> Array:
         """What ``coef`` adds to the predictor."""
-        combined = combine_sparse(self.columns, coef.reshape(len(self.columns), -1))
+        combined = self.columns.combine_few(coef.reshape(len(self.columns), -1))
         return combined.reshape(self.base.shape) * self.unit[None, None, :]
 
     def predictor(self, coef: Array) -> Array:
@@ -85,7 +91,7 @@ class Glm(NamedTuple):
 
     def neg_grad_of(self, slopes: Array) -> Array:
         slopes = self.weight[:, None, None] * slopes
-        neg_grad = long_dot(self.columns, slopes.reshape(len(slopes), -1))
+        neg_grad = self.columns.long_products(slopes.reshape(len(slopes), -1))
         return neg_grad.reshape(-1, len(self.unit)) * (-self.unit / self.scale)[None, :]
 
     def evaluate(self, coef: Array) -> Evaluation:

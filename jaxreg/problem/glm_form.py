@@ -9,11 +9,11 @@ import jax
 from jax import Array
 
 from jaxreg.backend.devices import row_at
-from jaxreg.backend.hints import laid_out
-from jaxreg.backend.products import dot, long_dot
+from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import any_row, row_mean
 from jaxreg.backend.way import xp
-from jaxreg.designs.scaling import Scaling, flatness, measure
+from jaxreg.designs.raw import flatness, measure, normal_columns
+from jaxreg.designs.scaling import Scaling
 from jaxreg.faults import Faults, fault_where
 from jaxreg.losses.interface import Loss
 from jaxreg.penalties.interface import Penalty
@@ -77,8 +77,7 @@ class GlmProblem(NamedTuple):
         glm, features = self.design, self.features
 
         def subgram(chosen: Array) -> Array:
-            columns = glm.columns[chosen + 1] * xp.sqrt(glm.weight)[None, :]
-            return long_dot(columns, columns.T)
+            return glm.columns.take(chosen + 1).gram(glm.weight)
 
         weak = (
             unheld(self.penalty(xp.min(lams, axis=0)[None, :]), glm.n_classes)[1:] & features.used
@@ -134,8 +133,7 @@ def build_glm_problem(data: Data, form: Form) -> GlmProblem:
     if data.penalty_factor is not None:
         features = features._replace(used=features.used & (data.penalty_factor < xp.inf))
     ones = counted.astype(weight.dtype)
-    columns = features.normalise(data.X.T, ones)
-    columns = xp.concatenate([ones[None, :] * form.fit_intercept, columns])
+    columns = normal_columns(data.X, features, ones, form.fit_intercept)
 
     # A row without weight becomes a copy of one with, so that nothing in it can overflow.
     y, base = (
@@ -160,7 +158,7 @@ def build_glm_problem(data: Data, form: Form) -> GlmProblem:
     )
     loss = loss.rounded(xp.zeros_like(y), unit)
     glm = Glm(
-        *(laid_out(columns), weight, ones if form.fit_intercept else None, loss),
+        *(columns, weight, ones if form.fit_intercept else None, loss),
         *(y, base, least, unit, scale, null_deviance),
     )
     finite = ~any_row(~xp.isfinite(given).all(axis=1))

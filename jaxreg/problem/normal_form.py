@@ -11,7 +11,8 @@ from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import any_row, reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Smooth
-from jaxreg.designs.scaling import Scaling, flatness
+from jaxreg.designs.raw import flatness
+from jaxreg.designs.scaling import Scaling
 from jaxreg.faults import Faults, fault_unless, fault_where
 from jaxreg.penalties.elastic_net import ElasticNet
 from jaxreg.penalties.interface import Penalty, Terms

@@ -7,9 +7,11 @@ from jax import Array
 from jaxreg.backend.control import if_any, repeat, room_for
 from jaxreg.backend.indexing import put, top_k
 from jaxreg.backend.linalg import by_cholesky
-from jaxreg.backend.products import dot, probes
-from jaxreg.backend.reductions import reduce_rows, row_mean, sum_over_rows
+from jaxreg.backend.products import probes
+from jaxreg.backend.reductions import reduce_rows, row_mean
+from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
+from jaxreg.designs import raw
 from jaxreg.designs.scaling import Scaling
 from jaxreg.penalties.interface import Penalty
 from jaxreg.problem.sources import Rows
@@ -19,6 +21,7 @@ _PROBES = 4
 _PASSES = 8  # each divides what is left of a resolved direction by at least 3
 _SAME = 3  # times eps: columns that differ by less are copies
 _CHUNK_ELEMENTS = 2**20
+_MOST_SPARSE = 512  # columns of a sparse X that are searched for near copies
 
 
 def unheld(penalty: Penalty, copies: int) -> Array:
@@ -40,8 +43,11 @@ def has_near_copies(
     dtype, (count,) = rows.X.dtype, reduce_rows(sums=[among])
     eps, never = xp.finfo(dtype).eps, xp.zeros((), bool)
 
+    most = min(rows.X.shape)
+    most = min(most, _MOST_SPARSE) if is_sparse(rows.X) else most
+
     def search() -> Array:
-        chosen = top_k(among.astype(xp.float32), room_for(count, min(rows.X.shape)))[1]
+        chosen = top_k(among.astype(xp.float32), room_for(count, most))[1]
         used, jitter = among[chosen], (16 + 4 * xp.sqrt(count).astype(dtype)) * eps
         factor = xp.where(used, 1 / features.norm[chosen], 0)[:, None]
         solve = by_cholesky(subgram(chosen), used, jitter + 0 * factor[:, 0])
@@ -50,11 +56,13 @@ def has_near_copies(
             whole = put(xp.zeros((len(among), _PROBES), dtype), chosen, factor * state[0])
 
             def products(weight: Array, X: Array) -> tuple[Array, Array]:
-                fitted = dot(centred := features.centred(X), whole)
+                fitted = raw.fitted(X, features, whole)
                 weighted = weight[:, None] * fitted
-                return dot(weighted.T, centred).T, xp.sum(weighted * fitted)
+                return raw.products(X, features, weighted), xp.sum(weighted * fitted)
 
-            push, squares = sum_over_rows(products, _chunk(rows.X.shape[1]), rows.weight, rows.X)
+            push, squares = raw.over_rows(
+                products, _chunk(rows, max(whole.shape)), rows.weight, rows.X
+            )
             return state[0] - solve(factor * push[chosen]), squares
 
         def by_rows() -> Array:
@@ -73,12 +81,12 @@ def rss_by_rows(rows: Rows, features: Scaling, targets: Scaling, coef: Array) ->
 
     def squares(weight: Array, X: Array, Y: Array) -> Array:
         target = targets.centred(Y) / targets.norm[None, :]
-        fitted = dot(features.centred(X), coef).reshape(len(X), -1, Y.shape[1])
+        fitted = raw.fitted(X, features, coef).reshape(len(X), -1, Y.shape[1])
         missed = xp.where(weight[:, None, None] > 0, target[:, None] - fitted, 0)
         return row_mean(weight, missed**2).ravel()
 
-    return sum_over_rows(squares, _chunk(max(coef.shape)), rows.weight, rows.X, rows.Y)
+    return raw.over_rows(squares, _chunk(rows, max(coef.shape)), rows.weight, rows.X, rows.Y)
 
 
-def _chunk(width: int) -> int:
-    return max(_CHUNK_ELEMENTS // width, 64)
+def _chunk(rows: Rows, width: int) -> int:
+    return max(min(_CHUNK_ELEMENTS, rows.X.size) // width, 64)

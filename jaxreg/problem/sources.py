@@ -9,15 +9,17 @@ from jaxreg.backend.control import for_each, scan
 from jaxreg.backend.hints import laid_out, stop_gradient
 from jaxreg.backend.products import Tiling, dot, lower_blocks, rows_dot, symmetric_from
 from jaxreg.backend.reductions import sum_over_rows
+from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
 from jaxreg.designs.columns import ColumnDesign
 from jaxreg.designs.gram import GramDesign
 from jaxreg.designs.interface import Design
-from jaxreg.designs.scaling import Scaling, measure, pool, root
+from jaxreg.designs.raw import Raw, has_square, measure, normal_columns
+from jaxreg.designs.scaling import Scaling, pool, root
 
 
 class Rows(NamedTuple):
-    X: Array  # (n, p)
+    X: Raw  # (n, p)
     Y: Array  # (n, T), less the offset
     weight: Array  # (n,), summing to 1
 
@@ -25,18 +27,21 @@ class Rows(NamedTuple):
         return measure(self.X, self.weight, centre), measure(self.Y, self.weight, centre)
 
     def design(self, features: Scaling, targets: Scaling) -> Design:
-        wide = self.X.shape[0] < self.X.shape[1]
-        return (self.column_design if wide else self.gram_design)(features, targets)
+        by_gram = len(self.X) >= self.X.shape[1] and has_square(self.X)
+        return (self.gram_design if by_gram else self.column_design)(features, targets)
 
     def column_design(self, features: Scaling, targets: Scaling) -> ColumnDesign:
         root_weight = xp.sqrt(self.weight)
         return ColumnDesign(
-            laid_out(features.normalise(self.X.T, root_weight)),
+            normal_columns(self.X, features, root_weight),
             _normal_targets(targets, self.Y, root_weight),
             targets.used.astype(self.X.dtype),
         )
 
     def gram_design(self, features: Scaling, targets: Scaling) -> GramDesign:
+        if is_sparse(self.X):
+            design = self.column_design(features, targets)
+            return GramDesign(design.full_gram(), design.null_neg_grad(), design.total)
         tiling = Tiling.for_width(self.X.shape[1])
 
         def products(root_weight: Array, X: Array, Y: Array) -> tuple[list, list]:

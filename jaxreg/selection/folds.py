@@ -12,6 +12,7 @@ from jaxreg.arrays import Numbers, as_numbers, cast
 from jaxreg.backend.devices import is_spread
 from jaxreg.backend.indexing import put, random_ranks
 from jaxreg.backend.products import dot
+from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
 from jaxreg.problem.data import Data
 
@@ -130,8 +131,9 @@ def settle(folds: Splits | Blocks, data: Data) -> Splits:
             first = data.target_columns[0][..., 0]
             classes = first > 0 if first.ndim == 1 else xp.argmax(first, axis=1)
         folds = folds.partition(data.row_weights > 0, classes)
-    if isinstance(folds, Partition) and is_spread(data.X) and data.summary is None:
-        # Taking a fold's rows out would gather them, so they are marked where they lie.
+    stays = is_sparse(data.X) or is_spread(data.X)
+    if isinstance(folds, Partition) and stays and data.summary is None:
+        # Taking a fold's rows out would gather or sort them, so they are marked where they lie.
         test = folds.fold_of_row[None, :] == xp.arange(folds.n_folds)[:, None]
         return Masks(~test, test)
     return folds

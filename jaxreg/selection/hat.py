@@ -13,6 +13,7 @@ from jaxreg.backend.products import chain_dot, dot
 from jaxreg.backend.way import xp
 from jaxreg.derivatives.smooth import smooth_rows
 from jaxreg.designs.columns import ColumnDesign
+from jaxreg.designs.matrix import Dense
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Problem
 from jaxreg.solvers.hessian import pseudo_solve
@@ -92,11 +93,11 @@ def _without_free(
     problem: Problem, design: ColumnDesign, free: Array, plan: Plan
 ) -> tuple[ColumnDesign, Spectrum, Array]:
     """The data less its projection on the free features, and the projection's diagonal."""
-    columns, no_penalty = design.columns, xp.zeros(free.shape, design.total.dtype)
+    columns, no_penalty = design.root(), xp.zeros(free.shape, design.total.dtype)
     coef = pseudo_solve(problem.design, free, no_penalty, columns, plan.schedule)
     rest = replace(
         design,
-        columns=columns - chain_dot(columns, coef.T, columns),
+        columns=Dense(columns - chain_dot(columns, coef.T, columns)),
         target=design.target - design.combine(dot(coef, design.target)),
     )
     held = problem.design

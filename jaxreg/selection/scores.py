@@ -7,9 +7,9 @@ from jax import Array
 
 from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.products import dot
-from jaxreg.backend.reductions import sum_over_rows
 from jaxreg.backend.way import xp
 from jaxreg.derivatives.rules import pinned
+from jaxreg.designs import raw
 from jaxreg.losses.interface import Loss
 from jaxreg.problem.normal_form import Posed
 from jaxreg.problem.sources import Groups
@@ -25,7 +25,7 @@ def predictor_of(path: Fit, problem: Posed) -> Callable[[Array, Array], Array]:
     coef, level = _about_training_means(path, problem)
 
     def predictor(X: Array, offset: Array) -> Array:
-        varying = dot(problem.features.centred(X), coef).reshape(len(X), *level.shape)
+        varying = raw.fitted(X, problem.features, coef).reshape(len(X), *level.shape)
         return varying + level[None] + offset[:, None]
 
     return predictor
@@ -53,7 +53,7 @@ def mean_error(
         return dot(weight, xp.where(ignored, 0, errors).reshape(len(X), -1))
 
     rows = max(_CHUNK_ELEMENTS // max(X.shape[1], path.intercept.size), 1)
-    return sum_over_rows(term, rows, weight, X, Y, offset).reshape(n_lams, n_targets)
+    return raw.over_rows(term, rows, weight, X, Y, offset).reshape(n_lams, n_targets)
 
 
 def summary_error(path: Fit, problem: Posed, group: Groups) -> Array:

@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxreg.backend.control import even_chunks
 from jaxreg.backend.programs import NEEDS_JAX, Work, program
+from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults
 from jaxreg.pipeline import programs
@@ -42,8 +43,9 @@ class Sweep:
     predicts: bool
 
     def in_closed_form(self, data: Data, plan: Plan) -> np.ndarray:
-        """For each ratio. Predictions take the route that has coefficients."""
-        return np.array(plan.known_ridge) & (plan.allows_closed_form(data) and not self.predicts)
+        """For each ratio. Predictions and sparse rows take the route that has coefficients."""
+        is_plain = not self.predicts and not is_sparse(data.X)
+        return np.array(plan.known_ridge) & (plan.allows_closed_form(data) and is_plain)
 
 
 def _work(data: Data, controls: Controls, folds: Splits | Blocks, plan: Plan, sweep: Sweep) -> Work:
@@ -165,7 +167,7 @@ def _default_chunk_size(data: Data, n_lams: int, per_fold: int, plan: Plan) -> i
         return min(max(CHUNK_ELEMENTS // per_path, 1), per_fold)
     paths = max(CHUNK_ELEMENTS // (n_lams * n_features), 1)
     # Folds that are solved together each need a design, which when wide is a copy of X.
-    batched = plan.schedule.lockstep and n_rows >= n_features
+    batched = plan.schedule.lockstep and n_rows >= n_features and not is_sparse(data.X)
     return min(paths, per_fold * (max(CHUNK_ELEMENTS // n_features**2, 1) if batched else 1))
 
 

@@ -1,4 +1,4 @@
-"""Direct solves with the Hessian ``Z'Z + diag(l2)`` on a face: a subset of the features."""
+"""Solves with the Hessian ``Z'Z + diag(l2)`` on a face: a subset of the features."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,10 +11,12 @@ from jaxreg.backend.linalg import Solve, by_cholesky
 from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
-from jaxreg.designs.columns import combine, kernel
 from jaxreg.designs.interface import Hessian
+from jaxreg.designs.matrix import Dense
+from jaxreg.solvers.conjugate import by_conjugate_gradients
 
 TINY = 24  # features, up to which picking out a face costs more than it saves
+MOST_FACTORISED = 2048  # features, unless the data is as large as their Gram matrix
 _FEW = 256  # features beyond 2n that cost less to factorise than to eliminate
 
 
@@ -35,8 +37,11 @@ def with_face_solver(
     rhs = xp.where(face[:, None], rhs, 0)
 
     def solve_at(capacity: int) -> Array:
-        if capacity > 2 * design.max_rank + _FEW:
+        is_wide = capacity > 2 * design.max_rank + _FEW
+        if is_wide and design.has_root:
             return use(_by_elimination(design.root(), face, diagonal), rhs)
+        if capacity > MOST_FACTORISED and (is_wide or not design.is_dense):
+            return iteratively(capacity)
         if capacity == n_features:
             return use(by_cholesky(design.full_gram(), face, diagonal), rhs)
         chosen = top_k(members, capacity)[1]
@@ -44,6 +49,16 @@ def with_face_solver(
         part = take(xp.column_stack([members, diagonal, rhs]), chosen)
         solve = by_cholesky(design.subgram(chosen), part[:, 0] > 0, part[:, 1])
         return put(xp.zeros_like(rhs), chosen, use(solve, part[:, 2:]), unique=True)
+
+    def iteratively(capacity: int) -> Array:
+        chosen = top_k(members, capacity)[1]
+        part, used, own = design.subset(chosen), face[chosen, None], diagonal[chosen, None]
+
+        def product(direction: Array) -> Array:
+            return xp.where(used, part.apply(direction) + own * direction, 0)
+
+        solve = by_conjugate_gradients(product, 1 + xp.maximum(own[:, 0], 0))
+        return put(xp.zeros_like(rhs), chosen, use(solve, rhs[chosen]), unique=True)
 
     members = face.astype(xp.float32)
     return with_capacity(reduce_rows(sums=[members])[0], capacities, solve_at)
@@ -59,13 +74,15 @@ def _by_elimination(root: Array, face: Array, diagonal: Array) -> Solve:
     _, kept = top_k(xp.where(face, -diagonal, -xp.inf).astype(xp.float32), n_rows)
     give = put(xp.where(face, 1 / diagonal, 0), kept, 0)
     everything = xp.ones(n_rows, bool)
-    by_kernel = by_cholesky(kernel(root, xp.sqrt(give)), everything, xp.ones_like(give[:n_rows]))
+    by_kernel = by_cholesky(
+        Dense(root).kernel(xp.sqrt(give)), everything, xp.ones_like(give[:n_rows])
+    )
     columns = xp.where(face[kept, None], root[kept], 0)
     filtered = by_kernel(columns.T)
     by_schur = by_cholesky(dot(columns, filtered), face[kept], diagonal[kept])
 
     def solve(rhs: Array) -> Array:
-        fitted = by_kernel(combine(root, give[:, None] * rhs))
+        fitted = by_kernel(Dense(root).combine(give[:, None] * rhs))
         direct = by_schur(rhs[kept] - dot(columns, fitted))
         fitted = fitted + dot(filtered, direct)
         return put(give[:, None] * (rhs - dot(root, fitted)), kept, direct)

@@ -62,6 +62,7 @@ def solve(
     n_features, (n_rows, n_classes, _) = len(start.coef), glm.y.shape
     smooth = not glm.loss.has_corner
     shares = smooth and n_features <= min(_MOST_SHARED, n_rows * n_classes // 2)
+    shares = shares and (glm.columns.is_dense or (n_classes == 1 and glm.columns.repays_gram(0)))
     shared_gram = xp.zeros((n_features, n_features), xp.float32) if shares else None
     # The coefficients' error is judged by a model's curvature, which is not quite the loss's.
     goal = goal._replace(accuracy=goal.accuracy / 2, reach=_REACH)
@@ -221,8 +222,11 @@ def _mean_hessian(model: CurvedDesign, lanes: Array) -> Array:
         counted = xp.where(lanes[None, :], array.reshape(-1, len(lanes)), 0)
         return dot(counted, share).reshape(*array.shape[:-1], 1)
 
-    diagonal, coupling = jax.tree.map(mean, (model.diagonal, model.coupling))
-    typical = replace(model, diagonal=diagonal, coupling=coupling)
+    if model.across is None:
+        curvature, coupling = jax.tree.map(mean, (model.curvature, model.coupling))
+        typical = replace(model, curvature=curvature, coupling=coupling)
+    else:  # which has no mean, so the middle lane stands for all
+        typical = model.lanes(xp.argmax(2 * xp.cumsum(lanes) >= xp.sum(lanes)).reshape(1))
     return typical.subgram(xp.arange(model.n_features), xp.float32)
 
 

@@ -7,7 +7,9 @@ from jax import Array
 
 from jaxreg.backend.devices import is_spread
 from jaxreg.backend.programs import NEEDS_JAX, Work
+from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import platform, xp
+from jaxreg.designs.raw import has_square
 from jaxreg.faults import Faults, fault_unless, fault_where
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
@@ -38,16 +40,16 @@ class Plan:
     def allows_closed_form(self, data: Data) -> bool:
         """For ridge."""
         is_bounded = data.lower is not None or data.upper is not None
-        return data.loss is None and self.solver == "auto" and not is_bounded
+        return data.loss is None and self.solver == "auto" and not is_bounded and has_square(data.X)
 
     def reads_columns(self, data: Data) -> bool:
         """Whether a few passes over tall data would cost less than its Gram matrix."""
+        if is_sparse(data.X):
+            return False
         is_cheap = data.X.size <= _WORTH_COPYING and data.summary is None and not is_spread(data.X)
-        is_sparse = self.form.kind != "ridge" and self.solver == "auto" and not self.path
+        is_one = self.form.kind != "ridge" and self.solver == "auto" and not self.path
         return (
-            is_cheap
-            and is_sparse
-            and data.X.shape[1] > self.schedule.gram_per_lane * data.n_targets
+            is_cheap and is_one and data.X.shape[1] > self.schedule.gram_per_lane * data.n_targets
         )
 
     def work(self, data: Data, n_lams: int, n_fits: int = 1) -> Work:
@@ -56,6 +58,8 @@ class Plan:
             return NEEDS_JAX
         if data.loss is not None and data.loss.needs_jax:
             return NEEDS_JAX
+        if is_sparse(data.X):  # SciPy's working sets are exact, and XLA's take every entry
+            return Work()
         n_rows, n_features = data.X.shape
         lanes = n_lams * n_fits * (data.y.size // n_rows)
         if data.loss is None and n_rows >= n_features:

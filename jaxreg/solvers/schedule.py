@@ -36,7 +36,9 @@ class Schedule:
         return min(max(2 * design.max_rank, self.smallest_set), design.n_features)
 
     def faces_at_once(self, design: Hessian) -> int:
-        return max(self.face_elements // design.matrix.size, 1) if design.shares_steps else 1
+        return (
+            max(self.face_elements // max(design.matrix.size, 1), 1) if design.shares_steps else 1
+        )
 
     def set_capacities(self, largest: int) -> tuple[int, ...]:
         return _ladder(self.smallest_set, largest, self.set_growth, self.most_sets)

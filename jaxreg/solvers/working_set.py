@@ -21,6 +21,7 @@ from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Design, Hessian
+from jaxreg.designs.sparse import SPARSE_COST
 from jaxreg.penalties.interface import Penalty
 from jaxreg.solvers import face, newton
 from jaxreg.solvers.momentum import FISTA, HEAVY_BALL, Method
@@ -149,7 +150,7 @@ def _descend(
     # A float32 copy of all the columns would be as large as X.
     gram = design.shared_gram
     single = schedule.float32_steps and (
-        order is not None or gram is not None or design.repays_copy
+        order is not None or gram is not None or design.repays_copy or not design.is_dense
     )
     step_dtype = np.dtype(np.float32) if single else coef.dtype
     product: Callable[[Array], Array] = design.apply
@@ -168,6 +169,8 @@ def _descend(
         held**3 + 4.0 * (sets or [0])[-1] ** 2,
         need**2 + schedule.smallest_set**2,
     )
+    if not design.is_dense:
+        step_work = xp.minimum(step_work, SPARSE_COST * design.matrix.size + 1.0)
     is_tiny = len(coef) <= face.TINY and schedule.faces_at_once(design) > 1
     overhead = schedule.tiny_newton_overhead if is_tiny else schedule.newton_overhead
     budget = overhead + schedule.newton_cost * newton_work / step_work

@@ -31,7 +31,7 @@ class Columns(NamedTuple):
         design, weights = rows.column_design(*scalings), data.row_weights
         problem = pose(data, form, design, *scalings)
         n_rows = xp.sum(weights > 0).astype(weights.dtype)
-        return cls(problem, design.columns.T, design.target[:, 0], n_rows, xp.sum(weights))
+        return cls(problem, design.root().T, design.target[:, 0], n_rows, xp.sum(weights))
 
     @property
     def unit(self) -> Array:

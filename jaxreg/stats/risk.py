@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg import single_target
-from jaxreg.arrays import Numbers, as_numbers, float_dtype
+from jaxreg.arrays import Numbers, as_matrix, as_numbers, densified, float_dtype
 from jaxreg.backend.products import dot
 from jaxreg.backend.programs import program
 from jaxreg.backend.way import xp
@@ -63,7 +63,7 @@ def ridge_risk(
         noise_var: The variance of the independent noise in each row.
         lams: A number or ``(L,)``.
     """
-    X = as_numbers("X", X)
+    X = densified(as_matrix("X", X))
     y = np.zeros(X.shape[:1], float_dtype(X))
     shrinkage = Shrinkage("ridge", 0.0, standardize=standardize)
     data, form, _ = single_target.read(Observed(X, y, fit_intercept=fit_intercept), shrinkage)

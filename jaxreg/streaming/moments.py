@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 
 from jaxreg.arrays import Numbers
 from jaxreg.backend.devices import compiled
+from jaxreg.backend.sparse import is_sparse
 from jaxreg.designs.gram import GramDesign
 from jaxreg.designs.scaling import Scaling, root
 from jaxreg.faults import nan_where
@@ -22,6 +23,8 @@ from jaxreg.outputs.names import Names, order_of
 from jaxreg.outputs.schema import Described, Schema, pytree
 from jaxreg.problem.data import Data
 from jaxreg.problem.sources import Groups
+
+_MOST_FEATURES = 2**15
 
 
 @pytree
@@ -56,7 +59,7 @@ class Moments(Described):
     def of(cls, X: Numbers, y: Numbers, weights: Numbers | None = None) -> "Moments":
         """Summarise a batch. Weights count on one scale across batches, and are 1 by default."""
         call = Observed(X, y, weights), Shrinkage()
-        return _summarise(read_data(*call)).with_schema(read_schema(*call))
+        return _summarise(read_data(*call, keeps_sparse=True)).with_schema(read_schema(*call))
 
     @classmethod
     def empty(
@@ -127,6 +130,11 @@ def as_groups(parts: Moments) -> Groups:
 
 @compiled()
 def _summarise(data: Data) -> Moments:
+    if is_sparse(data.X) and data.X.shape[1] > _MOST_FEATURES:
+        raise ValueError(
+            f"Moments holds a p x p matrix, and X has more than {_MOST_FEATURES:,} columns: "
+            "pass a sparse X to fit_path itself"
+        )
     rows, weights = data.rows, data.row_weights
     scalings = rows.measure(centre=True)
     design = rows.gram_design(*scalings)

@@ -8,6 +8,7 @@ from jaxreg.backend.way import running_at_once
 from jaxreg.designs.columns import ColumnDesign
 from jaxreg.designs.curved import CurvedDesign
 from jaxreg.designs.gram import GramDesign
+from jaxreg.designs.matrix import Dense
 
 rng = np.random.default_rng(0)
 Z, y, bend = rng.normal(size=(5, 9)), rng.normal(size=(5, 2)), rng.uniform(size=(5, 1, 1))
@@ -15,14 +16,14 @@ chances = rng.dirichlet(np.ones(3), 5)
 coef, some, total = rng.normal(size=(9, 2)), np.array([7, 0, 3]), (y**2).sum(axis=0)
 DESIGNS = {
     "gram": GramDesign(Z.T @ Z, Z.T @ y, total),
-    "columns": ColumnDesign(Z.T, y, total),
-    "columns and gram": ColumnDesign(Z.T, y, total, Z.T @ Z),
+    "columns": ColumnDesign(Dense(Z.T), y, total),
+    "columns and gram": ColumnDesign(Dense(Z.T), y, total, Z.T @ Z),
 }
 HESSIANS = {
     **{name: (design, Z.T @ Z) for name, design in DESIGNS.items()},
-    "curved": (CurvedDesign(Z.T, bend, None, total[:1]), Z.T * bend.ravel() @ Z),
+    "curved": (CurvedDesign(Dense(Z.T), bend, None, total[:1]), Z.T * bend.ravel() @ Z),
     "classes": (
-        CurvedDesign(Z.T[:3], chances[..., None], chances[..., None], total[:1]),
+        CurvedDesign(Dense(Z.T[:3]), chances[..., None], chances[..., None], total[:1]),
         sum(
             np.kron(np.outer(row, row), np.diag(chance) - np.outer(chance, chance))
             for row, chance in zip(Z[:, :3], chances, strict=True)

@@ -100,4 +100,4 @@ def test_derivatives_in_a_losss_own_number(kind):
         return fit.coef.sum() + fit.objective
 
     slope = (outcome(1.5 + 1e-5) - outcome(1.5 - 1e-5)) / 2e-5
-    assert jax.grad(outcome)(1.5) == pytest.approx(slope, rel=1e-5)
+    assert jax.grad(outcome)(1.5) == pytest.approx(float(slope), rel=1e-5)

@@ -1,0 +1,305 @@
+"""Sparse matrices: SciPy's products at once, and JAX's when compiled."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol, Self, TypeGuard
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy  # which loads `sparse` on first use
+from jax import Array
+from jax.typing import DTypeLike
+
+from jaxreg.backend.control import by_columns
+from jaxreg.backend.way import or_at_once
+
+_RUN = 512  # entries in one running sum, which would lose digits if it were long
+
+
+class Operator(Protocol):
+    """A sparse matrix ``A``, which multiplies dense ones."""
+
+    def dot(self, right: Array) -> Array:
+        """``A right``."""
+
+    def long_dot(self, right: Array) -> Array:
+        """The same, with the care that long sums need."""
+
+    def transposed_dot(self, right: Array) -> Array:
+        """``A' right``."""
+
+    def take(self, rows: Array) -> Self: ...
+
+    def astype(self, dtype: DTypeLike) -> Self: ...
+
+    def squared(self) -> Self:
+        """Entry by entry."""
+
+    def dense(self) -> Array: ...
+
+    @property
+    def forms_grams(self) -> bool:
+        """Whether :meth:`gram` costs less than a product for each row."""
+
+    def gram(self, weight: Array) -> Array:
+        """``A diag(weight) A'``."""
+
+    def kernel(self, weight: Array) -> Array:
+        """``A' diag(weight) A``."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def values(self) -> Array:
+        """What each product reads."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Sparse:
+    """X, column by column. No place is stored twice, except to pad the end with zeros."""
+
+    values: Array
+    rows: Array
+    starts: Array  # of each column, and then the end
+    shape: tuple[int, int] = field(metadata={"static": True})
+
+    ndim = 2
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    @property
+    def size(self) -> int:
+        return len(self.values)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> Self:
+        assert rows == slice(None), "rows are chosen by their weights"
+        return self
+
+    def with_values(self, values: Array) -> Self:
+        return replace(self, values=values)
+
+    def after(self, n_empty: int) -> Self:
+        """With empty columns in front."""
+        starts = _pad(self.starts, n_empty)
+        return replace(self, starts=starts, shape=(len(self), self.shape[1] + n_empty))
+
+    @or_at_once(lambda X, by_column: np.repeat(by_column, np.diff(X.starts)))
+    def spread(self, by_column: Array) -> Array:
+        """Each entry's column's value."""
+        return by_column[_owners(self.starts, self.size)]
+
+    @or_at_once(lambda X: _OnHost(X.to_scipy().T))
+    def columns(self) -> Operator:
+        """``X'``."""
+        owners, order = _owners(self.starts, self.size), jnp.argsort(self.rows, stable=True)
+        starts = jnp.cumsum(
+            jnp.zeros(len(self) + 1, jnp.int32).at[self.rows + 1].add(1), dtype="i4"
+        )
+        by_row = _Lines(self.values[order], owners[order], starts)
+        return _OnDevice(_Lines(self.values, self.rows, self.starts), by_row, None)
+
+    def to_scipy(self) -> Any:
+        return scipy.sparse.csc_array((self.values, self.rows, self.starts), self.shape)
+
+
+def is_sparse(X: Any) -> TypeGuard[Sparse]:
+    return isinstance(X, Sparse)
+
+
+def from_scipy(matrix: Any) -> Sparse:
+    columns = scipy.sparse.csc_array(matrix)  # a new object, which may share the caller's arrays
+    if not columns.has_canonical_format:
+        columns = columns.copy()
+        columns.sum_duplicates()
+    index = np.int32 if max(columns.nnz, *columns.shape) < 2**31 else np.int64
+    rows, starts = (a.astype(index, copy=False) for a in (columns.indices, columns.indptr))
+    return Sparse(columns.data, rows, starts, columns.shape)
+
+
+@jax.jit
+def from_jax(matrix: Any) -> Sparse:
+    """From a ``BCOO`` or a ``BCSR``, whose places may repeat or lie outside it."""
+    matrix = matrix.to_bcoo() if hasattr(matrix, "indptr") else matrix
+    (n_rows, n_columns), size = matrix.shape, matrix.nse + 1
+    rows, columns = jnp.pad(matrix.indices.astype(jnp.int32), ((0, 1), (0, 0))).T
+    rows, columns = rows + n_rows * (rows < 0), columns + n_columns * (columns < 0)
+    inside = (rows >= 0) & (rows < n_rows) & (columns >= 0) & (columns < n_columns)
+    rows, columns = jnp.where(inside, rows, 0), jnp.where(inside, columns, 0)
+    values = jnp.pad(matrix.data, (0, 1))
+    values, order = jnp.where(inside, values, jnp.zeros_like(values)), jnp.lexsort((rows, columns))
+    rows, columns = rows[order], columns[order]
+    place = jnp.cumsum((jnp.diff(rows, prepend=rows[:1]) | jnp.diff(columns, prepend=0)) != 0)
+    place = place - place[0]
+    merged = jnp.zeros_like(values).at[place]
+    merged = merged.max(values[order]) if values.dtype == bool else merged.add(values[order])
+    owners = jnp.full(size, n_columns - 1).at[place].set(columns)
+    starts = jnp.searchsorted(owners, jnp.arange(n_columns + 1)).astype(jnp.int32)
+    return Sparse(merged, jnp.zeros_like(rows).at[place].set(rows), starts, (n_rows, n_columns))
+
+
+def _segment_sum(values: np.ndarray, ids: np.ndarray, count: int) -> np.ndarray:
+    parts = np.ones(len(ids), values.dtype), ids, np.arange(len(ids) + 1, dtype=ids.dtype)
+    sums = scipy.sparse.csc_array(parts, (count, len(ids))) @ values.reshape(len(ids), -1)
+    return sums.reshape(count, *values.shape[1:])
+
+
+@or_at_once(_segment_sum)
+def segment_sum(values: Array, ids: Array, count: int) -> Array:
+    """Over the first axis."""
+    return jax.ops.segment_sum(values, ids, count, mode="promise_in_bounds")
+
+
+@or_at_once(lambda starts, count: np.pad(starts, (count, 0)))
+def _pad(starts: Array, count: int) -> Array:
+    return jnp.pad(starts, (count, 0))
+
+
+def _owners(starts: Array, size: int) -> Array:
+    return jnp.cumsum(jnp.zeros(size, jnp.int32).at[starts[1:-1]].add(1, mode="drop"), dtype="i4")
+
+
+class _OnHost(NamedTuple):
+    matrix: Any  # by rows
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape
+
+    @property
+    def values(self) -> Array:
+        return self.matrix.data
+
+    def dot(self, right: Array) -> Array:
+        return self.matrix @ right
+
+    def long_dot(self, right: Array) -> Array:
+        return (self.matrix @ right.astype(np.float64, copy=False)).astype(right.dtype, copy=False)
+
+    def transposed_dot(self, right: Array) -> Array:
+        return self.matrix.T @ right
+
+    def take(self, rows: Array) -> "_OnHost":
+        return _OnHost(self.matrix[rows])
+
+    def astype(self, dtype: DTypeLike) -> "_OnHost":
+        return _OnHost(_with_data(self.matrix, self.values.astype(dtype, copy=False)))
+
+    def squared(self) -> "_OnHost":
+        return _OnHost(_with_data(self.matrix, self.values**2))
+
+    def dense(self) -> Array:
+        return self.matrix.toarray()
+
+    @property
+    def forms_grams(self) -> bool:
+        return True
+
+    def gram(self, weight: Array) -> Array:
+        weighted = self.values * weight.astype(np.float64)[self.matrix.indices]
+        return (_with_data(self.matrix, weighted) @ self.matrix.T).astype(weight.dtype).toarray()
+
+    def kernel(self, weight: Array) -> Array:
+        return _OnHost(self.matrix.T.tocsr()).gram(weight)
+
+
+def _with_data(matrix: Any, values: Array) -> Any:
+    return scipy.sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+
+
+class _Lines(NamedTuple):
+    values: Array
+    indices: Array
+    starts: Array
+
+    @property
+    def count(self) -> int:
+        return len(self.starts) - 1
+
+    def dot(self, right: Array) -> Array:
+        from jax.experimental.sparse import BCSR  # slow to import
+
+        values = self.values.astype(right.dtype)
+        return BCSR((values, self.indices, self.starts), shape=(self.count, len(right))) @ right
+
+    def long_dot(self, right: Array) -> Array:
+        if len(right) <= _RUN:
+            return self.dot(right)
+        cuts = jnp.arange(0, len(self.values), _RUN, dtype=self.starts.dtype)
+        starts = jnp.sort(jnp.concatenate([self.starts, cuts]))
+        owners = jnp.searchsorted(self.starts, starts[:-1], side="right") - 1
+        sums = self._replace(starts=starts).dot(right)
+        return segment_sum(sums, jnp.minimum(owners, self.count - 1), self.count)
+
+
+class _OnDevice(NamedTuple):
+    """Shapes are fixed, so a product with some rows is one with them all."""
+
+    by_row: _Lines
+    by_column: _Lines
+    taken: Array | None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.by_row.count if self.taken is None else len(self.taken), self.by_column.count
+
+    @property
+    def values(self) -> Array:
+        return self.by_row.values
+
+    def dot(self, right: Array) -> Array:
+        return self._of_taken(self.by_row.dot(right))
+
+    def long_dot(self, right: Array) -> Array:
+        return self._of_taken(self.by_row.long_dot(right))
+
+    def transposed_dot(self, right: Array) -> Array:
+        if self.taken is not None:
+            right = segment_sum(right, self.taken, self.by_row.count)
+        return self.by_column.dot(right)
+
+    def take(self, rows: Array) -> "_OnDevice":
+        return self._replace(taken=rows if self.taken is None else self.taken[rows])
+
+    def astype(self, dtype: DTypeLike) -> "_OnDevice":
+        return self._mapped(lambda values: values.astype(dtype))
+
+    def squared(self) -> "_OnDevice":
+        return self._mapped(jnp.square)
+
+    @property
+    def forms_grams(self) -> bool:
+        return False
+
+    def dense(self) -> Array:
+        (count, length), lines = self.shape, self.by_row
+        taken = jnp.arange(count) if self.taken is None else self.taken
+        places = jnp.full(lines.count, count).at[taken].set(jnp.arange(count))
+        entries = places[_owners(lines.starts, len(lines.values))], lines.indices
+        zeros = jnp.zeros((count, length), lines.values.dtype)
+        return zeros.at[entries].add(lines.values, mode="drop")[places[taken]]
+
+    def gram(self, weight: Array) -> Array:
+        def some(index: Array) -> Array:
+            return self.long_dot(weight[:, None] * self.take(index).dense().T)
+
+        return by_columns(some, *self.shape)
+
+    def kernel(self, weight: Array) -> Array:
+        if self.taken is not None:
+            weight = segment_sum(weight, self.taken, self.by_row.count)
+        return _OnDevice(self.by_column, self.by_row, None).gram(weight)
+
+    def _mapped(self, function: Callable[[Array], Array]) -> "_OnDevice":
+        by_row, by_column = (a._replace(values=function(a.values)) for a in self[:2])
+        return self._replace(by_row=by_row, by_column=by_column)
+
+    def _of_taken(self, product: Array) -> Array:
+        return product if self.taken is None else product[self.taken]

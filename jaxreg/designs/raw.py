@@ -1,0 +1,74 @@
+"""What is asked of the caller's own X, which may be dense or sparse."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jax import Array
+
+from jaxreg.backend.hints import laid_out
+from jaxreg.backend.products import dot
+from jaxreg.backend.reductions import sum_over_rows
+from jaxreg.backend.sparse import Sparse, is_sparse
+from jaxreg.backend.way import xp
+from jaxreg.designs import scaling, sparse
+from jaxreg.designs.matrix import Dense, Matrix
+from jaxreg.designs.scaling import Scaling
+from jaxreg.designs.sparse import SparseMatrix
+
+Raw = Any
+"""An array or a :class:`Sparse`."""
+
+
+def measure(X: Raw, weight: Array, centre: bool) -> Scaling:
+    return (sparse.measure_sparse if is_sparse(X) else scaling.measure)(X, weight, centre)
+
+
+def flatness(X: Raw, features: Scaling, is_quadratic: bool = True) -> Array:
+    return (sparse.sparse_flatness if is_sparse(X) else scaling.flatness)(X, features, is_quadratic)
+
+
+def has_square(X: Raw) -> bool:
+    """Whether there is room for a Gram matrix in the smaller dimension."""
+    return sparse.has_room(X, min(X.shape) ** 2)
+
+
+def normal_columns(X: Raw, features: Scaling, scale: Array, ones: bool | None = None) -> Matrix:
+    """Centred, of unit norm, and times each row's ``scale``. Any ``ones`` come first."""
+    if is_sparse(X):
+        first = None if ones is None else float(ones)
+        return SparseMatrix.of(X, features, features.factor, scale, first)
+    columns = features.normalise(X.T, scale)
+    if ones is not None:
+        columns = xp.concatenate([scale[None, :] * ones, columns])
+    return Dense(laid_out(columns))
+
+
+def fitted(X: Raw, features: Scaling, coef: Array) -> Array:
+    """``features.centred(X) @ coef``."""
+    return _centred(X, features).combine(coef) if is_sparse(X) else dot(features.centred(X), coef)
+
+
+def products(X: Raw, features: Scaling, values: Array) -> Array:
+    """``features.centred(X).T @ values``."""
+    if is_sparse(X):
+        return _centred(X, features).long_products(values)
+    return dot(values.T, features.centred(X)).T
+
+
+def mean_squares(X: Raw, features: Scaling, weight: Array) -> Array:
+    """Those of the centred columns, in units of their norms."""
+    if is_sparse(X):
+        columns = SparseMatrix.of(X, features, 1 / features.norm, xp.ones(len(X), X.dtype))
+        return columns.diagonal(weight[:, None])[:, 0]
+    return dot(weight, (features.centred(X) / features.norm[None, :]) ** 2)
+
+
+def over_rows(term: Callable[..., Any], most: int, weight: Array, X: Raw, *arrays: Array) -> Any:
+    """:func:`sum_over_rows`. A sparse X is not cut up, since nothing makes it larger."""
+    if is_sparse(X):
+        return term(weight, X, *arrays)
+    return sum_over_rows(term, most, weight, X, *arrays)
+
+
+def _centred(X: Sparse, features: Scaling) -> Matrix:
+    return SparseMatrix.of(X, features, xp.ones_like(features.norm), xp.ones(len(X), X.dtype))

@@ -1,0 +1,43 @@
+"""Conjugate gradients, for faces that are too large to factorise."""
+
+from collections.abc import Callable
+
+from jax import Array
+
+from jaxreg.backend.control import while_any
+from jaxreg.backend.linalg import Solve
+from jaxreg.backend.reductions import reduce_rows
+from jaxreg.backend.way import xp
+from jaxreg.faults import nan_where
+
+_MOST_STEPS = 3000
+
+
+def by_conjugate_gradients(product: Callable[[Array], Array], diagonal: Array) -> Solve:
+    """Inverts ``product``, whose diagonal is near this. A column that fails comes back NaN."""
+
+    def inner(left: Array, right: Array) -> Array:
+        return reduce_rows(sums=[left * right])[0]
+
+    def solve(rhs: Array) -> Array:
+        unit = reduce_rows(maxima=[xp.abs(rhs)])[0][None, :]
+        rhs = rhs / xp.where(unit > 0, unit, 1)
+        first = inner(rhs, rhs / diagonal[:, None])
+        enough = xp.finfo(rhs.dtype).eps ** 1.5 * first
+
+        def step(state: tuple) -> tuple:
+            solution, left, direction, size, count = state
+            push, live = product(direction), size > enough
+            curvature = inner(direction, push)
+            length = xp.where(live, xp.where(curvature > 0, size / curvature, xp.nan), 0)[None, :]
+            solution, left = solution + length * direction, left - length * push
+            eased = left / diagonal[:, None]
+            new_size = inner(left, eased)
+            direction = eased + xp.where(live, new_size / size, 0)[None, :] * direction
+            return solution, left, direction, new_size, count + 1
+
+        start = xp.zeros_like(rhs), rhs, rhs / diagonal[:, None], first, xp.int32(0)
+        end = while_any(lambda s: (s[3] > enough) & (s[4] < _MOST_STEPS), step, start)
+        return end[0] * unit * nan_where(~(end[3] <= enough), rhs)[None, :]
+
+    return solve
