@@ -30,8 +30,10 @@ from jaxreg.api.fits import (
     ridge_path,
 )
 from jaxreg.api.selection import cross_validate, information_criteria, ridge_loo
+from jaxreg.api.survival import SurvivalCurves, survival_curves
 from jaxreg.backend.programs import running
 from jaxreg.exact.results import LarsPath, Optimality, Subsets
+from jaxreg.losses.cox import Cox
 from jaxreg.losses.huber import Huber
 from jaxreg.losses.negative_binomial import NegativeBinomial
 from jaxreg.losses.quantile import Quantile
@@ -61,6 +63,7 @@ def __getattr__(name: str) -> Any:
 __all__ = [
     "BandedRidge",
     "ConvergenceWarning",
+    "Cox",
     "Criteria",
     "CrossValidation",
     "DataWarning",
@@ -74,6 +77,7 @@ __all__ = [
     "Quantile",
     "Status",
     "Subsets",
+    "SurvivalCurves",
     "Tweedie",
     "banded_ridge",
     "best_subset",
@@ -102,4 +106,5 @@ __all__ = [
     "shard_rows",
     "stats",
     "streaming",
+    "survival_curves",
 ]

@@ -193,3 +193,14 @@ def _from_objects(name: str, array: Any) -> np.ndarray:
             where = f"column {index} of {name}" if array.ndim == 2 else name
             raise ValueError(f"{where} holds text or missing values: it must be numeric") from None
     return result.reshape(array.shape)
+
+
+def distinct_labels(name: str, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The labels in order, each value's place among them, and their counts."""
+    try:
+        labels, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+        if any(label is None or label != label for label in labels):
+            raise TypeError
+    except TypeError:
+        raise ValueError(f"{name} holds missing ids, or ids of mixed types") from None
+    return labels, places, counts

@@ -9,6 +9,7 @@ import numpy as np
 from jaxreg.arrays import is_traced
 from jaxreg.outputs.models import Models
 from jaxreg.outputs.names import listed
+from jaxreg.outputs.schema import Schema
 from jaxreg.outputs.tabular import read_names
 from jaxreg.results import Fit
 from jaxreg.selection.results import Selection
@@ -57,11 +58,11 @@ def count_targets(result: Any) -> int | None:
 
 
 def has_classes(result: Any) -> bool:
-    """Whether each class has coefficients of its own."""
+    """Whether each class, or each of several joined targets, has coefficients of its own."""
     if is_estimator(result):
         return len(getattr(result, "classes_", ())) > 2
     fit = result.fit if isinstance(result, Selection) else result
-    return isinstance(fit, Fit) and fit.family == "multinomial"
+    return isinstance(fit, Fit) and fit._has_columns and not fit.has_targets
 
 
 def models_of(result: Any, target: Target) -> Models:
@@ -73,7 +74,10 @@ def models_of(result: Any, target: Target) -> Models:
             raise TypeError(f"a {type(shown).__name__} holds no coefficients")
         return models
     fit = shown if isinstance(shown, Fit) else shown.fit
-    classes = fit.classes.tolist() if has_classes(fit) else None  # type: ignore[union-attr]
+    classes = None
+    if has_classes(fit):
+        joined = fit.target_names or range(fit.coef.shape[-1])
+        classes = fit.classes.tolist() if fit.family == "multinomial" else list(joined)  # type: ignore[union-attr]
     if fit.status.ndim:
         intercept = np.reshape(fit.intercept, (len(fit), -1))
         return Models(coef_by_class(fit), intercept, fit.lam.tolist(), "lam", classes)
@@ -129,9 +133,21 @@ def coef_by_class(fit: Fit) -> np.ndarray:
     return coef if coef.ndim == fit.status.ndim + 2 else coef[..., None]
 
 
+def by_curve(array: Any) -> np.ndarray:
+    """A row for each ratio, and for each share of a refit."""
+    return np.reshape(array, (-1, np.shape(array)[-1]))
+
+
+def groups_of(result: Any) -> tuple[str, ...] | None:
+    """Each feature's group's label, if the penalty had groups."""
+    return (
+        result.groups_ if hasattr(result, "groups_") else getattr(result, "schema", Schema()).groups
+    )
+
+
 def best_cells(selection: Selection) -> np.ndarray:
     """(ratios, lams): true where the curves could have given ``lam_min``."""
-    lams, mean = np.atleast_2d(selection.lams, selection.mean)
+    lams, mean = by_curve(selection.lams), by_curve(selection.mean)
     if np.isnan(mean).all():
         raise ValueError("every error is NaN: see the result's status")
     at_choice = np.where((lams == selection.lam_min) & ~np.isnan(mean), mean, np.inf)
@@ -141,9 +157,9 @@ def best_cells(selection: Selection) -> np.ndarray:
 def chosen_curve(selection: Selection) -> tuple[np.ndarray, ...]:
     """The lams, errors and standard errors at the chosen ``l1_ratio``."""
     row = best_cells(selection).any(axis=1).argmax()
-    return tuple(np.atleast_2d(a)[row] for a in (selection.lams, selection.mean, selection.se))
+    return tuple(by_curve(a)[row] for a in (selection.lams, selection.mean, selection.se))
 
 
 def error_title(selection: Selection) -> str:
     measure = getattr(selection, "measure", None) or "error"
-    return f"held-out {'1 - ' * (measure == 'auc')}{measure}"
+    return f"held-out {'1 - ' * (measure in ('auc', 'concordance'))}{measure}"

@@ -4,6 +4,7 @@ Each draws on the ``Axes`` given, or on a new figure, and returns it. Models gro
 right, so lam falls that way.
 """
 
+from jaxreg.display import by_curve, groups_of
 from jaxreg.extras import require
 
 require("matplotlib", extra="plot")
@@ -66,7 +67,7 @@ def path(
         against: ``"lam"``, ``"l1_norm"`` or ``"deviance"``. Subsets have a size for a lam.
         scale: Multiplies each feature's coefficient. Pass the columns' standard deviations to
             compare features that have different units.
-        n_labels: How many features to colour and name: those that grow largest.
+        n_labels: How many features, or groups, to colour and name: those that grow largest.
         target: Which column of a 2-D ``y``, or which class of a multinomial fit, by position
             or by name.
     """
@@ -90,7 +91,11 @@ def path(
     against = models.along if against == "lam" else against
 
     ranked = _largest_first(coef)
-    main, rest = ranked[:n_labels], ranked[n_labels:]
+    main = ranked[:n_labels]
+    if (groups := groups_of(fit)) is not None:  # each is named at its largest member
+        main = ranked[np.sort(np.unique(np.array(groups)[ranked], return_index=True)[1])][:n_labels]
+        labels = read_names(groups, len(groups))
+    rest = ranked[~np.isin(ranked, main)]
     ax = _axes(ax)
     if against == "lam":
         _scale_for_lams(ax, x)
@@ -98,6 +103,11 @@ def path(
     background = [np.column_stack([x, coef[:, j]]) for j in rest]
     ax.add_collection(LineCollection(background, colors="0.78", linewidths=0.6, zorder=1))
     lines = [ax.plot(x, coef[:, j], marker="o" if len(x) == 1 else "")[0] for j in main]
+    if groups is not None:
+        for line, leader in zip(lines, main, strict=True):
+            members = [j for j in rest if groups[j] == groups[leader]]
+            for member in members:
+                ax.plot(x, coef[:, member], color=line.get_color())
     if not converged.all():
         failed = x[~converged]
         style: dict[str, Any] = {"color": _WARNING_COLOUR, "transform": ax.get_xaxis_transform()}
@@ -128,7 +138,7 @@ def cv_curve(cv: Selection, *, target: Target = None, ax: Axes | None = None) ->
         ax.axvline(lam, color="0.15", linestyle=style, linewidth=1.1, label=label)
     ax.set(xlabel="lam", ylabel=error_title(cv))
     if (counts := getattr(cv, "n_nonzero", None)) is not None:
-        _count_on_top(ax, lams, np.atleast_2d(counts)[best_cells(cv).any(axis=1).argmax()])
+        _count_on_top(ax, lams, by_curve(counts)[best_cells(cv).any(axis=1).argmax()])
     _legend(ax, cv, framealpha=1)
     return ax
 
@@ -144,10 +154,13 @@ def cv_map(
         target: Which column of a 2-D ``y``.
     """
     result = _read_selection(cv, target)
-    lams, mean = np.atleast_2d(result.lams, result.mean)
+    lams, mean, best = by_curve(result.lams), by_curve(result.mean), best_cells(result).any(axis=1)
     ratios = np.ravel(as_numbers("l1_ratio", l1_ratio))
+    if result.relax is not None and len(ratios) and len(lams) % len(ratios) == 0:
+        own = np.arange(len(lams)) // len(ratios) == best.argmax() // len(ratios)
+        lams, mean, best = lams[own], mean[own], best[own]  # at the chosen share
     chosen = np.isclose(ratios, result.l1_ratio)
-    if len(ratios) != len(lams) or not np.any(chosen & best_cells(result).any(axis=1)):
+    if len(ratios) != len(lams) or not np.any(chosen & best):
         raise ValueError("l1_ratio must be the sequence that cross_validate was given, in order")
 
     ax, finite = _axes(ax), mean[np.isfinite(mean)]

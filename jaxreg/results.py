@@ -56,7 +56,8 @@ class Fit(Batched):
 
     ``coef`` is ``(*batch, p[, T])`` and every other array is ``(*batch[, T])``. The batch axes
     are those of any ``vmap``, then a path's lams. ``T`` counts the columns of a 2-D ``y``.
-    A multinomial fit is one problem, and only its ``coef`` and ``intercept`` end in the classes.
+    A multinomial or ``MultiTask`` fit is one problem, and only its ``coef`` and ``intercept`` end
+    in the classes or targets.
     Indexing, ``len`` and iteration go over the first batch axis. A fit to frames has their
     ``feature_names`` and ``target_names``, until it passes through a JAX transform.
 
@@ -67,7 +68,7 @@ class Fit(Batched):
         l1_ratio: The penalty's mix, from 0 (ridge) to 1 (lasso).
         objective: The value minimised.
         deviance_explained: The share of the null model's deviance that the fit removes.
-        gap: A bound on ``objective`` less its minimum.
+        gap: A bound on ``objective`` less its minimum, if the fit :attr:`is_convex`.
         n_iter: Gradient steps plus Newton steps.
         status: A :class:`Status` value.
         family: The loss's name.
@@ -75,6 +76,8 @@ class Fit(Batched):
         penalty: ``"elastic_net"``, which includes ridge and the lasso, or the penalty's class name.
         labels: The classes, if they had to be numbered. They change what :meth:`classify`
             returns, so unlike the names they are part of the pytree.
+        relax: The refit's share, or None. Where it is above 0, ``objective`` is the mean loss
+            alone, and ``gap`` and ``status`` are the worse of the fit's and the refit's.
     """
 
     coef: Array
@@ -90,6 +93,17 @@ class Fit(Batched):
     has_targets: bool = field(default=False, metadata={"static": True})
     penalty: str = field(default="elastic_net", metadata={"static": True})
     labels: tuple | None = field(default=None, metadata={"static": True})
+    relax: Array | None = None
+
+    @property
+    def is_convex(self) -> bool:
+        """If not, ``gap`` and ``converged`` speak of a stationary point, and not of the minimum."""
+        return self.penalty not in ("MCP", "SCAD", "Lq", "Function")
+
+    @property
+    def groups(self) -> tuple[str, ...] | None:
+        """Each feature's group's label, as text, until it passes through a JAX transform."""
+        return self.schema.groups
 
     @property
     def converged(self) -> Array:
@@ -207,7 +221,8 @@ class Fit(Batched):
 
     @property
     def _has_columns(self) -> bool:
-        return self.has_targets or self._has_classes
+        is_joint = self.penalty == "MultiTask" and self.coef.ndim == self.status.ndim + 2
+        return self.has_targets or self._has_classes or is_joint
 
     @property
     def _batch_shape(self) -> tuple[int, ...]:
@@ -221,7 +236,7 @@ class Fit(Batched):
             nonzero = np.count_nonzero(coef, axis=-1 - self._has_columns)
             parts += [f"lam={span(lam, '.3g')}", f"nonzero={span(nonzero, 'd')}"]
             parts += [
-                f"gap<={gap.max():.1e}",
+                f"{'gap' if self.is_convex else 'stationarity'}<={gap.max():.1e}",
                 f"converged={np.sum(status == 0)}/{status.size}",
             ]
         return f"Fit({', '.join(parts)})"

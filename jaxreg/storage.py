@@ -32,6 +32,7 @@ _SCHEMA = {
     "targets": "target_names",
     "classes": "classes",
     "has_offset": "has_offset",
+    "groups": "groups",
 }
 _UNREADABLE = zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError
 

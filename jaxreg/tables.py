@@ -12,6 +12,7 @@ from jaxreg.display import (
     count_targets,
     error_title,
     given_names,
+    groups_of,
     is_estimator,
     models_of,
     one_target,
@@ -36,7 +37,7 @@ def summary(
 
     Each fit shows its lam, its number of features, its deviance explained and its gap. One fit,
     or the two that cross-validation selects, also shows its non-zero coefficients. A path shows
-    the lams at which features enter or leave.
+    the lams at which features, or their groups, enter or leave.
 
     Args:
         result: Any result of jaxreg's functions, or a fitted estimator.
@@ -53,6 +54,9 @@ def summary(
         return one_target(result, target)._summary(names, max_rows)
     models = models_of(result, target)
     labels = read_names(names, models.coef.shape[1])
+    if (groups := groups_of(result)) is not None:
+        groups = tuple(read_names(groups, len(groups)))
+        labels = [f"{group}: {label}" for group, label in zip(groups, labels, strict=True)]
     if is_estimator(result):
         return Summary(_title_of_estimator(result), [_coefficients(models, labels, max_rows)])
     shown = one_target(result, target)
@@ -60,13 +64,18 @@ def summary(
     if isinstance(shown, Selection):
         tables = [_choices(shown), _coefficients(models, labels, max_rows)]
     elif fit.status.ndim:
-        tables = [_path(fit, labels, max_rows)]
+        tables = [_path(fit, labels, groups, max_rows)]
     else:
         measures = Table([_FIT_COLUMNS, _measures(fit)], ">>>>")
         tables = [measures, _coefficients(models, labels, max_rows)]
     ratio = span(np.asarray(fit.l1_ratio), ".3g")
-    title = f"{fit.family}, l1_ratio {ratio}, {len(labels)} features: {verdict(shown.status)}"
-    return Summary(title, tables)
+    parts = [fit.family, *[fit.penalty] * (fit.penalty != "elastic_net")]
+    parts += [f"l1_ratio {ratio}"] * fit.is_convex
+    parts += [] if fit.relax is None else [f"relax {span(np.asarray(fit.relax), '.3g')}"]
+    caveat = "" if fit.is_convex else " (to a stationary point: gap is no bound)"
+    return Summary(
+        f"{', '.join(parts)}, {len(labels)} features: {verdict(shown.status)}{caveat}", tables
+    )
 
 
 def coefficients(
@@ -145,8 +154,12 @@ def _choices(selection: Selection) -> Table:
     return Table(rows, "<>>>>>", note if selection.at_edge else "")
 
 
-def _path(path: Fit, names: list[str], max_rows: int) -> Table:
+def _path(path: Fit, names: list[str], groups: tuple[str, ...] | None, max_rows: int) -> Table:
     support = _support(path)
+    if groups is not None:
+        distinct, places = np.unique(groups, return_inverse=True)
+        names = distinct.tolist()
+        support = np.array([np.bincount(places, used, len(names)) > 0 for used in support])
     changes = np.flatnonzero(np.any(support[1:] != support[:-1], axis=1)) + 1
     listed = np.unique([0, *changes, len(path) - 1]) if changes.size else np.arange(len(path))
     listed = listed[np.linspace(0, len(listed) - 1, min(max_rows, len(listed))).round().astype(int)]

@@ -7,13 +7,14 @@ from jax.typing import ArrayLike
 from jaxreg.api.folding import check_order, read_key
 from jaxreg.arrays import Numbers, as_numbers, cast, is_readable, is_traced
 from jaxreg.inputs.description import read_schema
-from jaxreg.inputs.reading import count, read_controls, read_data, read_plan
+from jaxreg.inputs.reading import count, flag, read_controls, read_data, read_plan
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report_fits
 from jaxreg.problem.data import Data
 from jaxreg.selection import banded
 from jaxreg.selection.banded import BandedRidge, Bands
 from jaxreg.selection.folds import Folds, read_folds
+from jaxreg.selection.progress import watching
 
 _CONCENTRATIONS = 0.1, 1.0  # of the Dirichlet draws: some favour one band, and some mix them
 _LEAST_SHARE = 1e-6  # which keeps every factor finite
@@ -35,6 +36,7 @@ def banded_ridge(
     fit_intercept: bool = True,
     standardize: bool = False,
     tol: ArrayLike | None = None,
+    progress: bool = False,
 ) -> BandedRidge:
     """Ridge with a strength for each band of features, chosen for each target by cross-validation.
 
@@ -56,7 +58,8 @@ def banded_ridge(
     splits = read_folds(folds, read_key(key), len(data.X), data.X.dtype)
     steps = 0 if isinstance(steps, int) and steps == 0 else count("steps", steps)
     given = _read_bands(bands, candidates, data)
-    result, faults = banded.run(data, controls, splits, given, plan=plan, steps=steps)
+    with watching(flag("progress", progress)):
+        result, faults = banded.run(data, controls, splits, given, plan=plan, steps=steps)
     report_fits(result, result.status, faults, data)
     check_order(data, folds, key)
     return result.with_schema(read_schema(observed, shrinkage))

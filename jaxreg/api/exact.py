@@ -18,14 +18,16 @@ from jaxreg.exact.constrained import meet_bound
 from jaxreg.exact.lars_path import default_max_knots, follow_path
 from jaxreg.exact.optimality import Claim, check_claims
 from jaxreg.exact.results import LarsPath, Optimality, Subsets
-from jaxreg.inputs.description import as_fitted, check_rows, read_schema
-from jaxreg.inputs.reading import count, read_controls, read_data, read_plan, read_tol, shaped
+from jaxreg.inputs.description import as_fitted, check_rows, describe
+from jaxreg.inputs.families import Family
+from jaxreg.inputs.reading import count, flag, read_controls, read_data, read_plan, read_tol, shaped
 from jaxreg.inputs.records import Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report, report_fits
 from jaxreg.problem.data import Data
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit
 from jaxreg.selection.folds import Folds, read_folds
+from jaxreg.selection.progress import watching
 from jaxreg.single_target import USE_FLOAT64
 from jaxreg.solvers.subsets import count_subsets
 
@@ -44,6 +46,7 @@ def constrained(
     bound: Numbers,
     *,
     l1_ratio: ArrayLike = 1.0,
+    family: Family = "gaussian",
     weights: Numbers | None = None,
     offset: Numbers | None = None,
     penalty_factor: Numbers | None = None,
@@ -53,8 +56,9 @@ def constrained(
     standardize: bool = False,
     tol: ArrayLike | None = None,
     max_iter: ArrayLike | None = None,
+    progress: bool = False,
 ) -> Fit:
-    """Minimise the squared loss subject to a bound on the penalty::
+    """Minimise the loss subject to a bound on the penalty::
 
         sum_j pf_j (l1_ratio |s_j b_j| + (1 - l1_ratio) (s_j b_j)^2 / 2) <= bound
 
@@ -70,14 +74,15 @@ def constrained(
         the bound is slack. ``objective`` includes the penalty. ``gap`` also bounds the loss less
         its constrained minimum.
     """
-    observed = Observed(X, y, weights, offset, fit_intercept)
     shrinkage = Shrinkage("elastic_net", l1_ratio, penalty_factor, lower, upper, standardize)
+    observed, schema = describe(Observed(X, y, weights, offset, fit_intercept, family), shrinkage)
     data, plan = read_data(observed, shrinkage), read_plan(observed, shrinkage)
     controls = read_controls(data, None, Solving(tol, max_iter))
-    bound = shaped("bound", bound, data.X.dtype, (), data.y.shape[1:])
-    fit, faults = meet_bound(data, bound, controls, plan=plan)
+    bound = shaped("bound", bound, data.X.dtype, (), data.target_shape)
+    with watching(flag("progress", progress)):
+        fit, faults = meet_bound(data, bound, controls, plan=plan)
     report_fits(fit, fit.status, faults, data)
-    return fit.with_schema(read_schema(observed, shrinkage))
+    return fit.with_schema(schema)
 
 
 def lars_path(
@@ -91,6 +96,7 @@ def lars_path(
     fit_intercept: bool = True,
     standardize: bool = False,
     tol: ArrayLike | None = None,
+    progress: bool = False,
 ) -> LarsPath:
     """The exact piecewise-linear path, from ``lam_max`` down to 0, by least angle regression.
 
@@ -113,7 +119,10 @@ def lars_path(
     room = room if max_knots is None else count("max_knots", max_knots)
     tol = read_tol(tol, data.X.dtype)
     for growth in (1, 4, 16) if max_knots is None else (1,):
-        path, faults = follow_path(data, tol, form=form, is_lasso=is_lasso, max_knots=growth * room)
+        with watching(flag("progress", progress)):
+            path, faults = follow_path(
+                data, tol, form=form, is_lasso=is_lasso, max_knots=growth * room
+            )
         if is_traced(path) or int(path.status) != Status.MAX_ITER:
             break
     report(path, faults, data, _PATH_ADVICE)
@@ -243,6 +252,8 @@ def _read_claims(
             raise ValueError(f"optimality is for the squared loss, not family={fit.family!r}")
         if fit.penalty != "elastic_net":
             raise ValueError(f"optimality is for the elastic net, not penalty={fit.penalty}")
+        if fit.relax is not None:
+            raise ValueError("optimality is for a penalised fit, and this one is relaxed")
         if fit.has_targets != bool(targets):
             raise ValueError("fit must be a Fit to this X and y")
         defaults = {name: getattr(fit, name) for name in ("lam", "l1_ratio", "intercept")}

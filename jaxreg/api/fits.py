@@ -6,12 +6,14 @@ from jax.typing import ArrayLike
 from jaxreg.arrays import Numbers
 from jaxreg.inputs.description import describe
 from jaxreg.inputs.families import Family
-from jaxreg.inputs.reading import read_controls, read_data, read_plan
+from jaxreg.inputs.penalties import AnyPenalty
+from jaxreg.inputs.reading import flag, is_known_to_be, read_controls, read_data, read_plan, shaped
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report, report_fits
-from jaxreg.penalties.separable import Separable
 from jaxreg.pipeline import programs
 from jaxreg.results import Fit
+from jaxreg.selection import relaxed
+from jaxreg.selection.progress import watching
 
 
 def elastic_net(
@@ -32,6 +34,7 @@ def elastic_net(
     max_iter: ArrayLike | None = None,
     init: Fit | Numbers | None = None,
     solver: str = "auto",
+    progress: bool = False,
 ) -> Fit:
     """Fit the elastic net at one ``lam``.
 
@@ -48,15 +51,15 @@ def elastic_net(
     ```
 
     Args:
-        X: ``(n, p)``. The result keeps the column names of a pandas or polars frame.
+        X: ``(n, p)``, dense or sparse. The result keeps the column names of a frame.
         y: ``(n,)``, or ``(n, T)`` for independent targets. Classes may have any labels that can
             be sorted. If traced they must be 0 and 1, -1 and 1, or multinomial one-hot rows.
         lam: The penalty's strength, at least 0: a number, or ``(T,)``.
         l1_ratio: From 0 (ridge) to 1 (lasso).
         family: The loss, in place of ``(y - eta)^2 / 2``: ``"logistic"``, ``"multinomial"``,
-            ``"binomial"``, ``"poisson"``, ``"gamma"``, ``"lad"``, a :class:`Huber`,
-            :class:`Quantile`, :class:`Tweedie` or :class:`NegativeBinomial`, or a smooth convex
-            function of ``(eta, y)``. See docs/losses.md.
+            ``"binomial"``, ``"poisson"``, ``"gamma"``, ``"lad"``, ``"cox"``, a :class:`Cox`,
+            :class:`Huber`, :class:`Quantile`, :class:`Tweedie` or :class:`NegativeBinomial`, or a
+            smooth convex function of ``(eta, y)``. See docs/losses.md.
         weights: ``w``, of shape ``(n,)``. Only their ratios matter.
         offset: A fixed part of the prediction: a number, ``(n,)``, or the shape of ``y``.
         penalty_factor: ``pf``, a number, ``(p,)`` or ``(p, T)``, used as given. 0 leaves a
@@ -72,6 +75,7 @@ def elastic_net(
         init: A warm start: a :class:`Fit`, or coefficients.
         solver: ``"auto"`` is the tuned engine, and ``"auto-cpu"`` and ``"auto-accelerator"``
             choose its schedule. ``"fista"`` and ``"ista"`` are the textbook methods.
+        progress: Whether a plain call on host data shows a tqdm bar. It then runs at once.
 
     Raises:
         ValueError: For a bad shape. Outside JAX transforms also for a bad value, which inside
@@ -85,7 +89,7 @@ def elastic_net(
         Observed(X, y, weights, offset, fit_intercept, family),
         Shrinkage("elastic_net", l1_ratio, penalty_factor, lower, upper, standardize),
         Lams.one(lam),
-        Solving(tol, max_iter, init, solver),
+        Solving(tol, max_iter, init, solver, progress),
     )
 
 
@@ -106,6 +110,7 @@ def lasso(
     max_iter: ArrayLike | None = None,
     init: Fit | Numbers | None = None,
     solver: str = "auto",
+    progress: bool = False,
 ) -> Fit:
     """Fit the lasso at one ``lam``, which selects features by setting others exactly to 0.
 
@@ -122,7 +127,7 @@ def lasso(
         Observed(X, y, weights, offset, fit_intercept, family),
         Shrinkage("lasso", 1.0, penalty_factor, lower, upper, standardize),
         Lams.one(lam),
-        Solving(tol, max_iter, init, solver),
+        Solving(tol, max_iter, init, solver, progress),
     )
 
 
@@ -143,6 +148,7 @@ def ridge(
     max_iter: ArrayLike | None = None,
     init: Fit | Numbers | None = None,
     solver: str = "auto",
+    progress: bool = False,
 ) -> Fit:
     """Fit ridge, with penalty ``lam sum_j b_j^2 / 2``: :func:`elastic_net` at ``l1_ratio=0``.
 
@@ -158,7 +164,7 @@ def ridge(
         Observed(X, y, weights, offset, fit_intercept, family),
         Shrinkage("ridge", 0.0, penalty_factor, lower, upper, standardize),
         Lams.one(lam),
-        Solving(tol, max_iter, init, solver),
+        Solving(tol, max_iter, init, solver, progress),
     )
 
 
@@ -182,6 +188,7 @@ def elastic_net_path(
     max_iter: ArrayLike | None = None,
     init: Fit | Numbers | None = None,
     solver: str = "auto",
+    progress: bool = False,
 ) -> Fit:
     """Fit :func:`elastic_net` at many lams. The result has a leading axis over them.
 
@@ -202,7 +209,7 @@ def elastic_net_path(
         Observed(X, y, weights, offset, fit_intercept, family),
         Shrinkage("elastic_net", l1_ratio, penalty_factor, lower, upper, standardize),
         Lams(lams, n_lams, lam_min_ratio),
-        Solving(tol, max_iter, init, solver),
+        Solving(tol, max_iter, init, solver, progress),
     )
 
 
@@ -225,6 +232,7 @@ def lasso_path(
     max_iter: ArrayLike | None = None,
     init: Fit | Numbers | None = None,
     solver: str = "auto",
+    progress: bool = False,
 ) -> Fit:
     """Fit :func:`lasso` at many lams, given or chosen as in :func:`elastic_net_path`.
 
@@ -239,7 +247,7 @@ def lasso_path(
         Observed(X, y, weights, offset, fit_intercept, family),
         Shrinkage("lasso", 1.0, penalty_factor, lower, upper, standardize),
         Lams(lams, n_lams, lam_min_ratio),
-        Solving(tol, max_iter, init, solver),
+        Solving(tol, max_iter, init, solver, progress),
     )
 
 
@@ -262,6 +270,7 @@ def ridge_path(
     max_iter: ArrayLike | None = None,
     init: Fit | Numbers | None = None,
     solver: str = "auto",
+    progress: bool = False,
 ) -> Fit:
     """Fit :func:`ridge` at many lams, from one decomposition.
 
@@ -278,7 +287,7 @@ def ridge_path(
         Observed(X, y, weights, offset, fit_intercept, family),
         Shrinkage("ridge", 0.0, penalty_factor, lower, upper, standardize),
         Lams(lams, n_lams, lam_min_ratio),
-        Solving(tol, max_iter, init, solver),
+        Solving(tol, max_iter, init, solver, progress),
     )
 
 
@@ -287,8 +296,9 @@ def fit(
     y: Numbers,
     lam: Numbers,
     *,
-    penalty: Separable | None = None,
+    penalty: AnyPenalty = None,
     l1_ratio: ArrayLike = 1.0,
+    relax: ArrayLike = 0.0,
     family: Family = "gaussian",
     weights: Numbers | None = None,
     offset: Numbers | None = None,
@@ -301,6 +311,7 @@ def fit(
     max_iter: ArrayLike | None = None,
     init: Fit | Numbers | None = None,
     solver: str = "auto",
+    progress: bool = False,
 ) -> Fit:
     """Fit any penalty at one ``lam``. The other arguments are those of :func:`elastic_net`.
 
@@ -310,13 +321,18 @@ def fit(
     ```
 
     Args:
-        penalty: A :class:`jaxreg.penalties.Separable`, or None for the elastic net.
+        penalty: One of :mod:`jaxreg.penalties`, a JAX function of each coefficient, or None for
+            the elastic net. See docs/penalties.md.
+        relax: From 0 to 1: the share of an unpenalised refit on the fit's support, with which it
+            is blended. That is 1 less glmnet's ``gamma``.
     """
     return run_fit(
         Observed(X, y, weights, offset, fit_intercept, family),
-        Shrinkage("elastic_net", l1_ratio, penalty_factor, lower, upper, standardize, penalty),
+        Shrinkage(
+            "elastic_net", l1_ratio, penalty_factor, lower, upper, standardize, penalty, relax
+        ),
         Lams.one(lam),
-        Solving(tol, max_iter, init, solver),
+        Solving(tol, max_iter, init, solver, progress),
     )
 
 
@@ -325,8 +341,9 @@ def fit_path(
     y: Numbers,
     lams: Numbers | None = None,
     *,
-    penalty: Separable | None = None,
+    penalty: AnyPenalty = None,
     l1_ratio: ArrayLike = 1.0,
+    relax: ArrayLike = 0.0,
     n_lams: int = 100,
     lam_min_ratio: ArrayLike | None = None,
     family: Family = "gaussian",
@@ -341,13 +358,16 @@ def fit_path(
     max_iter: ArrayLike | None = None,
     init: Fit | Numbers | None = None,
     solver: str = "auto",
+    progress: bool = False,
 ) -> Fit:
     """Fit :func:`fit` at many lams, given or chosen as in :func:`elastic_net_path`."""
     return run_fit(
         Observed(X, y, weights, offset, fit_intercept, family),
-        Shrinkage("elastic_net", l1_ratio, penalty_factor, lower, upper, standardize, penalty),
+        Shrinkage(
+            "elastic_net", l1_ratio, penalty_factor, lower, upper, standardize, penalty, relax
+        ),
         Lams(lams, n_lams, lam_min_ratio),
-        Solving(tol, max_iter, init, solver),
+        Solving(tol, max_iter, init, solver, progress),
     )
 
 
@@ -355,7 +375,7 @@ def lam_max(
     X: Numbers,
     y: Numbers,
     *,
-    penalty: Separable | None = None,
+    penalty: AnyPenalty = None,
     l1_ratio: ArrayLike = 1.0,
     family: Family = "gaussian",
     weights: Numbers | None = None,
@@ -393,6 +413,14 @@ def run_fit(observed: Observed, shrinkage: Shrinkage, lams: Lams, solving: Solvi
         read_data(observed, shrinkage, keeps_sparse=True),
         read_plan(observed, shrinkage, lams, solving.solver),
     )
-    result, faults = programs.fit(data, read_controls(data, lams, solving), plan=plan)
+    controls, share = (
+        read_controls(data, lams, solving),
+        shaped("relax", shrinkage.relax, data.X.dtype, ()),
+    )
+    with watching(flag("progress", solving.progress)):
+        if is_known_to_be(share, 0):
+            result, faults = programs.fit(data, controls, plan=plan)
+        else:
+            result, faults = relaxed.fit(data, controls, share, plan=plan)
     report_fits(result, result.status, faults, data)
     return result.with_schema(schema)

@@ -26,7 +26,7 @@ def read_key(key: Array | int | None) -> Array | None:
 
 def check_order(data: Data, folds: Numbers, key: Array | int | None) -> None:
     """An analysis of variance of ``y`` between consecutive blocks of rows."""
-    is_stratified = data.loss is not None and data.loss.classifies
+    is_stratified = data.loss is not None and data.loss.stratifies
     if key is not None or is_stratified or not isinstance(folds, int | np.integer):
         return
     if not all(map(is_readable, (data.y, data.weights, data.offset))):

@@ -11,6 +11,7 @@ from jaxreg.api.folding import check_order, read_key
 from jaxreg.arrays import Numbers, as_numbers, cast
 from jaxreg.inputs.description import as_fitted, check_rows, describe, read_schema
 from jaxreg.inputs.families import Family
+from jaxreg.inputs.penalties import AnyPenalty, kind_of
 from jaxreg.inputs.reading import (
     count,
     flag,
@@ -22,11 +23,12 @@ from jaxreg.inputs.reading import (
 )
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report, report_fits
-from jaxreg.penalties.separable import Separable
+from jaxreg.problem.data import Data
 from jaxreg.results import Fit
 from jaxreg.selection import criteria, leave_one_out, sweep
 from jaxreg.selection.folds import Folds, read_folds
 from jaxreg.selection.measures import Error, read_error
+from jaxreg.selection.progress import watching
 from jaxreg.selection.results import Criteria, CrossValidation, LeaveOneOut
 
 
@@ -46,8 +48,9 @@ def cross_validate(
     y: Numbers,
     lams: Numbers | None = None,
     *,
-    penalty: Separable | None = None,
+    penalty: AnyPenalty = None,
     l1_ratio: Numbers = 1.0,
+    relax: Numbers = 0.0,
     folds: int | Folds | Numbers = 5,
     key: Array | int | None = None,
     error: Error = None,
@@ -83,15 +86,16 @@ def cross_validate(
         lams: ``(L,)`` or ``(L, T)``. By default each ratio and target has its own grid, from all
             the rows.
         l1_ratio: A number or a sequence, from 0 to 1.
+        relax: Likewise. The curves then have an axis of shares before that of the ratios.
         folds: A static count of consecutive blocks, or for classes of stratified folds; a concrete
             id for each row, where rows with one id are left out together; or :class:`Folds`.
         key: An integer or a ``jax.random`` key, to shuffle the rows before cutting them into
             blocks. Without one, blocks whose ``y`` differ far beyond chance give a warning.
-        error: ``"deviance"``, ``"mse"``, ``"mae"``, ``"misclassification"``, or ``"auc"``, which is
-            held as 1 less the score. Or a function: ``error(prediction, y)`` takes the mean
-            predictions and the responses, and gives each row's error,
-            of which a fold's is the weighted mean. By default it is the
-            deviance: for the squared loss, the squared error. A new function compiles again.
+        error: ``"deviance"``, ``"mse"``, ``"mae"``, ``"misclassification"``, or ``"auc"`` or
+            ``"concordance"``, which are held as 1 less the score. Or a function:
+            ``error(prediction, y)`` takes the mean predictions and the responses, and gives each
+            row's error, of which a fold's is the weighted mean. By default it is the deviance:
+            for the squared loss, the squared error. A new function compiles again.
         chunk_size: How many paths to hold at once, a path being one fold, ratio and target. A
             target's ratios stay together. It changes memory and speed, not the results.
         progress: Whether to show a tqdm bar.
@@ -99,7 +103,9 @@ def cross_validate(
     """
     return run_cross_validation(
         Observed(X, y, weights, offset, fit_intercept, family),
-        Shrinkage("elastic_net", l1_ratio, penalty_factor, lower, upper, standardize, penalty),
+        Shrinkage(
+            "elastic_net", l1_ratio, penalty_factor, lower, upper, standardize, penalty, relax
+        ),
         Lams(lams, n_lams, lam_min_ratio),
         Solving(tol, max_iter, init, solver),
         Folding(folds, key, error, chunk_size, progress, keep_predictions),
@@ -120,6 +126,7 @@ def ridge_loo(
     standardize: bool = False,
     tol: ArrayLike | None = None,
     chunk_size: int | None = None,
+    progress: bool = False,
 ) -> LeaveOneOut:
     """Choose ridge's ``lam`` for each target by exact leave-one-out, from one decomposition.
 
@@ -132,9 +139,10 @@ def ridge_loo(
     grid = Lams(lams, n_lams, lam_min_ratio)
     data, plan = read_data(observed, shrinkage), read_plan(observed, shrinkage, grid)
     controls = read_controls(data, grid, Solving(tol), keeps_path=False)
-    result, status, faults = leave_one_out.run(
-        data, controls, plan=plan, chunk_size=_chunk_size(chunk_size)
-    )
+    with watching(flag("progress", progress)):
+        result, status, faults = leave_one_out.run(
+            data, controls, plan=plan, chunk_size=_chunk_size(chunk_size)
+        )
     report_fits(result, status, faults, data)
     return result.with_schema(read_schema(observed, shrinkage))
 
@@ -145,6 +153,7 @@ def information_criteria(
     fit: Fit,
     *,
     noise_var: Numbers | None = None,
+    family: Family | None = None,
     weights: Numbers | None = None,
     offset: Numbers | None = None,
     penalty_factor: Numbers | None = None,
@@ -155,24 +164,34 @@ def information_criteria(
 ) -> Criteria:
     """The degrees of freedom, AIC and BIC of a fit or a path, given its data and options.
 
-    AIC is ``-2 log L + 2 df`` and BIC is ``-2 log L + log(n) df``, for normal errors. ``df`` is
+    AIC is ``-2 log L + 2 df`` and BIC is ``-2 log L + log(n) df``. ``df`` is
     the trace of the hat matrix on the support, which for the lasso counts the non-zero
     coefficients that are off their bounds. The intercept adds 1.
 
     Args:
         noise_var: The errors' variance, a number or ``(T,)``. By default each fit has its own
             mean squared residual, which favours interpolation unless ``n`` is well above ``p``.
+            For the gamma and Tweedie losses it is the dispersion, by default the mean deviance.
+        family: Needed if the fit's has numbers or strata. docs/losses.md has the likelihoods.
     """
-    observed = as_fitted(Observed(X, y, weights, offset, fit_intercept), fit)
-    shrinkage = Shrinkage("elastic_net", 1.0, penalty_factor, lower, upper, standardize)
-    data, plan = read_data(observed, shrinkage), read_plan(observed, shrinkage)
-    dtype, shape = data.X.dtype, (data.X.shape[1], *data.y.shape[1:])
-    if not isinstance(fit, Fit) or fit.has_targets != (data.y.ndim == 2):
+    if not isinstance(fit, Fit):
         raise ValueError("fit must be a Fit to this X and y")
-    if fit.family != "gaussian":
-        raise ValueError(f"AIC and BIC are for the squared loss, and this fit is {fit.family}")
-    if fit.penalty != "elastic_net":
-        raise ValueError(f"AIC and BIC are for the elastic net, and this fit is {fit.penalty}")
+    if fit.penalty != "elastic_net" or fit.relax is not None:
+        own = fit.penalty if fit.relax is None else "relaxed"
+        raise ValueError(f"AIC and BIC are for the elastic net, and this fit is {own}")
+    if fit.family in ("huber", "quantile", "custom"):
+        raise ValueError(f"AIC and BIC need a likelihood, and this fit is {fit.family}")
+    if family is None and fit.family in ("tweedie", "negative_binomial"):
+        raise ValueError(f"pass the family of this {fit.family} fit, with its number")
+    shrinkage = Shrinkage("elastic_net", 1.0, penalty_factor, lower, upper, standardize)
+    observed = Observed(X, y, weights, offset, fit_intercept, family or fit.family)
+    observed, _ = describe(as_fitted(observed, fit), shrinkage)
+    data, plan = read_data(observed, shrinkage), read_plan(observed, shrinkage)
+    dtype, shape = data.X.dtype, (data.X.shape[1], *data.y.shape[1:2])
+    if fit.has_targets != (data.y.ndim == 2) or fit.family != plan.family:
+        raise ValueError(f"fit must be a Fit to this X and y, with the family {plan.family!r}")
+    if noise_var is not None and data.loss is not None and not data.loss.has_dispersion:
+        raise ValueError(f"the {fit.family} loss has no noise_var")
     if fit.coef.shape[-len(shape) :] != shape:
         raise ValueError(f"fit must have coefficients that end in {shape}, not {fit.coef.shape}")
     if noise_var is not None:
@@ -195,19 +214,34 @@ def run_cross_validation(
     data = read_data(observed, shrinkage._replace(l1_ratio=float(is_lasso)), keeps_sparse=True)
     if ratios.ndim > 1 or ratios.size == 0:
         raise ValueError(f"l1_ratio must be a number or a sequence, not of shape {ratios.shape}")
-    data = data._replace(l1_ratio=cast(ratios, data.X.dtype))
+    ratios = 0 * ratios if kind_of(shrinkage.penalty) == "ridge" else ratios
+    data, shares = (
+        data._replace(l1_ratio=cast(ratios, data.X.dtype)),
+        _read_shares(shrinkage.relax, data),
+    )
     plan = read_plan(observed, shrinkage, lams, solving.solver)
     folds = read_folds(folding.folds, read_key(folding.key), len(data.X), data.X.dtype)
     error, progress = read_error(folding.error, data.loss), flag("progress", folding.progress)
+    if error == "auc" and data.y.ndim == 3:
+        raise ValueError("error='auc' scores one target at a time, and MultiTask joins them")
     predicts = flag("keep_predictions", folding.keep_predictions)
-    options = sweep.Sweep(error, _chunk_size(folding.chunk_size), progress, predicts)
+    options = sweep.Sweep(
+        error, _chunk_size(folding.chunk_size), progress, predicts, shares is not None
+    )
     controls = read_controls(data, lams, solving, keeps_path=False)
-    result, status, faults = sweep.run(data, controls, folds, plan=plan, sweep=options)
+    result, status, faults = sweep.run(data, controls, folds, shares, plan=plan, sweep=options)
     report_fits(result, status, faults, data)
     check_order(data, folding.folds, folding.key)
     if isinstance(folding.error, str):
         result = replace(result, measure=folding.error)
     return result.with_schema(schema)
+
+
+def _read_shares(relax: Numbers, data: Data) -> Array | None:
+    shares = as_numbers("relax", relax)
+    if shares.ndim > 1 or shares.size == 0:
+        raise ValueError(f"relax must be a number or a sequence, not of shape {shares.shape}")
+    return None if shares.ndim == 0 and is_known_to_be(shares, 0) else cast(shares, data.X.dtype)
 
 
 def _chunk_size(given: int | None) -> int | None:

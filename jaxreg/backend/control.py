@@ -5,7 +5,7 @@ take the path that the neediest one asks for, so each body must leave finished l
 :func:`in_turn` lets each take its own.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
 from jaxreg.backend.devices import on_mesh
+from jaxreg.backend.watching import watched
 from jaxreg.backend.way import identity_at_once, or_at_once
 
 T = TypeVar("T")
@@ -40,7 +41,7 @@ def batch_max(value: Array) -> Array:
 
 
 def _while(live: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
-    while np.count_nonzero(live(state)):
+    for _ in watched(iter(lambda: bool(np.count_nonzero(live(state))), False), None):
         state = body(state)
     return state
 
@@ -153,9 +154,13 @@ def _slices(tree: Any) -> list:
     return [jax.tree.unflatten(structure, parts) for parts in zip(*leaves, strict=True)]
 
 
+def _watched_slices(tree: Any) -> Iterable:
+    return watched(parts := _slices(tree), len(parts))
+
+
 def _scan(body: Callable, state: Any, inputs: Any) -> tuple:
     outputs = []
-    for part in _slices(inputs):
+    for part in _watched_slices(inputs):
         state, output = body(state, part)
         outputs.append(output)
     return state, None if output is None else _stacked(outputs)
@@ -166,7 +171,7 @@ def scan(body: Callable[[T, Any], tuple[T, Any]], state: T, inputs: Any) -> tupl
     return lax.scan(body, state, inputs)
 
 
-@or_at_once(lambda body, inputs: _stacked([body(part) for part in _slices(inputs)]))
+@or_at_once(lambda body, inputs: _stacked([body(part) for part in _watched_slices(inputs)]))
 def for_each(body: Callable[[Any], Any], inputs: Any) -> Any:
     """Stack ``body``'s results over the first axis of ``inputs``, one after another."""
     return lax.map(body, inputs)

@@ -110,3 +110,8 @@ def betainc(a: Array, b: Array, x: Array) -> Array:
 @or_at_once(lambda x: scipy.special.ndtr(x))
 def ndtr(x: Array) -> Array:
     return jax.scipy.special.ndtr(x)
+
+
+@or_at_once(lambda x: scipy.special.gammaln(x))
+def gammaln(x: Array) -> Array:
+    return jax.scipy.special.gammaln(x)

@@ -32,6 +32,16 @@ def add_at(array: Array, index: Any, values: Any) -> Array:
     return array.at[index].add(values)
 
 
+def _max_at(array: Any, index: Any, values: Any) -> Any:
+    np.maximum.at(array := array.copy(), index, values)
+    return array
+
+
+@or_at_once(_max_at)
+def max_at(array: Array, index: Any, values: Any) -> Array:
+    return array.at[index].max(values)
+
+
 @or_at_once(lambda array, rows: array.take(rows, axis=0))
 def take(array: Array, rows: Array) -> Array:
     """``array[rows]``, without the checks that XLA would compile."""
@@ -71,3 +81,14 @@ def one_hot(index: Array, count: int, dtype: Any) -> Array:
 def random_ranks(key: Array, count: int) -> Array:
     """From JAX's generator either way, so that a key means the same."""
     return xp.asarray(jax.random.bits(key, (count,), np.uint32))
+
+
+def _nonzero_rows(array: np.ndarray) -> np.ndarray | None:
+    rows = np.flatnonzero(np.abs(array) @ np.ones(array.shape[1], array.dtype))
+    return rows if 0 < 4 * len(rows) < len(array) else None
+
+
+@or_at_once(_nonzero_rows)
+def nonzero_rows(array: Array) -> Array | None:
+    """Their places, if they are few and shapes may depend on values."""
+    return None

@@ -15,6 +15,7 @@ from jax import Array
 from jax.extend.core import get_opaque_trace_state
 
 from jaxreg.backend.devices import compiled
+from jaxreg.backend.watching import bars
 from jaxreg.backend.way import device_of, is_at_once, running_at_once
 
 F = TypeVar("F", bound=Callable)
@@ -118,7 +119,8 @@ def _suits_numpy(leaves: list, work: Work) -> bool:
         return False
     if not all(getattr(leaf, "is_fully_addressable", True) for leaf in leaves):
         return False
-    return way == "at-once" or not (isinstance(leaves[0], Array) or work.repays_compiling())
+    is_large = not bars.get() and work.repays_compiling()
+    return way == "at-once" or not (isinstance(leaves[0], Array) or is_large)
 
 
 def _under_transform() -> bool:

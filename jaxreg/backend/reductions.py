@@ -117,3 +117,14 @@ def sum_over_chunks(term: Callable[..., T], most_rows: int, weight: Array, *arra
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(chunk, 0))
     return lax.fori_loop(0, count, lambda i, total: jax.tree.map(jnp.add, total, chunk(i)), zeros)
+
+
+@or_at_once(lambda values: np.cumsum(values, 0, np.float64).astype(values.dtype, copy=False))
+def running_sum(values: Array) -> Array:
+    """Down the rows. NumPy's adds one term at a time, which float32 could not bear."""
+    return jnp.cumsum(values, axis=0)
+
+
+@or_at_once(np.maximum.accumulate)
+def running_max(values: Array) -> Array:
+    return lax.cummax(values)

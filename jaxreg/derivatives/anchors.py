@@ -1,8 +1,12 @@
 """The models of what the default grid hangs from: ``lam_max``, and the ends of the spectrum."""
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.products import dot
 from jaxreg.derivatives.rules import pinned
 from jaxreg.derivatives.smooth import smooth_problem
@@ -25,9 +29,21 @@ def lam_max_model(data: Data, found: tuple[Problem, Array], plan: Plan) -> Array
         null = stationary(design, penalty, support, null, plan.schedule)
     else:
         null = support.fill(penalty, null)
-    neg_grad = jnp.where(frozen.features.used[:, None], design.neg_grad(design.residual(null)), 0)
-    entries = entry_lams(problem, null, neg_grad)
-    return jnp.take_along_axis(entries, jnp.argmax(entries, axis=0)[None, :], axis=0)[0]
+    return top_entry(problem, frozen, design, null)
+
+
+def top_entry(problem: Problem, frozen: Problem, design: Any, null: Array) -> Array:
+    """The lam at which the first coefficient enters, with derivatives."""
+
+    def neg_grad_at(coef: Array) -> Array:
+        return jnp.where(frozen.features.used[:, None], design.neg_grad(design.residual(coef)), 0)
+
+    neg_grad, diagonal = neg_grad_at(null), None
+    first = jnp.argmax(entry_lams(frozen, *stop_gradient((null, neg_grad))), axis=0)[None, :]
+    if frozen.penalty(null[:1]).jumps:
+        along = (jnp.arange(len(null))[:, None] == first).astype(null.dtype)
+        diagonal = -jax.jvp(neg_grad_at, (null,), (along,))[1]
+    return jnp.take_along_axis(entry_lams(problem, null, neg_grad, diagonal), first, axis=0)[0]
 
 
 def spectrum_model(data: Data, found: tuple[Problem, Spectrum], plan: Plan) -> tuple[Array, Array]:

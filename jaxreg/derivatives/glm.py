@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg.backend.reductions import row_mean
+from jaxreg.derivatives.anchors import top_entry
 from jaxreg.derivatives.smooth import SmoothDesign, smooth_sd
 from jaxreg.derivatives.solution import Found, Support, stationary
 from jaxreg.losses.interface import Loss
@@ -17,7 +18,6 @@ from jaxreg.problem.normal_form import Problem, lane_targets
 from jaxreg.problem.sources import shares
 from jaxreg.solvers import hessian, irls
 from jaxreg.solvers.glm_paths import EXACT_STEPS
-from jaxreg.solvers.null import entry_lams
 from jaxreg.solvers.plan import Plan
 
 _NARROW = 1e-3  # a corner's first width, for slopes that are already nearly right
@@ -81,11 +81,7 @@ def lam_max_model(data: Data, found: tuple[GlmProblem, Array], plan: Plan) -> Ar
     support = support._replace(face=support.face & (frozen.inner.factors.either == 0)[:, None])
     problem, design = _smooth(data, frozen, glm, lane_targets(no_lam), plan)
     null = stationary(design, problem.penalty(no_lam), support, null, plan.schedule)
-    neg_grad = jnp.where(
-        frozen.inner.features.used[:, None], design.neg_grad(design.residual(null)), 0
-    )
-    entries = entry_lams(problem.inner, null, neg_grad)
-    return jnp.take_along_axis(entries, jnp.argmax(entries, axis=0)[None, :], axis=0)[0]
+    return top_entry(problem.inner, frozen.inner, design, null)
 
 
 def _support(problem: Problem, glm: Glm, penalty: Penalty, coef: Array) -> Support:
@@ -106,7 +102,7 @@ def _smooth(
     data: Data, frozen: GlmProblem, glm: Glm, targets: Array, plan: Plan
 ) -> tuple[GlmProblem, SmoothGlm]:
     """``frozen`` and its lanes ``glm``, with derivatives."""
-    loss, weight, features = data.loss, shares(data.row_weights), frozen.features
+    loss, weight, features = data.loss_on_rows, shares(data.row_weights), frozen.features
     assert loss is not None
     given, offset = class_columns(data)
     y, base = loss.labels(given), offset + frozen.origin[None]

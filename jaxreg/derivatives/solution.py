@@ -9,6 +9,7 @@ from jax import Array
 from jaxreg.derivatives.rules import root
 from jaxreg.derivatives.smooth import SmoothDesign, smooth_problem
 from jaxreg.designs.interface import Design
+from jaxreg.penalties.bend import Bend
 from jaxreg.penalties.interface import Penalty
 from jaxreg.problem.certificate import certify
 from jaxreg.problem.data import Data
@@ -38,21 +39,21 @@ class Support(NamedTuple):
     at_lower: Array
     at_upper: Array
     design: Any
-    l2: Array
+    bend: Bend
     lam: Array
     spectrum: Spectrum | None
     by_spectrum: Array  # the lanes for which the spectrum is accurate
-    mean_curvature: Array | None = None  # by which `design` and `l2` were divided
+    mean_curvature: Array | None = None  # by which `design` and `bend` were divided
 
     @classmethod
     def of(cls, problem: Problem, penalty: Penalty, coef: Array) -> "Support":
-        l2 = penalty.curvature(coef)
-        face = penalty.smooth_at(coef) & (problem.features.used[:, None] | (l2 > 0))
+        bend = penalty.hessian(coef)
+        face = penalty.smooth_at(coef) & (problem.features.used[:, None] | (bend.diagonal > 0))
         at_lower, at_upper = coef <= penalty.lower, coef >= penalty.upper
         side = jnp.where(coef == 0, jnp.where(at_upper, -1, at_lower), jnp.sign(coef))
         lam, none = penalty.by_lane.l2, jnp.zeros(coef.shape[1], bool)
         assert lam is not None
-        return cls(face, side, at_lower, at_upper, problem.design, l2, lam, None, none)
+        return cls(face, side, at_lower, at_upper, problem.design, bend, lam, None, none)
 
     def fill(self, penalty: Penalty, moving: Array) -> Array:
         """``moving`` on the face, and the kink or the bound elsewhere."""
@@ -88,7 +89,8 @@ def stationary(
     design: Any, penalty: Penalty, support: Support, coef: Array, schedule: Schedule
 ) -> Array:
     """``coef``, with the derivatives of the minimiser on its support."""
-    moving = root(_slope, partial(_solve, schedule=schedule), (design, penalty), support, coef)
+    solve = partial(_solve, schedule=schedule, is_convex=penalty.is_convex)
+    moving = root(_slope, solve, (design, penalty), support, coef)
     return support.fill(penalty, moving)
 
 
@@ -99,15 +101,17 @@ def _slope(inputs: tuple[SmoothDesign, Penalty], support: Support, moving: Array
     return jnp.where(support.face, slope, 0)
 
 
-def _solve(support: Support, rhs: Array, schedule: Schedule) -> Array:
-    design, face, l2 = support.design, support.face, support.l2
+def _solve(support: Support, rhs: Array, schedule: Schedule, is_convex: bool) -> Array:
+    design, face, bend = support.design, support.face, support.bend
     rhs = jnp.where(
         face, rhs if support.mean_curvature is None else rhs / support.mean_curvature[None, :], 0
     )
-    solution = hessian.solve_lanes(design, face, l2, rhs, ~support.by_spectrum, schedule)
+    solution = hessian.solve_lanes(
+        design, face, bend, rhs, ~support.by_spectrum, schedule, is_convex
+    )
     if support.spectrum is None:
         return solution
-    spectral = hessian.solve_by_spectrum(design, support.spectrum, support.lam, l2, rhs)
+    spectral = hessian.solve_by_spectrum(design, support.spectrum, support.lam, bend.diagonal, rhs)
     return jnp.where(support.by_spectrum[None, :], spectral, solution)
 
 

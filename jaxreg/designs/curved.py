@@ -47,6 +47,7 @@ class CurvedDesign(Hessian):
     total: Array  # (lanes,)
     classes: Array | None = None  # one-hot, if each column stands for one class alone
     shared_gram: Array | None = None  # one Hessian near every lane's, for the descent
+    column_gram: Array | None = None  # if every class has it for its Hessian, and none is coupled
     across: Across | None = None  # what the rows' terms take from each other
     of_corner: bool = field(default=False, metadata={"static": True})  # only rows on it curve
 
@@ -118,6 +119,8 @@ class CurvedDesign(Hessian):
         if self.classes is not None:
             direction = self.classes[:, :, None] * direction[:, None, :]
         flat = direction.reshape(len(self.columns), -1)
+        if self.column_gram is not None:
+            return _EachClass(self.column_gram).apply(direction)
         return self._pushed(self.columns.combine(flat).reshape(n_rows, n_classes, -1))
 
     def _pushed(self, eta: Array) -> Array:
@@ -134,24 +137,33 @@ class CurvedDesign(Hessian):
 
     def subset(self, features: Array) -> Self:
         column, classes = self._locate(features)
-        return replace(self, columns=self.columns.take(column), classes=classes, shared_gram=None)
+        part = replace(self, columns=self.columns.take(column), classes=classes, shared_gram=None)
+        return replace(part, column_gram=None)
 
     def restricted(self, features: Array, dtype: DTypeLike) -> Product:
         if self.shared_gram is not None:
             return Chain([submatrix(self.shared_gram, features).astype(dtype)])
+        if self.column_gram is not None:
+            return _Among(
+                _EachClass(self.column_gram.astype(dtype)), xp.zeros((self.n_features, 0)), features
+            )
         # A subset holds a column once for each of its classes.
         whole = self._has_classes and len(features) >= len(self.columns)
         part = self if whole else self.subset(features)
         columns = part.columns.for_steps(dtype)
         part = jax.tree.map(partial(_floats_as, dtype), replace(part, columns=None))  # type: ignore[arg-type]
         part = replace(part, columns=columns)
-        return _Among(part, features) if whole else part
+        return _Among(part, xp.zeros((self.n_features, 0)), features) if whole else part
 
     def full_gram(self) -> Array:
         return self.subgram(xp.arange(self.n_features))
 
     def subgram(self, features: Array, dtype: DTypeLike | None = None) -> Array:
         """For the first lane."""
+        if self.column_gram is not None:
+            column, classes = self._locate(features)
+            same = 1 if classes is None else dot(classes, classes.T)
+            return xp.asarray(submatrix(self.column_gram, column) * same, dtype)
         if self.is_dense and self.across is None:
             return self._dense_gram(features, dtype)
         part = self.subset(features).lanes(xp.arange(1))
@@ -229,14 +241,22 @@ def _floats_as(dtype: DTypeLike, array: Array) -> Array:
     return array.astype(dtype) if array.dtype.kind == "f" else array
 
 
+class _EachClass(NamedTuple):
+    gram: Array
+
+    def apply(self, direction: Array) -> Array:
+        return dot(self.gram, direction.reshape(len(self.gram), -1)).reshape(direction.shape)
+
+
 class _Among(NamedTuple):
     """The product on some features, by way of them all."""
 
-    whole: CurvedDesign
+    whole: Product
+    zeros: Array  # of all the features, and no lanes
     features: Array
 
     def apply(self, direction: Array) -> Array:
-        zeros = xp.zeros((self.whole.n_features, direction.shape[1]), direction.dtype)
+        zeros = xp.zeros((len(self.zeros), direction.shape[1]), direction.dtype)
         return take(
             self.whole.apply(put(zeros, self.features, direction, unique=True)), self.features
         )

@@ -76,6 +76,9 @@ class Smooth(Protocol):
 
     def fall_in_neg_grad(self, coef: Array, neg_grad: Array, move: Array) -> Array: ...
 
+    def diagonal_at(self, coef: Array) -> Array:
+        """The Hessian's."""
+
     def curvature_range(self, like: Array) -> tuple[Array, Array]:
         """A first guess at the largest curvature, and a bound on it."""
 
@@ -251,6 +254,9 @@ class Design(Hessian):
 
     def fall_in_neg_grad(self, coef: Array, neg_grad: Array, move: Array) -> Array:
         return self.apply(move)
+
+    def diagonal_at(self, coef: Array) -> Array:
+        return self.diagonal()
 
     def curvature_range(self, like: Array) -> tuple[Array, Array]:
         def size(vector: Array) -> Array:

@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 
 from jaxreg.backend.control import room_for
 from jaxreg.backend.hints import stop_gradient, surely_zero
-from jaxreg.backend.indexing import put, take, top_k
+from jaxreg.backend.indexing import nonzero_rows, put, take, top_k
 from jaxreg.backend.products import dot, long_dot
 from jaxreg.backend.sparse import Operator, Sparse, segment_sum
 from jaxreg.backend.way import xp
@@ -102,6 +102,10 @@ class SparseMatrix(Matrix):
             return self.entries.transposed_dot(coef)
         by_slot = segment_sum(self.factor[:, None] * coef, self.slot, len(self.basis))
         return self.entries.transposed_dot(coef) + dot(self.basis.T, by_slot)
+
+    def combine_few(self, coef: Array) -> Array:
+        used = nonzero_rows(coef)
+        return self.combine(coef) if used is None else self.take(used).combine(coef[used])
 
     def products(self, values: Array) -> Array:
         if self.basis is None:

@@ -13,10 +13,12 @@ from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.programs import program
 from jaxreg.backend.way import xp
 from jaxreg.derivatives.rules import modelled, pinned, root
+from jaxreg.designs import raw
 from jaxreg.faults import Faults, any_fault, fault_where, nan_where
 from jaxreg.pipeline import programs
 from jaxreg.pipeline.settings import Setting
 from jaxreg.problem.data import Data
+from jaxreg.problem.sources import shares
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit, shaped_like
 from jaxreg.solvers.plan import Controls, Plan, control_faults
@@ -58,18 +60,19 @@ class _Search(NamedTuple):
 
 
 def penalty_of(data: Data, coef: Array, sd: Array | None) -> Array:
-    """The penalty at ``lam = 1``, for each column of ``coef``. ``sd`` is given to standardise."""
+    """The penalty at ``lam = 1``, for each target. ``sd`` is given to standardise."""
+    coef, n_targets = coef.reshape(len(coef), -1), coef.shape[-1]
     size = xp.abs(coef if sd is None else coef * sd[:, None])
     each = size * (data.l1_ratio + (1 - data.l1_ratio) * size / 2)
     if data.penalty_factor is not None:
         factor = xp.broadcast_to(data.penalty_factor, len(coef))[:, None]
         each = each * xp.where(xp.isinf(factor) & (coef == 0), 0, factor)
-    return xp.sum(each, axis=0)
+    return xp.sum(each.reshape(-1, n_targets), axis=0)
 
 
 @program("plan", work=lambda data, *_, plan: plan.work(data, _USUAL_TRIALS))
 def meet_bound(data: Data, bound: Array, controls: Controls, *, plan: Plan) -> tuple[Fit, Faults]:
-    l1_ratio, bound = data.l1_ratio, xp.broadcast_to(bound, data.y.shape[1:] or (1,))
+    l1_ratio, bound = data.l1_ratio, xp.broadcast_to(bound, data.n_targets)
     # No finite lam takes ridge to 0, but the lasso has the same fit there.
     point = (bound == 0) & (l1_ratio == 0)
     faults = fault_where(
@@ -84,10 +87,12 @@ def meet_bound(data: Data, bound: Array, controls: Controls, *, plan: Plan) -> t
     measure = partial(penalty_of, fixed, sd=problem.features.sd if plan.form.standardize else None)
 
     nearest = xp.clip(xp.zeros_like(fixed.X[0]), fixed.lower, fixed.upper)
+    shape = (len(nearest), *data.y.shape[1:-1], len(bound))
+    nearest = xp.broadcast_to(xp.expand_dims(nearest, range(1, len(shape))), shape)
     faults |= problem.faults | control_faults(controls, xp.zeros_like(bound)[None], plan)
     faults |= fault_where(0, "bound must not be negative or NaN", ~(bound >= 0))
     faults |= fault_where(
-        4, "lower and upper allow no coefficients within bound", measure(nearest[:, None]) > bound
+        4, "lower and upper allow no coefficients within bound", measure(nearest) > bound
     )
     invalid = any_fault(faults, (1, len(bound)))[0]
 
@@ -98,12 +103,18 @@ def meet_bound(data: Data, bound: Array, controls: Controls, *, plan: Plan) -> t
         parts = fit.coef, fit.intercept, fit.objective, fit.deviance_explained, fit.gap, fit.status
         return _Trial(lam, measure(fit.coef), *parts), fit.n_iter
 
-    null, top = problem.design.total * problem.targets.norm**2 / 2, setting.lam_max(fixed, plan)
+    null, top = problem.null_deviance * problem.objective_unit / 2, setting.lam_max(fixed, plan)
     # No fit has lam * penalty above the null objective.
-    first = xp.where(xp.isfinite(top), top, problem.targets.norm**2 / 2 / fixed_bound)
-    search = _find(attempt, first, fixed_bound, controls.tol, ~invalid, len(nearest))
+    first = xp.where(xp.isfinite(top), top, problem.objective_unit / 2 / fixed_bound)
+    search = _find(attempt, first, fixed_bound, controls.tol, ~invalid, shape)
     found = search.inside
-    gap, status = _judge(found, fixed_bound, null, controls.tol, fixed.l1_ratio)
+    gap, status = _judge(
+        found._replace(objective=found.objective - problem.least_objective),
+        fixed_bound,
+        null,
+        controls.tol,
+        fixed.l1_ratio,
+    )
 
     poison = nan_where(invalid, gap)
     values = found.lam, found.coef, found.intercept, found.objective
@@ -127,7 +138,7 @@ def meet_bound(data: Data, bound: Array, controls: Controls, *, plan: Plan) -> t
 
 
 def _find(
-    attempt: Attempt, first: Array, bound: Array, tol: Array, valid: Array, n_features: int
+    attempt: Attempt, first: Array, bound: Array, tol: Array, valid: Array, shape: tuple[int, ...]
 ) -> _Search:
     """Stride to a bracket, then close it by false position with the Illinois rule."""
     margin = xp.maximum(tol / 64, 16 * xp.finfo(tol.dtype).eps)
@@ -138,7 +149,7 @@ def _find(
 
     def step(old: _Search) -> _Search:
         trial, n_iter = attempt(old.lam, xp.nan_to_num(old.inside.coef))
-        is_inside = trial.size <= bound
+        is_inside = (trial.size <= bound) & (trial.status != Status.NO_OPTIMUM)
         inside = choose(is_inside, trial, old.inside)
         # Least squares has many solutions when wide, so an infeasible one shows nothing.
         outside_lam = xp.where(is_inside, old.outside_lam, old.lam)
@@ -161,8 +172,8 @@ def _find(
         return choose(old.live, new, old)
 
     nan, zeros = xp.full_like(first, xp.nan), xp.zeros(first.shape, xp.int32)
-    coef, status = xp.tile(nan, (n_features, 1)), zeros + xp.int32(Status.STALLED)
-    none = _Trial(xp.full_like(first, xp.inf), nan, coef, nan, nan, nan, nan, status)
+    coef, status = xp.full(shape, xp.nan, nan.dtype), zeros + xp.int32(Status.STALLED)
+    none = _Trial(xp.full_like(first, xp.inf), nan, coef, coef[0], nan, nan, nan, status)
     start = _Search(
         none, xp.zeros_like(first), xp.stack([nan, nan]), valid, first, zeros, zeros, valid
     )
@@ -202,7 +213,7 @@ def _model(inputs: tuple[Data, Array], frozen: tuple, plan: Plan) -> tuple[Array
 
 def _excess(inputs: tuple[Data, Array], frozen: tuple, lam: Array, plan: Plan) -> Array:
     (data, bound), found = inputs, frozen[1]
-    sd = data.rows.measure(True)[0].sd if plan.form.standardize else None
+    sd = raw.measure(data.X, shares(data.row_weights), True).sd if plan.form.standardize else None
     coef = pinned(found.coef, _refit(data, frozen, lam, plan).coef)
     return xp.where(found.lam > 0, penalty_of(data, coef, sd) - bound, 0)
 
@@ -210,5 +221,9 @@ def _excess(inputs: tuple[Data, Array], frozen: tuple, lam: Array, plan: Plan) -
 def _refit(data: Data, frozen: tuple, lam: Array, plan: Plan) -> Fit:
     """The fit that was found, with its derivatives. No step of the smallest solver is taken."""
     setting, found, controls = frozen
+    if data.loss is not None:  # whose intercept `init` does not hold
+        return programs.solve(data, setting, lam[None], controls._replace(init=found.coef), plan)[
+            0
+        ][0]
     idle = controls._replace(init=found.coef, max_iter=xp.zeros_like(controls.max_iter))
     return programs.solve(data, setting, lam[None], idle, replace(plan, solver="fista"))[0][0]

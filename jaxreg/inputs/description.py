@@ -12,11 +12,14 @@ from jaxreg.notices import suspect
 from jaxreg.outputs.names import column_names, is_pandas, listed, matched
 from jaxreg.outputs.prediction import check_offset
 from jaxreg.outputs.schema import Described, Schema
+from jaxreg.penalties.groups import Group
 
 
 def describe(observed: Observed, shrinkage: Shrinkage) -> tuple[Observed, Schema]:
     """The call with any class labels turned into numbers, and what its result is to remember."""
     schema, loss = read_schema(observed, shrinkage), read_family(observed.family)
+    if loss is not None and loss.joins_rows:
+        return observed, schema._replace(targets=None)
     if loss is None or not (loss.has_classes or loss.name in ("logistic", "binomial")):
         return observed, schema
     if loss.has_classes and is_frame(observed.y):  # one-hot columns
@@ -36,7 +39,10 @@ def read_schema(observed: Observed, shrinkage: Shrinkage) -> Schema:
             _check_index(name, getattr(shrinkage, name), X.columns, "columns")
     title = getattr(y, "name", None)
     targets = column_names(y) or (None if title is None or not str(title) else (str(title),))
-    return Schema(column_names(X), targets, has_offset=_is_offset(observed.offset))
+    groups = (
+        tuple(map(str, shrinkage.penalty.groups)) if isinstance(shrinkage.penalty, Group) else None
+    )
+    return Schema(column_names(X), targets, has_offset=_is_offset(observed.offset), groups=groups)
 
 
 def as_fitted(observed: Observed, fit: Any) -> Observed:

@@ -9,11 +9,12 @@ import numpy as np
 from jax import Array
 
 from jaxreg.arrays import as_numbers, cast, is_readable
+from jaxreg.losses.cox import Cox, Survival
 from jaxreg.losses.custom import Custom
 from jaxreg.losses.interface import Loss
 from jaxreg.losses.quantile import Quantile
 
-Family = str | Loss | Callable[[Array, Array], Array]
+Family = str | Loss | Cox | Callable[[Array, Array], Array]
 Setting = TypeVar("Setting")
 
 _MANY_CLASSES = 1000
@@ -24,16 +25,24 @@ def read_family(family: Family) -> Loss | None:
     """None is the squared loss. A loss that takes no arguments goes by its name too."""
     if isinstance(family, Loss):
         return family
+    if as_cox(family) is not None:  # its times come with y
+        return Survival(None, None, None, None, True)  # type: ignore[arg-type]
     if callable(family) and not isinstance(family, type):
         return Custom(family)
     plain = {name: kind for name, kind in Loss.by_name.items() if _takes_nothing(kind)}
     if isinstance(family, str) and family in _ALIASES | plain:
         return _ALIASES[family] if family in _ALIASES else plain[family]()
     raise ValueError(
-        f"family must be one of {', '.join(map(repr, _ALIASES | plain))}, Huber(delta), "
+        f"family must be one of {', '.join(map(repr, _ALIASES | plain))}, 'cox', Huber(delta), "
         f"Quantile(q), Tweedie(power), NegativeBinomial(theta), "
         f"another Loss or a function of (eta, y), not {family!r}"
     )
+
+
+def as_cox(family: Family) -> Cox | None:
+    if isinstance(family, str):
+        return Cox() if family == "cox" else None
+    return family if isinstance(family, Cox) else None
 
 
 def _takes_nothing(kind: type) -> bool:

@@ -15,9 +15,16 @@ from jaxreg.arrays import (
     float_dtype,
     is_readable,
 )
-from jaxreg.inputs.families import one_hot, read_family, with_numbers_cast
+from jaxreg.inputs.families import as_cox, one_hot, read_family, with_numbers_cast
+from jaxreg.inputs.penalties import kind_of, read_penalty
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
-from jaxreg.penalties.separable import Separable
+from jaxreg.inputs.survival import read_survival
+from jaxreg.losses.interface import Loss
+from jaxreg.losses.squared import Gaussian
+from jaxreg.penalties.groups import MultiTask
+from jaxreg.penalties.lq import Lq
+from jaxreg.penalties.quadratic import Quadratic
+from jaxreg.penalties.shape import Shape
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
 from jaxreg.results import Fit
@@ -32,7 +39,10 @@ _SOLVERS = ("auto", "fista", "ista", *_SCHEDULES)
 
 
 def read_data(observed: Observed, shrinkage: Shrinkage, *, keeps_sparse: bool = False) -> Data:
-    X, y = as_matrix("X", observed.X), as_numbers("y", observed.y)
+    X, y, survival = as_matrix("X", observed.X), observed.y, None
+    if (cox := as_cox(observed.family)) is not None:
+        y, survival = read_survival(y, cox)
+    y = as_numbers("y", y)
     X = X if keeps_sparse else densified(X)
     if X.ndim != 2 or 0 in X.shape:
         raise ValueError(f"X must have shape (n, p) with n, p >= 1, not {X.shape}")
@@ -47,6 +57,8 @@ def read_data(observed: Observed, shrinkage: Shrinkage, *, keeps_sparse: bool = 
     has_classes = loss is not None and loss.has_classes
     if has_classes:
         y = one_hot(y)
+    elif isinstance(shrinkage.penalty, MultiTask) and y.ndim == 2:
+        loss, has_classes = Gaussian() if loss is None else loss, True
     y, offset = (
         cast_columns("y", y, dtype),
         _optional("offset", observed.offset, dtype, (), (n_rows,), y.shape),
@@ -54,37 +66,40 @@ def read_data(observed: Observed, shrinkage: Shrinkage, *, keeps_sparse: bool = 
     if has_classes:
         y, offset = jax.tree.map(lambda a: a[..., None] if a.ndim == 2 else a, (y, offset))
     factor_shapes = (*per_feature, *[(n_features, *y.shape[1:])] * (y.ndim == 2))
+    factor = _optional("penalty_factor", shrinkage.penalty_factor, dtype, *factor_shapes)
+    penalty, factor = read_penalty(shrinkage.penalty, factor, n_features, dtype)
+    _check_combination(penalty, loss, shrinkage)
+    ratio = 0.0 if kind_of(shrinkage.penalty) == "ridge" else shrinkage.l1_ratio
     return Data(
         X=cast_columns("X", X, dtype),
         y=y,
         weights=_optional("weights", observed.weights, dtype, (n_rows,)),
         offset=offset,
-        penalty_factor=_optional("penalty_factor", shrinkage.penalty_factor, dtype, *factor_shapes),
+        penalty_factor=factor,
         lower=_optional("lower", shrinkage.lower, dtype, *per_feature),
         upper=_optional("upper", shrinkage.upper, dtype, *per_feature),
-        l1_ratio=shaped("l1_ratio", shrinkage.l1_ratio, dtype, ()),
-        loss=with_numbers_cast(loss, dtype),
+        l1_ratio=shaped("l1_ratio", ratio, dtype, ()),
+        loss=survival or with_numbers_cast(loss, dtype),
         summary=observed.summary,
-        penalty=with_numbers_cast(_read_penalty(shrinkage), dtype),
+        penalty=penalty,
     )
 
 
-def _read_penalty(shrinkage: Shrinkage) -> Separable | None:
-    if shrinkage.penalty is None:
-        return None
-    if not isinstance(shrinkage.penalty, Separable):
-        raise ValueError(
-            f"penalty must be None or a penalties.Separable, not {shrinkage.penalty!r}"
-        )
-    if not is_known_to_be(shrinkage.l1_ratio, 1):
-        raise ValueError("l1_ratio mixes the elastic net, and cannot be used with another penalty")
-    return shrinkage.penalty
+def _check_combination(penalty: Shape | None, loss: Loss | None, shrinkage: Shrinkage) -> None:
+    if penalty is None:
+        return
+    if kind_of(shrinkage.penalty) and not is_known_to_be(shrinkage.l1_ratio, 1):
+        raise ValueError(f"l1_ratio mixes the elastic net or groups, and not {penalty.title}")
+    if not penalty.takes_bounds and (shrinkage.lower is not None or shrinkage.upper is not None):
+        raise ValueError(f"{penalty.title} cannot be used with lower or upper")
+    if isinstance(penalty, Lq) and loss is not None and loss.has_corner:
+        raise ValueError("Lq needs a smooth loss, whose curvature tells it how far to jump")
 
 
 def read_form(observed: Observed, shrinkage: Shrinkage) -> Form:
     return Form(
-        shrinkage.kind if shrinkage.penalty is None else "lasso",  # whose terms hold any strength
-        flag("fit_intercept", observed.fit_intercept),
+        kind_of(shrinkage.penalty) or shrinkage.kind,
+        flag("fit_intercept", observed.fit_intercept) or as_cox(observed.family) is not None,
         flag("standardize", shrinkage.standardize),
     )
 
@@ -95,6 +110,8 @@ def read_plan(
     loss = read_family(observed.family)
     if loss is not None and loss.has_corner and solver in ("fista", "ista"):
         raise ValueError(f"solver={solver!r} needs a smooth loss: use 'auto' for quantiles")
+    if solver in ("fista", "ista") and isinstance(shrinkage.penalty, Quadratic | Lq):
+        raise ValueError(f"{type(shrinkage.penalty).__name__} needs solver='auto'")
     if solver not in _SOLVERS:
         raise ValueError(f"solver must be one of {', '.join(map(repr, _SOLVERS))}, not {solver!r}")
     is_path = lams is not None and lams.is_path

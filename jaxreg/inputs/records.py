@@ -6,8 +6,8 @@ from jax.typing import ArrayLike
 
 from jaxreg.arrays import Numbers
 from jaxreg.inputs.families import Family
-from jaxreg.penalties.separable import Separable
-from jaxreg.problem.normal_form import Kind
+from jaxreg.inputs.penalties import AnyPenalty
+from jaxreg.penalties.elastic_net import Kind
 from jaxreg.problem.sources import Groups
 from jaxreg.results import Fit
 
@@ -33,7 +33,8 @@ class Shrinkage(NamedTuple):
     lower: Numbers | None = None
     upper: Numbers | None = None
     standardize: bool = False
-    penalty: Separable | None = None
+    penalty: AnyPenalty = None
+    relax: Numbers = 0.0
 
 
 class Lams(NamedTuple):
@@ -52,3 +53,4 @@ class Solving(NamedTuple):
     max_iter: ArrayLike | None = None
     init: Fit | Numbers | None = None
     solver: str = "auto"
+    progress: bool = False

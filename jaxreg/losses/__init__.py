@@ -2,6 +2,7 @@
 
 from jaxreg.losses import (  # noqa: F401
     binomial,
+    cox,
     custom,
     gamma,
     huber,

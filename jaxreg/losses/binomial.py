@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import jax
 from jax import Array
 
-from jaxreg.backend.elementwise import sigmoid, softplus
+from jaxreg.backend.elementwise import gammaln, sigmoid, softplus
 from jaxreg.backend.reductions import any_row
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_where
@@ -20,6 +20,7 @@ class Binomial(Tame):
 
     name = "binomial"
     classifies = True
+    weighs_trials = True
 
     @staticmethod
     def mean(eta: Array) -> Array:
@@ -40,6 +41,10 @@ class Binomial(Tame):
     def excess(self, eta: Array, y: Array, least: Array) -> Array:
         mixed = divergence(y, 1 - y, eta - log_or_zero(y) + log_or_zero(1 - y))
         return xp.where((y > 0) & (y < 1), mixed, softplus((1 - 2 * y) * eta))
+
+    def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
+        ways = gammaln(weight + 1) - gammaln(weight * y + 1) - gammaln(weight * (1 - y) + 1)
+        return weight * self.least(y) - ways
 
     def typical_curvature(self, y: Array, weight: Array) -> Array:
         return xp.full_like(y[0, 0], 1 / 4)

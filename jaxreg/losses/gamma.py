@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import jax
 from jax import Array
 
-from jaxreg.backend.elementwise import logsumexp
+from jaxreg.backend.elementwise import gammaln, logsumexp
 from jaxreg.backend.reductions import any_row
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_where
@@ -18,6 +18,7 @@ class Gamma(LogLink):
     """``y / mu - log(y / mu) - 1``, for ``mu = exp(eta)``."""
 
     name = "gamma"
+    has_dispersion = True
 
     def value(self, eta: Array, y: Array) -> Array:
         miss = log_or_zero(y) - eta
@@ -28,6 +29,10 @@ class Gamma(LogLink):
 
     def curvature(self, eta: Array, y: Array) -> Array:
         return xp.exp(log_or_zero(y) - eta)
+
+    def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
+        shape = 1 / dispersion
+        return weight * (shape * (1 - xp.log(shape)) + gammaln(shape) + log_or_zero(y))
 
     def best_constant(self, y: Array, base: Array, weight: Array) -> Array:
         return logsumexp(log_or_zero(y) - base + xp.log(weight)[:, None, None], axis=0)

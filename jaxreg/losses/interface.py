@@ -1,9 +1,10 @@
 """What the engine asks of a loss other than least squares.
 
-Arrays are ``(rows, classes, lanes)``. Only the multinomial loss has more than one class.
+Arrays are ``(rows, classes, lanes)``. The classes are the multinomial loss's, or else targets that
+a penalty joins.
 """
 
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 from jax import Array
@@ -25,10 +26,14 @@ class Loss:
     """
 
     name: ClassVar[str]
-    classifies: ClassVar[bool] = False  # folds are then stratified
+    classifies: ClassVar[bool] = False
     has_classes: ClassVar[bool] = False  # y is one-hot, and each class has its own predictor
     of_residual: ClassVar[bool] = False  # it depends on y - eta alone, so it has a minimiser
     has_corner: ClassVar[bool] = False  # solvers then work on its `rounded` form
+    is_quadratic: ClassVar[bool] = False  # its curvature is 1 everywhere
+    joins_rows: ClassVar[bool] = False  # in risk sets, so a shift of all predictors changes nothing
+    has_dispersion: ClassVar[bool] = False  # which divides the excess in its log density
+    weighs_trials: ClassVar[bool] = False  # so that the weights' scale matters to that density
     needs_jax: ClassVar[bool] = True  # false if it is written in `xp`, derivatives included
     by_name: ClassVar[dict[str, type["Loss"]]] = {}
 
@@ -42,6 +47,11 @@ class Loss:
         if cls.name == "gaussian" or repr(known) != repr(cls):
             raise TypeError(f"another loss has the name {cls.name!r}")
         Loss.by_name[cls.name] = cls
+
+    @property
+    def stratifies(self) -> bool:
+        """Whether a count of folds deals out each class, or the events, evenly."""
+        return self.classifies or self.joins_rows
 
     @staticmethod
     def mean(eta: Array) -> Array:
@@ -61,6 +71,10 @@ class Loss:
     def coupling(self, eta: Array) -> Array | None:
         return None
 
+    def across(self, eta: Array, scale: Array) -> Any:
+        """What the Hessian of the weighted sum loses between rows, times each lane's ``scale``."""
+        return None
+
     def least(self, y: Array) -> Array:
         """The saturated model's loss."""
         return xp.zeros_like(y)
@@ -68,6 +82,10 @@ class Loss:
     def excess(self, eta: Array, y: Array, least: Array) -> Array:
         """Half the deviance."""
         return self.value(eta, y) - least
+
+    def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array | None:
+        """Minus the saturated model's log density, times each row's ``weight``, if it has one."""
+        return None
 
     def pearson(self, eta: Array, y: Array) -> Array | None:
         """Shrinking the slope by a share ``s`` opens a Fenchel gap of at most ``s^2`` of this."""
@@ -100,6 +118,10 @@ class Loss:
 
     def stray_labels(self, y: Array) -> Faults:
         return {}
+
+    def weighted(self, weights: Array) -> "Loss":
+        """For these rows, if the loss joins them."""
+        return self
 
     def lanes(self, index: Array) -> Self:
         return self

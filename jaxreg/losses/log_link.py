@@ -52,8 +52,9 @@ def divergence(share: Array, rest: Array, shift: Array) -> Array:
     It is written in the rarer side, where nothing large cancels.
     """
     rarer, shift = xp.where(share < rest, share, rest), xp.where(share < rest, shift, -shift)
+    commoner = xp.log1p(-rarer)
     near = xp.log1p(rarer * xp.expm1(xp.minimum(shift, _FAR)))
     return (
-        xp.where(shift < _FAR, near, softplus(log_or_zero(rarer) + shift) + xp.log1p(-rarer))
+        xp.where(shift < _FAR, near, softplus(log_or_zero(rarer) - commoner + shift) + commoner)
         - rarer * shift
     )

@@ -46,6 +46,9 @@ class Multinomial(Loss):
     def coupling(self, eta: Array) -> Array:
         return softmax(eta, axis=1)
 
+    def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
+        return xp.zeros_like(y)
+
     def pearson(self, eta: Array, y: Array) -> Array:
         return xp.expm1(self.value(eta, y))
 

@@ -6,9 +6,10 @@ import jax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg.backend.elementwise import sigmoid, softplus
+from jaxreg.backend.elementwise import gammaln, sigmoid, softplus
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless
+from jaxreg.losses.interface import or_one
 from jaxreg.losses.log_link import LogLink, divergence, log_or_zero
 
 
@@ -37,6 +38,11 @@ class NegativeBinomial(LogLink):
     def curvature(self, eta: Array, y: Array) -> Array:
         odds = eta - xp.log(self.theta)
         return (y + self.theta) * sigmoid(odds) * sigmoid(-odds)
+
+    def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
+        theta = xp.asarray(self.theta)
+        ways = gammaln(y + theta) - gammaln(theta) - gammaln(y + 1)
+        return weight * (theta * xp.log1p(y / theta) + y * xp.log1p(theta / or_one(y)) - ways)
 
     def faults(self, y: Array, weight: Array, least: Array) -> Faults:
         allowed = xp.isfinite(self.theta) & (xp.asarray(self.theta) > 0)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import jax
 from jax import Array
 
-from jaxreg.backend.elementwise import logsumexp
+from jaxreg.backend.elementwise import gammaln, logsumexp
 from jaxreg.backend.reductions import row_mean
 from jaxreg.backend.way import xp
 from jaxreg.losses.log_link import LogLink, log_or_zero
@@ -33,6 +33,9 @@ class Poisson(LogLink):
     def excess(self, eta: Array, y: Array, least: Array) -> Array:
         miss = eta - log_or_zero(y)  # large counts would cancel in `value - least`
         return xp.where(y > 0, y * (xp.expm1(miss) - miss), xp.exp(eta))
+
+    def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
+        return weight * (self.least(y) + gammaln(y + 1))
 
     def pearson(self, eta: Array, y: Array) -> Array:
         rate = xp.exp(eta)

@@ -29,6 +29,7 @@ class Tweedie(LogLink):
     power: ArrayLike
 
     name = "tweedie"
+    has_dispersion = True
 
     def value(self, eta: Array, y: Array) -> Array:
         rise, fall = self._rates
@@ -43,6 +44,11 @@ class Tweedie(LogLink):
     def curvature(self, eta: Array, y: Array) -> Array:
         (rise, fall), (own, observed) = self._rates, self._terms(eta, y)
         return rise * own - fall * observed
+
+    def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
+        """By the saddlepoint approximation, since the density has no closed form."""
+        spread = xp.log(2 * xp.pi * dispersion) + self.power * log_or_zero(y)
+        return weight * xp.where(y > 0, spread / 2, 0)
 
     def best_constant(self, y: Array, base: Array, weight: Array) -> Array:
         (rise, fall), log_weight = self._rates, xp.log(weight)[:, None, None]

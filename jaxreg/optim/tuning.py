@@ -6,7 +6,9 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxreg.api.folding import read_key
 from jaxreg.arrays import Numbers, as_matrix, cast_columns, densified
+from jaxreg.inputs.description import describe
 from jaxreg.inputs.families import Family, one_hot
 from jaxreg.inputs.reading import count, read_controls, read_data, read_plan
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
@@ -65,15 +67,17 @@ def tune(
     """
     observed = Observed(X, y, weights, offset, fit_intercept, family)
     shrinkage = Shrinkage("elastic_net", l1_ratio, penalty_factor, lower, upper, standardize)
+    if validation is None:  # which must share the numbers that stand for labels
+        observed, _ = describe(observed, shrinkage)
     data, plan = read_data(observed, shrinkage), read_plan(observed, shrinkage, solver=solver)
     learn = (learn,) if isinstance(learn, str) else tuple(learn)
     if not learn or not set(learn) <= set(_LEARNABLE):
         raise ValueError(f"learn must name some of {', '.join(_LEARNABLE)}, not {learn}")
-    if isinstance(error, str) and error in OF_CLASSES:
+    if isinstance(error, str) and error in (*OF_CLASSES, "concordance"):
         raise ValueError(f"error={error!r} has no gradient: use 'deviance' or 'mse'")
     search = Search(learn, optimizer or _ADAM, count("steps", steps), read_error(error, data.loss))
     held_out = (
-        read_folds(folds, key, len(data.X), data.X.dtype)
+        read_folds(folds, read_key(key), len(data.X), data.X.dtype)
         if validation is None
         else _read_validation(validation, data)
     )
@@ -86,6 +90,8 @@ def tune(
 def _read_validation(validation: tuple[Numbers, Numbers], data: Data) -> Data:
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise ValueError("validation must be a pair (X, y)")
+    if data.loss is not None and data.loss.joins_rows:
+        raise ValueError("validation cannot hold survival times: use folds")
     if data.offset is not None:
         raise ValueError("validation has no offset: subtract it from each y, or use folds")
     X, y = (densified(as_matrix("validation", part)) for part in validation)

@@ -22,6 +22,7 @@ class Schema(NamedTuple):
     classes: tuple | None = None  # None if they are 0 to K - 1
     is_numbered: bool = False  # whether the loss took ids in place of those
     has_offset: bool = False
+    groups: Names | None = None
 
 
 @dataclass(frozen=True, repr=False, eq=False)

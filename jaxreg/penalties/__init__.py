@@ -1,5 +1,21 @@
-"""The interface of a penalty, and one file for each kind. A :class:`Separable` adds one."""
+"""What ``penalty=`` takes. docs/penalties.md helps to choose."""
 
+from jaxreg.penalties.function import Function
+from jaxreg.penalties.groups import Group, MultiTask, SparseGroup
+from jaxreg.penalties.lq import Lq
+from jaxreg.penalties.mcp import MCP
+from jaxreg.penalties.quadratic import Quadratic
+from jaxreg.penalties.scad import SCAD
 from jaxreg.penalties.separable import Separable
 
-__all__ = ["Separable"]
+__all__ = [
+    "MCP",
+    "SCAD",
+    "Function",
+    "Group",
+    "Lq",
+    "MultiTask",
+    "Quadratic",
+    "Separable",
+    "SparseGroup",
+]

@@ -1,14 +1,16 @@
 """The elastic net, of which ridge and the lasso each leave out one part."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 from jax import Array
 from jax.typing import DTypeLike
 
 from jaxreg.backend.way import xp
-from jaxreg.penalties.interface import Penalty, landed, outer
+from jaxreg.penalties.interface import Local, Penalty, landed, outer
+
+Kind = Literal["ridge", "lasso", "elastic_net"]
 
 
 @jax.tree_util.register_dataclass
@@ -57,9 +59,6 @@ class ElasticNet(Penalty):
     def curvature(self, coef: Array) -> Array:
         return xp.broadcast_to(xp.asarray(self.l2, coef.dtype), coef.shape)
 
-    def slope_change(self, coef: Array, trials: Array) -> Array:
-        return self.curvature(coef)[..., None] * (trials - coef[..., None])
-
     def stiffness(self, rss: Array) -> Array:
         """Shrinking the dual point by a share ``e / l1`` costs its square times ``rss / 2``."""
         return xp.fmax(self.l2, self.l1**2 / rss[None, :])
@@ -70,7 +69,7 @@ class ElasticNet(Penalty):
         return xp.where(unchecked & (excess > 0), excess / xp.abs(dual), 0)
 
     def fenchel_gap(self, coef: Array, dual: Array) -> Array:
-        excess = _soft(dual, self.l1)
+        excess = soft(dual, self.l1)
         wall = xp.where(excess > 0, self.upper, self.lower)
         linear = xp.where((excess != 0) & xp.isfinite(wall), wall, 0)
         best = self.clip(xp.where(self.l2 > 0, excess / self.l2, linear))
@@ -78,9 +77,7 @@ class ElasticNet(Penalty):
         slope = self.l2 * (coef + best) / 2 - dual
         return self.l1 * (xp.abs(coef) - xp.abs(best)) + slope * (coef - best)
 
-    def around(
-        self, coef: Array, neg_grad: Array, dtype: DTypeLike, free: Array | bool
-    ) -> "_Local":
+    def around(self, coef: Array, neg_grad: Array, dtype: DTypeLike, free: Array | bool) -> Local:
         smooth = neg_grad - self.l2 * coef
         # Finite, so that a step of length 0 moves nothing.
         l1, l2 = (xp.minimum(part, xp.finfo(dtype).max / 2) for part in (self.l1, self.l2))
@@ -103,7 +100,7 @@ class _Local(NamedTuple):
     l2: Array | None
     bounds: tuple[Array, Array] | None
 
-    def prox(self, move: Array, step: Array) -> Array:
+    def prox(self, move: Array, step: Array, last: Array) -> Array:
         ends = [move + step * slope for slope in (self.slope_above, self.slope_below)]
         if self.l2 is not None:
             shrink = 1 / (1 + step * self.l2)
@@ -129,8 +126,8 @@ class _Local(NamedTuple):
 
 def shrink(point: Array, l1: Array | float, l2: Array | float) -> Array:
     """Minimise ``(b - point)^2 / 2 + l1 |b| + l2 b^2 / 2``."""
-    return _soft(point, l1) / (1 + l2)
+    return soft(point, l1) / (1 + l2)
 
 
-def _soft(value: Array, radius: Array | float) -> Array:
+def soft(value: Array, radius: Array | float) -> Array:
     return value - xp.clip(value, -radius, radius)

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol, Self
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import jax
 from jax import Array
 from jax.typing import DTypeLike
 
 from jaxreg.backend.way import xp
+from jaxreg.penalties.bend import Bend
 
 _HIGHEST_SCORE = 1e30  # finite in float32, and so below that of a feature in use
 
@@ -35,8 +36,8 @@ class Local(Protocol):
     ``push`` is the loss's Hessian times the move, by which ``neg_grad`` has fallen.
     """
 
-    def prox(self, move: Array, step: Array) -> Array:
-        """Finish a gradient step, of which ``move`` holds all but the base's own gradient."""
+    def prox(self, move: Array, step: Array, last: Array) -> Array:
+        """Finish a gradient step from the move ``last``, which has yet to take the base's slope."""
 
     def hessian_times(self, move: Array, push: Array) -> Array: ...
 
@@ -49,7 +50,7 @@ class Local(Protocol):
 
 @dataclass(frozen=True)
 class Penalty(ABC):
-    """A convex sum over features, least at 0 and smooth elsewhere, on ``lower <= b <= upper``.
+    """A penalty on ``lower <= b <= upper``. The defaults suit a convex sum over features.
 
     Strengths and bounds are each the outer product of a factor per feature and one per lane.
     """
@@ -57,6 +58,11 @@ class Penalty(ABC):
     by_feature: Terms
     by_lane: Terms
     flatness: Array  # by feature, as scaling.flatness gives it
+
+    is_convex: ClassVar[bool] = True
+    is_curved: ClassVar[bool] = False  # its pieces are far from quadratic, so Newton steps search
+    has_prox: ClassVar[bool] = True  # or only Newton steps are taken
+    may_level_off: ClassVar[bool] = False  # in some direction, so that there may be no minimiser
 
     @abstractmethod
     def value(self, coef: Array) -> Array:
@@ -73,9 +79,13 @@ class Penalty(ABC):
     @abstractmethod
     def curvature(self, coef: Array) -> Array: ...
 
-    @abstractmethod
     def slope_change(self, coef: Array, trials: Array) -> Array:
         """On the way to ``trials``, which have a last axis more and pass no kink."""
+        return self.curvature(coef)[..., None] * (trials - coef[..., None])
+
+    def hessian(self, coef: Array, violation: Array | None = None) -> Bend:
+        """A Newton step's ``violation`` shows which way a coefficient at a kink will go."""
+        return Bend(self.curvature(coef))
 
     @abstractmethod
     def dual_overshoot(self, dual: Array) -> Array:
@@ -85,9 +95,32 @@ class Penalty(ABC):
     def fenchel_gap(self, coef: Array, dual: Array) -> Array:
         """``h(coef) + h*(dual) - coef dual`` per coefficient, for a feasible ``dual``."""
 
-    @abstractmethod
     def around(self, coef: Array, neg_grad: Array, dtype: DTypeLike, free: Array | bool) -> Local:
         """For moves in ``dtype``. Features that are not ``free`` stay put, if they get no push."""
+        return _ByProx(
+            self, coef, xp.where(free, neg_grad, 0), self.curvature(coef).astype(dtype), free
+        )
+
+    def prox(self, point: Array, step: Array, last: Array) -> Array:
+        """For the default :meth:`around`. A penalty that is not convex is taken as at ``last``."""
+        raise NotImplementedError
+
+    @property
+    def jumps(self) -> bool:
+        """Whether a stationary point may be improved by :meth:`jump`."""
+        return False
+
+    def jump(self, coef: Array, neg_grad: Array, diagonal: Array) -> tuple[Array, Array]:
+        """Each coefficient's best value with the others fixed, and what moving there gains."""
+        raise NotImplementedError
+
+    def blur(self, coef: Array) -> Array | float:
+        """For each lane, what sums within :meth:`slope` may lose, in roundings."""
+        return 0.0
+
+    def stronger(self, factor: Array) -> Self:
+        """At each lane's lam times its ``factor``."""
+        return self.per(1 / factor)
 
     @property
     def is_sparse(self) -> bool:
@@ -169,6 +202,11 @@ class Penalty(ABC):
         """The subgradient at ``coef`` closest to ``neg_grad``, which at the optimum equals it."""
         return xp.clip(neg_grad, *self.subgradients(coef))
 
+    def contact(self, coef: Array, neg_grad: Array) -> tuple[Array, Array]:
+        """:meth:`nearest_subgradient`, and how far ``neg_grad`` lies within the subgradients."""
+        low, high = self.subgradients(coef)
+        return xp.clip(neg_grad, low, high), xp.minimum(neg_grad - low, high - neg_grad)
+
     def compliance(self, rss: Array) -> Array:
         """An error ``e`` in a gradient hides a fall of up to ``e^2 / 2`` times this."""
         return xp.fmin(
@@ -201,7 +239,13 @@ class Penalty(ABC):
         high = xp.minimum(xp.where(side < 0, 0, xp.inf).astype(coef.dtype), self.upper)
         return low, high
 
-    def entry_lams(self, null: Array, neg_grad: Array) -> Array:
+    def room(self, coef: Array, violation: Array, direction: Array) -> tuple[Array, Array]:
+        """The length of step at which each coefficient meets a kink or a bound, and that edge."""
+        low, high = self.piece(coef, violation)
+        edge = xp.where(direction > 0, high, low)
+        return xp.where(direction == 0, xp.inf, (edge - coef) / direction), edge
+
+    def entry_lams(self, null: Array, neg_grad: Array, diagonal: Array | None = None) -> Array:
         """For a lam of 1: the lam below which each coefficient leaves the null fit, or else 0."""
         urge = xp.abs(neg_grad)
         if self.bounded:
@@ -211,6 +255,32 @@ class Penalty(ABC):
         counted = (resistance > 0) & (urge > 0)
         unresisted = xp.where((urge > 0) & ~self.is_free[:, None], xp.inf, 0)
         return xp.where(counted, urge / xp.where(counted, resistance, 1), unresisted)
+
+
+class _ByProx(NamedTuple):
+    """A :class:`Local` that works in the coefficients' own precision."""
+
+    penalty: Penalty
+    coef: Array
+    neg_grad: Array
+    curvature: Array
+    free: Array | bool
+
+    def prox(self, move: Array, step: Array, last: Array) -> Array:
+        point = self.coef + (move + step * self.neg_grad)
+        new = self.penalty.clip(self.penalty.prox(point, step, self.moved(last)))
+        return xp.where(self.free & (step > 0), (new - self.coef).astype(move.dtype), move)
+
+    def hessian_times(self, move: Array, push: Array) -> Array:
+        return push + self.curvature * move
+
+    def violation(self, move: Array, push: Array) -> Array:
+        neg_grad = self.neg_grad - push
+        breach = neg_grad - self.penalty.nearest_subgradient(self.moved(move), neg_grad)
+        return xp.where(self.free, breach, 0).astype(move.dtype)
+
+    def moved(self, move: Array) -> Array:
+        return landed(self.penalty, self.coef, move)
 
 
 def outer(by_feature: Array | None, by_lane: Array | None, absent: float) -> Array | float:

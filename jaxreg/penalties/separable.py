@@ -1,24 +1,30 @@
 """Any convex penalty that is the same function of each coefficient."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import DTypeLike
 
-from jaxreg.penalties.interface import Penalty, landed, outer
+from jaxreg.penalties.elastic_net import ElasticNet
+from jaxreg.penalties.interface import Penalty, outer
+from jaxreg.penalties.shape import Shape, Units
 
 
-class Separable(ABC):
+class Separable(Shape):
     """The function ``g`` in the penalty ``lam sum_j pf_j g(s_j b_j)``.
 
     It must be finite and convex, 0 at its least point 0, and have a continuous slope elsewhere.
     A subclass is a pytree whose leaves are numbers, and its methods act on each element of JAX
     arrays. The certificate rests on them, so they must agree with each other.
     """
+
+    needs_jax = True
+
+    def normal(self, net: ElasticNet, units: Units) -> Penalty:
+        return Rescaled(net.by_feature, net.by_lane, net.flatness, self, units.size, units.unit)
 
     @abstractmethod
     def value(self, b: Array) -> Array: ...
@@ -98,36 +104,10 @@ class Rescaled(Penalty):
         best = self.clip(jnp.where((jnp.abs(dual) > steepest) & jnp.isfinite(wall), wall, best))
         return self.change(best, coef) - dual * (coef - best)
 
-    def around(
-        self, coef: Array, neg_grad: Array, dtype: DTypeLike, free: Array | bool
-    ) -> "_Local":
-        return _Local(self, coef, neg_grad, self.curvature(coef).astype(dtype), free)
+    def prox(self, point: Array, step: Array, last: Array) -> Array:
+        stretch = self.stretch
+        return self.shape.prox(stretch * point, step * self.strength * stretch) / stretch
 
     def _steepest(self, direction: Array) -> Array:
         side = jnp.where(direction < 0, -1, 1).astype(direction.dtype)
         return jnp.where(self.strength > 0, jnp.abs(self.slope(side * jnp.inf, side)), 0)
-
-
-class _Local(NamedTuple):
-    penalty: Rescaled
-    coef: Array
-    neg_grad: Array
-    curvature: Array
-    free: Array | bool
-
-    def prox(self, move: Array, step: Array) -> Array:
-        penalty, stretch = self.penalty, self.penalty.stretch
-        point = stretch * (self.coef + move + step * self.neg_grad)
-        new = penalty.clip(penalty.shape.prox(point, step * penalty.strength * stretch) / stretch)
-        return jnp.where(self.free & (step > 0), (new - self.coef).astype(move.dtype), move)
-
-    def hessian_times(self, move: Array, push: Array) -> Array:
-        return push + self.curvature * move
-
-    def violation(self, move: Array, push: Array) -> Array:
-        neg_grad = self.neg_grad - push
-        breach = neg_grad - self.penalty.nearest_subgradient(self.moved(move), neg_grad)
-        return jnp.where(self.free, breach, 0).astype(move.dtype)
-
-    def moved(self, move: Array) -> Array:
-        return landed(self.penalty, self.coef, move)

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxreg.backend.control import even_chunks, if_any
 from jaxreg.backend.hints import stop_gradient, stored
-from jaxreg.backend.programs import program
+from jaxreg.backend.programs import Work, program
 from jaxreg.backend.reductions import any_row, reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.designs.raw import has_square
@@ -31,9 +31,29 @@ _BLUR_MARGIN = 16
 _MARGIN = 100
 
 
-@program("plan", work=lambda data, controls, plan: plan.work(data, controls.count_lams(plan)))
+Finish = Callable[[Data, Setting, Fit, Controls], Fit]
+
+
+def work(data: Data, controls: Controls, *_: Any, plan: Plan) -> Work:
+    return plan.work(data, controls.count_lams(plan))
+
+
+@program("plan", work=work)
 def fit(data: Data, controls: Controls, *, plan: Plan) -> tuple[Fit, Faults]:
-    result, faults = fit_grid(data, controls, plan)
+    return fit_then(data, controls, plan, lambda data, setting, path, controls: path)
+
+
+def fit_then(data: Data, controls: Controls, plan: Plan, finish: Finish) -> tuple[Fit, Faults]:
+    """``finish`` is given each path, with axes for the lams and the targets."""
+    if not plan.path and controls.lams is not None:
+        controls = controls._replace(lams=controls.lams[None])
+
+    def of_some(part: Data, setting: Setting, targets: Array | None) -> tuple[Fit, Faults]:
+        own = controls if targets is None else controls_of(data, controls, targets)
+        path, faults = solve(part, setting, choose_lams(part, setting, own, plan), own, plan)
+        return finish(part, setting, path, own), faults
+
+    result, faults = _by_factors(of_some, data, plan)
     return shaped_like(
         data.y, result if plan.path else jax.tree.map(lambda a: a[0], result)
     ), faults
@@ -46,18 +66,6 @@ def lam_max(data: Data, *, plan: Plan) -> tuple[Array, Faults]:
 
     top, faults = _by_factors(of_some, data, plan)
     return top.reshape(data.target_shape), faults
-
-
-def fit_grid(data: Data, controls: Controls, plan: Plan) -> tuple[Fit, Faults]:
-    """With axes for the lams and the targets."""
-    if not plan.path and controls.lams is not None:
-        controls = controls._replace(lams=controls.lams[None])
-
-    def of_some(part: Data, setting: Setting, targets: Array | None) -> tuple[Fit, Faults]:
-        own = controls if targets is None else controls_of(data, controls, targets)
-        return solve(part, setting, choose_lams(part, setting, own, plan), own, plan)
-
-    return _by_factors(of_some, data, plan)
 
 
 def _by_factors(
@@ -133,7 +141,7 @@ def solve(
         status=status,
         family=plan.family,
         has_targets=True,
-        penalty="elastic_net" if data.penalty is None else type(data.penalty).__name__,
+        penalty="elastic_net" if data.penalty is None else data.penalty.title,
     )
     return result, faults
 
@@ -163,7 +171,8 @@ def _report(
     # Restoring rounds each coefficient too, which a steep penalty magnifies.
     gap = gap + (4 * xp.finfo(gap.dtype).eps) ** 2 * solution.objective
     # So small a gap rests on a sampled curvature, and a margin costs nothing there.
-    gap = xp.maximum(gap, xp.minimum(_MARGIN * gap, xp.minimum(xp.finfo(gap.dtype).eps, tol / 4)))
+    small = xp.clip(xp.finfo(gap.dtype).eps, tol / _MARGIN**2, tol / 4)
+    gap = xp.maximum(gap, xp.minimum(_MARGIN * gap, small))
     # Nor can a caller resolve less than the rounding in the objective itself.
     gap = xp.maximum(gap, xp.minimum(8 * xp.finfo(gap.dtype).eps * solution.objective, tol / 16))
     gap = gap * problem.rounds

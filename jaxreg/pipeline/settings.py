@@ -179,7 +179,8 @@ class _FromNull(Setting):
             starts = self.problem.normalise(init)
         is_null = lams >= _NEAR_LAM_MAX * self.null.lam_max[None, :]
         depth, is_wide = None, self.problem.design.is_wide
-        if is_wide and init is None and plan.form.kind != "ridge" and len(lams) < _FINE_GRID:
+        is_coarse = is_wide and plan.form.kind != "ridge" and len(lams) < _FINE_GRID
+        if init is None and (is_coarse or not self.problem.penalty(lams).is_convex):
             depth = xp.log(self.null.lam_max[None, :] / lams)
             depth = xp.where(xp.isfinite(depth), xp.maximum(depth, 0), 0)
         return self._iterate(lams, starts, is_null, depth, goal, plan)

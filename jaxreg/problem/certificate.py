@@ -39,8 +39,9 @@ class Certificate(NamedTuple):
     def allowed_gap(self, tol: Array, total: Array) -> Array:
         """``tol`` of the null objective. A small objective asks for more, or a tiny lam would
         pass with the wrong support."""
-        null = xp.where(total > 0, total / 2, self.objective)
-        return xp.minimum(tol * null, xp.maximum(xp.sqrt(tol) * self.objective, self.floor))
+        size = xp.abs(self.objective)
+        null = xp.where(total > 0, total / 2, size)
+        return xp.minimum(tol * null, xp.maximum(xp.sqrt(tol) * size, self.floor))
 
 
 def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -> Certificate:
@@ -52,8 +53,7 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
     eps = xp.finfo(coef.dtype).eps
     neg_grad, rss, less, loss = design.evaluate(coef)
     magnitude = xp.abs(coef)
-    low, high = penalty.subgradients(coef)
-    nearest = xp.clip(neg_grad, low, high)
+    nearest, margin = penalty.contact(coef, neg_grad)
     violation = neg_grad - nearest
     explained, squares, l1_norm, count, penalty_value, largest, worst = reduce_rows(
         sums=[less, coef**2, magnitude, coef != 0, penalty.value(coef)],
@@ -62,6 +62,7 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
     rss = xp.maximum(rss - explained, 0)
     size = xp.sqrt(design.total) + xp.sqrt(squares)
     force = size if loss is None else 1 + loss.mean_curvature * (xp.sqrt(squares) + loss.reach)
+    force = force + penalty.blur(coef)
     noise = stored(eps * (force * (4 + xp.sqrt(count)) + (0 if loss is None else loss.blur)))
 
     # A free feature has a dual point only if its gradient is exactly 0, which rounding never gives.
@@ -69,7 +70,6 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
     forgiven = xp.clip(violation, -noise[None, :], noise[None, :])
     dual = nearest + (violation - forgiven)
     # Rounding may hide a breach at a kink, unless the gradient is well within its subgradients.
-    margin = xp.minimum(neg_grad - low, high - neg_grad)
     overshoot, worst_at_kink = reduce_rows(
         maxima=[
             penalty.dual_overshoot(dual),
@@ -94,10 +94,11 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
         # A steep loss magnifies the rounding in its slopes, but they are still a dual point.
         error = xp.minimum(doubt, worst + eps * (loss.blur + 4 * size))
         gap = gap + (0 if loss.has_corner else eps**2 * force * (size + loss.reach))
+    forgiven_cost = 2 * forgiven_cost  # the minimiser may lie as far the other side of 0
     by_slope = forgiven_cost + error * size
     by_curvature = doubt**2 * sensitivity + worst_at_kink * l1_norm
     # A penalty weaker than the noise can fall along a direction that only damping has curved.
-    by_curvature = by_curvature + xp.minimum(forgiven_cost, penalty_value)
+    by_curvature = by_curvature + xp.minimum(forgiven_cost, xp.abs(penalty_value))
     allowance = xp.where((worst <= noise) & (by_curvature < by_slope), by_curvature, by_slope)
     if penalty.least_curvature is not None:
         by_penalty = _by_penalty(penalty.least_curvature, violation, margin, 2 * eps * force, size)
@@ -106,15 +107,17 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
 
     # Another loss's curvature here says nothing of a tail that an extreme row is about to reach.
     lasting = sensitivity if loss is None else xp.full_like(sensitivity, xp.inf)
-    hidden = partial(_hidden_fall, penalty, coef, neg_grad, rss, lasting, error)
+    hidden = partial(_hidden_fall, penalty, coef, margin, rss, lasting, error)
     hidden_fall = if_any(any_row(penalty.flatness > 0), hidden, xp.zeros_like(error))
-    allowance = allowance + xp.fmin(hidden_fall, objective)
+    allowance = allowance + xp.fmin(hidden_fall, xp.abs(objective))
     owes_support = (l1_value > 0) & (loss is None or not loss.has_corner)
+    if penalty.is_convex:  # the minimum is not below 0
+        gap = xp.where(gap < objective, gap, xp.abs(objective))
     return Certificate(
         neg_grad=neg_grad,
         rss=rss,
         objective=objective,
-        gap=xp.where(gap < objective, gap, objective) + allowance,  # the minimum is not below 0
+        gap=gap + allowance,
         floor=xp.where(owes_support, 0, 2 * allowance),
         violation=worst,
         noise=noise,
@@ -136,12 +139,11 @@ def _by_penalty(
 
 
 def _hidden_fall(
-    penalty: Penalty, coef: Array, neg_grad: Array, rss: Array, sensitivity: Array, error: Array
+    penalty: Penalty, coef: Array, margin: Array, rss: Array, sensitivity: Array, error: Array
 ) -> Array:
     """The usual allowance is at the size of ``coef``. The minimiser may be far larger, along
     directions so flat that ``error`` hides their slope, unless a factorisation rules that out."""
-    low, high = penalty.subgradients(coef)
-    held = xp.minimum(neg_grad - low, high - neg_grad) > error[None, :]
+    held = margin > error[None, :]
     compliance = xp.where(held, 0, penalty.compliance(rss))
     total, at_kinks = reduce_rows([compliance, xp.where(penalty.smooth_at(coef), 0, compliance)])
     resolved = sensitivity * xp.finfo(coef.dtype).eps < _RESOLVED

@@ -5,12 +5,12 @@ from typing import NamedTuple
 from jax import Array
 
 from jaxreg.backend.hints import stored
-from jaxreg.backend.reductions import any_row
+from jaxreg.backend.reductions import any_row, row_mean
 from jaxreg.backend.way import xp
 from jaxreg.designs.raw import Raw
 from jaxreg.faults import Faults, fault_unless, fault_where
 from jaxreg.losses.interface import Loss
-from jaxreg.penalties.separable import Separable
+from jaxreg.penalties.shape import Shape
 from jaxreg.problem.sources import Groups, Rows, Source, shares
 
 # XLA works out sums and sorts of constants as it compiles, which takes seconds for many rows.
@@ -21,7 +21,7 @@ class Data(NamedTuple):
     """The caller's arrays in one dtype. None is an option left out."""
 
     X: Raw  # (n, p)
-    y: Array  # (n,), (n, T), or one-hot (n, classes, T)
+    y: Array  # (n,), (n, T), or (n, classes, T): one-hot, or targets that a penalty joins
     weights: Array | None  # (n,)
     offset: Array | None  # (), (n,) or the shape of y
     penalty_factor: Array | None  # () or (p,), as are the bounds; or (p, T)
@@ -30,7 +30,7 @@ class Data(NamedTuple):
     l1_ratio: Array  # (), or in a sweep (T,)
     loss: Loss | None = None  # None is the squared loss
     summary: Groups | None = None  # if given, each row is only a placeholder for one of these
-    penalty: Separable | None = None  # None is the elastic net
+    penalty: Shape | None = None  # None is the elastic net
 
     @property
     def n_targets(self) -> int:
@@ -71,6 +71,20 @@ class Data(NamedTuple):
         return Rows(self.X, Y - offset, weight)
 
     @property
+    def loss_on_rows(self) -> Loss | None:
+        """A loss that joins the rows must know their weights."""
+        return self.loss and self.loss.weighted(self.row_weights)
+
+    @property
+    def least_loss(self) -> Array:
+        """The saturated model's, for each target."""
+        Y, loss = self.target_columns[0], self.loss_on_rows
+        if loss is None:
+            return xp.zeros_like(Y[0])
+        least = loss.least(loss.labels(Y.reshape(len(Y), -1, Y.shape[-1])))
+        return xp.sum(row_mean(shares(self.row_weights), least), axis=0)
+
+    @property
     def source(self) -> Source:
         return self.rows if self.summary is None else self.summary._replace(weight=self.row_weights)
 
@@ -88,6 +102,8 @@ def option_faults(data: Data) -> Faults:
     """The faults that show without a pass over X."""
     ratio, weights, factor = data.l1_ratio, data.weights, data.penalty_factor
     faults = fault_unless(0, "l1_ratio must lie in [0, 1]", (ratio >= 0) & (ratio <= 1))
+    if data.penalty is not None:
+        faults |= data.penalty.faults()
     if weights is not None:
         allowed = xp.isfinite(weights) & (weights >= 0)
         faults |= fault_unless(0, "weights must be finite and not negative", allowed)

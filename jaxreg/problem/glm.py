@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 from jax import Array
 
 from jaxreg.backend.control import repeat
-from jaxreg.backend.indexing import add_at
+from jaxreg.backend.indexing import add_at, submatrix
 from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import row_mean
 from jaxreg.backend.way import xp
@@ -29,6 +29,7 @@ class Glm(NamedTuple):
     weight: Array  # (n,), summing to 1
     ones: Array | None  # the intercept's column, if there is one
     loss: Loss
+    gram: Array | None  # the columns', if it is every Hessian
     y: Array  # (n, classes, lanes), as are the next two
     base: Array
     least: Array
@@ -57,14 +58,20 @@ class Glm(NamedTuple):
         return len(self.columns) > len(self.weight)
 
     def lanes(self, index: Array) -> Self:
-        by_lane = (array[..., index] for array in self[4:])
-        return type(self)(self.columns, self.weight, self.ones, self.loss.lanes(index), *by_lane)
+        by_lane = (array[..., index] for array in self[5:])
+        return type(self)(
+            self.columns, self.weight, self.ones, self.loss.lanes(index), self.gram, *by_lane
+        )
 
     def only(self, features: Array) -> Self:
         """For the intercept and some columns, each with all its classes."""
-        return self._replace(
-            columns=self.columns.take(features[:: self.n_classes] // self.n_classes)
-        )
+        chosen = features[:: self.n_classes] // self.n_classes
+        gram = None if self.gram is None else submatrix(self.gram, chosen)
+        return self._replace(columns=self.columns.take(chosen), gram=gram)
+
+    def diagonal_at(self, coef: Array) -> Array:
+        model, mean_curvature = self.model(self.predictor(coef), None)
+        return model.diagonal() * mean_curvature[None, :]
 
     def neg_grad_at(self, coef: Array, slopes: Array | None = None) -> Array:
         """A loss with a corner needs the rows' ``slopes`` too."""
@@ -135,10 +142,11 @@ class Glm(NamedTuple):
         """
         diagonal = xp.maximum(self.loss.curvature(eta, self.y), 0)
         coupling, info = self.loss.coupling(eta), xp.finfo(eta.dtype)
-        if damping is not None:
+        if damping is not None and not self.loss.is_quadratic:
             excess = xp.sum(xp.abs(damping[1]), axis=1, keepdims=True)
             squares = xp.sum(self.loss.slope(eta, self.y) ** 2, axis=1, keepdims=True)
             secant = squares / (2 * excess + xp.sqrt(info.eps) * self.scale[None, None, :])
+            secant = 1 + diagonal if self.loss.joins_rows else secant  # a row has no least value
             diagonal = diagonal + damping[0][None, None, :] * secant
         mean_curvature = xp.maximum(self._mean_curvature(diagonal, coupling), info.eps**2)
         share = (
@@ -146,7 +154,11 @@ class Glm(NamedTuple):
         )
         coupling = None if coupling is None else xp.sqrt(share) * coupling
         parts = self.columns, share * diagonal, coupling, 1 / mean_curvature
-        return CurvedDesign(*parts, of_corner=self.loss.has_corner), mean_curvature
+        across = self.loss.across(eta, self.unit**2 / self.scale / mean_curvature)
+        model = CurvedDesign(
+            *parts, across=across, column_gram=self.gram, of_corner=self.loss.has_corner
+        )
+        return model, mean_curvature
 
     def with_best_intercept(self, coef: Array, eta: Array) -> Array:
         """Newton steps on the intercept alone. Its slope must vanish for a dual point to exist."""

@@ -12,14 +12,14 @@ from jaxreg.backend.devices import row_at
 from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import any_row, row_mean
 from jaxreg.backend.way import xp
-from jaxreg.designs.raw import flatness, measure, normal_columns
+from jaxreg.designs.raw import Raw, flatness, has_square, measure, normal_columns
 from jaxreg.designs.scaling import Scaling
 from jaxreg.faults import Faults, fault_where
 from jaxreg.losses.interface import Loss
 from jaxreg.penalties.interface import Penalty
 from jaxreg.problem.data import Data
 from jaxreg.problem.glm import Glm
-from jaxreg.problem.normal_form import Form, Problem, centring_error, pose
+from jaxreg.problem.normal_form import Form, Problem, as_penalised, centring_error, pose
 from jaxreg.problem.row_checks import has_near_copies, unheld
 from jaxreg.problem.sources import Rows, shares
 
@@ -33,6 +33,7 @@ class GlmProblem(NamedTuple):
     features: Scaling  # of X itself
     origin: Array  # (classes, T) the null model's intercept, in two parts
     shift: Array
+    class_axis: tuple[()] | None  # empty if the caller's results have one, which no leaf could say
 
     @property
     def design(self) -> Glm:
@@ -79,14 +80,17 @@ class GlmProblem(NamedTuple):
         def subgram(chosen: Array) -> Array:
             return glm.columns.take(chosen + 1).gram(glm.weight)
 
-        weak = (
-            unheld(self.penalty(xp.min(lams, axis=0)[None, :]), glm.n_classes)[1:] & features.used
-        )
+        weak = unheld(self.inner.weakest(lams), glm.n_classes)[1:] & features.used
         flat = has_near_copies(Rows(data.X, data.y, glm.weight), features, weak, subgram)
-        if len(data.X) < data.X.shape[1]:  # the loss can fall on towards 0, ever more gently
+        if len(data.X) < data.X.shape[1] and self.inner.held is None and not glm.loss.is_quadratic:
+            # The loss can fall on towards 0, ever more gently.
             flat = flat | (self.inner.factors.either[glm.n_classes :: glm.n_classes] > 0)
         weak = weak & flat
         return self._replace(inner=self.inner.flat(xp.repeat(xp.pad(weak, (1, 0)), glm.n_classes)))
+
+    def confined(self, coef: Array) -> Self:
+        held = (self.normalise(coef) == 0) & (self.inner.factors.either > 0)[:, None, None]
+        return self._replace(inner=self.inner._replace(held=held.reshape(len(held), -1)))
 
     def normalise(self, coef: Array) -> Array:
         """The intercept starts at the null model's."""
@@ -102,15 +106,19 @@ class GlmProblem(NamedTuple):
         effect = dot(self.features.centre, slopes.reshape(len(slopes), -1))
         intercept = self.shift[:, None] + restored[0] - effect.reshape(slopes.shape[1:])
         intercept = intercept + self.origin[:, None]
-        if self.design.n_classes == 1:
+        if self.design.loss.joins_rows:
+            intercept = xp.zeros_like(intercept)
+        if self.class_axis is None:
             return slopes[:, 0], intercept[0]
-        intercept = intercept - xp.mean(intercept, axis=0, keepdims=True)
+        if self.design.loss.has_classes:
+            intercept = intercept - xp.mean(intercept, axis=0, keepdims=True)
         return slopes.swapaxes(1, 2), intercept.swapaxes(0, 1)
 
     def intercept_rounding(self, coef: Array) -> Array:
         glm, coef = self.design, coef.reshape(-1, self.design.n_classes, *coef.shape[1:])
         error = centring_error(self.features, coef[1:]) + xp.abs(coef[0])
         error = error * glm.unit[None, None, :]
+        error = error * (not glm.loss.joins_rows)
         error = xp.finfo(coef.dtype).eps * (error + xp.abs(self.origin)[:, None])
         if glm.loss.has_corner:
             cost = error / 2  # the error is a whole ulp, where rounding loses half of one
@@ -125,14 +133,29 @@ def class_columns(data: Data) -> tuple[Array, Array]:
     return (Y, offset) if Y.ndim == 3 else (Y[:, None], offset[:, None])
 
 
+def with_true_intercept(form: Form, loss: Loss) -> Form:
+    """Columns are centred for a loss that ignores a shift, but it has no intercept."""
+    return form._replace(fit_intercept=False) if loss.joins_rows else form
+
+
+def by_target(loss: Loss, array: Array) -> Array:
+    """Targets that a penalty joins go back among the lanes, where a loss's checks expect them."""
+    return array if loss.has_classes else array.reshape(len(array), 1, -1)
+
+
+def any_class(flags: Array, y: Array) -> Array:
+    """For flags that come from :func:`by_target`."""
+    return flags.reshape(-1, y.shape[-1]).any(axis=0) if flags.size > y.shape[-1] else flags
+
+
 def build_glm_problem(data: Data, form: Form) -> GlmProblem:
-    loss, weight, (given, offset) = data.loss, shares(data.row_weights), class_columns(data)
+    loss, weight, (given, offset) = data.loss_on_rows, shares(data.row_weights), class_columns(data)
     assert loss is not None
     data.require_shared_factors()
     features, counted = measure(data.X, weight, form.fit_intercept), weight > 0
-    if data.penalty_factor is not None:
-        features = features._replace(used=features.used & (data.penalty_factor < xp.inf))
+    features = as_penalised(data, form, features)
     ones = counted.astype(weight.dtype)
+    form = with_true_intercept(form, loss)
     columns = normal_columns(data.X, features, ones, form.fit_intercept)
 
     # A row without weight becomes a copy of one with, so that nothing in it can overflow.
@@ -152,13 +175,15 @@ def build_glm_problem(data: Data, form: Form) -> GlmProblem:
         base = base + parts[0][None]
 
     unit, scale, null_deviance, used = _units(loss, y, base, least, weight)
-    faults = loss.faults(given, weight, least)
+    faults = loss.faults(by_target(loss, given), weight, by_target(loss, least))
+    faults = {message: any_class(found, given) for message, found in faults.items()}
     faults |= fault_where(
         6, f"the loss with no features overflows {y.dtype}: rescale y or offset", ~(scale < xp.inf)
     )
     loss = loss.rounded(xp.zeros_like(y), unit)
     glm = Glm(
         *(columns, weight, ones if form.fit_intercept else None, loss),
+        columns.gram(weight) if loss.is_quadratic and _repays_gram(data.X) else None,
         *(y, base, least, unit, scale, null_deviance),
     )
     finite = ~any_row(~xp.isfinite(given).all(axis=1))
@@ -166,7 +191,12 @@ def build_glm_problem(data: Data, form: Form) -> GlmProblem:
     targets = Scaling(zeros, zeros, unit, xp.where(finite, zeros, xp.nan), used)
     inner = pose_enlarged(data, form, glm, features, targets)
     flat = xp.repeat(xp.pad(flatness(data.X, features, is_quadratic=False), (1, 0)), glm.n_classes)
-    return GlmProblem(inner._replace(faults=inner.faults | faults, flatness=flat), features, *parts)
+    return GlmProblem(
+        inner._replace(faults=inner.faults | faults, flatness=flat),
+        features,
+        *parts,
+        () if data.y.ndim == 3 else None,
+    )
 
 
 def pose_enlarged(data: Data, form: Form, glm: Glm, features: Scaling, targets: Scaling) -> Problem:
@@ -176,8 +206,10 @@ def pose_enlarged(data: Data, form: Form, glm: Glm, features: Scaling, targets: 
         value = xp.broadcast_to(value, data.X.shape[1])
         return xp.repeat(xp.concatenate([xp.full(1, first, value.dtype), value]), glm.n_classes)
 
+    form = with_true_intercept(form, glm.loss)
     factor = xp.ones((), data.X.dtype) if data.penalty_factor is None else data.penalty_factor
     data = data._replace(
+        penalty=data.penalty and data.penalty.enlarged(glm.n_classes),
         penalty_factor=enlarged(factor, 0),
         lower=None if data.lower is None else enlarged(data.lower, -xp.inf),
         upper=None if data.upper is None else enlarged(data.upper, xp.inf),
@@ -187,6 +219,10 @@ def pose_enlarged(data: Data, form: Form, glm: Glm, features: Scaling, targets: 
     return pose(data, form, glm, features, targets)._replace(loss_unit=glm.scale)
 
 
+def _repays_gram(X: Raw) -> bool:
+    return len(X) >= X.shape[1] and has_square(X)
+
+
 def _units(
     loss: Loss, y: Array, base: Array, least: Array, weight: Array
 ) -> tuple[Array, Array, Array, Array]:
@@ -194,7 +230,7 @@ def _units(
     fit."""
     excess = xp.sum(loss.excess(base, y, least), axis=1)
     deviance = scale = 2 * row_mean(weight, excess)
-    if loss.of_residual:
+    if loss.of_residual and not loss.is_quadratic:
         # A gross outlier would loosen `tol` until the other rows did not matter.
         counted = (weight[:, None] > 0) & (excess > 0)
         ordered = xp.sort(xp.where(counted, excess, xp.inf), axis=0)

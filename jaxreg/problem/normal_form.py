@@ -1,6 +1,6 @@
 """The way from the caller's data to the normal form, and back."""
 
-from typing import Any, Literal, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import numpy as np
@@ -14,14 +14,13 @@ from jaxreg.designs.interface import Smooth
 from jaxreg.designs.raw import flatness
 from jaxreg.designs.scaling import Scaling
 from jaxreg.faults import Faults, fault_unless, fault_where
-from jaxreg.penalties.elastic_net import ElasticNet
+from jaxreg.penalties.confined import Confined
+from jaxreg.penalties.elastic_net import ElasticNet, Kind
 from jaxreg.penalties.interface import Penalty, Terms
-from jaxreg.penalties.separable import Rescaled, Separable
+from jaxreg.penalties.shape import Shape, Units
 from jaxreg.problem.data import Data, option_faults
 from jaxreg.problem.row_checks import has_near_copies, unheld
 from jaxreg.problem.sources import Source
-
-Kind = Literal["ridge", "lasso", "elastic_net"]
 
 
 class Form(NamedTuple):
@@ -74,6 +73,9 @@ class Posed(Protocol):
     def wary(self, data: Data, lams: Array) -> Self:
         """With near copies marked as flat, if these lams are too weak to hold them."""
 
+    def confined(self, coef: Array) -> Self:
+        """For lams of 0, on the supports of the caller's path."""
+
     def normalise(self, coef: Array) -> Array:
         """From the caller's fit or path to (features, 1 or L, T)."""
 
@@ -95,8 +97,9 @@ class Problem(NamedTuple):
     bounds: tuple[Array, Array] | None  # on the caller's scale
     faults: Faults
     flatness: Array  # (p,)
-    shape: tuple[Separable, Array] | None  # unless it is the elastic net; and each feature's scale
+    shape: tuple[Shape, Array, Array] | None  # unless it is the elastic net; sizes and factors
     loss_unit: Array | None = None  # (T,), where it is not the square of the targets' norm
+    held: Array | None = None  # (p, lanes): for a refit, the coefficients that stay at 0
 
     @property
     def null_deviance(self) -> Array:
@@ -120,10 +123,25 @@ class Problem(NamedTuple):
 
     def penalty(self, lams: Array) -> Penalty:
         net = self.elastic_net(lams)
+        if self.held is not None:
+            return Confined(net.by_feature, net.by_lane, net.flatness, self.held)
         if self.shape is None:
             return net
-        unit = xp.broadcast_to(self.targets.norm, lams.shape).ravel()
-        return Rescaled(net.by_feature, net.by_lane, net.flatness, *self.shape, unit)
+        shape, size, factor = self.shape
+        whole = self.targets.norm**2 if self.loss_unit is None else self.loss_unit
+        unit, whole = (
+            xp.broadcast_to(a[None, :], lams.shape).ravel() for a in (self.targets.norm, whole)
+        )
+        return shape.normal(net, Units(size, factor, unit, lams.ravel(), 1 / whole))
+
+    def weakest(self, lams: Array) -> Penalty:
+        """For each target, a penalty that no lane's is below."""
+        held = None if self.held is None else self.held.reshape(-1, *lams.shape).all(axis=1)
+        return self._replace(held=held).penalty(xp.min(lams, axis=0)[None, :])
+
+    def confined(self, coef: Array) -> Self:
+        held = (self.normalise(coef) == 0) & (self.factors.either > 0)[:, None, None]
+        return self._replace(held=held.reshape(len(held), -1))
 
     def elastic_net(self, lams: Array) -> ElasticNet:
         unit = xp.broadcast_to(1 / self.targets.norm, lams.shape).ravel()
@@ -137,7 +155,7 @@ class Problem(NamedTuple):
     def wary(self, data: Data, lams: Array) -> Self:
         if data.summary is not None:
             return self
-        weak = unheld(self.penalty(xp.min(lams, axis=0)[None, :]), 1) & self.features.used
+        weak = unheld(self.weakest(lams), 1) & self.features.used
         return self.flat(
             weak & has_near_copies(data.rows, self.features, weak, self.design.subgram)
         )
@@ -185,11 +203,21 @@ def build_problem(
     data.require_shared_factors()
     source = source or data.source
     features, targets = source.measure(form.fit_intercept)
-    if data.penalty_factor is not None:
-        features = features._replace(used=features.used & (data.penalty_factor < xp.inf))
+    features = as_penalised(data, form, features)
     design = (data.rows.column_design if as_columns else source.design)(features, targets)
     problem = pose(data, form, design, features, targets)
     return problem._replace(flatness=flatness(data.X, features))
+
+
+def as_penalised(data: Data, form: Form, features: Scaling) -> Scaling:
+    """Without the features that an infinite factor leaves out, and in the penalty's own units."""
+    if data.penalty_factor is not None:
+        features = features._replace(used=features.used & (data.penalty_factor < xp.inf))
+    if data.penalty is None or form.kind == "ridge":
+        return features
+    penalised = features.used & (data.penalty_factor is None or data.penalty_factor > 0)
+    scale = features.sd if form.standardize else xp.ones_like(features.sd)
+    return features._replace(norm=data.penalty.norms(features.norm, scale, penalised))
 
 
 def pose(data: Data, form: Form, design: Any, features: Scaling, targets: Scaling) -> Problem:
@@ -225,7 +253,7 @@ def pose(data: Data, form: Form, design: Any, features: Scaling, targets: Scalin
         f"a column of X is too small for its penalty_factor in {dtype}: rescale or standardize",
         xp.isfinite(factor * size * (1 if kind == "lasso" else size)),
     )
-    shape = None if data.penalty is None else (data.penalty, size)
+    shape = None if data.penalty is None else (data.penalty, size, factor)
     return Problem(
         design, features, targets, factors, data.l1_ratio, bounds, faults, 0 * factor, shape
     )

@@ -8,14 +8,18 @@ from jaxreg.backend.indexing import top_k
 from jaxreg.backend.linalg import by_cholesky
 from jaxreg.backend.products import dot
 from jaxreg.backend.programs import program
+from jaxreg.backend.reductions import row_mean
 from jaxreg.backend.way import xp
-from jaxreg.designs.interface import Design
-from jaxreg.faults import Faults, any_fault, fault_unless, nan_where
+from jaxreg.designs.interface import Hessian
+from jaxreg.designs.matrix import Dense
+from jaxreg.faults import Faults, any_fault, nan_where
 from jaxreg.problem.data import Data
-from jaxreg.problem.normal_form import Problem, build_problem
+from jaxreg.problem.glm_form import build_glm_problem, class_columns
+from jaxreg.problem.normal_form import Problem, build_problem, lane_targets
 from jaxreg.problem.sources import shares
 from jaxreg.results import Fit
 from jaxreg.selection.results import Criteria
+from jaxreg.single_target import unless_positive
 from jaxreg.solvers.hessian import all_faces
 from jaxreg.solvers.plan import Plan
 from jaxreg.solvers.schedule import Schedule
@@ -24,6 +28,8 @@ from jaxreg.solvers.spectral import decompose
 
 @program("plan", work=lambda data, fit, _, plan: plan.work(data, fit.lam.size // data.n_targets))
 def run(data: Data, fit: Fit, noise_var: Array | None, *, plan: Plan) -> tuple[Criteria, Faults]:
+    if data.loss is not None:
+        return _of_likelihood(data, fit, noise_var, plan)
     (Y, offset), n_features = data.target_columns, data.X.shape[1]
     lams = fit.lam.reshape(-1, Y.shape[1])
     ratios = fit.l1_ratio.reshape(lams.shape)
@@ -39,22 +45,72 @@ def run(data: Data, fit: Fit, noise_var: Array | None, *, plan: Plan) -> tuple[C
     if noise_var is None:
         deviance = n_rows * (xp.log(2 * xp.pi * variance) + 1)
     else:
-        allowed = xp.isfinite(noise_var) & (noise_var > 0)
-        faults = faults | fault_unless(0, "noise_var must be finite and positive", allowed)
+        faults = faults | unless_positive("noise_var", noise_var)
         noise_var = xp.broadcast_to(noise_var, lams.shape)
         deviance = n_rows * (xp.log(2 * xp.pi * noise_var) + variance / noise_var)
-    df = df * nan_where(any_fault(faults, lams.shape), df)
+    return _criteria(fit, df, deviance, n_rows, faults)
+
+
+def _of_likelihood(
+    data: Data, fit: Fit, dispersion: Array | None, plan: Plan
+) -> tuple[Criteria, Faults]:
+    problem, (Y, offset) = build_glm_problem(data, plan.form), class_columns(data)
+    lams, n_rows = fit.lam.reshape(-1, Y.shape[2]), xp.sum(data.row_weights > 0).astype(Y.dtype)
+    glm, faults = problem.design.lanes(lane_targets(lams)), problem.faults
+    eta = fit.predict(data.X, offset=0, linear=True).reshape(len(lams), *Y.shape) + offset[None]
+    eta = xp.where(glm.weight[:, None, None] > 0, xp.moveaxis(eta, 0, 2).reshape(glm.y.shape), 0)
+    weights = data.row_weights if glm.loss.weighs_trials else glm.weight * n_rows
+    loss = glm.loss.weighted(weights)
+    deviance = 2 * xp.sum(row_mean(weights, glm.excess(eta)), axis=0)
+    if dispersion is not None:
+        faults = faults | unless_positive("noise_var", dispersion)
+        dispersion = xp.broadcast_to(dispersion, lams.shape).ravel()
+    elif loss.has_dispersion:
+        dispersion = deviance / n_rows
+    else:
+        dispersion = xp.ones_like(deviance)
+    surprise = loss.surprise(glm.y, weights[:, None, None], dispersion[None, None, :])
+    if surprise is None:
+        raise ValueError(f"AIC and BIC need a likelihood, and the {loss.name} loss has none")
+    deviance = deviance / dispersion + 2 * xp.sum(surprise, axis=(0, 1))
+
+    model, mean_curvature = glm.model(eta, None)
+    inner = problem.inner._replace(l1_ratio=fit.l1_ratio.reshape(lams.shape))
+    coef = xp.pad(
+        fit.coef.reshape(len(lams), -1, lams.shape[1]), ((0, 0), (glm.n_classes, 0), (0, 0))
+    )
+    face, l2 = _faces(inner, lams, coef.swapaxes(0, 1))
+
+    def trace(lane: Array) -> Array:
+        own = l2[:, lane] / mean_curvature[lane]
+        return _trace(model.lanes(lane.reshape(1)), face[:, lane], own, plan.schedule)
+
+    df = for_each(trace, xp.arange(lams.size)).reshape(lams.shape)
+    if loss.joins_rows:  # only events add information
+        n_rows = xp.sum((glm.weight > 0) * Y[:, 0, 0])
+    return _criteria(fit, df, deviance.reshape(lams.shape), n_rows, faults)
+
+
+def _criteria(
+    fit: Fit, df: Array, deviance: Array, n_rows: Array, faults: Faults
+) -> tuple[Criteria, Faults]:
+    df = df * nan_where(any_fault(faults, df.shape), df)
     criteria = df, deviance + 2 * df, deviance + xp.log(n_rows) * df
     return Criteria(*(array.reshape(fit.lam.shape) for array in criteria)), faults
 
 
-def _degrees_of_freedom(problem: Problem, lams: Array, coef: Array, schedule: Schedule) -> Array:
-    """The trace of the hat matrix on each lane's support, for ``coef`` of shape (p, L, T)."""
+def _faces(problem: Problem, lams: Array, coef: Array) -> tuple[Array, Array]:
+    """Each lane's support and its ridge terms, for the caller's ``coef`` as (p, L, T)."""
     penalty, coef = problem.elastic_net(lams), coef.reshape(len(coef), -1)
-    l2, used = xp.asarray(penalty.l2), problem.features.used[:, None]
-    face = used & ((coef != 0) | (penalty.l1 == 0))
+    face = problem.features.used[:, None] & ((coef != 0) | (penalty.l1 == 0))
     if problem.bounds is not None:
         face = face & ((coef > problem.bounds[0][:, None]) & (coef < problem.bounds[1][:, None]))
+    return face, penalty.curvature(coef)
+
+
+def _degrees_of_freedom(problem: Problem, lams: Array, coef: Array, schedule: Schedule) -> Array:
+    """The trace of the hat matrix on each lane's support."""
+    (face, l2), used = _faces(problem, lams, coef), problem.features.used[:, None]
     df = xp.sum(face, axis=0).astype(coef.dtype)
     lam, ratio = lams.ravel(), problem.l1_ratio.ravel()
     waiting = ratio < 1
@@ -75,13 +131,13 @@ def _degrees_of_freedom(problem: Problem, lams: Array, coef: Array, schedule: Sc
     return for_each(lambda lane: by_factorising(*lane), lanes).reshape(lams.shape)
 
 
-def _trace(design: Design, face: Array, l2: Array, schedule: Schedule) -> Array:
+def _trace(design: Hessian, face: Array, l2: Array, schedule: Schedule) -> Array:
     """Floors on ``l2`` let a singular face factorise, and then it counts as its rank."""
     eps, members = xp.finfo(l2.dtype).eps, face.astype(xp.float32)
 
     def at(capacity: int) -> Array:
-        if capacity > schedule.room(design):
-            kernel = design.smaller_gram(face * rsqrt(xp.maximum(l2, xp.sqrt(eps))))
+        if capacity > schedule.room(design) and design.has_root:
+            kernel = Dense(design.root()).kernel(face * rsqrt(xp.maximum(l2, xp.sqrt(eps))))
             ones = xp.ones(len(kernel), l2.dtype)
             return xp.trace(by_cholesky(kernel, ones > 0, ones)(kernel))
         chosen = top_k(members, capacity)[1]

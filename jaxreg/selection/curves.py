@@ -6,7 +6,7 @@ The whole data is one more fold, so that the refits need no second copy of the s
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 from jax import Array
@@ -24,12 +24,18 @@ from jaxreg.problem.normal_form import Posed
 from jaxreg.problem.sources import Groups, shares
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit
+from jaxreg.selection import survival
 from jaxreg.selection.folds import Masks, Splits
 from jaxreg.selection.measures import Error
+from jaxreg.selection.relaxed import blends
 from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.scores import mean_error, predictor_of, summary_error
 from jaxreg.solvers.plan import Controls, Plan
 
+_UNRANKED: dict[Any, str] = {
+    "auc": "both classes among",
+    "concordance": "an event with a survivor in",
+}
 _SMALL_SUMMARY = 2**22  # elements
 
 
@@ -80,6 +86,8 @@ def empty_fault(data: Data, training: Data) -> Faults:
 def held_out_error(
     data: Data, splits: Splits, fold: Array, path: Fit, problem: Posed, error: Error
 ) -> Array:
+    if data.loss is not None and data.loss.joins_rows:
+        return survival.held_out(data, splits, fold, path, problem, error)
     rows, multiplier = splits.testing(fold)
     if data.summary is not None:
         return summary_error(path, problem, jax.tree.map(lambda array: array[rows], data.summary))
@@ -98,26 +106,45 @@ def fit_fold(
     error: Error,
     fold: Array,
     predicts: bool = False,
+    refit_shares: Array | None = None,
 ) -> tuple[Fit, Outcomes]:
+    """With ``refit_shares``, the last axes hold all the columns for each share in turn."""
     training, source = training_data(data, splits, groups, fold)
     setting = Setting.of(training, plan, source)
     path, faults = programs.solve(training, setting, lams, controls, plan)
+    paths = [path]
+    if refit_shares is not None:
+        paths = blends(training, setting, path, controls, plan, refit_shares.ravel())
     tested = xp.minimum(fold, splits.n_folds - 1)
-    errors = held_out_error(data, splits, tested, path, setting.problem, error)
-    status, faults = path.status, faults | empty_fault(data, training)
-    if error == "auc":
-        unranked = xp.isnan(errors) & (splits.tested_shares(data.row_weights)[tested] > 0)
-        faults |= fault_where(
-            7, "error='auc' needs both classes among each fold's test rows", unranked
+    score = partial(_scored, data, splits, tested, setting.problem, error, predicts)
+    path, outcomes = jax.tree.map(
+        lambda *parts: xp.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0],
+        *((path, score(path)) for path in paths),
+    )
+    return path, outcomes._replace(faults=outcomes.faults | faults | empty_fault(data, training))
+
+
+def _scored(
+    data: Data, splits: Splits, fold: Array, problem: Posed, error: Error, predicts: bool, path: Fit
+) -> Outcomes:
+    errors, status, faults = (
+        held_out_error(data, splits, fold, path, problem, error),
+        path.status,
+        {},
+    )
+    if error in _UNRANKED:
+        unranked = xp.isnan(errors) & (splits.tested_shares(data.row_weights)[fold] > 0)
+        faults = fault_where(
+            7, f"error={error!r} needs {_UNRANKED[error]} each fold's test rows", unranked
         )
         status = xp.where(unranked, Status.INVALID_INPUT, status).astype(xp.int32)
         errors = xp.where(xp.isnan(errors) & ~unranked, 0, errors)
     if not predicts:
-        return path, Outcomes(errors, status, faults)
-    rows, _ = splits.testing(tested)
-    eta = predictor_of(path, setting.problem)(data.X[rows], data.target_columns[1][rows])
+        return Outcomes(errors, status, faults)
+    rows, _ = splits.testing(fold)
+    eta = predictor_of(path, problem)(data.X[rows], data.target_columns[1][rows])
     means = eta if data.loss is None else data.loss.mean(eta.swapaxes(-1, -2)).swapaxes(-1, -2)
-    return path, Outcomes(errors, status, faults, means)
+    return Outcomes(errors, status, faults, means)
 
 
 def fold_curves(
@@ -131,11 +158,21 @@ def fold_curves(
     folds_at_once: int = 1,
     tick: Callable[[Array], None] = lambda step: None,
     predicts: bool = False,
+    refit_shares: Array | None = None,
 ) -> tuple[Curves, Fit]:
     """Also the path on all rows. ``tick`` is told the number of each step that ends."""
     n_folds = splits.n_folds
     one_fold = partial(
-        fit_fold, data, splits, groups, lams, controls, plan, error, predicts=predicts
+        fit_fold,
+        data,
+        splits,
+        groups,
+        lams,
+        controls,
+        plan,
+        error,
+        predicts=predicts,
+        refit_shares=refit_shares,
     )
     some_folds = traced_once(partial(together, one_fold))
     steps = xp.asarray(even_chunks(n_folds + 1, folds_at_once))

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.core import Tracer
 
-from jaxreg.arrays import Numbers, as_numbers, cast
+from jaxreg.arrays import Numbers, as_numbers, cast, distinct_labels
 from jaxreg.backend.devices import is_spread
 from jaxreg.backend.indexing import put, random_ranks
 from jaxreg.backend.products import dot
@@ -127,7 +127,7 @@ Splits = Masks | Partition
 def settle(folds: Splits | Blocks, data: Data) -> Splits:
     if isinstance(folds, Blocks):
         classes = None
-        if data.loss is not None and data.loss.classifies:
+        if data.loss is not None and data.loss.stratifies:
             first = data.target_columns[0][..., 0]
             classes = first > 0 if first.ndim == 1 else xp.argmax(first, axis=1)
         folds = folds.partition(data.row_weights > 0, classes)
@@ -160,12 +160,7 @@ def _from_ids(folds: Numbers, n_rows: int) -> Partition:
             f"folds must be a count, an id for each of the {n_rows} rows, or Folds(train, test); "
             f"not a {type(folds).__name__} of shape {ids.shape}"
         )
-    try:
-        labels, fold_of_row, sizes = np.unique(ids, return_inverse=True, return_counts=True)
-        if np.any(labels != labels):
-            raise TypeError
-    except TypeError:
-        raise ValueError("folds holds missing ids, or ids of mixed types") from None
+    labels, fold_of_row, sizes = distinct_labels("folds", ids)
     if len(labels) < 2:
         raise ValueError("folds must hold at least 2 different ids")
     present = np.arange(sizes.max()) < sizes[:, None]

@@ -14,6 +14,7 @@ from jaxreg.backend.way import xp
 from jaxreg.derivatives.smooth import smooth_rows
 from jaxreg.designs.columns import ColumnDesign
 from jaxreg.designs.matrix import Dense
+from jaxreg.penalties.bend import Bend
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Problem
 from jaxreg.solvers.hessian import pseudo_solve
@@ -94,7 +95,7 @@ def _without_free(
 ) -> tuple[ColumnDesign, Spectrum, Array]:
     """The data less its projection on the free features, and the projection's diagonal."""
     columns, no_penalty = design.root(), xp.zeros(free.shape, design.total.dtype)
-    coef = pseudo_solve(problem.design, free, no_penalty, columns, plan.schedule)
+    coef = pseudo_solve(problem.design, free, Bend(no_penalty), columns, plan.schedule)
     rest = replace(
         design,
         columns=Dense(columns - chain_dot(columns, coef.T, columns)),
@@ -118,7 +119,7 @@ def factorised(data: Data, frozen: Problem, lam: Array, targets: Array, plan: Pl
         return chain_dot(columns, weight[:, None] * columns.T, coef) + l2[:, None] * coef
 
     def solve(rhs: Array) -> Array:
-        return pseudo_solve(frozen.design, face, fixed_l2, rhs, plan.schedule)
+        return pseudo_solve(frozen.design, face, Bend(fixed_l2), rhs, plan.schedule)
 
     coef, target = symmetric_solve(hessian, columns, solve), design.target
     fitted = dot(columns.T, dot(coef, weight[:, None] * target[:, targets]))

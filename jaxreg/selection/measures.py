@@ -13,11 +13,16 @@ from jaxreg.losses.interface import Loss
 Error = Callable[[Array, Array], Array] | str | None
 """``error(prediction, y)``, which gives one value for each row, or a name. None is the deviance."""
 
-NAMES = "deviance", "mse", "mae", "misclassification", "auc"
-OF_CLASSES = NAMES[3:]
+NAMES = "deviance", "mse", "mae", "misclassification", "auc", "concordance"
+OF_CLASSES = NAMES[3:5]
 
 
 def read_error(error: Error, loss: Loss | None) -> Error:
+    is_cox = loss is not None and loss.joins_rows
+    if is_cox and error not in (None, "deviance", "concordance"):
+        raise ValueError("error must be 'deviance' or 'concordance' for survival times")
+    if error == "concordance" and not is_cox:
+        raise ValueError("error='concordance' needs family='cox'")
     if error is None or callable(error):
         return error
     if not isinstance(error, str) or error not in NAMES:

@@ -1,21 +1,22 @@
-"""A progress bar driven from inside a loop."""
+"""Progress bars."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from jax import Array
 
 from jaxreg.backend.control import call_back
+from jaxreg.backend.programs import setting
+from jaxreg.backend.watching import bars as watching_bars
+
+_SLOW = 2  # seconds
 
 
 def progress_bar(total: int) -> Callable[[Array], None]:
     """A function to trace at the end of each step, given the step's number."""
-    try:
-        from tqdm.auto import tqdm
-    except ImportError as error:
-        raise ImportError(
-            "progress=True needs tqdm: install it, or the extra 'progress'"
-        ) from error
+    tqdm = _tqdm()
     bars: list[Any] = []  # the program is traced once, and opens a bar each time it runs
 
     def show(done: Array) -> None:
@@ -26,3 +27,21 @@ def progress_bar(total: int) -> Callable[[Array], None]:
             bars.pop().close()
 
     return lambda step: call_back(show, step + 1)
+
+
+def watching(progress: bool) -> Any:
+    """Within this, a call that runs at once shows its outer loop, and the next if that is slow."""
+    if not progress:
+        return nullcontext()
+    outer = partial(_tqdm(), desc="jaxreg", unit="step", leave=False)
+    return setting(watching_bars, (outer, partial(outer, desc="this step", delay=_SLOW)))
+
+
+def _tqdm() -> Any:
+    try:
+        from tqdm.auto import tqdm
+    except ImportError as error:
+        raise ImportError(
+            "progress=True needs tqdm: install it, or the extra 'progress'"
+        ) from error
+    return tqdm

@@ -52,6 +52,11 @@ class Selection(Batched):
         return self.fit.l1_ratio
 
     @property
+    def relax(self) -> Array | None:
+        """The refit's share of least error, if any were tried."""
+        return self.fit.relax
+
+    @property
     def converged(self) -> Array:
         return is_converged(self.status)
 

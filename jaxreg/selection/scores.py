@@ -52,6 +52,8 @@ def mean_error(
         ignored = (stop_gradient(weight) == 0)[:, None, None] & ~xp.isfinite(errors)
         return dot(weight, xp.where(ignored, 0, errors).reshape(len(X), -1))
 
+    if loss is not None and loss.joins_rows:
+        return term(weight, X, Y, offset).reshape(n_lams, n_targets)
     rows = max(_CHUNK_ELEMENTS // max(X.shape[1], path.intercept.size), 1)
     return raw.over_rows(term, rows, weight, X, Y, offset).reshape(n_lams, n_targets)
 

@@ -26,6 +26,7 @@ from jaxreg.selection.curves import Curves, by_ratio, fold_curves, selected, sum
 from jaxreg.selection.folds import Blocks, Splits, settle
 from jaxreg.selection.measures import Error
 from jaxreg.selection.progress import progress_bar
+from jaxreg.selection.relaxed import share_faults
 from jaxreg.selection.results import CrossValidation
 from jaxreg.solvers.plan import Controls, Plan
 
@@ -41,14 +42,17 @@ class Sweep:
     chunk_size: int | None  # paths at once: folds times ratios times targets
     progress: bool
     predicts: bool
+    relaxes: bool
 
     def in_closed_form(self, data: Data, plan: Plan) -> np.ndarray:
-        """For each ratio. Predictions and sparse rows take the route that has coefficients."""
-        is_plain = not self.predicts and not is_sparse(data.X)
+        """For each ratio. Predictions, refits and sparse rows need coefficients."""
+        is_plain = not (self.predicts or self.relaxes or is_sparse(data.X))
         return np.array(plan.known_ridge) & (plan.allows_closed_form(data) and is_plain)
 
 
-def _work(data: Data, controls: Controls, folds: Splits | Blocks, plan: Plan, sweep: Sweep) -> Work:
+def _work(
+    data: Data, controls: Controls, folds: Splits | Blocks, _: Any, plan: Plan, sweep: Sweep
+) -> Work:
     if callable(sweep.error):
         return NEEDS_JAX
     n_lams, n_fits = controls.count_lams(plan), folds.n_folds + 1
@@ -59,7 +63,13 @@ def _work(data: Data, controls: Controls, folds: Splits | Blocks, plan: Plan, sw
 
 @program("plan", "sweep", work=_work)
 def run(
-    data: Data, controls: Controls, folds: Splits | Blocks, *, plan: Plan, sweep: Sweep
+    data: Data,
+    controls: Controls,
+    folds: Splits | Blocks,
+    shares: Array | None,
+    *,
+    plan: Plan,
+    sweep: Sweep,
 ) -> tuple[CrossValidation, Array, Faults]:
     """The result, the status of each fit that it rests on, and the faults."""
     splits, ratios, closed = (
@@ -76,9 +86,12 @@ def run(
         )
     if not closed.all():
         rest = replace(plan, may_be_ridge=plan.may_be_ridge and not closed.any())
-        parts.append(_of_paths(data, controls, splits, ratios[~closed], rest, sweep))
+        parts.append(_of_paths(data, controls, splits, ratios[~closed], shares, rest, sweep))
     result, status, faults = parts[0] if len(parts) == 1 else _better(*parts)
     places = np.where(closed, 0, closed.any() + np.cumsum(~closed) - 1).reshape(data.l1_ratio.shape)
+    if shares is not None:
+        firsts = len(closed) * np.arange(shares.size).reshape(shares.shape)
+        places, faults = np.add.outer(firsts, places), faults | share_faults(shares)
     result = replace(
         result,
         **{
@@ -110,7 +123,13 @@ def _of_ridge(data: Data, controls: Controls, splits: Splits, plan: Plan, sweep:
 
 
 def _of_paths(
-    data: Data, controls: Controls, splits: Splits, ratios: Array, plan: Plan, sweep: Sweep
+    data: Data,
+    controls: Controls,
+    splits: Splits,
+    ratios: Array,
+    shares: Array | None,
+    plan: Plan,
+    sweep: Sweep,
 ) -> Outcome:
     n_targets, n_lams = data.n_targets, controls.count_lams(plan)
     paths = sweep.chunk_size or _default_chunk_size(data, n_lams, len(ratios) * n_targets, plan)
@@ -129,9 +148,21 @@ def _of_paths(
         groups = summarise(part, splits)
         lams = programs.choose_lams(part, Setting.of(part, plan, groups), own, plan)
         curves, whole = fold_curves(
-            part, splits, groups, lams, own, plan, sweep.error, folds_at_once, tick, sweep.predicts
+            part,
+            splits,
+            groups,
+            lams,
+            own,
+            plan,
+            sweep.error,
+            folds_at_once,
+            tick,
+            sweep.predicts,
+            shares,
         )
-        return _select(curves, whole, len(ratios)), curves.faults
+        return _select(
+            curves, whole, len(ratios) * (1 if shares is None else shares.size)
+        ), curves.faults
 
     (result, status), faults = over_targets(some_targets, chunks)
     return result, status, faults

@@ -6,6 +6,13 @@ require("sklearn", extra="sklearn")
 
 from jaxreg.sklearn.elastic_net import ElasticNet, ElasticNetCV, Lasso, LassoCV
 from jaxreg.sklearn.glm import GammaRegressor, PoissonRegressor, QuantileRegressor, TweedieRegressor
+from jaxreg.sklearn.groups import (
+    GroupLasso,
+    MultiTaskElasticNet,
+    MultiTaskElasticNetCV,
+    MultiTaskLasso,
+    MultiTaskLassoCV,
+)
 from jaxreg.sklearn.least_squares import LinearRegression
 from jaxreg.sklearn.logistic import LogisticRegression, LogisticRegressionCV
 from jaxreg.sklearn.paths import enet_path, lasso_path
@@ -16,11 +23,16 @@ __all__ = [
     "ElasticNet",
     "ElasticNetCV",
     "GammaRegressor",
+    "GroupLasso",
     "Lasso",
     "LassoCV",
     "LinearRegression",
     "LogisticRegression",
     "LogisticRegressionCV",
+    "MultiTaskElasticNet",
+    "MultiTaskElasticNetCV",
+    "MultiTaskLasso",
+    "MultiTaskLassoCV",
     "PoissonRegressor",
     "QuantileRegressor",
     "Ridge",

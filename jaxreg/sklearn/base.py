@@ -67,6 +67,11 @@ class LinearEstimator(BaseEstimator):
     penalty_factor: Numbers | None = None
     standardize: bool = False
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def _read(
         self, X: Numbers, y: Numbers, sample_weight: Numbers | None, **checks: bool
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -74,7 +79,7 @@ class LinearEstimator(BaseEstimator):
         self._column_labels = checked_labels(X)
         check_times("y", y)
         check_times("sample_weight", sample_weight)
-        X, y = validate_data(self, X, y, dtype=_FLOATS, **checks)
+        X, y = validate_data(self, X, y, dtype=_FLOATS, accept_sparse=["csr", "csc"], **checks)
         weights = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
         if not weights.any():
             raise ValueError("sample_weight must not be zero for every row")

@@ -18,7 +18,7 @@ _SMALL = 2**15  # elements of X, up to which float32 would save no time
 class Sample(NamedTuple):
     """Validated training data."""
 
-    X: np.ndarray
+    X: Any  # an array, or a SciPy matrix
     y: np.ndarray  # (n,) or (n, T)
     weights: np.ndarray  # float64
     dtype: np.dtype  # to compute in
@@ -27,6 +27,10 @@ class Sample(NamedTuple):
     def of(cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Self:
         dtype = np.dtype(np.float64) if X.size <= _SMALL else X.dtype
         return cls(X, np.asarray(cast_columns("y", y, dtype)), weights, dtype)
+
+    @property
+    def n_rows(self) -> int:
+        return self.X.shape[0]
 
     def rows(self, index: np.ndarray) -> Self:
         return self._replace(X=self.X[index], y=self.y[index], weights=self.weights[index])

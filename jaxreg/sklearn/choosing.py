@@ -35,7 +35,7 @@ def read_splits(estimator: Any, X: np.ndarray, y: np.ndarray, groups: Numbers) -
     splits = list(splitter.split(X, y) if groups is None else splitter.split(X, y, groups))
     if not splits or any(len(part) == 0 for split in splits for part in split):
         raise ValueError("cv must give at least one split, each with training and test rows")
-    rows = np.arange(len(X))  # indexing these turns masks and negative numbers into row numbers
+    rows = np.arange(X.shape[0])  # indexing these turns masks and negative numbers into row numbers
     return [(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in splits]
 
 

@@ -9,7 +9,8 @@ from scipy import sparse
 from sklearn import linear_model
 from sklearn.utils.metadata_routing import UNUSED
 
-from jaxreg.api.fits import elastic_net, lasso
+from jaxreg.api import fits
+from jaxreg.api.fits import lasso
 from jaxreg.api.selection import cross_validate
 from jaxreg.arrays import Numbers
 from jaxreg.results import Fit
@@ -46,8 +47,13 @@ class _SparseRegressor(LinearRegressor):
         return sample
 
     def _refit(self, sample: Sample, alpha: float, l1_ratio: float, init: Numbers = None) -> Fit:
-        function = lasso if l1_ratio == 1 else partial(elastic_net, l1_ratio=l1_ratio)
-        return solve(function, sample, lam=alpha, init=init, **self._options())  # type: ignore[arg-type]
+        options = self._options()
+        function = (
+            lasso
+            if l1_ratio == 1 and "penalty" not in options
+            else partial(fits.fit, l1_ratio=l1_ratio)
+        )
+        return solve(function, sample, lam=alpha, init=init, **options)  # type: ignore[arg-type]
 
     def _keep(self, fit: Fit, dtype: np.dtype) -> None:
         super()._keep(fit, dtype)
@@ -56,7 +62,7 @@ class _SparseRegressor(LinearRegressor):
 
 
 @dataclass(repr=False, eq=False)
-class _AtOneAlpha(_SparseRegressor):
+class SparseAtOneAlpha(_SparseRegressor):
     alpha: float = 1.0
     _: KW_ONLY
     precompute: bool | Numbers = False
@@ -86,7 +92,7 @@ class _AtOneAlpha(_SparseRegressor):
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class ElasticNet(_AtOneAlpha):
+class ElasticNet(SparseAtOneAlpha):
     """scikit-learn's ``ElasticNet``, with jaxreg's ``penalty_factor`` and ``standardize``.
 
     ``dual_gap_`` bounds the objective's distance from its minimum.
@@ -95,14 +101,14 @@ class ElasticNet(_AtOneAlpha):
     l1_ratio: float = 0.5
 
 
-class Lasso(_AtOneAlpha):
+class Lasso(SparseAtOneAlpha):
     """scikit-learn's ``Lasso``: :class:`ElasticNet` at ``l1_ratio=1``."""
 
     l1_ratio = 1.0
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class _OverAlphas(_SparseRegressor):
+class SparseOverAlphas(_SparseRegressor):
     alphas: int | Numbers = 100
     eps: float = 1e-3
     cv: Any = None
@@ -126,18 +132,20 @@ class _OverAlphas(_SparseRegressor):
         splits = read_splits(self, sample.X, sample.y[:, 0], groups)
         sweep = _sweep(sample, splits, l1_ratio=ratios, **grid, **self._options())
 
-        pooled = pool_folds(np.swapaxes(sweep.fold_error, 0, 1))
-        (ratio,), (index,) = choose_by(self.rule, sample, sweep.lams, *pooled)
-        alphas = np.array(sweep.lams[..., 0], float) if automatic else grid["lams"]
+        lams = np.reshape(sweep.lams, (len(ratios), -1, 1))
+        errors = np.reshape(sweep.fold_error, (len(ratios), len(splits), -1, 1)) / sample.y.shape[1]
+        pooled = pool_folds(np.swapaxes(errors, 0, 1))
+        (ratio,), (index,) = choose_by(self.rule, sample, lams, *pooled)
+        alphas = np.array(lams[..., 0], float) if automatic else grid["lams"]
         self.alphas_ = per_target(alphas) if automatic else alphas
         self.alpha_ = float(alphas[ratio, index] if automatic else alphas[index])
-        self.mse_path_ = np.array(np.squeeze(np.swapaxes(sweep.fold_error, 1, 2)))
-        if isinstance(self, ElasticNetCV):
+        self.mse_path_ = np.array(np.squeeze(np.swapaxes(errors, 1, 2)))
+        if "l1_ratio" in vars(self):
             self.l1_ratio_ = float(ratios[ratio])
 
         # jaxreg weighs folds by their size, so now and then it has refitted at another point.
         fit = sweep.fit_1se if self.rule == "1se" else sweep.fit
-        if fit.lam != sweep.lams[ratio, index] or fit.l1_ratio != sample.dtype.type(ratios[ratio]):
+        if fit.lam != lams[ratio, index] or fit.l1_ratio != sample.dtype.type(ratios[ratio]):
             fit = self._refit(sample, self.alpha_, ratios[ratio])
         self._keep(fit, sample.X.dtype)
         self._report(sweep.status, fit.status)
@@ -145,7 +153,7 @@ class _OverAlphas(_SparseRegressor):
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class ElasticNetCV(_OverAlphas):
+class ElasticNetCV(SparseOverAlphas):
     """scikit-learn's ``ElasticNetCV``, with ``penalty_factor``, ``standardize`` and ``rule``.
 
     ``rule="1se"`` takes the largest alpha within one standard error of the least error.
@@ -154,7 +162,7 @@ class ElasticNetCV(_OverAlphas):
     l1_ratio: float | Numbers = 0.5
 
 
-class LassoCV(_OverAlphas):
+class LassoCV(SparseOverAlphas):
     """scikit-learn's ``LassoCV``: :class:`ElasticNetCV` at ``l1_ratio=1``."""
 
     l1_ratio = 1.0
@@ -163,7 +171,7 @@ class LassoCV(_OverAlphas):
 
 def _sweep(sample: Sample, splits: list[Split], **options: Any) -> CrossValidation:
     """Folds that partition the rows share one pass over X. Others go as masks."""
-    n_rows, tests = len(sample.X), [test for _, test in splits]
+    n_rows, tests = sample.n_rows, [test for _, test in splits]
 
     def counts(*parts: np.ndarray) -> np.ndarray:
         return np.bincount(np.concatenate(parts), minlength=n_rows)

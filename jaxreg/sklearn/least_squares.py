@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn import linear_model
 
 from jaxreg.api.fits import ridge
@@ -18,7 +19,7 @@ class LinearRegression(LinearRegressor):
     """scikit-learn's ``LinearRegression``. Of several best fits it gives the one of least norm.
 
     Directions whose singular value is at most ``tol`` of the largest are left out. With
-    ``positive=True`` none is, and there is no ``rank_`` or ``singular_``.
+    ``positive=True`` or a sparse ``X`` none is, and there is no ``rank_`` or ``singular_``.
     """
 
     tol: float = 1e-6
@@ -34,7 +35,11 @@ class LinearRegression(LinearRegressor):
     def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None) -> Self:
         sample = self._sample(X, y, sample_weight)
         self._forget("rank_", "singular_")
-        fit = self._solve(sample) if self.positive else self._solve_within_rank(sample)
+        fit = (
+            self._solve(sample)
+            if self.positive or sparse.issparse(sample.X)
+            else self._solve_within_rank(sample)
+        )
         self._keep(fit, sample.X.dtype)
         self.coef_ = self.coef_.reshape(*self._target_shape, -1)  # a column y keeps its axis here
         self._report(fit.status)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from jaxreg.api.fits import ridge_path
+from jaxreg.arrays import as_matrix, densified
 from jaxreg.conventions import from_sklearn_ridge
 from jaxreg.sklearn.bridge import Sample, solve
 
@@ -20,7 +21,11 @@ def predict_left_out(
 
     As in ``ridge_loo``, the columns keep the scales that they have on all rows.
     """
-    X, y, weights = sample.X.astype(float), sample.y.astype(float), sample.weights
+    X, y, weights = (
+        densified(as_matrix("X", sample.X)).astype(float),
+        sample.y.astype(float),
+        sample.weights,
+    )
     moved = X - X[weights.argmax()]  # exactly 0 for a constant column
     moved -= np.average(moved, 0, weights)
     factor = np.ones(X.shape[1]) if options["penalty_factor"] is None else options["penalty_factor"]

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from jaxreg.api.fits import elastic_net, elastic_net_path
 from jaxreg.conventions import from_sklearn_ridge
@@ -44,7 +45,10 @@ def solve_logistic(
         "penalty_factor": None if factor is None else np.append(factor, 1),
         "init": None if init is None else np.append(init, 0),
     }
-    widened = sample._replace(X=np.c_[X, np.full(len(X), intercept_column, X.dtype)])
+    constant = np.full((sample.n_rows, 1), intercept_column, X.dtype)
+    widened = sample._replace(
+        X=sparse.hstack([X, constant], "csr") if sparse.issparse(X) else np.c_[X, constant]
+    )
     solved = _with_absent_classes(widened, alphas, options)
     scale = np.append(np.ones(X.shape[1]), intercept_column)
     return solved._replace(table=solved.table[..., :-1] * scale)
@@ -79,8 +83,9 @@ def _padded(sample: Sample, present: np.ndarray, standardize: bool) -> Sample:
         raise ValueError("A class with no weight needs fit_intercept=True or standardize=False")
     X, y, weights, dtype = sample
     labels = np.eye(len(present), dtype=y.dtype)[~present]
+    zeros = np.zeros((len(labels), X.shape[1]), X.dtype)
     return Sample(
-        np.pad(X, [(0, len(labels)), (0, 0)]),
+        sparse.vstack([X, zeros], "csr") if sparse.issparse(X) else np.r_[X, zeros],
         np.concatenate([y, labels if y.ndim == 2 else labels[:, 1]]),
         np.pad(weights, (0, len(labels)), "mean"),
         dtype,

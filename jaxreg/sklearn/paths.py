@@ -8,8 +8,9 @@ import numpy as np
 from sklearn import linear_model
 from sklearn.utils._param_validation import Interval
 
-from jaxreg.api.fits import elastic_net_path
+from jaxreg.api.fits import fit_path
 from jaxreg.arrays import Numbers, as_numbers
+from jaxreg.penalties.groups import MultiTask
 from jaxreg.sklearn.base import LinearRegressor, iterations, report
 from jaxreg.sklearn.bridge import solve
 from jaxreg.sklearn.checks import read_alphas, read_grid
@@ -68,11 +69,13 @@ def enet_path(
 ) -> tuple:
     """scikit-learn's ``enet_path``: the elastic net with no intercept, at falling alphas.
 
+    Several targets share their features, by the multi-task penalty.
+
     ``alphas`` is a grid or its length, which by default is ``n_alphas``. The arguments from
     ``copy_X`` on do not change the optimum, and are unused.
 
     Returns:
-        The ``(L,)`` alphas, the ``(p, L)`` coefficients and the ``(L,)`` duality gaps; then, with
+        The ``(L,)`` alphas, the ``([T,] p, L)`` coefficients and the ``(L,)`` duality gaps; then, with
         ``return_n_iter``, a list of the iterations.
     """
     settings = _Path(
@@ -85,21 +88,24 @@ def enet_path(
         fit_intercept=False,
     )
     sample = settings._sample(X, y, None)
-    if sample.y.shape[1] > 1:
-        raise ValueError(
-            "y must be one target. For several, scikit-learn's paths use a multi-task penalty: "
-            "jaxreg.elastic_net_path fits each on its own"
-        )
+    if is_joint := bool(settings._target_shape):
+        precompute, Xy = False, None  # as in scikit-learn, which then has no use for them
+        if positive:
+            raise ValueError("positive=True is not allowed for multi-output")
     check_gram(precompute, sample, fit_intercept=False)
     if Xy is not None:
         check_moment(Xy, sample)
     grid = grid_options(settings.alphas, eps, read_grid("l1_ratio", l1_ratio, upper=1))
-    init = None if coef_init is None else np.ravel(as_numbers("coef_init", coef_init))
-    sample = sample._replace(y=sample.y[:, 0])
+    init = None if coef_init is None else np.squeeze(as_numbers("coef_init", coef_init)).T
     options = grid | settings._options()
-    path = solve(elastic_net_path, sample, l1_ratio=l1_ratio, init=init, **options)
+    if is_joint:
+        options["penalty"] = MultiTask()
+    else:
+        sample = sample._replace(y=sample.y[:, 0])
+    init = None if init is None else init.reshape(sample.X.shape[1], *sample.y.shape[1:])
+    path = solve(fit_path, sample, l1_ratio=l1_ratio, init=init, **options)
     report("The path", path.status)
-    coefs = np.array(path.coef.T, sample.X.dtype).reshape(*settings._target_shape, -1, len(path))
+    coefs = np.array(path.coef.T, sample.X.dtype)
     found = np.array(grid.get("lams", path.lam), float), coefs, np.array(path.gap, float)
     return (*found, iterations(path).tolist()) if return_n_iter else found
 

@@ -7,6 +7,7 @@ refused.
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from jaxreg.arrays import Numbers, as_numbers
 from jaxreg.sklearn.bridge import Sample
@@ -16,7 +17,7 @@ _SLACK = 1e-3  # of the columns' norms: room for a long sum in float32
 
 def check_gram(precompute: Any, sample: Sample, fit_intercept: bool) -> None:
     """``X'WX`` for weights of mean 1, of the columns as given or, with an intercept, centred."""
-    if isinstance(precompute, bool | np.bool_ | str):
+    if isinstance(precompute, bool | np.bool_ | str) or sparse.issparse(sample.X):
         return
     gram, X = as_numbers("precompute", precompute), sample.X
     weights = sample.weights / sample.weights.mean()
@@ -46,5 +47,5 @@ def check_moment(Xy: Numbers, sample: Sample) -> None:
 
 
 def _norms(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    norms = np.sqrt(np.einsum("i,ij,ij->j", weights, columns, columns))
+    norms = np.sqrt(weights @ (columns.power(2) if sparse.issparse(columns) else columns**2))
     return np.where(norms > 0, norms, 1)

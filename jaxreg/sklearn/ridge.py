@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn import get_config, linear_model
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
@@ -119,7 +120,7 @@ class OverAlphas(LinearEstimator):
         model, y = self._scoring_task(sample)
         splits = read_splits(self, sample.X, y, groups)
         is_plain = not is_classifier(self) and not get_config()["enable_metadata_routing"]
-        if is_plain and self.scoring in _SQUARED_SCORES:
+        if is_plain and not sparse.issparse(sample.X) and self.scoring in _SQUARED_SCORES:
             by_r2 = self.scoring != "neg_mean_squared_error"
             if quick := fold_scores(sample, splits, alphas, by_r2, self._options()):
                 index = self._choose(sample, alphas, *pool_folds(-quick[0][..., None]))
@@ -149,7 +150,7 @@ class OverAlphas(LinearEstimator):
         if self.store_cv_results:
             errors = sample.weights[:, None] * (sample.y - predictions) ** 2
             stored = np.moveaxis(errors if self.scoring is None else predictions, 0, -1)
-            shape = len(sample.X), *self._target_shape, len(alphas)
+            shape = sample.n_rows, *self._target_shape, len(alphas)
             self.cv_results_ = stored.reshape(shape).astype(sample.X.dtype)
         if summarised:
             fit, more = self._by_squared_error(sample, alphas)

@@ -21,13 +21,15 @@ from jaxreg.backend.hints import stored, traced_once
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Smooth
 from jaxreg.penalties.interface import Penalty
-from jaxreg.solvers import screening, working_set
+from jaxreg.solvers import jumps, screening, working_set
 from jaxreg.solvers.rounds import Goal, Iterate, Solution
 from jaxreg.solvers.schedule import Schedule
 
 _CACHED_ELEMENTS = 2**18  # about what a core's second-level cache holds
 _STAGE = 1.5  # in the logarithm of lam
-_MOST_STAGES = 20
+_NONCONVEX_STAGE = 0.3
+_NONCONVEX_BLOCK = 8
+_DEEPEST = 30  # a longer drop ends in one stage
 _ROUGH = 1e-3  # the tol of a stage on the way
 _SMALL_GRAM = 64  # features, up to which a step costs little more than its overhead
 
@@ -72,6 +74,8 @@ def solve(
     """
     if schedule.screens:
         engine = partial(screening.solve, engine)
+    if penalty.jumps:
+        engine = partial(jumps.solve, engine)
     walk = partial(_walk, schedule=schedule, engine=engine)
     arguments = design, penalty, lams, starts, null, is_null, depth, goal
     if schedule.lockstep:
@@ -98,6 +102,8 @@ def _walk(
     per_block = schedule.lams_per_block
     if design.holds_gram and len(starts) <= _SMALL_GRAM:
         per_block = schedule.lams_per_small_block
+    if not penalty.is_convex:  # which minimum is found depends on how near the start is
+        per_block = min(per_block, _NONCONVEX_BLOCK)
     per_block = min(per_block, max(schedule.lanes_per_block // group_size, 1))
     n_blocks = -(-n_lams // per_block)
     per_block = min(per_block, n_lams)
@@ -116,7 +122,9 @@ def _walk(
             lanes = (rows * n_targets + targets[None, :]).ravel()
             block_lams, block_penalty = lams[rows, targets[None, :]], penalty.lanes(lanes)
             if starts.shape[1] == 1:
-                coef = _extrapolate(coefs, known, block_lams).reshape(len(starts), -1)
+                # Such a path may have jumped between the last two.
+                trend = known if penalty.is_convex else xp.nan * known
+                coef = _extrapolate(coefs, trend, block_lams).reshape(len(starts), -1)
             else:
                 coef = starts.reshape(len(starts), -1)[:, lanes]
             at_null = stored(is_null.ravel()[lanes])
@@ -159,20 +167,21 @@ def _in_stages(
 ) -> tuple[Solution, Array]:
     """Weaken the penalty by steps, or more features would enter than there are rows."""
     solve, deepest = traced_once(solve), xp.max(drop)
+    stage = _STAGE if penalty.is_convex else _NONCONVEX_STAGE
 
     def one_stage(state: tuple) -> tuple:
         left, start, _, steepest = state
-        short = xp.clip(left.astype(drop.dtype) * _STAGE - (deepest - drop), 0, drop)
+        short = xp.clip(left.astype(drop.dtype) * stage - (deepest - drop), 0, drop)
         rough = goal._replace(
             tol=xp.where(left > 0, xp.maximum(goal.tol, _ROUGH), goal.tol),
             accuracy=xp.where(left > 0, xp.inf, goal.accuracy),
         )
-        solution, steepest = solve(penalty.per(xp.exp(-short)), start, steepest, rough)
+        solution, steepest = solve(penalty.stronger(xp.exp(short)), start, steepest, rough)
         moved = solution.iterate._replace(direct=solution.iterate.direct & (short == 0))
         return left - 1, moved, solution, steepest
 
     # A batch counts down together, so that the last stage is the last for all.
-    stages = batch_max(xp.clip(deepest / _STAGE - 1, 0, _MOST_STAGES).astype(xp.int32))
+    stages = batch_max(xp.clip(deepest / stage - 1, 0, _DEEPEST / stage).astype(xp.int32))
     blank = placeholder(lambda: solve(penalty, start, steepest, goal)[0])
     return while_any(lambda state: state[0] >= 0, one_stage, (stages, start, blank, steepest))[2:]
 

@@ -1,4 +1,4 @@
-"""Solves with the Hessian ``Z'Z + diag(l2)`` on a face: a subset of the features."""
+"""Solves with the Hessian ``Z'Z`` plus the penalty's, on a face: a subset of the features."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,6 +13,7 @@ from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Hessian
 from jaxreg.designs.matrix import Dense
+from jaxreg.penalties.bend import Bend
 from jaxreg.solvers.conjugate import by_conjugate_gradients
 
 TINY = 24  # features, up to which picking out a face costs more than it saves
@@ -23,41 +24,45 @@ _FEW = 256  # features beyond 2n that cost less to factorise than to eliminate
 def with_face_solver(
     design: Hessian,
     face: Array,
-    diagonal: Array,
+    bend: Bend,
     use: Callable[[Solve, Array], Array],
     rhs: Array,
     capacities: Sequence[int],
+    is_convex: bool = True,
 ) -> Array:
-    """``use(solve, rhs)`` for one lane, where ``solve`` inverts ``Z'Z + diag(diagonal)``.
+    """``use(solve, rhs)`` for one lane, where ``solve`` inverts ``Z'Z`` plus the ``bend``.
 
     ``rhs`` and the result are (p, m), and rows off the face come back 0. A failed factorisation
     gives NaN.
     """
-    n_features = face.shape[0]
+    n_features, diagonal = face.shape[0], bend.diagonal
     rhs = xp.where(face[:, None], rhs, 0)
 
     def solve_at(capacity: int) -> Array:
         is_wide = capacity > 2 * design.max_rank + _FEW
-        if is_wide and design.has_root:
+        if is_wide and design.has_root and is_convex and bend.vector is None:
             return use(_by_elimination(design.root(), face, diagonal), rhs)
-        if capacity > MOST_FACTORISED and (is_wide or not design.is_dense):
+        if capacity > MOST_FACTORISED and (is_wide or not design.is_dense) and bend.pattern is None:
             return iteratively(capacity)
         if capacity == n_features:
-            return use(by_cholesky(design.full_gram(), face, diagonal), rhs)
+            return use(by_cholesky(bend.added_to(design.full_gram()), face, diagonal), rhs)
         chosen = top_k(members, capacity)[1]
         # One gather in place of three.
         part = take(xp.column_stack([members, diagonal, rhs]), chosen)
-        solve = by_cholesky(design.subgram(chosen), part[:, 0] > 0, part[:, 1])
+        solve = by_cholesky(
+            bend.added_to(design.subgram(chosen), chosen), part[:, 0] > 0, part[:, 1]
+        )
         return put(xp.zeros_like(rhs), chosen, use(solve, part[:, 2:]), unique=True)
 
     def iteratively(capacity: int) -> Array:
         chosen = top_k(members, capacity)[1]
-        part, used, own = design.subset(chosen), face[chosen, None], diagonal[chosen, None]
+        part, used = design.subset(chosen), face[chosen, None]
 
         def product(direction: Array) -> Array:
-            return xp.where(used, part.apply(direction) + own * direction, 0)
+            bent = bend.apply(put(xp.zeros_like(rhs), chosen, direction, unique=True))
+            return xp.where(used, part.apply(direction) + bent[chosen], 0)
 
-        solve = by_conjugate_gradients(product, 1 + xp.maximum(own[:, 0], 0))
+        solve = by_conjugate_gradients(product, 1 + xp.maximum(diagonal[chosen], 0))
         return put(xp.zeros_like(rhs), chosen, use(solve, rhs[chosen]), unique=True)
 
     members = face.astype(xp.float32)
@@ -91,7 +96,13 @@ def _by_elimination(root: Array, face: Array, diagonal: Array) -> Solve:
 
 
 def solve_on_faces(
-    design: Hessian, face: Array, l2: Array, jitter: Array, rhs: Array, capacities: Sequence[int]
+    design: Hessian,
+    face: Array,
+    bend: Bend,
+    jitter: Array,
+    rhs: Array,
+    capacities: Sequence[int],
+    is_convex: bool,
 ) -> Array:
     """Solve each lane on its face, for ``rhs`` of shape (p, lanes, m).
 
@@ -102,15 +113,15 @@ def solve_on_faces(
     def refined(jitter: Array, solve: Solve, rhs: Array) -> Array:
         return repeat(2, lambda _, x: solve(rhs + jitter * x), xp.zeros_like(rhs))
 
-    def one_lane(lane: Array, face: Array, l2: Array, jitter: Array, rhs: Array) -> Array:
-        use = partial(refined, jitter)
-        return with_face_solver(design.alone(lane), face, l2 + jitter, use, rhs, capacities)
+    def one_lane(lane: Array, face: Array, jitter: Array, rhs: Array) -> Array:
+        use, own = partial(refined, jitter), bend.lane(lane).plus(jitter)
+        return with_face_solver(design.alone(lane), face, own, use, rhs, capacities, is_convex)
 
     lanes = xp.arange(face.shape[1])
     if face.shape[1] == 1:
-        return one_lane(lanes[0], face[:, 0], l2[:, 0], jitter[0], rhs[:, 0])[:, None]
-    face, l2, rhs = face.T, l2.T, rhs.swapaxes(0, 1)
+        return one_lane(lanes[0], face[:, 0], jitter[0], rhs[:, 0])[:, None]
+    face, rhs = face.T, rhs.swapaxes(0, 1)
     if face.shape[1] > TINY:
-        return vmap(one_lane)(lanes, face, l2, jitter, rhs).swapaxes(0, 1)
-    solve = by_cholesky(design.grams(), face, l2 + jitter[:, None])
+        return vmap(one_lane)(lanes, face, jitter, rhs).swapaxes(0, 1)
+    solve = by_cholesky(bend.added_to(design.grams()), face, bend.diagonal.T + jitter[:, None])
     return refined(jitter[:, None, None], solve, xp.where(face[..., None], rhs, 0)).swapaxes(0, 1)

@@ -7,7 +7,7 @@ from jaxreg.backend.way import xp
 from jaxreg.penalties.interface import Penalty
 from jaxreg.problem.data import Data
 from jaxreg.problem.glm import Glm
-from jaxreg.problem.glm_form import GlmProblem
+from jaxreg.problem.glm_form import GlmProblem, any_class, by_target
 from jaxreg.problem.normal_form import Form, lane_targets
 from jaxreg.problem.status import Status
 from jaxreg.solvers import blocks, irls, textbook
@@ -33,7 +33,8 @@ def null_fit(
         if solution.slopes is not None:
             glm = glm.with_loss(glm.loss.rounded(solution.slopes, glm.unit))
     if form.fit_intercept:
-        lost = lost | glm.loss.lacks_intercept(glm.y, glm.weight)
+        lacking = glm.loss.lacks_intercept(by_target(glm.loss, glm.y), glm.weight)
+        lost = lost | any_class(lacking, glm.y)
     neg_grad = glm.neg_grad(glm.predictor(coef))
     if glm.loss.has_corner:
         # At exactly lam_max the minimisers form a segment, and rounding would drift along it.
@@ -55,7 +56,7 @@ def solve(
 ) -> Solution:
     """As :func:`blocks.solve`."""
     glm, penalty, targets = problem.design, problem.penalty(lams), lane_targets(lams)
-    if not glm.loss.of_residual:
+    if not glm.loss.of_residual and problem.inner.held is None:
         # From far out on a flat tail, steps could not show that there is no optimum.
         is_null = is_null | (lams == 0)
     if solver == "auto":

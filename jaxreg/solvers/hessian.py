@@ -7,6 +7,7 @@ from jaxreg.backend.linalg import Solve
 from jaxreg.backend.products import probes
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Design, Hessian
+from jaxreg.penalties.bend import Bend
 from jaxreg.solvers.face import with_face_solver
 from jaxreg.solvers.schedule import Schedule
 from jaxreg.solvers.spectral import Inverse, Spectrum
@@ -19,8 +20,10 @@ def all_faces(design: Hessian, n_features: int, schedule: Schedule) -> tuple[int
     return tuple(sorted({*schedule.face_capacities(schedule.room(design)), n_features}))
 
 
-def pseudo_solve(design: Hessian, face: Array, l2: Array, rhs: Array, schedule: Schedule) -> Array:
-    """The pseudo-inverse of ``Z'Z + diag(l2)`` on one lane's face, times ``rhs`` of shape (p, m).
+def pseudo_solve(
+    design: Hessian, face: Array, bend: Bend, rhs: Array, schedule: Schedule, is_convex: bool = True
+) -> Array:
+    """The pseudo-inverse of ``Z'Z`` plus the ``bend`` on one lane's face, times (p, m) ``rhs``.
 
     One factorisation, with ``damping`` on its diagonal, is applied four times. An eigenvalue far
     above the damping is then inverted, and one far below it is dropped.
@@ -41,7 +44,9 @@ def pseudo_solve(design: Hessian, face: Array, l2: Array, rhs: Array, schedule: 
             return scan(step, rhs, (keep, add))[0]
 
         both = xp.column_stack([probe, rhs])
-        both = with_face_solver(design, face, l2 + damping, filtered, both, capacities)
+        both = with_face_solver(
+            design, face, bend.plus(damping), filtered, both, capacities, is_convex
+        )
         # The probe comes back multiplied by q^4.
         regular = xp.linalg.norm(both[:, 0]) < (4 / _SINGULAR) ** 4
         return both[:, 1:] / damping, ~regular
@@ -56,7 +61,13 @@ def pseudo_solve(design: Hessian, face: Array, l2: Array, rhs: Array, schedule: 
 
 
 def solve_lanes(
-    design: Hessian, face: Array, l2: Array, rhs: Array, live: Array, schedule: Schedule
+    design: Hessian,
+    face: Array,
+    bend: Bend,
+    rhs: Array,
+    live: Array,
+    schedule: Schedule,
+    is_convex: bool,
 ) -> Array:
     """:func:`pseudo_solve` for each ``live`` lane's one column of ``rhs``; 0 for the others."""
     # A cotangent often reaches few of a path's lanes.
@@ -66,7 +77,9 @@ def solve_lanes(
         column, own = rhs[:, lane, None], face[:, lane] & live[lane]
 
         def solved() -> Array:
-            return pseudo_solve(design.alone(lane), own, l2[:, lane], column, schedule)
+            return pseudo_solve(
+                design.alone(lane), own, bend.lane(lane), column, schedule, is_convex
+            )
 
         return if_any(live[lane], solved, xp.zeros_like(column))[:, 0]
 

@@ -63,6 +63,7 @@ def solve(
     smooth = not glm.loss.has_corner
     shares = smooth and n_features <= min(_MOST_SHARED, n_rows * n_classes // 2)
     shares = shares and (glm.columns.is_dense or (n_classes == 1 and glm.columns.repays_gram(0)))
+    shares = shares and penalty.has_prox and glm.gram is None
     shared_gram = xp.zeros((n_features, n_features), xp.float32) if shares else None
     # The coefficients' error is judged by a model's curvature, which is not quite the loss's.
     goal = goal._replace(accuracy=goal.accuracy / 2, reach=_REACH)
@@ -121,7 +122,7 @@ def _run(
         strides=xp.zeros_like(start.n_iter),
         receded=never,
     )
-    watched = never if glm.loss.of_residual else unpenalised
+    watched = never if glm.loss.of_residual else unpenalised | penalty.may_level_off
     solution, memory = run_rounds(
         lambda memory: glm.with_loss(memory.loss),
         penalty,
@@ -173,13 +174,13 @@ def _improve(
         replace(model, shared_gram=shared_gram),
         penalty.per(mean_curvature),
         in_model_units,
-        goal._replace(forcing=_FORCING),
+        goal._replace(forcing=None if loss.is_quadratic else _FORCING),
         memory.steepest,
     )
     step = line_search.search(glm, penalty, now._replace(live=live), proposal.coef)
     coef = glm.with_best_intercept(step.coef, eta + step.shift)
 
-    strode = watched & _is_long(step.shift, eta)
+    strode = watched & _is_long(step.shift, eta, loss.has_classes)
     # Where the loss may be straight, the damping must not pass for its curvature.
     least_damping = eps ** (2 / 3)
     damped = proposal.direct & xp.isinf(certificate.loss.pearson)
@@ -230,9 +231,9 @@ def _mean_hessian(model: CurvedDesign, lanes: Array) -> Array:
     return typical.subgram(xp.arange(model.n_features), xp.float32)
 
 
-def _is_long(shift: Array, eta: Array) -> Array:
+def _is_long(shift: Array, eta: Array, has_classes: bool) -> Array:
     """Rows far out on a loss's flat tail move far for the least change in a coefficient."""
-    if shift.shape[1] > 1:
+    if has_classes:
         shift = shift - xp.mean(shift, axis=1, keepdims=True)
     return xp.any(xp.abs(shift) > 0.3 * (1 + xp.abs(eta) / 50), axis=(0, 1))
 

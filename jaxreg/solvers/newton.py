@@ -26,6 +26,9 @@ STEPS_PER_ROUND = 40  # then a certificate replaces the gradient, whose updates 
 _JITTER = 4  # times eps, at first: about the rounding in a Gram matrix
 _SINGULAR = 0.04  # sensitivity times jitter, from which the jitter may be all the curvature
 _LONGER_STEPS = (1.0, 0.5, 0.2)  # shares of a whole step, tried beyond the first edge
+_CURVED_STEPS = (1.0, 0.4, 0.1, 3.0)  # the same, where the quadratic model is not exact
+_NEARLY = 0.7  # of the best trial's gain, for which a Newton step is preferred
+_GRADIENT_STEPS = (1 / 4, 1 / 64)  # which gain something where that model misleads
 
 
 class _State(NamedTuple):
@@ -33,6 +36,7 @@ class _State(NamedTuple):
     neg_grad: Array
     face: Array
     jitter: Array
+    indefinite: Array  # the last Hessian was, so the next leaves out the penalty's concavity
 
 
 def polish(
@@ -82,6 +86,8 @@ def _solve(
     shape, dtype, eps = neg_grad.shape, neg_grad.dtype, xp.finfo(neg_grad.dtype).eps
     probe = xp.broadcast_to(probes(shape[0], 2, dtype)[:, None, :], (*shape, 2))
 
+    others = _CURVED_STEPS if penalty.is_curved else _LONGER_STEPS
+
     def violation_at(coef: Array, neg_grad: Array) -> Array:
         return neg_grad - penalty.nearest_subgradient(coef, neg_grad)
 
@@ -98,38 +104,50 @@ def _solve(
 
     def one_step(state: _State) -> _State:
         coef, moving = state.iterate.coef, live(state)
-        slope = violation_at(coef, state.neg_grad)
-        low, high = penalty.piece(coef, slope)
-        face = state.face & moving[None, :] & (penalty.smooth_at(coef) | (slope != 0))
-        slope = xp.where(face, slope, 0)
+        breach = violation_at(coef, state.neg_grad)
+        face = state.face & moving[None, :] & (penalty.smooth_at(coef) | (breach != 0))
+        slope = xp.where(face, breach, 0)
         rhs = xp.concatenate([slope[..., None], probe], axis=-1)
+        bend = penalty.hessian(coef, slope)
+        if not penalty.is_convex:
+            convex = xp.maximum(bend.diagonal, 0)
+            bend = bend._replace(
+                diagonal=xp.where(state.indefinite[None, :], convex, bend.diagonal)
+            )
         solved = solve_on_faces(
-            design, face, penalty.curvature(coef), state.jitter, rhs, capacities
+            design, face, bend, state.jitter, rhs, capacities, penalty.is_convex
         )
         direction = solved[..., 0]
 
         # Stopping at the first edge always descends. A longer step, clipped, often does better.
-        edge = xp.where(direction > 0, high, low)
-        room = xp.where(direction == 0, xp.inf, (edge - coef) / direction)
+        room, edge = penalty.room(coef, breach, direction)
         sensitivity, crowding = reduce_rows(
             sums=[(solved[..., 1] * probe[..., 0] + solved[..., 2] * probe[..., 1]) / 2],
             maxima=[1 / xp.abs(room)],
         )
         first_edge = 1 / xp.maximum(crowding, 1)
-        lengths = xp.stack([first_edge, *(xp.full_like(noise, t) for t in _LONGER_STEPS)], -1)
+        lengths = xp.stack([first_edge, *(xp.full_like(noise, t) for t in others)], -1)
         blocked = room[..., None] <= lengths[None] * (1 + 4 * eps)
         trials = xp.where(
             blocked, edge[..., None], coef[..., None] + direction[..., None] * lengths[None]
         )
+        if penalty.is_curved:
+            trials, blocked = _with_gradient_steps(penalty, coef, state.neg_grad, trials, blocked)
         moves = trials - coef[..., None]
         pushes = design.apply(moves.reshape(shape[0], -1)).reshape(moves.shape)
-        curving = (pushes + penalty.slope_change(coef, trials)) / 2
-        rise, fall = reduce_rows(sums=[moves * curving, moves * slope[..., None]])
-        gains = fall - rise
-        best = xp.where(first_edge < 1, xp.argmax(gains, axis=-1), 0)[None, :, None]
-        failed = ~((sensitivity >= 0) & (gains[:, 0] >= -noise * noise))
+        if penalty.is_curved:
+            best, failed = _best_trial(penalty, coef, state.neg_grad, trials, pushes, noise)
+            whole = (best == 0) & (first_edge == 1) & (sensitivity >= 0)
+        else:
+            curving = (pushes + penalty.slope_change(coef, trials)) / 2
+            rise, fall = reduce_rows(sums=[moves * curving, moves * slope[..., None]])
+            gains = fall - rise
+            best = xp.where(first_edge < 1, xp.argmax(gains, axis=-1), 0)
+            failed = ~((sensitivity >= 0) & (gains[:, 0] >= -noise * noise))
+            whole = first_edge == 1
         new, push, blocked = (
-            xp.take_along_axis(a, best, -1)[..., 0] for a in (trials, pushes, blocked)
+            xp.take_along_axis(a, best[None, :, None], -1)[..., 0]
+            for a in (trials, pushes, blocked)
         )
 
         taken = (moving & ~failed)[None, :]
@@ -137,7 +155,7 @@ def _solve(
             xp.where(taken, new, coef),
             xp.where(taken, state.neg_grad - push, state.neg_grad),
         )
-        whole = ~failed & (first_edge == 1)
+        whole = whole & ~failed
         in_breach = breaching(new, neg_grad)
         finished = whole & ~any_row(in_breach)
         # A face that is singular but for a raised jitter must not pass for a stiff one.
@@ -149,12 +167,42 @@ def _solve(
             xp.where(moving, xp.where(finished, sensitivity, xp.inf), state.iterate.sensitivity),
             xp.where(moving, finished, state.iterate.direct),
         )
-        face = xp.where(whole[None, :], widest_face(new, in_breach), face & ~(blocked & taken))
-        return _State(iterate, neg_grad, face, xp.where(failed, 10 * state.jitter, state.jitter))
+        # A step that met no edge may have changed any group's standing.
+        renewed = whole | (~any_row(blocked & face) if penalty.is_curved else False)
+        face = xp.where(renewed[None, :], widest_face(new, in_breach), face & ~(blocked & taken))
+        indefinite = ~(sensitivity >= 0) & ~state.indefinite & (not penalty.is_convex)
+        singular = (failed | ~(sensitivity >= 0)) & ~indefinite
+        jitter = xp.where(singular, 10 * state.jitter, state.jitter)
+        return _State(iterate, neg_grad, face, jitter, indefinite)
 
     start = start._replace(direct=start.direct & (limit == 0))
     jitter = xp.full_like(noise, first_jitter)
     state = _State(
-        start, neg_grad, widest_face(start.coef, breaching(start.coef, neg_grad)), jitter
+        start, neg_grad, widest_face(start.coef, breaching(start.coef, neg_grad)), jitter, limit < 0
     )
     return while_any(live, one_step, state).iterate
+
+
+def _with_gradient_steps(
+    penalty: Penalty, coef: Array, neg_grad: Array, trials: Array, blocked: Array
+) -> tuple[Array, Array]:
+    steps = (xp.full_like(coef[:1], step) for step in _GRADIENT_STEPS)
+    more = xp.stack([penalty.clip(penalty.prox(coef + t * neg_grad, t, coef)) for t in steps], -1)
+    unblocked = xp.zeros(more.shape, bool)
+    return xp.concatenate([trials, more], -1), xp.concatenate([blocked, unblocked], -1)
+
+
+def _best_trial(
+    penalty: Penalty, coef: Array, neg_grad: Array, trials: Array, pushes: Array, noise: Array
+) -> tuple[Array, Array]:
+    """By the true objective, and the first unless it is clearly beaten. Also whether all failed."""
+    count, moves = trials.shape[-1], trials - coef[..., None]
+    each = penalty.lanes(xp.repeat(xp.arange(coef.shape[1]), count))
+    change = each.change(xp.repeat(coef, count, axis=1), trials.reshape(len(coef), -1))
+    fall = moves * (neg_grad[..., None] - pushes / 2) - change.reshape(moves.shape)
+    gains, distance = reduce_rows(sums=[fall, xp.abs(moves)])
+    blur = noise * (noise + distance[:, 0] / 8)
+    gains = xp.where(xp.isfinite(gains), gains, -xp.inf)
+    top = xp.max(gains, axis=-1)
+    is_first = gains[:, 0] + blur >= xp.maximum(_NEARLY * top, 0)
+    return xp.where(is_first, 0, xp.argmax(gains, axis=-1)), ~is_first & ~(top > 0)

@@ -61,9 +61,14 @@ def free_faces(n_features: int, n_rows: int) -> tuple[int, ...]:
     return (few, n_features) if few < n_features else (n_features,)
 
 
-def entry_lams(problem: Problem, null: Array, neg_grad: Array) -> Array:
+def entry_lams(
+    problem: Problem, null: Array, neg_grad: Array, diagonal: Array | None = None
+) -> Array:
     """The lam below which each coefficient would leave the null fit; 0 if it never would."""
-    return problem.penalty(xp.ones_like(null[:1])).entry_lams(null, neg_grad)
+    penalty = problem.penalty(xp.ones_like(null[:1]))
+    if penalty.jumps and diagonal is None:
+        diagonal = problem.design.diagonal_at(null)
+    return penalty.entry_lams(null, neg_grad, diagonal)
 
 
 def _fit_free(problem: Problem, pinned: Penalty, start: Array, schedule: Schedule) -> Array:

@@ -40,6 +40,8 @@ class Plan:
     def allows_closed_form(self, data: Data) -> bool:
         """For ridge."""
         is_bounded = data.lower is not None or data.upper is not None
+        if data.penalty is not None and data.penalty.kind == "ridge":
+            return False
         return data.loss is None and self.solver == "auto" and not is_bounded and has_square(data.X)
 
     def reads_columns(self, data: Data) -> bool:
@@ -54,9 +56,9 @@ class Plan:
 
     def work(self, data: Data, n_lams: int, n_fits: int = 1) -> Work:
         """The size of ``n_fits`` paths to each target."""
-        if self.chosen_schedule is not None or data.penalty is not None:
+        if self.chosen_schedule is not None:
             return NEEDS_JAX
-        if data.loss is not None and data.loss.needs_jax:
+        if any(part is not None and part.needs_jax for part in (data.loss, data.penalty)):
             return NEEDS_JAX
         if is_sparse(data.X):  # SciPy's working sets are exact, and XLA's take every entry
             return Work()

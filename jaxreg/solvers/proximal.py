@@ -86,7 +86,7 @@ def descend(
         def one_step(point: Point, before: Point, step: Array, carry: Array) -> Point:
             foreseen = point.push + (method.foresight * carry) * (point.push - before.push)
             ahead = point.move + carry * (point.move - before.move) - step * foreseen
-            move = base.prox(ahead, step)
+            move = base.prox(ahead, step, point.move)
             return Point(move, product(move))
 
         # In pairs, each point overwrites the one before the last, and nothing is copied.

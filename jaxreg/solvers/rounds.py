@@ -116,7 +116,7 @@ def run_rounds(
     zeros = xp.zeros_like(start.n_iter)
     live = xp.ones_like(start.direct)
     first = Solution(start, unknown, unknown, unknown, zeros)
-    safest = _Safest(start.coef, unknown, unknown, unknown)
+    safest = _Safest(start.coef, unknown, unknown, unknown, unknown)
     state = first, memory, live, _Record(unknown, unknown, zeros, safest)
     solution, memory, _, record = while_any(lambda state: state[2], one_round, state)
     return record.safest.unless_beaten_by(solution), memory
@@ -129,6 +129,7 @@ class _Safest(NamedTuple):
     objective: Array
     rss: Array
     ceiling: Array  # on its objective, and so on its gap
+    gap: Array  # if that was within the goal, and else infinite
 
     def unless_beaten_by(self, last: Solution) -> Solution:
         """Rounding can leave a singular Hessian a negative curvature, and so no minimum. And
@@ -136,11 +137,14 @@ class _Safest(NamedTuple):
         ran_off = (last.status == Status.STALLED) & ~(last.gap <= 2 * self.ceiling)
         climbed = (last.status == Status.MAX_ITER) & (last.objective > self.objective)
         climbed = climbed & (last.objective + last.gap > self.ceiling)
-        ran_off = stored((ran_off | climbed) & (self.ceiling < xp.inf))
-        ended = _Safest(last.iterate.coef, last.objective, last.rss, last.gap)
-        coef, objective, rss, gap = self.where(ran_off, ended)
-        iterate = last.iterate._replace(coef=coef)
-        return last._replace(iterate=iterate, objective=objective, rss=rss, gap=gap)
+        # Rounding makes a gap wander, so a stalled lane may have passed before.
+        passed = (last.status == Status.STALLED) & (self.gap < xp.inf)
+        earlier = stored((ran_off | climbed | passed) & (self.ceiling < xp.inf))
+        ended = _Safest(last.iterate.coef, last.objective, last.rss, last.gap, last.gap)
+        coef, objective, rss, ceiling, gap = self.where(earlier, ended)
+        status = xp.where(passed, Status.CONVERGED, last.status).astype(xp.int32)
+        iterate, gap = last.iterate._replace(coef=coef), xp.where(passed, gap, ceiling)
+        return last._replace(iterate=iterate, objective=objective, rss=rss, gap=gap, status=status)
 
     def where(self, lanes: Array, other: "_Safest") -> "_Safest":
         coef = xp.where(lanes[None, :], self.coef, other.coef)
@@ -157,8 +161,9 @@ class _Record(NamedTuple):
     idle: Array
     safest: _Safest
 
-    def updated(self, now: Certificate, coef: Array) -> "_Record":
-        here = _Safest(coef, now.objective, now.rss, now.objective + now.gap)
+    def updated(self, now: Certificate, coef: Array, certified: Array) -> "_Record":
+        passed = xp.where(certified, now.gap, xp.inf)
+        here = _Safest(coef, now.objective, now.rss, now.objective + now.gap, passed)
         closer = now.gap < _PROGRESS * self.gap
         lower = now.objective < self.objective - now.noise
         return _Record(

@@ -73,6 +73,8 @@ def improve(
     sets, faces = schedule.set_capacities(room), schedule.face_capacities(room)
     steepest = xp.maximum(_RELAXATION * steepest, 1)
     advance = partial(_advance, design, penalty, now, goal, schedule, steepest)
+    if not penalty.has_prox:
+        return newton.polish(design, penalty, now, goal.max_iter, schedule, (n_features,)), steepest
     if penalty.is_dense:
         size = xp.float32(room if room == n_features else room / 2)
         return advance(_Ranking(None, size, size), (), (n_features,) * design.allows_newton)

@@ -6,18 +6,27 @@ Weights are precisions here, as in R's ``lm``: row ``i`` has noise variance ``no
 from jaxreg.stats.gibbs import Draws, bayesian_lasso
 from jaxreg.stats.least_squares import LeastSquares, ols
 from jaxreg.stats.posterior import NormalPosterior, normal_posterior
-from jaxreg.stats.priors import AsymmetricLaplace, Laplace, Normal, map_estimate
+from jaxreg.stats.priors import (
+    AsymmetricLaplace,
+    GeneralisedNormal,
+    Laplace,
+    Normal,
+    StudentT,
+    map_estimate,
+)
 from jaxreg.stats.risk import Risk, ridge_risk
 from jaxreg.stats.shrinkage import james_stein
 
 __all__ = [
     "AsymmetricLaplace",
     "Draws",
+    "GeneralisedNormal",
     "Laplace",
     "LeastSquares",
     "Normal",
     "NormalPosterior",
     "Risk",
+    "StudentT",
     "bayesian_lasso",
     "james_stein",
     "map_estimate",

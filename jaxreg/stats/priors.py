@@ -1,16 +1,17 @@
 """Priors on the coefficients, and the penalised fits that are their posterior modes."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from operator import mul
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreg.api.fits import run_fit
-from jaxreg.arrays import Numbers
+from jaxreg.arrays import Numbers, is_readable
 from jaxreg.backend.programs import lightly
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless
@@ -18,7 +19,9 @@ from jaxreg.inputs.description import read_schema
 from jaxreg.inputs.reading import read_data, shaped
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report
-from jaxreg.problem.normal_form import Kind
+from jaxreg.penalties.elastic_net import Kind
+from jaxreg.penalties.function import Function
+from jaxreg.penalties.lq import Lq
 from jaxreg.results import Fit
 from jaxreg.single_target import spoil, unless_positive
 
@@ -42,10 +45,30 @@ class AsymmetricLaplace(NamedTuple):
     above: Numbers
 
 
+class StudentT(NamedTuple):
+    """Density ``(1 + (b / scale)^2 / df)^(-(df + 1) / 2)``."""
+
+    df: Numbers
+    scale: Numbers = 1.0
+
+    def log_prob(self, b: Array) -> Array:
+        return -(self.df + 1) / 2 * xp.log1p((b / self.scale) ** 2 / self.df)
+
+
+class GeneralisedNormal(NamedTuple):
+    """Density ``exp(-|b / scale|^shape)``. ``shape`` must be concrete if it is below 1."""
+
+    shape: Numbers
+    scale: Numbers = 1.0
+
+    def log_prob(self, b: Array) -> Array:
+        return -(xp.abs(b / self.scale) ** self.shape)
+
+
 def map_estimate(
     X: Numbers,
     y: Numbers,
-    prior: Normal | Laplace | AsymmetricLaplace,
+    prior: Any,
     noise_var: Numbers,
     *,
     weights: Numbers | None = None,
@@ -60,7 +83,10 @@ def map_estimate(
     ``l2 = noise_var / scale^2`` and a Laplace prior is the lasso with ``l1 = 2 noise_var / scale``.
 
     Args:
-        prior: Each scale is positive, and a number or ``(p,)``. Infinity makes it flat.
+        prior: For :class:`Normal`, :class:`Laplace` and :class:`AsymmetricLaplace`, each scale is
+            positive, and a number or ``(p,)``. Infinity makes it flat. Any other is the same for
+            every coefficient: a :class:`StudentT`, a :class:`GeneralisedNormal`, or a JAX
+            function that gives each one's log density. Its mode may be only a local one.
         noise_var: The noise variance of a row of weight 1.
 
     Returns:
@@ -68,7 +94,8 @@ def map_estimate(
         ``lam``. Any other goes into penalty factors, and ``lam`` is ``noise_var / sum(weights)``.
     """
     if not isinstance(prior, Normal | Laplace | AsymmetricLaplace):
-        raise ValueError(f"prior must be a Normal, Laplace or AsymmetricLaplace, not {prior!r}")
+        observed = Observed(X, y, weights, offset, fit_intercept)
+        return _by_density(observed, prior, noise_var, Solving(tol, max_iter))
     kind: Kind = "ridge" if isinstance(prior, Normal) else "lasso"
     shrinkage = Shrinkage(kind, float(kind == "lasso"))
     given = Observed(X, y, weights, offset, fit_intercept)
@@ -91,6 +118,32 @@ def map_estimate(
     else:
         fit = run_fit(observed, shrinkage, Lams.one(lightly(mul, lam, rate)), solving)
     return fit.with_schema(schema)
+
+
+def _by_density(observed: Observed, prior: Any, noise_var: Numbers, solving: Solving) -> Fit:
+    data = read_data(observed, Shrinkage(), keeps_sparse=True)
+    dtype, penalty = data.X.dtype, None
+    noise_var = shaped("noise_var", noise_var, dtype, ())
+    faults, lam = unless_positive("noise_var", noise_var), noise_var / xp.sum(data.row_weights)
+    if isinstance(prior, StudentT | GeneralisedNormal):
+        prior = type(prior)(*(shaped("a prior's number", n, dtype, ()) for n in prior))
+        faults |= unless_positive("a prior's numbers", xp.stack(prior))
+        penalty = Function(_negated(type(prior)), tuple(prior))
+    elif callable(prior):
+        penalty = Function(_negated(prior))
+    else:
+        raise ValueError(f"prior must be one of jaxreg.stats' or a log density, not {prior!r}")
+    report(None, faults)
+    if isinstance(prior, GeneralisedNormal) and is_readable(prior.shape) and prior.shape < 1:
+        lam, penalty = lam / prior.scale**prior.shape, Lq(prior.shape)  # type: ignore[assignment]
+    return run_fit(observed, Shrinkage(penalty=penalty), Lams.one(spoil(faults, lam)), solving)
+
+
+@lru_cache(maxsize=64)  # a new function would compile again
+def _negated(density: Any) -> Callable[..., Array]:
+    if density in (StudentT, GeneralisedNormal):
+        return lambda b, *numbers: -density(*numbers).log_prob(b)
+    return lambda b: -density(b)
 
 
 def _strengths(

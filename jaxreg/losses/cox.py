@@ -1,0 +1,201 @@
+"""Survival times: Cox's partial likelihood."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import jax
+from jax import Array
+
+from jaxreg.backend.hints import stop_gradient
+from jaxreg.backend.indexing import take
+from jaxreg.backend.reductions import any_row, row_mean
+from jaxreg.backend.way import xp
+from jaxreg.faults import Faults, fault_unless, fault_where
+from jaxreg.losses.interface import Loss, or_one
+from jaxreg.losses.risk_sets import RiskSets
+
+NO_EVENTS = "y has no events among the rows with weight, or among a fold's training rows"
+_MOST_UNWEIGHTED = 30  # for a row without weight, whose risk must only stay finite
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Cox:
+    """Cox's proportional hazards, which have no intercept.
+
+    ``y`` has the columns ``(time, event)`` or ``(start, stop, event)``, or is scikit-survival's
+    structured array. ``predict`` gives the relative risk.
+
+    Attributes:
+        ties: ``"efron"`` or ``"breslow"``.
+        strata: A label for each row. Each stratum has a baseline hazard of its own.
+    """
+
+    ties: str = field(default="efron", metadata={"static": True})
+    strata: Any = None
+
+
+class Events(NamedTuple):
+    """What the weights decide, in sorted order. Each tied event has a denominator of its own."""
+
+    weight: Array  # (n, 1), as are the rest. They sum to 1.
+    is_event: Array
+    count: Array  # of the events at this row's time
+    tied_weight: Array  # theirs
+    passed: Array  # the share of their risk that this event's denominator leaves out
+    total: Array  # () the caller's weights' sum
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Survival(Loss):
+    """That once its times are read. ``y`` marks the events.
+
+    A row's slope is that of a Poisson count whose exposure is its cumulative hazard.
+    """
+
+    stop: Array
+    start: Array | None
+    strata: Array | None
+    is_event: Array
+    is_efron: bool = field(metadata={"static": True})
+    sets: RiskSets | None = None
+    events: Events | None = None
+
+    name = "cox"
+    joins_rows = True
+    needs_jax = False
+
+    @staticmethod
+    def mean(eta: Array) -> Array:
+        return xp.exp(eta)
+
+    def weighted(self, weights: Array) -> Self:
+        sets = self.sets or RiskSets.of(self.stop, self.start, self.strata)
+        total = xp.sum(weights)
+        weight = (weights / total)[sets.order, None]
+        is_event = (self.is_event[sets.order, None] & (weight > 0)).astype(weight.dtype)
+        count, before = sets.over_ties(is_event), xp.cumsum(is_event > 0, axis=0) - (is_event > 0)
+        rank = (before - before[sets.tied_from]).astype(weight.dtype)
+        passed = is_event * rank / or_one(count) * self.is_efron
+        tied_weight = sets.over_ties(is_event * weight)
+        return replace(
+            self, sets=sets, events=Events(weight, is_event, count, tied_weight, passed, total)
+        )
+
+    def value(self, eta: Array, y: Array) -> Array:
+        return self.excess(eta, y, y) + self.least(y)
+
+    def excess(self, eta: Array, y: Array, least: Array) -> Array:
+        """A row's may be negative, but not their mean."""
+        at, events = self.hazards(eta), self._events
+        saturated = or_one((1 - events.passed) * events.tied_weight)
+        logs = self._mean_of_ties(xp.log(at.denominator) - xp.log(saturated))
+        return at.unsorted(xp.where(events.is_event > 0, logs - at.eta, 0))
+
+    def least(self, y: Array) -> Array:
+        events = self._events
+        logs = xp.log(or_one((1 - events.passed) * events.tied_weight) * events.total)
+        least = (events.is_event * self._mean_of_ties(logs))[self._sets.place]
+        return xp.broadcast_to(least[:, None], y.shape)
+
+    def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
+        return weight * self.least(y)
+
+    def slope(self, eta: Array, y: Array) -> Array:
+        return self.curvature(eta, y) - y
+
+    def curvature(self, eta: Array, y: Array) -> Array:
+        """The expected count of each row's events."""
+        at = self.hazards(eta)
+        return at.unsorted(at.risk * at.exposure(at.jump))
+
+    def across(self, eta: Array, scale: Array) -> "Hazards":
+        return self.hazards(eta)._replace(scale=scale)
+
+    def hazards(self, eta: Array) -> "Hazards":
+        sets, events = self._sets, self._events
+        eta = take(eta[:, 0], sets.order)
+        top = stop_gradient(xp.max(xp.where(events.weight > 0, eta, -xp.inf), axis=0))
+        eta = eta - top[None, :]
+        risk = xp.exp(xp.minimum(eta, _MOST_UNWEIGHTED))
+        part = Hazards(sets, events, eta, risk, risk, top, top, () if self.is_efron else None)
+        denominator = xp.where(events.is_event > 0, part.totals(risk), 1)
+        return part._replace(denominator=denominator)
+
+    def typical_curvature(self, y: Array, weight: Array) -> Array:
+        return or_one(row_mean(weight, y)[0])
+
+    def faults(self, y: Array, weight: Array, least: Array) -> Faults:
+        none = ~any_row((weight[:, None] > 0) & (y[:, 0] > 0))
+        return self.stray_labels(y) | fault_where(4, NO_EVENTS, none)
+
+    def stray_labels(self, y: Array) -> Faults:
+        faults = fault_unless(
+            3, "cox y must end in a column of events, 0 or 1", (y == 0) | (y == 1)
+        )
+        faults |= fault_unless(2, "y holds a time that is NaN", self.stop == self.stop)
+        if self.start is None:
+            return faults
+        return faults | fault_unless(
+            3, "each stop in y must be after its start", self.start < self.stop
+        )
+
+    @property
+    def _sets(self) -> RiskSets:
+        assert self.sets is not None
+        return self.sets
+
+    @property
+    def _events(self) -> Events:
+        assert self.events is not None
+        return self.events
+
+    def _mean_of_ties(self, values: Array) -> Array:
+        events = self._events
+        return self._sets.over_ties(xp.where(events.is_event > 0, values, 0)) / or_one(events.count)
+
+
+class Hazards(NamedTuple):
+    """The risk sets at some predictors, in sorted order. It is the Hessian's part across rows."""
+
+    sets: RiskSets
+    events: Events
+    eta: Array  # (n, lanes), less its largest value, as in the next two
+    risk: Array
+    denominator: Array
+    top: Array  # (lanes,) that value
+    scale: Array  # of the Hessian
+    efron: tuple[()] | None  # None for Breslow's rule
+
+    @property
+    def jump(self) -> Array:
+        """In the cumulative hazard, at each slot."""
+        events = self.events
+        return events.is_event * events.tied_weight / or_one(events.count) / self.denominator
+
+    def totals(self, risk: Array) -> Array:
+        """Each slot's denominator, for these risks."""
+        weighted, events = self.events.weight * risk, self.events
+        if self.efron is None:
+            return self.sets.at_risk(weighted)
+        tied = self.sets.over_ties(events.is_event * weighted)
+        return self.sets.at_risk(weighted) - events.passed * tied
+
+    def exposure(self, jump: Array) -> Array:
+        """Each row's cumulative hazard, for these jumps."""
+        if self.efron is None:
+            return self.sets.while_at_risk(jump)
+        spared = self.events.is_event * self.sets.over_ties(self.events.passed * jump)
+        return self.sets.while_at_risk(jump) - spared
+
+    def unsorted(self, values: Array) -> Array:
+        return take(values, self.sets.place)[:, None]
+
+    def apply(self, eta: Array) -> Array:
+        means = self.totals(self.risk * take(eta[:, 0], self.sets.order)) / self.denominator
+        back = self.events.weight * self.risk * self.exposure(self.jump * means)
+        return self.unsorted(back * self.scale[None, :])
+
+    def lanes(self, index: Array) -> "Hazards":
+        return Hazards(*self[:2], *(a[..., index] for a in self[2:-1]), self.efron)  # type: ignore[index, arg-type, call-arg]

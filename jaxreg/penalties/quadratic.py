@@ -1,0 +1,125 @@
+"""Generalised ridge."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+from jax import Array
+
+from jaxreg.backend.hints import stop_gradient
+from jaxreg.backend.linalg import cholesky_solver
+from jaxreg.backend.products import dot
+from jaxreg.backend.reductions import reduce_rows
+from jaxreg.backend.way import xp
+from jaxreg.faults import Faults, fault_unless
+from jaxreg.penalties.bend import Bend
+from jaxreg.penalties.elastic_net import ElasticNet
+from jaxreg.penalties.interface import Penalty, outer
+from jaxreg.penalties.shape import Shape, Units
+
+_ROUNDING = 8  # times eps and the size: an eigenvalue that is less negative may be a rounded 0
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Quadratic:
+    """``lam (s b)' matrix (s b) / 2``: a Gaussian prior's precision, or a smoothness penalty.
+
+    Attributes:
+        matrix: ``(p, p)`` and positive semidefinite, so it may be singular. Only its symmetric
+            part counts. It may be traced.
+    """
+
+    matrix: Any
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Correlated(Shape):
+    """That once it is read: its diagonal is in the penalty factors, and this has ones there."""
+
+    pattern: Array
+
+    kind = "ridge"
+
+    @property
+    def title(self) -> str:
+        return "Quadratic"
+
+    def faults(self) -> Faults:
+        pattern = stop_gradient(self.pattern)
+        slack = _ROUNDING * len(pattern) * xp.finfo(pattern.dtype).eps
+        solve = cholesky_solver(pattern + slack * xp.eye(len(pattern), dtype=pattern.dtype))
+        message = "Quadratic's matrix must be finite and positive semidefinite"
+        return fault_unless(0, message, xp.isfinite(solve(pattern[:, :1])))
+
+    def enlarged(self, n_classes: int) -> Self:
+        eye = xp.eye(n_classes, dtype=self.pattern.dtype)
+        return replace(self, pattern=xp.kron(xp.pad(self.pattern, (1, 0)), eye))
+
+    def normal(self, net: ElasticNet, units: Units) -> Penalty:
+        positive = units.factor > 0
+        root = xp.where(positive, xp.sqrt(xp.where(positive, units.factor, 1)), 0) * units.size
+        return Coupled(net.by_feature, net.by_lane, net.flatness, self.pattern, root)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Coupled(Penalty):
+    """Its null space is not known, so the certificate treats it as a part of the loss."""
+
+    pattern: Array
+    root: Array  # of each feature's ``l2`` factor
+
+    has_prox = False
+    may_level_off = True
+
+    @property
+    def is_dense(self) -> bool:
+        return True
+
+    def value(self, coef: Array) -> Array:
+        return coef * self._times(coef) / 2
+
+    def change(self, coef: Array, new: Array) -> Array:
+        return (new - coef) * self._times(new + coef) / 2
+
+    def slope(self, coef: Array, side: Array) -> Array:
+        return self._times(coef)
+
+    def one_sided_slopes(self, coef: Array) -> tuple[Array, Array]:
+        return (slope := self._times(coef)), slope
+
+    def threshold(self, direction: Array) -> float:
+        return 0.0
+
+    def curvature(self, coef: Array) -> Array:
+        return xp.asarray(outer(self.by_feature.l2, self.by_lane.l2, 0.0))
+
+    def slope_change(self, coef: Array, trials: Array) -> Array:
+        lanes = xp.repeat(xp.arange(coef.shape[1]), trials.shape[-1])
+        moves = (trials - coef[..., None]).reshape(len(coef), -1)
+        return self.lanes(lanes)._times(moves).reshape(trials.shape)
+
+    def hessian(self, coef: Array, violation: Array | None = None) -> Bend:
+        vector = self.root[:, None] * xp.sqrt(self._strength)
+        return Bend(xp.finfo(coef.dtype).eps * vector**2, vector, self.pattern)
+
+    def blur(self, coef: Array) -> Array:
+        sizes = replace(self, pattern=xp.abs(self.pattern))._times(xp.abs(coef))
+        return reduce_rows(maxima=[sizes])[0]
+
+    def dual_overshoot(self, dual: Array) -> Array:
+        return xp.zeros_like(dual)
+
+    def fenchel_gap(self, coef: Array, dual: Array) -> Array:
+        """Nothing is known of a point that is not stationary."""
+        return xp.where(dual == self.nearest_subgradient(coef, dual), 0, xp.inf).astype(coef.dtype)
+
+    @property
+    def _strength(self) -> Array:
+        assert self.by_lane.l2 is not None
+        return self.by_lane.l2[None, :]
+
+    def _times(self, coef: Array) -> Array:
+        return self._strength * self.root[:, None] * dot(self.pattern, self.root[:, None] * coef)
