@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 from scipy.special import expit, softmax, xlogy
 
@@ -13,6 +14,8 @@ Array = Any
 class Loss:
     y: Array
     weight: Array  # summing to 1
+
+    total_weight = 1.0
 
     def rows(self, eta: Array) -> Array:
         """Each row's loss less the saturated model's, in the precision of ``eta``."""
@@ -29,6 +32,10 @@ class Loss:
     def least(self) -> float:
         """The saturated model's loss, where jaxreg's objective includes it."""
         return 0.0
+
+    def expression(self, eta: Any) -> Any:
+        """:meth:`rows` for cvxpy, up to a constant."""
+        raise NotImplementedError
 
     def total(self, eta: Array) -> Array:
         return self.rows(eta).sum(axis=2) @ self.weight
@@ -53,6 +60,9 @@ def smoothed_size(size: Array, barrier: float) -> tuple[Array, Array, Array]:
 
 
 class Squared(Loss):
+    def expression(self, eta: Any) -> Any:
+        return cp.square(eta - self.y) / 2
+
     def rows(self, eta: Array) -> Array:
         return (eta - self.y) ** 2 / 2
 
@@ -61,6 +71,9 @@ class Squared(Loss):
 
 
 class Logistic(Loss):
+    def expression(self, eta: Any) -> Any:
+        return cp.logistic(eta) - cp.multiply(self.y, eta)
+
     def rows(self, eta: Array) -> Array:
         y = self.y.astype(eta.dtype)
         entropy = sum(share * np.log(np.where(share > 0, share, 1)) for share in (y, 1 - y))
@@ -78,6 +91,9 @@ class Logistic(Loss):
 
 
 class Multinomial(Loss):
+    def expression(self, eta: Any) -> Any:
+        return cp.log_sum_exp(eta, axis=1) - cp.sum(cp.multiply(self.y, eta), axis=1)
+
     def rows(self, eta: Array) -> Array:
         return self.y * (np.logaddexp.reduce(eta, axis=2, keepdims=True) - eta)
 
@@ -95,6 +111,9 @@ class Multinomial(Loss):
 
 
 class Poisson(Loss):
+    def expression(self, eta: Any) -> Any:
+        return cp.exp(eta) - cp.multiply(self.y, eta)
+
     def rows(self, eta: Array) -> Array:
         miss = eta - np.log(np.where(self.y > 0, self.y, 1).astype(eta.dtype))
         return np.where(self.y > 0, self.y * (np.expm1(miss) - miss), np.exp(eta))
@@ -113,6 +132,9 @@ class Poisson(Loss):
 class Huber(Loss):
     delta: float
 
+    def expression(self, eta: Any) -> Any:
+        return cp.huber(eta - self.y, self.delta) / 2
+
     def rows(self, eta: Array) -> Array:
         size = np.abs(eta - self.y)
         return np.where(size < self.delta, size**2 / 2, self.delta * (size - self.delta / 2))
@@ -130,6 +152,9 @@ class Huber(Loss):
 @dataclass
 class Quantile(Loss):
     q: float
+
+    def expression(self, eta: Any) -> Any:
+        return cp.abs(eta - self.y) / 2 + (0.5 - self.q) * (eta - self.y)
 
     def rows(self, eta: Array) -> Array:
         return np.abs(eta - self.y) / 2 + (0.5 - self.q) * (eta - self.y)
@@ -152,6 +177,12 @@ class Quantile(Loss):
 class Tweedie(Loss):
     power: float
 
+    def expression(self, eta: Any) -> Any:
+        rise, fall = 2 - self.power, 1 - self.power
+        return (cp.exp(rise * eta) / rise if rise else eta) + cp.multiply(
+            self.y / -fall, cp.exp(fall * eta)
+        )
+
     def rows(self, eta: Array) -> Array:
         y, rise, fall = self.y.astype(eta.dtype), 2 - self.power, 1 - self.power
         miss = eta - np.log(np.where(y > 0, y, 1))
@@ -172,6 +203,11 @@ class Tweedie(Loss):
 class NegativeBinomial(Loss):
     theta: float
 
+    def expression(self, eta: Any) -> Any:
+        return cp.multiply(
+            self.y + self.theta, cp.logistic(eta - np.log(self.theta))
+        ) - cp.multiply(self.y, eta)
+
     def rows(self, eta: Array) -> Array:
         y, level = self.y.astype(eta.dtype), np.log(eta.dtype.type(self.theta))
         apart = np.logaddexp(0, level - eta) - np.log1p(self.theta / np.where(y > 0, y, 1))
@@ -183,3 +219,48 @@ class NegativeBinomial(Loss):
 
     def constant(self) -> Array:
         return np.log(self.weight @ self.y)
+
+
+@dataclass
+class Cox(Loss):
+    """Each event's denominator is written out as a row of weights on the risks."""
+
+    strata: Array
+    is_efron: bool
+
+    def __post_init__(self) -> None:
+        times, event = self.y[:, :-1], self.y[:, -1] * (self.weight > 0)
+        start, stop = times[:, 0] * (times.shape[1] - 1), times[:, -1]
+        sets, shares, least = [], [], []
+        for stratum, time in set(zip(self.strata[event > 0], stop[event > 0], strict=True)):
+            at_risk = (self.strata == stratum) & (start < time) & (time <= stop)
+            tied = at_risk & (stop == time) & (event > 0)
+            for passed in np.arange(tied.sum()) / tied.sum() * self.is_efron:
+                sets.append(self.weight * (at_risk - passed * tied))
+                shares.append(self.weight[tied].mean())
+                least.append((1 - passed) * self.weight[tied].sum())
+        self.sets, self.shares, self.floors = np.array(sets), np.array(shares), np.array(least)
+        self.y = event[:, None]
+
+    def total(self, eta: Array) -> Array:
+        eta = eta[..., 0] - eta[:, self.weight.argmax()]
+        return self._logs(eta) @ self.shares - eta @ (self.weight * self.y[:, 0])
+
+    def constant(self) -> Array:
+        return np.zeros(1)
+
+    def least(self) -> float:
+        return self.shares @ np.log(self.floors * self.total_weight)
+
+    def derivatives(self, eta: Array, Z: Array, barrier: float) -> tuple[Array, Array]:
+        chances = softmax(eta.mT + np.log(self.sets), axis=2)
+        expected, means = (self.shares @ chances)[..., None], chances @ Z
+        hessian = Z.T @ (expected * Z) - means.mT @ (self.shares[:, None] * means)
+        return Z.T @ (expected - self.weight[:, None] * self.y), hessian
+
+    def _logs(self, eta: Array) -> Array:
+        top = np.where(self.weight > 0, eta, -np.inf).max(axis=1, keepdims=True)
+        sums = np.exp(np.minimum(eta - top, 0)) @ self.sets.T
+        if sums.min() > 1e-200:
+            return top + np.log(sums / self.floors)
+        return np.logaddexp.reduce(eta[:, None] + np.log(self.sets), axis=2) - np.log(self.floors)

@@ -1,7 +1,7 @@
 """Draws problems. Their numbers are float32, so that both precisions pose the same one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,9 +12,11 @@ from scipy.special import expit
 import jaxreg
 from campaign import losses
 from campaign.losses import Array
+from jaxreg import penalties
 
 FAMILIES: tuple[str, ...] = "gaussian", "logistic", "multinomial", "poisson", "huber", "quantile"
-FAMILIES += "binomial", "gamma", "tweedie", "negative binomial"
+FAMILIES += "binomial", "gamma", "tweedie", "negative binomial", "cox"
+PENALTIES = "group", "sparse group", "quadratic", "multi-task"
 MODELS = "lasso", "ridge", "elastic_net"
 
 ORDINARY = "heavy tails", "correlated", "one-hot", "rare", "weights", "offset", "factors", "bounds"
@@ -23,6 +25,8 @@ HOSTILE = "extreme rows", "extreme cells", "near copies", "tiny lams"
 TRAITS = ORDINARY + ORDINARY_IN_FLOAT64 + HOSTILE
 N_LAMS = 6
 _CHANCE = 0.13  # of each trait
+_SPARSE = 0.2
+_OTHER_PENALTY = 0.15
 
 
 class Layout(NamedTuple):
@@ -35,6 +39,8 @@ class Layout(NamedTuple):
     fit_intercept: bool
     standardize: bool
     options: frozenset[str] | None  # those always given; None to give only what the traits need
+    is_sparse: bool
+    penalty: str | None  # None is the elastic net
 
     @classmethod
     def draw(cls, rng: Generator, family: str, wide: bool, fixed: bool) -> "Layout":
@@ -44,7 +50,14 @@ class Layout(NamedTuple):
         flags = bool(rng.random() < 0.85), bool(rng.random() < 0.5)
         given = {"weights", "offset", "factors"} | ({"bounds"} if rng.random() < 0.3 else set())
         model = str(rng.choice(MODELS))
-        return cls(family, model, n_rows, n_features, *flags, frozenset(given) if fixed else None)
+        is_sparse, penalty = bool(rng.random() < _SPARSE), None
+        if rng.random() < _OTHER_PENALTY and family != "cox":
+            penalty = str(rng.choice(PENALTIES[: 3 + (family == "multinomial")]))
+            model = "ridge" if penalty == "quadratic" else model
+            given = given - {"factors", "bounds"}
+        flags = flags[0] and family != "cox", flags[1]
+        options = frozenset(given) if fixed else None
+        return cls(family, model, n_rows, n_features, *flags, options, is_sparse, penalty)
 
 
 @dataclass
@@ -58,9 +71,16 @@ class Problem:
     l1_ratio: float
     options: dict[str, Any]
     lam_shares: Array  # of a lam at which the fit is nearly null
+    penalty: Any = None
+
+    @property
+    def may_lack_optimum(self) -> bool:
+        return "free features" in self.traits or self.layout.penalty == "quadratic"
 
     def is_ordinary(self, dtype: type) -> bool:
         """Whether a fit must converge."""
+        if self.layout.penalty == "quadratic" and dtype == np.float32:
+            return False  # its null space is free
         return self.traits <= {*ORDINARY, *(ORDINARY_IN_FLOAT64 if dtype == np.float64 else ())}
 
 
@@ -68,13 +88,16 @@ def draw(rng: Generator, layout: Layout) -> Problem:
     traits = {trait for trait in TRAITS if rng.random() < _CHANCE}
     if layout.options is not None and "bounds" not in layout.options:
         traits.discard("bounds")
+    if layout.penalty in PENALTIES[:2] or layout.penalty == "multi-task":
+        traits.discard("bounds")
     X = _columns(rng, layout, traits)
     eta = np.clip(X[:, :3] @ rng.normal(size=3) * rng.choice([0.3, 1, 2]), -8, 8)
-    X = _spoilt(rng, X, traits).astype(np.float32)
+    X = _spoilt(rng, X, traits, layout.is_sparse).astype(np.float32)
     options = _options(rng, layout, traits, X)
     y, family, build = _response(rng, layout.family, eta + options.get("offset", 0), traits)
     y, weight = y.astype(np.float32), options.get("weights", np.ones(len(y))).astype(float)
     loss = build(y.reshape(len(y), -1).astype(float), weight / weight.sum())
+    loss.total_weight = weight.sum()
     ratio = {"lasso": 1, "ridge": 0}.get(layout.model, rng.choice([1 / 16, 1 / 2, 15 / 16]))
     lowest = -2 if layout.n_rows <= layout.n_features else -3
     shares = 10 ** np.sort(rng.uniform(-8 if "tiny lams" in traits else lowest, 0.1, N_LAMS))[::-1]
@@ -82,7 +105,25 @@ def draw(rng: Generator, layout: Layout) -> Problem:
         shares[-1] = 0
     if "large means" in traits and not layout.fit_intercept:
         traits.add("near copies")  # which is what the columns then are
-    return Problem(layout, traits, X, y, family, loss, float(ratio), options, shares)
+    penalty = _penalty(rng, layout, options)
+    return Problem(layout, traits, X, y, family, loss, float(ratio), options, shares, penalty)
+
+
+def _penalty(rng: Generator, layout: Layout, options: dict[str, Any]) -> Any:
+    """It takes over any penalty factors."""
+    if layout.penalty in (None, "multi-task"):
+        return layout.penalty and penalties.MultiTask()
+    n_features = layout.n_features
+    factor = options.pop("penalty_factor", np.ones(n_features, np.float32))
+    if layout.penalty == "quadratic":  # in integers, so that its null space is exact in float32
+        root = np.diff(np.eye(n_features), rng.integers(1, 3), axis=0) * np.ceil(factor)
+        return penalties.Quadratic(root.T @ root + rng.choice([0, 1]) * np.diag(factor > 0))
+    groups = np.unique(rng.integers(0, n_features // 2, n_features), return_inverse=True)[1]
+    factor = factor[: groups.max() + 1]
+    factor[-1] = factor[-1] or 1
+    if layout.penalty == "group":
+        return penalties.Group(groups, factor)
+    return penalties.SparseGroup(groups, factor, rng.choice([1 / 16, 1 / 2, 15 / 16]))
 
 
 def _columns(rng: Generator, layout: Layout, traits: set[str]) -> Array:
@@ -90,6 +131,8 @@ def _columns(rng: Generator, layout: Layout, traits: set[str]) -> Array:
     X = rng.standard_t(2.5, shape) if "heavy tails" in traits else rng.normal(size=shape)
     if "correlated" in traits:
         X = 0.3 * X + rng.normal(size=(n_rows, 1))
+    if layout.is_sparse:
+        X = X * (rng.random(shape) < rng.choice([0.25, 0.4, 0.9, 1], n_features))
     if "one-hot" in traits:
         for start in 1, n_features // 2 + 1:
             width = min(int(rng.integers(2, 6)), n_features - start)
@@ -101,10 +144,10 @@ def _columns(rng: Generator, layout: Layout, traits: set[str]) -> Array:
     return X
 
 
-def _spoilt(rng: Generator, X: Array, traits: set[str]) -> Array:
+def _spoilt(rng: Generator, X: Array, traits: set[str], is_sparse: bool) -> Array:
     (n_rows, n_features), code = X.shape, rng.choice([999, -9999, 1e5, 9999999])
     if "large means" in traits:
-        X = X + 10 ** rng.uniform(1, 4, n_features)
+        X = X + 10 ** rng.uniform(1, 4, n_features) * ((X != 0) | (not is_sparse))
     if "wild scales" in traits:
         X = X * 2.0 ** rng.integers(-13, 14, n_features)  # so that exact copies stay exact
     if "extreme rows" in traits:
@@ -158,6 +201,8 @@ def _response(
     if family == "multinomial":
         scores = np.c_[eta, 0 * eta, -eta - 5 * rare] + rng.gumbel(size=(n_rows, 3))
         return np.eye(3)[np.append(range(3), scores[3:].argmax(axis=1))], family, losses.Multinomial
+    if family == "cox":
+        return _survival(rng, eta, rare)
     if family == "binomial":
         trials = rng.integers(1, 20, n_rows)
         y = rng.binomial(trials, expit(eta - 4 * rare)) / trials
@@ -191,3 +236,19 @@ def _response(
         q = float(rng.choice([1 / 16, 1 / 2, 3 / 4]))
         return y, jaxreg.Quantile(q), partial(losses.Quantile, q=q)
     return y, family, losses.Squared
+
+
+def _survival(rng: Generator, eta: Array, rare: bool) -> tuple[Array, Any, Callable]:
+    n_rows, is_efron = len(eta), bool(len(eta) % 2)
+    stop = np.argsort(np.argsort(rng.exponential(np.exp(-eta)))) // rng.choice([1, 1, 5]) + 1.0
+    start = np.floor(stop * rng.random(n_rows)) * (rng.random(n_rows) < rng.choice([0, 0.4]))
+    event, strata = (
+        rng.random(n_rows) < (0.2 if rare else 0.7),
+        rng.integers(0, rng.choice([1, 3]), n_rows),
+    )
+    start[:3], stop[:3], event[:3], strata[:3] = 0, [1, 2, stop.max()], [True, True, False], 0
+    family = jaxreg.Cox("efron" if is_efron else "breslow", strata)
+    build = partial(losses.Cox, strata=strata, is_efron=is_efron)
+    if start.any() or strata.any():
+        return np.c_[start, stop, event], family, build
+    return np.c_[stop, event], replace(family, strata=None), build

@@ -36,8 +36,9 @@ class Referee:
         self.l1 = problem.l1_ratio * factor * scale
         self.l2 = (1 - problem.l1_ratio) * factor * scale**2
 
-        self.centre = self.has_intercept * weight @ self.X
-        self.unit = sd if self.has_intercept else np.sqrt(weight @ self.X**2)
+        is_centred = self.has_intercept or problem.layout.family == "cox"
+        self.centre, self.scale = is_centred * weight @ self.X, scale * np.ones(n_features)
+        self.unit = sd if is_centred else np.sqrt(weight @ self.X**2)
         self.unit = np.where(self.unit > 0, self.unit, 1)
         self.Z = np.c_[np.full(n_rows, self.has_intercept), (self.X - self.centre) / self.unit]
         self.constant = self.has_intercept * (self.loss.constant() - weight @ self.offset)
@@ -54,15 +55,17 @@ class Referee:
         curvature = np.sum(urge**2) / self.null_objective
         return 3 * curvature * np.median(self.unit[self.l2 > 0] ** 2 / self.l2[self.l2 > 0]) or 1.0
 
+    def penalty(self, coef: Array) -> Array:
+        return np.sum(self.l1 @ np.abs(coef) + self.l2 @ coef**2 / 2, axis=1)
+
     def objective(self, lams: Array, coef: Array, intercept: Array) -> tuple[Array, Array]:
         """Less the saturated model's, in extended precision; and how far rounding may move it."""
         coef, eps = coef.astype(np.longdouble), np.finfo(np.longdouble).eps
         eta = self.X @ coef + intercept[:, None] + self.offset
-        penalty = self.l1 @ np.abs(coef) + self.l2 @ coef**2 / 2
         value = self.loss.total(eta)
         blur = 4 * eps * (np.abs(self.X) @ np.abs(coef) + np.abs(intercept[:, None]))
         change = self.loss.total(eta + blur * np.sign(eta - self.loss.y)) - value
-        value = value + lams * penalty.sum(axis=1)
+        value = value + lams * self.penalty(coef)
         # The weights and the scales are rounded to float64.
         return value, np.abs(change) + 1e-16 * self.null_objective
 
@@ -74,7 +77,7 @@ class Referee:
             point = barrier.centred(point, share * self.null_objective)
         coef = point[:, 1:] / self.unit[:, None]
         coef = np.clip(coef, self.lower[:, None], self.upper[:, None])
-        return coef, self.has_intercept * point[:, 0] - self.centre @ coef
+        return coef, self.has_intercept * (point[:, 0] - self.centre @ coef)
 
 
 class _Barrier:

@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.experimental.sparse import BCOO
+from scipy import sparse
 
 import jaxreg
+from campaign.conic import ConicReferee
 from campaign.losses import Array
 from campaign.problems import FAMILIES, Layout, Problem, draw
 from campaign.referee import Referee
@@ -44,6 +47,10 @@ def problem_of(seed: int, compiled: bool) -> Problem:
     return draw(np.random.default_rng([seed, compiled, 1]), layout)
 
 
+def referee_of(problem: Problem) -> Referee:
+    return Referee(problem) if problem.penalty is None else ConicReferee(problem)
+
+
 def lams_of(problem: Problem, referee: Referee) -> Array:
     return (problem.lam_shares * referee.typical_lam()).astype(np.float32).astype(float)
 
@@ -55,6 +62,12 @@ def fit_path(problem: Problem, lams: Array, dtype: type, **more: Any) -> jaxreg.
     if not problem.is_ordinary(np.float64):
         options.setdefault("max_iter", _PATIENCE)
     X, y = problem.X.astype(dtype), problem.y.astype(dtype)
+    if problem.layout.is_sparse and len(lams) > 1:  # the lam that is fitted alone sees it dense
+        X = sparse.csr_array(X)
+        X = X if problem.layout.options is None else BCOO.fromdense(X.toarray(), nse=problem.X.size)
+    if problem.penalty is not None:
+        model, options["penalty"] = "fit", problem.penalty
+        options["l1_ratio"] = 1 if problem.layout.penalty == "quadratic" else problem.l1_ratio
     return jax.device_get(getattr(jaxreg, f"{model}_path")(X, y, lams, **options))
 
 
@@ -68,8 +81,9 @@ def judge(seed: int, compiled: bool) -> list[Verdict]:
     """A path in each precision and, at once, its last lam alone."""
     with warnings.catch_warnings(), np.errstate(all="ignore"), jax.enable_x64(True):
         warnings.simplefilter("ignore", jaxreg.ConvergenceWarning)
+        warnings.filterwarnings("ignore", "Solution may be inaccurate")  # it is only a rival
         problem = problem_of(seed, compiled)
-        referee = Referee(problem)
+        referee = referee_of(problem)
         lams = lams_of(problem, referee)
         choices = [slice(None)] if compiled else [slice(None), slice(-1, None)]
         with jaxreg.running("compiled" if compiled else "at-once"):
@@ -106,11 +120,13 @@ def _verdicts(
                 not (slip <= max(gap, allowed) or no_optimum),
                 status != 0
                 and problem.is_ordinary(dtype)
-                and not (no_optimum and "free features" in problem.traits),
+                and not (no_optimum and problem.may_lack_optimum),
             )
             shares = np.array([gap, excess, slip], float) / referee.null_objective
             detail = (
-                f"{problem.layout.model} {problem.X.shape} {sorted(problem.traits)}, "
+                f"{problem.layout.penalty or problem.layout.model}"
+                f"{' sparse' * problem.layout.is_sparse} "
+                f"{problem.X.shape} {sorted(problem.traits)}, "
                 f"lam {lane + 1} of {len(values)}: {jaxreg.Status(status).name}, "
                 "gap {:.1e}, excess {:.1e}, slip {:.1e}".format(*shares)
             )

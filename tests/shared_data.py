@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 ROOT = Path(os.environ.get("JAXREG_DATA", Path(__file__).parents[2] / "shared"))
 
@@ -39,13 +40,19 @@ def cases(*files):
 def load(case):
     """X, y and the keyword options of a reference case."""
     path_to(f"reference/{case['file']}")
-    if case["data"].endswith(".npz"):
+    if "response_file" in case:
+        X, y = (
+            sparse.load_npz(path_to(f"data/{case['data']}")),
+            np.load(path_to(f"data/{case['response_file']}")),
+        )
+    elif case["data"].endswith(".npz"):
         with np.load(path_to(f"data/{case['data']}")) as arrays:
             X, y = arrays["X"], arrays["y"]
     else:
         rows = table(case["data"])
         rows = rows[rows["train"] == 1] if case["rows"] == "train" else rows
-        X, y = columns(rows, case["features"]), rows[case["response"]]
+        X, names = columns(rows, case["features"]), case["response"]
+        y = columns(rows, names) if isinstance(names, list) else rows[names]
     options = {name: case[name] for name in ("standardize", "fit_intercept")}
     for name in ("weights", "penalty_factor", "offset", "lower", "upper"):
         if case.get(name) is not None:

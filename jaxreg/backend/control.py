@@ -5,6 +5,7 @@ take the path that the neediest one asks for, so each body must leave finished l
 :func:`in_turn` lets each take its own.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from typing import Any, TypeVar
@@ -41,7 +42,9 @@ def batch_max(value: Array) -> Array:
 
 
 def _while(live: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
-    for _ in watched(iter(lambda: bool(np.count_nonzero(live(state))), False), None):
+    for _ in watched(itertools.count(), None):
+        if not np.count_nonzero(live(state)):
+            break
         state = body(state)
     return state
 

@@ -160,7 +160,7 @@ def read_controls(
         coef_shapes.append((n_lams, *coef_shapes[0]))
     elif lams is not None:
         values = shaped("lam", lams.given, dtype, (), data.target_shape)
-    tol, max_iter, init, _ = solving
+    tol, max_iter, init, *_ = solving
     limit = as_numbers("max_iter", DEFAULT_MAX_ITER if max_iter is None else max_iter)
     if isinstance(limit, np.ndarray):
         limit = np.fmax(np.minimum(limit.astype(float), 2**30), -1)

@@ -89,9 +89,11 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
     else:
         gap = gap + (loss.slack + xp.fmin(overshoot * loss.excess, overshoot**2 * loss.pearson))
 
+    in_sums = 2 * eps * force
     doubt = error = xp.minimum(worst, noise) + 2 * eps * force
     if loss is not None:
         # A steep loss magnifies the rounding in its slopes, but they are still a dual point.
+        in_sums = xp.minimum(in_sums, eps * (loss.blur + 4 * size))
         error = xp.minimum(doubt, worst + eps * (loss.blur + 4 * size))
         gap = gap + (0 if loss.has_corner else eps**2 * force * (size + loss.reach))
     forgiven_cost = 2 * forgiven_cost  # the minimiser may lie as far the other side of 0
@@ -101,7 +103,7 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
     by_curvature = by_curvature + xp.minimum(forgiven_cost, xp.abs(penalty_value))
     allowance = xp.where((worst <= noise) & (by_curvature < by_slope), by_curvature, by_slope)
     if penalty.least_curvature is not None:
-        by_penalty = _by_penalty(penalty.least_curvature, violation, margin, 2 * eps * force, size)
+        by_penalty = _by_penalty(penalty.least_curvature, violation, margin, in_sums, size)
         allowance = xp.where(worst <= noise, xp.fmin(allowance, by_penalty), allowance)
     objective = rss / 2 + penalty_value
 

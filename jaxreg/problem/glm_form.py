@@ -174,7 +174,7 @@ def build_glm_problem(data: Data, form: Form) -> GlmProblem:
         parts[0] = loss.best_constant(y, base, weight)
         base = base + parts[0][None]
 
-    unit, scale, null_deviance, used = _units(loss, y, base, least, weight)
+    unit, scale, null_deviance, used = _units(loss, y, base, least, weight, parts[0])
     faults = loss.faults(by_target(loss, given), weight, by_target(loss, least))
     faults = {message: any_class(found, given) for message, found in faults.items()}
     faults |= fault_where(
@@ -224,7 +224,7 @@ def _repays_gram(X: Raw) -> bool:
 
 
 def _units(
-    loss: Loss, y: Array, base: Array, least: Array, weight: Array
+    loss: Loss, y: Array, base: Array, least: Array, weight: Array, level: Array
 ) -> tuple[Array, Array, Array, Array]:
     """Each target's ``unit``, ``scale`` and ``null_deviance``, and whether anything is left to
     fit."""
@@ -232,7 +232,9 @@ def _units(
     deviance = scale = 2 * row_mean(weight, excess)
     if loss.of_residual and not loss.is_quadratic:
         # A gross outlier would loosen `tol` until the other rows did not matter.
-        counted = (weight[:, None] > 0) & (excess > 0)
+        eps, missed = xp.finfo(y.dtype).eps, xp.abs(y)
+        blur = eps * (xp.abs(level) / 8 + eps * xp.max(missed, axis=0))  # from finding the level
+        counted = (weight[:, None] > 0) & xp.any(missed > blur[None], axis=1)
         ordered = xp.sort(xp.where(counted, excess, xp.inf), axis=0)
         place = xp.maximum(xp.sum(counted, axis=0) - 1, 0) * 9 // 10
         typical = xp.take_along_axis(ordered, place[None, :], axis=0)[0]

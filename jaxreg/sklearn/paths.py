@@ -75,8 +75,8 @@ def enet_path(
     ``copy_X`` on do not change the optimum, and are unused.
 
     Returns:
-        The ``(L,)`` alphas, the ``([T,] p, L)`` coefficients and the ``(L,)`` duality gaps; then, with
-        ``return_n_iter``, a list of the iterations.
+        The ``(L,)`` alphas, the ``([T,] p, L)`` coefficients and the ``(L,)`` duality gaps; then,
+        with ``return_n_iter``, a list of the iterations.
     """
     settings = _Path(
         alphas=n_alphas if alphas is None else alphas,

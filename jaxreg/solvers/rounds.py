@@ -88,9 +88,9 @@ def run_rounds(
         measured = xp.where(iterate.direct, iterate.sensitivity, xp.inf)
         current = design(memory) if callable(design) else design
         certificate = certify(current, penalty, iterate.coef, measured)
-        record = record.updated(certificate, iterate.coef)
 
         certified = certificate.gap <= certificate.allowed_gap(goal.tol, current.total)
+        record = record.updated(certificate, iterate.coef, certified)
         exact = iterate.direct & (certificate.violation <= certificate.noise)
         error = xp.where(certificate.violation == 0, 0, certificate.violation * iterate.sensitivity)
         accurate = exact | xp.isinf(goal.accuracy) | (error <= goal.accuracy * certificate.largest)

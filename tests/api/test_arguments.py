@@ -112,7 +112,7 @@ def test_the_callers_arrays_are_not_changed():
         ("X", X[:, 0], "X must have shape"),
         ("X", [[1, 2], [3]], "X is not a rectangular"),
         ("X", X * 1j, "X must hold real numbers"),
-        ("X", scipy.sparse.csr_array(X), "densify"),
+        ("y", scipy.sparse.csr_array(X), "densify"),
         ("X", np.ma.masked_greater(X, 2), "masked"),
         ("X", pd.DataFrame(X).assign(city="1"), "column 'city' of X"),
         ("X", pd.DataFrame(X).assign(age=pd.array([None] * 60, "Int64")), "column 'age' of X"),

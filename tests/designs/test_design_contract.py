@@ -3,18 +3,28 @@
 import numpy as np
 import pytest
 from oracle import assert_same
+from scipy.sparse import csr_array
 
+from jaxreg.backend.sparse import from_scipy
 from jaxreg.backend.way import running_at_once
+from jaxreg.designs import raw
 from jaxreg.designs.columns import ColumnDesign
 from jaxreg.designs.curved import CurvedDesign
 from jaxreg.designs.gram import GramDesign
 from jaxreg.designs.matrix import Dense
 
 rng = np.random.default_rng(0)
-Z, y, bend = rng.normal(size=(5, 9)), rng.normal(size=(5, 2)), rng.uniform(size=(5, 1, 1))
+y, bend = rng.normal(size=(5, 2)), rng.uniform(size=(5, 1, 1))
 chances = rng.dirichlet(np.ones(3), 5)
 coef, some, total = rng.normal(size=(9, 2)), np.array([7, 0, 3]), (y**2).sum(axis=0)
+ROWS = rng.normal(size=(5, 9)) * (rng.random((5, 9)) < 0.4) + 50 * (np.arange(9) == 3)
+with running_at_once():
+    sparse = from_scipy(csr_array(ROWS))
+    SPARSE = raw.normal_columns(sparse, raw.measure(sparse, np.full(5, 0.2), True), np.ones(5))
+Z = (ROWS - ROWS.mean(axis=0)) / np.where(ROWS.any(axis=0), ROWS.std(axis=0), 1)
+
 DESIGNS = {
+    "sparse": ColumnDesign(SPARSE, y, total),
     "gram": GramDesign(Z.T @ Z, Z.T @ y, total),
     "columns": ColumnDesign(Dense(Z.T), y, total),
     "columns and gram": ColumnDesign(Dense(Z.T), y, total, Z.T @ Z),
@@ -22,6 +32,7 @@ DESIGNS = {
 HESSIANS = {
     **{name: (design, Z.T @ Z) for name, design in DESIGNS.items()},
     "curved": (CurvedDesign(Dense(Z.T), bend, None, total[:1]), Z.T * bend.ravel() @ Z),
+    "sparse and curved": (CurvedDesign(SPARSE, bend, None, total[:1]), Z.T * bend.ravel() @ Z),
     "classes": (
         CurvedDesign(Dense(Z.T[:3]), chances[..., None], chances[..., None], total[:1]),
         sum(
@@ -47,6 +58,7 @@ def test_every_view_of_a_hessian_is_the_same_matrix(hessian, matrix):
         (hessian.apply(coef), matrix @ coef),
         (hessian.alone(np.array(0)).apply(coef), matrix @ coef),
         (root @ root.T, matrix),
+        (hessian.diagonal()[:, 0], np.diag(matrix)),
         (hessian.subgram(some), part),
         (hessian.subset(some).apply(coef[some]), part @ coef[some]),
         (hessian.restricted(some, float).apply(coef[some]), part @ coef[some]),

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
 from oracle import Exact, assert_same
 from shared_data import path_to
 from sklearn import exceptions, linear_model
@@ -327,7 +326,6 @@ def test_containers(hold):
     ("estimator", "arguments", "message"),
     [
         (Ridge(), {"X": frame.assign(city="1")}, "column 'city' of X"),
-        (Ridge(), {"X": scipy.sparse.csr_array(X)}, "toarray"),
         (Ridge(), {"y": y.astype(str)}, "y must hold real numbers"),
         (Ridge(), {"sample_weight": -w}, "sample_weight"),
         (Ridge([1, 2]), {}, "alpha must be a number or one for each"),

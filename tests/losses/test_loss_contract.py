@@ -59,6 +59,18 @@ def test_the_least_loss_and_the_best_constant(name):
     assert np.argmin(totals) == 0
 
 
+@pytest.mark.parametrize("far", [-80.0, 31.0, 80.0])
+def test_proportions_and_counts_far_out_on_a_tail(far):
+    (binomial, y), (counts, k), eta = CASES["binomial"], CASES["negative binomial"], ETA + far
+    with running_at_once():
+        found = binomial.excess(eta, y, y), counts.value(eta, k)
+    shift = np.logaddexp(eta, np.log(1.5)) - np.log(k + 1.5)
+    by_hand = k * (np.log(np.maximum(k, 1)) - eta) + (k + 1.5) * shift
+    np.testing.assert_allclose(
+        found, [binomial.value(eta, y) - binomial.least(y), by_hand], atol=1e-11
+    )
+
+
 @pytest.mark.parametrize(
     "name", ["logistic", "poisson", "binomial", "gamma", "tweedie", "negative binomial"]
 )

@@ -56,13 +56,13 @@ def test_slopes_and_curvature_are_those_of_the_value(penalty):
 def test_the_prox_meets_its_optimality_condition(penalty):
     coef, step = sparse_point(penalty), np.array([[0.3, 1, 2]])
     local = penalty.around(coef, PUSH, np.float64, True)
-    move = local.prox(np.zeros_like(coef), step)
+    move = local.prox(0 * coef, step, 0 * coef)
     left = PUSH - move / step
     np.testing.assert_allclose(
         penalty.nearest_subgradient(local.moved(move), left), left, atol=1e-12
     )
     np.testing.assert_allclose(local.violation(move, move / step), 0, atol=1e-12)
-    np.testing.assert_array_equal(local.moved(local.prox(0 * coef, 0 * step)), coef)
+    np.testing.assert_array_equal(local.moved(local.prox(0 * coef, 0 * step, 0 * coef)), coef)
 
 
 def test_the_fenchel_gap_is_the_most_that_a_search_finds(penalty):

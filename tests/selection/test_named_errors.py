@@ -91,3 +91,22 @@ def test_a_row_that_no_fold_tests_has_no_prediction():
     early, late = (np.asarray(jaxreg.lasso(X[:n], y[:n], 0.1).predict(X)) for n in (20, 40))
     expected = np.select([row < 20, row < 40], [np.nan, early], (early + late) / 2)
     np.testing.assert_allclose(kept, expected, atol=1e-5)
+
+
+@pytest.mark.way("auto")
+@pytest.mark.parametrize(
+    ("name", "more"),
+    [
+        ("lasso", [0.1]),
+        ("lasso_path", []),
+        ("ridge_loo", []),
+        ("constrained", [1.0]),
+        ("lars_path", []),
+    ],
+)
+def test_any_plain_call_shows_its_progress(name, more, capsys):
+    rows, call = np.random.default_rng(0).normal(size=(30, 5)), getattr(jaxreg, name)
+    quiet = call(rows[:, 1:], rows[:, 0], *more)
+    assert capsys.readouterr().err == ""
+    assert repr(call(rows[:, 1:], rows[:, 0], *more, progress=True)) == repr(quiet)
+    assert "jaxreg:" in capsys.readouterr().err

@@ -1,0 +1,162 @@
+"""Cox's loss, against glmnet's results and sums that are written out."""
+
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+import pytest
+import shared_data
+from oracle import assert_same
+
+import jaxreg
+from campaign.losses import Cox as ByHand
+from jaxreg.penalties import Group, Quadratic
+
+rng = np.random.default_rng(0)
+X, WEIGHTS, STRATA = rng.normal(size=(70, 4)), rng.uniform(0.5, 2, 70), np.arange(70) % 2
+STOP, EVENT = np.ceil(8 * rng.exponential(np.exp(-X[:, 0]))), rng.random(70) < 0.7
+Y, INTERVALS = np.c_[STOP, EVENT], np.c_[np.floor(STOP * rng.random(70) ** 2), STOP, EVENT]
+
+
+def deviance(y, eta, weights, strata=0 * STRATA):
+    """Times the weights' sum."""
+    loss = ByHand(y.astype(np.longdouble), weights / weights.sum(), strata, True)
+    with np.errstate(divide="ignore"):
+        return float(
+            2 * weights.sum() * loss.total(np.asarray(eta, np.longdouble)[None, :, None])[0]
+        )
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("case", shared_data.cases("cox.json"))
+def test_glmnets_results(case, dtype):
+    X, y, options = shared_data.load(case)
+    options |= {"family": jaxreg.Cox(case["ties"], case["strata"]), "l1_ratio": case["l1_ratio"]}
+    X, y, share = X.astype(dtype), y.astype(dtype), 1e-3 if dtype == np.float32 else 1e-6
+    path = jaxreg.fit_path(X, y, case["lams"], **options)
+    assert_same(path.coef, case["coef"], share)
+    assert_same(path.objective, case["objective"], share / 100)
+    assert_same(jaxreg.lam_max(X, y, **options), case["lam_max"], share)
+    assert not path.intercept.any()
+
+
+def test_y_as_people_hold_it():
+    fit = jaxreg.lasso(X, Y, 0.02, family="cox")
+    assert_same(fit.predict(X), np.exp(X @ fit.coef), 1e-12)
+    structured = np.rec.fromarrays([EVENT, STOP], names="dead,days").view(np.ndarray)
+    for y in structured, pd.DataFrame({"days": STOP.astype(int), "dead": EVENT}), Y.tolist():
+        assert_same(jaxreg.lasso(X, y, 0.02, family=jaxreg.Cox()).coef, fit.coef, 1e-12)
+    stamps = np.c_[STOP + 1_600_000_000, EVENT].astype(int)  # which float32 would tie
+    assert_same(
+        jaxreg.lasso((X + 1e3).astype(np.float32), stamps, 0.02, family="cox").coef, fit.coef
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(
+    ("y", "strata"), [(Y, None), (INTERVALS, STRATA)], ids=["plain", "intervals"]
+)
+def test_risks_that_differ_by_e_to_the_fifty(y, strata, dtype):
+    offset = np.where(y[:, 0] > np.median(y[:, 0]), 25.0, -25.0) * (1 if y is INTERVALS else -1)
+    offset = offset * (y is Y) + 50 * (STRATA - 0.5) * (y is INTERVALS)
+    fit = jaxreg.ridge(
+        X.astype(dtype), y.astype(dtype), 0.05, family=jaxreg.Cox(strata=strata), offset=offset
+    )
+
+    def objective(coef):
+        found = deviance(
+            y, X @ coef + offset, np.ones(70), 0 * STRATA if strata is None else strata
+        )
+        return found / 140 + 0.025 * coef @ coef
+
+    coef = np.asarray(fit.coef, float)
+    slopes = [(objective(coef + h) - objective(coef - h)) / 2e-4 for h in 1e-4 * np.eye(4)]
+    assert np.abs(slopes).max() < (1e-3 if dtype == np.float32 else 1e-6)
+
+
+def test_a_late_entry_with_a_huge_risk_spoils_no_earlier_time():
+    late = np.r_[INTERVALS, [[1e3, 2e3, 1]]]
+    fit = jaxreg.ridge(
+        np.r_[X, X[:1]], late, 0.07 * 70 / 71, family="cox", offset=50.0 * (np.arange(71) == 70)
+    )
+    assert_same(fit.coef, jaxreg.ridge(X, INTERVALS, 0.07, family="cox").coef, 1e-6)
+
+
+@pytest.mark.parametrize("error", ["deviance", "concordance"])
+def test_held_out_errors(error):
+    folds, options = np.arange(70) % 3, {"family": jaxreg.Cox(strata=STRATA)}
+    cv = jaxreg.cross_validate(
+        X, INTERVALS, [0.03], folds=folds, error=error, weights=WEIGHTS, **options
+    )
+    training = WEIGHTS * (folds != 1)
+    eta = X @ np.asarray(jaxreg.lasso(X, INTERVALS, 0.03, weights=training, **options).coef)
+    if error == "deviance":
+        extra = deviance(INTERVALS, eta, WEIGHTS, STRATA) - deviance(
+            INTERVALS, eta, training, STRATA
+        )
+        expected = extra / (WEIGHTS - training).sum()
+    else:
+        pairs = [
+            (eta[j] > eta[i], WEIGHTS[i] * WEIGHTS[j])
+            for i, j in permutations(np.flatnonzero(folds == 1), 2)
+            if EVENT[i]
+            and STRATA[i] == STRATA[j]
+            and INTERVALS[j, 0] < STOP[i] < STOP[j] + 0.5 * ~EVENT[j]
+        ]
+        expected = np.average(np.transpose(pairs)[0], weights=np.transpose(pairs)[1])
+    assert float(cv.fold_error[1, 0]) == pytest.approx(expected, rel=1e-5)
+
+
+def test_folds_share_out_the_events():
+    first = np.c_[STOP, np.arange(70) < 5]  # consecutive folds would leave four without any
+    assert jaxreg.cross_validate(X, first, [0.05], family="cox", error="concordance").converged
+
+
+def test_survival_curves_with_no_effects_are_nelson_and_aalens():
+    family = jaxreg.Cox("breslow", np.array(["f", "m"])[STRATA])
+    path = jaxreg.lasso_path(X, Y, [10.0, 0.02], family=family)
+    times, curves = jaxreg.survival_curves(X, Y, path, X[:2], family=family, new_strata=["f", "m"])
+    assert times.tolist() == sorted(set(STOP[EVENT]))
+    for lam, stratum in np.ndindex(2, 2):
+        risk, own = np.exp(X @ np.asarray(path.coef[lam])), stratum == STRATA
+        jumps = [
+            np.sum(own & EVENT & (t == STOP)) / (risk @ (own & (t <= STOP)) or 1) for t in times
+        ]
+        assert_same(curves[lam, stratum], np.exp(-risk[stratum] * np.cumsum(jumps)), 1e-10)
+
+
+@pytest.mark.parametrize(
+    "options", [{"penalty": Group(range(4))}, {"relax": 1e-12}, {"solver": "fista"}], ids=str
+)
+def test_other_routes_to_the_lasso(options):
+    found = jaxreg.fit(X, Y, 0.02, family="cox", **options)
+    assert_same(found.coef, jaxreg.lasso(X, Y, 0.02, family="cox").coef, 1e-4)
+
+
+def test_other_routes_to_ridge():
+    found = jaxreg.fit(X, Y, 0.02, family="cox", penalty=Quadratic(np.eye(4)))
+    assert_same(found.coef, jaxreg.ridge(X, Y, 0.02, family="cox").coef, 1e-6)
+
+
+def test_a_feature_that_orders_the_times_has_no_optimum():
+    with pytest.warns(jaxreg.ConvergenceWarning, match="no optimum"):
+        jaxreg.lasso(np.c_[X, np.median(STOP) > STOP], Y, 0, family="cox")
+
+
+@pytest.mark.parametrize(
+    ("y", "family", "message"),
+    [
+        (Y * [1, 0], "cox", "no events"),
+        (Y * [1, 2], "cox", "column of events"),
+        (Y * [np.nan, 1], "cox", "time that is NaN"),
+        (np.c_[STOP, Y], "cox", "after its start"),
+        (STOP, "cox", "must have the columns"),
+        (Y, jaxreg.Cox("exact"), "ties must be"),
+        (Y, jaxreg.Cox(strata=[1, 2]), "each of the 70 rows"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+@pytest.mark.way("at-once")
+def test_refusals(y, family, message):
+    with pytest.raises(ValueError, match=message):
+        jaxreg.lasso(X, y, 0.1, family=family)
