@@ -30,6 +30,7 @@ _STALE = 0.2  # a round that leaves this share of a violation calls for a new sh
 _SLOW = 0.7  # and one that leaves this much, for the lane's own Hessian
 _FIRST_DAMPING = 1e-4  # also the least after a short step
 _ROBUST_DAMPING = 0.1  # the first for a loss that is straight over most rows
+_JOINED_DAMPING = 1 / 32  # of the least, where rows have no tails for the damping to fade along
 _ALL_DAMPING = 0.5  # sensitivity times damping, from which that may be all the curvature
 _NARROWING = 4.0  # of a corner, each time that the rounded problem is solved
 _PATIENCE = 8
@@ -182,7 +183,7 @@ def _improve(
 
     strode = watched & _is_long(step.shift, eta, loss.has_classes)
     # Where the loss may be straight, the damping must not pass for its curvature.
-    least_damping = eps ** (2 / 3)
+    least_damping = eps ** (2 / 3) * (_JOINED_DAMPING if loss.joins_rows else 1)
     damped = proposal.direct & xp.isinf(certificate.loss.pearson)
     damped = damped & (proposal.sensitivity * memory.damping > _ALL_DAMPING)
     proposal = proposal._replace(

@@ -203,10 +203,14 @@ def _descend(
         steps_per_check=schedule.steps_per_check,
         method=method,
     )
-    arrived = has_arrived(end)
+    arrived, (move, push) = has_arrived(end), end.point
+    if not penalty.is_convex:  # momentum can climb out of this minimum's basin, into a worse one
+        rise = penalty.change(coef, base.moved(move)) - move * (neg_grad - push / 2)
+        climbed = reduce_rows(sums=[rise])[0] > certificate.noise
+        arrived, move = arrived & ~climbed, xp.where(climbed[None, :], 0, move)
     sensitivity = xp.where(arrived & (end.flattest < xp.inf), 1 / end.flattest, xp.inf)
     iterate = Iterate(
-        _put(now.iterate.coef, order, base.moved(end.point.move)),
+        _put(now.iterate.coef, order, base.moved(move)),
         now.iterate.n_iter + end.steps,
         xp.where(now.live, sensitivity, now.iterate.sensitivity),
         now.iterate.direct & ~now.live,

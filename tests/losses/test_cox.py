@@ -109,6 +109,7 @@ def test_held_out_errors(error):
 
 def test_folds_share_out_the_events():
     first = np.c_[STOP, np.arange(70) < 5]  # consecutive folds would leave four without any
+    first[:5, 0] = 0.5 * STOP.min()
     assert jaxreg.cross_validate(X, first, [0.05], family="cox", error="concordance").converged
 
 

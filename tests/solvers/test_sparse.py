@@ -74,6 +74,8 @@ def test_glmnets_results(case):
 )
 def test_every_loss_and_option(size, options):
     X, y, weights = draw(*size)
+    if not options.get("fit_intercept", True):  # too near the constant column to certify, uncentred
+        X[:, 1] -= 9990
     y = {
         "logistic": y > 0,
         "multinomial": np.digitize(y, [-1, 1]),
