@@ -116,7 +116,7 @@ def _penalty(rng: Generator, layout: Layout, options: dict[str, Any]) -> Any:
     n_features = layout.n_features
     factor = options.pop("penalty_factor", np.ones(n_features, np.float32))
     if layout.penalty == "quadratic":  # in integers, so that its null space is exact in float32
-        root = np.diff(np.eye(n_features), rng.integers(1, 3), axis=0) * np.ceil(factor)
+        root = np.diff(np.eye(n_features), int(rng.integers(1, 3)), axis=0) * np.ceil(factor)
         return penalties.Quadratic(root.T @ root + rng.choice([0, 1]) * np.diag(factor > 0))
     groups = np.unique(rng.integers(0, n_features // 2, n_features), return_inverse=True)[1]
     factor = factor[: groups.max() + 1]

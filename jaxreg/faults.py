@@ -22,6 +22,12 @@ def fault_where(rank: int, message: str, found: Array) -> Faults:
     return {f"{rank} {message}": found}
 
 
+def unless_positive(name: str, value: Array, *, or_zero: bool = False) -> Faults:
+    allowed = xp.isfinite(value) & ((value >= 0) if or_zero else (value > 0))
+    wanted = "not negative" if or_zero else "positive"
+    return fault_unless(0, f"{name} must be finite and {wanted}", allowed)
+
+
 def any_fault(faults: Faults, shape: tuple[int, ...]) -> Array:
     found = xp.zeros(shape, bool)
     for flag in faults.values():

@@ -154,7 +154,8 @@ def cv_map(
         target: Which column of a 2-D ``y``.
     """
     result = _read_selection(cv, target)
-    lams, mean, best = by_curve(result.lams), by_curve(result.mean), best_cells(result).any(axis=1)
+    lams, mean = by_curve(result.lams), by_curve(result.mean)
+    best: Any = best_cells(result).any(axis=1)
     ratios = np.ravel(as_numbers("l1_ratio", l1_ratio))
     if result.relax is not None and len(ratios) and len(lams) % len(ratios) == 0:
         own = np.arange(len(lams)) // len(ratios) == best.argmax() // len(ratios)

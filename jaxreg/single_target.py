@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxreg.backend.programs import Work
 from jaxreg.backend.way import xp
-from jaxreg.faults import Faults, any_fault, fault_unless, nan_where
+from jaxreg.faults import Faults, any_fault, nan_where
 from jaxreg.inputs.description import read_schema
 from jaxreg.inputs.reading import read_data, read_form
 from jaxreg.inputs.records import Observed, Shrinkage
@@ -78,12 +78,6 @@ def read(observed: Observed, shrinkage: Shrinkage) -> tuple[Data, Form, Schema]:
 def work_of_one_pass(data: Data, *_: Any, **__: Any) -> Work:
     """That of a call whose cost is a Gram matrix's, or a factorisation's."""
     return Work(data.X.size * min(data.X.shape))
-
-
-def unless_positive(name: str, value: Array, *, or_zero: bool = False) -> Faults:
-    allowed = xp.isfinite(value) & ((value >= 0) if or_zero else (value > 0))
-    wanted = "not negative" if or_zero else "positive"
-    return fault_unless(0, f"{name} must be finite and {wanted}", allowed)
 
 
 def is_invalid(faults: Faults) -> Array:

@@ -3,10 +3,12 @@
 import argparse
 import json
 import multiprocessing
+import os
 import re
+import subprocess
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from subprocess import CalledProcessError
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,9 @@ from benchmarks.problems import REPOSITORY
 
 _OURS = {"float64": ("o", "#0072b2"), "float32": ("|", "#009e73"), "first answer": ("x", "#e69f00")}
 _ALLOWANCE = 0.02  # seconds on top of twice the peer's
-_RUNGS = 8  # a peer's search for its tolerance may take this many times its limit
+_FAR_AHEAD = 3  # times jaxreg's time, beyond which a peer need not finish
+_START_UP = {"skglm": 40}  # seconds, where it is more than a few
+_RUNGS = 4  # a peer's search for its tolerance may take this many times its limit
 
 
 def _apart(function: Callable, *arguments: Any, seconds: float | None = None) -> Any:
@@ -27,19 +31,25 @@ def _apart(function: Callable, *arguments: Any, seconds: float | None = None) ->
         return pool.apply_async(function, arguments).get(seconds)
 
 
+def _time_peer(name: str, cell: Cell, scale: float, limit: float) -> float:
+    patience = None if cell.model == "ridge" else _START_UP.get(name, 5) + _RUNGS * limit
+    if name != "adelie":
+        return _apart(time_peer, name, cell, scale, limit, seconds=patience)
+    python = os.environ.get("JAXREG_ADELIE_PYTHON", sys.executable)
+    command = python, "-m", time_peer.__module__, name, CELLS.index(cell), scale, limit
+    return float(subprocess.check_output(list(map(str, command)), cwd=REPOSITORY, timeout=patience))
+
+
 def measure(cell: Cell, scale: float, dtypes: list[str]) -> dict[str, Any]:
     """A peer that is stopped has a time of infinity, and was slower than ``limit``."""
     row = {"name": cell.name, **_apart(time_ours, cell, scale, dtypes), "peers": {}}
-    row["limit"] = max(2 * row[dtypes[0]], 0.3)
+    row["limit"] = max(_FAR_AHEAD * row[dtypes[0]], row.get("first answer", 0), 0.3)
     for name in peers_of(cell):
-        patience = None if cell.model == "ridge" else 5 + _RUNGS * row["limit"]
         try:
-            row["peers"][name] = _apart(
-                time_peer, name, cell, scale, row["limit"], seconds=patience
-            )
-        except multiprocessing.TimeoutError:
+            row["peers"][name] = _time_peer(name, cell, scale, row["limit"])
+        except (multiprocessing.TimeoutError, subprocess.TimeoutExpired):
             row["peers"][name] = np.inf
-        except (ModuleNotFoundError, FileNotFoundError, CalledProcessError):
+        except (ModuleNotFoundError, FileNotFoundError, subprocess.CalledProcessError):
             print(f"{name} is missing, or failed")
     return row
 

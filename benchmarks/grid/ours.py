@@ -12,19 +12,34 @@ import jax
 import numpy as np
 
 import jaxreg
-from benchmarks.grid.cells import HUBER_DELTA, N_FOLDS, Cell, Job, pose
+from benchmarks.grid.cells import (
+    GROUP_SIZE,
+    HUBER_DELTA,
+    MCP_GAMMA,
+    N_FOLDS,
+    TWEEDIE_POWER,
+    Cell,
+    Job,
+    pose,
+)
 from benchmarks.grid.scoring import worst_gap
 from benchmarks.problems import Array
 from benchmarks.solvers import TARGET_GAP
 from benchmarks.worker import peak_bytes
 
-_FAMILIES = {"huber": jaxreg.Huber(HUBER_DELTA), "quantile": jaxreg.Quantile(0.5)}
+_FAMILIES = {
+    "huber": jaxreg.Huber(HUBER_DELTA),
+    "quantile": jaxreg.Quantile(0.5),
+    "tweedie": jaxreg.Tweedie(TWEEDIE_POWER),
+}
 _QUICK = 2.0  # seconds, below which a time is the median of several
 
 
 def call(job: Job, X: Array, y: Array) -> Any:
     cell = job.cell
     options: dict[str, Any] = {"fit_intercept": False, "tol": TARGET_GAP[X.dtype.name]}
+    if cell.family in ("cox", "tweedie") and X.dtype == np.float64:
+        options["tol"] /= 10  # the scorer's measure for these is stricter than the gap
     if cell.call == "banded":
         return jaxreg.banded_ridge(
             X, y, job.bands, job.lams, candidates=job.candidates, folds=N_FOLDS, **options
@@ -43,6 +58,13 @@ def call(job: Job, X: Array, y: Array) -> Any:
         return jaxreg.cross_validate(
             X, y, job.lams, l1_ratio=cell.l1_ratio, folds=N_FOLDS, **options
         )
+    penalties: dict[str, Any] = {
+        "group": jaxreg.penalties.Group(np.arange(X.shape[1]) // GROUP_SIZE),
+        "multi-task": jaxreg.penalties.MultiTask(),
+        "mcp": jaxreg.penalties.MCP(MCP_GAMMA),
+    }
+    if cell.model in penalties:
+        return jaxreg.fit_path(X, y, job.lams, penalty=penalties[cell.model], **options)
     name = "elastic_net" if cell.model == "net" else cell.model
     if cell.call == "path":
         return getattr(jaxreg, f"{name}_path")(X, y, job.lams, **options)
@@ -57,7 +79,8 @@ def time_ours(cell: Cell, scale: float, dtypes: list[str]) -> dict[str, float]:
     """In a fresh process. A wrong answer raises."""
     jax.config.update("jax_enable_x64", True)
     job, figures = pose(cell, scale), {}
-    arrays = {dtype: jax.device_put((job.X.astype(dtype), job.y.astype(dtype))) for dtype in dtypes}
+    arrays = {dtype: (job.X.astype(dtype), job.y.astype(dtype)) for dtype in dtypes}
+    arrays = arrays if cell.draws else jax.device_put(arrays)  # SciPy's matrices run at once
 
     def check(dtype: str) -> None:
         result = call(job, *arrays[dtype])

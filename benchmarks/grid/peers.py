@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -12,8 +13,8 @@ import numpy as np
 from scipy.optimize import minimize
 from sklearn import linear_model
 
-from benchmarks.grid import ridge_peers
-from benchmarks.grid.cells import HUBER_DELTA, N_FOLDS, Cell, Job, pose
+from benchmarks.grid import other_peers, ridge_peers
+from benchmarks.grid.cells import CELLS, HUBER_DELTA, N_FOLDS, Cell, Job, pose
 from benchmarks.grid.scoring import worst_gap
 from benchmarks.problems import Array
 from benchmarks.solvers import TARGET_GAP
@@ -23,7 +24,7 @@ _QUICK = 0.7  # seconds, below which a time is the median of several
 
 
 def scikit_learn(job: Job, tol: float) -> Array:
-    (cell, X, y, lams, *_), n = job, len(job.X)
+    (cell, X, y, lams, *_), n = job, len(job.y)
     common = {"fit_intercept": False, "tol": tol, "max_iter": _UNLIMITED}
     if cell.family == "quantile":
         return linear_model.QuantileRegressor(alpha=lams[0], fit_intercept=False).fit(X, y).coef_
@@ -79,9 +80,9 @@ def glmnet(job: Job, tol: float) -> tuple[float, Array]:
             Path(folder, "numbers"),
             {"logistic": "binomial"}.get(cell.family, cell.family),
         )
-        np.concatenate(
-            [a.ravel("F") for a in (job.X, job.y, job.lams, job.weights, job.factor)]
-        ).tofile(file)
+        held = (job.X.data, job.X.indices, job.X.indptr) if cell.draws else (job.X,)
+        arrays = *held, job.y, job.lams, job.weights, job.factor
+        np.concatenate([array.ravel("F") for array in arrays]).tofile(file)
         sizes = (
             n,
             p,
@@ -89,6 +90,7 @@ def glmnet(job: Job, tol: float) -> tuple[float, Array]:
             len(job.lams),
             N_FOLDS * (cell.call == "cv"),
             int(cell.options),
+            job.X.nnz if cell.draws else 0,
         )
         arguments = Path(__file__).with_name("glmnet.R"), file, family, *sizes, cell.l1_ratio, tol
         subprocess.run(
@@ -97,7 +99,7 @@ def glmnet(job: Job, tol: float) -> tuple[float, Array]:
             capture_output=True,
         )
         numbers = np.fromfile(file)
-    return numbers[0], numbers[1:].reshape(job.y.size // n, -1, p).transpose(1, 2, 0)
+    return numbers[0], numbers[1:].reshape(job.width, -1, p).transpose(1, 2, 0)
 
 
 def _timed(fit: Callable[[Job, float], Array]) -> Callable[[Job, float], tuple[float, Array]]:
@@ -114,6 +116,10 @@ PEERS: dict[str, tuple[Callable, Array]] = {
     "scikit-learn": (_timed(scikit_learn), 10.0 ** -np.arange(3, 11)),
     "glmnet": (glmnet, 10.0 ** -np.arange(10, 21, 2)),
     "SciPy L-BFGS": (_timed(l_bfgs), 10.0 ** -np.arange(3, 11)),
+    "adelie": (_timed(other_peers.adelie), 10.0 ** -np.arange(10, 21, 2)),
+    "skglm": (_timed(other_peers.skglm), 10.0 ** -np.arange(6, 12)),
+    "glum": (_timed(other_peers.glum), 10.0 ** -np.arange(4, 10)),
+    "scikit-learn, multi-task": (_timed(other_peers.multi_task), 10.0 ** -np.arange(6, 12)),
     "NumPy": (_timed(ridge_peers.numpy_direct), _EXACT),
     "NumPy folds": (_timed(ridge_peers.numpy_folds), _EXACT),
     "himalaya": (_timed(ridge_peers.himalaya), _EXACT),
@@ -121,15 +127,26 @@ PEERS: dict[str, tuple[Callable, Array]] = {
 }
 
 
+_SPECIALISTS = {
+    "huber": ["SciPy L-BFGS"],
+    "tweedie": ["glum"],
+    "group": ["adelie", "skglm"],
+    "mcp": ["skglm"],
+    "multi-task": ["scikit-learn, multi-task"],
+}
+
+
 def peers_of(cell: Cell) -> list[str]:
     if cell.family == "gaussian" and cell.model == "ridge":
         folds = ["NumPy folds", "himalaya"]
         return {"cv": folds, "banded": folds, "loo": ["RidgeCV"]}.get(cell.call, ["NumPy"])
-    if cell.family == "huber":
-        return ["SciPy L-BFGS"]
+    if peers := _SPECIALISTS.get(cell.model) or _SPECIALISTS.get(cell.family):
+        return peers
     has_estimator = cell.family == "gaussian" or cell.call == "one"
     # glmnet fits one target at a time.
-    suits_glmnet = cell.model != "ridge" and cell.family != "quantile" and not cell.title
+    suits_glmnet = (
+        cell.model != "ridge" and cell.family != "quantile" and cell.title != "one-lasso:"
+    )
     suits_glmnet &= cell.width == 1 or cell.family == "multinomial"
     return ["scikit-learn"] * has_estimator + ["glmnet"] * suits_glmnet
 
@@ -141,13 +158,15 @@ def time_peer(name: str, cell: Cell, scale: float, limit: float) -> float:
     """
     warnings.simplefilter("ignore")
     job, (run, tols) = pose(cell, scale), PEERS[name]
-    if cell.model != "ridge":
+    if cell.model != "ridge" and not cell.draws:
         job = job._replace(X=np.asfortranarray(job.X))
+    if name == "skglm":  # numba compiles it
+        run(job._replace(lams=job.lams[:8]), tols[0])
     path = job._replace(cell=cell._replace(call="path")) if cell.call == "cv" else job
     tol = tols[0]
     for tol in tols if len(tols) > 1 and cell.family != "quantile" else ():
         seconds, coef = run(path, tol)
-        whole = np.size(coef) == len(job.lams) * job.X.shape[1] * (job.y.size // len(job.X))
+        whole = np.size(coef) == len(job.lams) * job.X.shape[1] * job.width
         if whole and worst_gap(job, coef) <= TARGET_GAP["float64"]:
             break
         if seconds > limit or tol == tols[-1]:
@@ -156,3 +175,13 @@ def time_peer(name: str, cell: Cell, scale: float, limit: float) -> float:
     while len(times) < 3 and times[0] < _QUICK and name != "glmnet":
         times.append(run(job, tol)[0])
     return float(np.median(times))
+
+
+def main() -> None:
+    """Print one peer's time, in whichever Python has that peer."""
+    name, number, scale, limit = sys.argv[1:]
+    print(time_peer(name, CELLS[int(number)], float(scale), float(limit)))
+
+
+if __name__ == "__main__":
+    main()

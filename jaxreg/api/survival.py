@@ -1,6 +1,7 @@
 """The public call for survival curves."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, cast
 
 import jax
@@ -68,11 +69,10 @@ def survival_curves(
         data = read_data(
             Observed(X, table, weights, offset, family=cox), Shrinkage(), keeps_sparse=True
         )
-        wide = replace(
-            fit, coef=np.asarray(fit.coef, float), intercept=np.asarray(fit.intercept, float)
-        )  # type: ignore[arg-type]
+        wide = jax.tree.map(partial(np.asarray, dtype=float), (fit.coef, fit.intercept))
+        fit = replace(fit, coef=wide[0], intercept=wide[1])
         eta, new = (
-            np.asarray(wide.predict(rows, offset=shift, linear=True))
+            np.asarray(fit.predict(rows, offset=shift, linear=True))
             for rows, shift in ((X, offset), (X_new, new_offset))
         )
         n_rows = eta.shape[-1]

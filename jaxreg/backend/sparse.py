@@ -138,8 +138,8 @@ def from_jax(matrix: Any) -> Sparse:
     rows, columns = rows[order], columns[order]
     place = jnp.cumsum((jnp.diff(rows, prepend=rows[:1]) | jnp.diff(columns, prepend=0)) != 0)
     place = place - place[0]
-    merged = jnp.zeros_like(values).at[place]
-    merged = merged.max(values[order]) if values.dtype == bool else merged.add(values[order])
+    places = jnp.zeros_like(values).at[place]
+    merged = places.max(values[order]) if values.dtype == bool else places.add(values[order])
     owners = jnp.full(size, n_columns - 1).at[place].set(columns)
     starts = jnp.searchsorted(owners, jnp.arange(n_columns + 1)).astype(jnp.int32)
     return Sparse(merged, jnp.zeros_like(rows).at[place].set(rows), starts, (n_rows, n_columns))
@@ -220,14 +220,14 @@ class _Lines(NamedTuple):
     starts: Array
 
     @property
-    def count(self) -> int:
+    def n_lines(self) -> int:
         return len(self.starts) - 1
 
     def dot(self, right: Array) -> Array:
         from jax.experimental.sparse import BCSR  # slow to import
 
         values = self.values.astype(right.dtype)
-        return BCSR((values, self.indices, self.starts), shape=(self.count, len(right))) @ right
+        return BCSR((values, self.indices, self.starts), shape=(self.n_lines, len(right))) @ right
 
     def long_dot(self, right: Array) -> Array:
         if len(right) <= _RUN:
@@ -236,7 +236,7 @@ class _Lines(NamedTuple):
         starts = jnp.sort(jnp.concatenate([self.starts, cuts]))
         owners = jnp.searchsorted(self.starts, starts[:-1], side="right") - 1
         sums = self._replace(starts=starts).dot(right)
-        return segment_sum(sums, jnp.minimum(owners, self.count - 1), self.count)
+        return segment_sum(sums, jnp.minimum(owners, self.n_lines - 1), self.n_lines)
 
 
 class _OnDevice(NamedTuple):
@@ -248,7 +248,9 @@ class _OnDevice(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.by_row.count if self.taken is None else len(self.taken), self.by_column.count
+        return self.by_row.n_lines if self.taken is None else len(
+            self.taken
+        ), self.by_column.n_lines
 
     @property
     def values(self) -> Array:
@@ -262,7 +264,7 @@ class _OnDevice(NamedTuple):
 
     def transposed_dot(self, right: Array) -> Array:
         if self.taken is not None:
-            right = segment_sum(right, self.taken, self.by_row.count)
+            right = segment_sum(right, self.taken, self.by_row.n_lines)
         return self.by_column.dot(right)
 
     def take(self, rows: Array) -> "_OnDevice":
@@ -281,7 +283,7 @@ class _OnDevice(NamedTuple):
     def dense(self) -> Array:
         (count, length), lines = self.shape, self.by_row
         taken = jnp.arange(count) if self.taken is None else self.taken
-        places = jnp.full(lines.count, count).at[taken].set(jnp.arange(count))
+        places = jnp.full(lines.n_lines, count).at[taken].set(jnp.arange(count))
         entries = places[_owners(lines.starts, len(lines.values))], lines.indices
         zeros = jnp.zeros((count, length), lines.values.dtype)
         return zeros.at[entries].add(lines.values, mode="drop")[places[taken]]
@@ -294,7 +296,7 @@ class _OnDevice(NamedTuple):
 
     def kernel(self, weight: Array) -> Array:
         if self.taken is not None:
-            weight = segment_sum(weight, self.taken, self.by_row.count)
+            weight = segment_sum(weight, self.taken, self.by_row.n_lines)
         return _OnDevice(self.by_column, self.by_row, None).gram(weight)
 
     def _mapped(self, function: Callable[[Array], Array]) -> "_OnDevice":

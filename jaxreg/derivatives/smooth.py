@@ -110,7 +110,7 @@ def smooth_sd(X: Array, weight: Array, frozen: Scaling, form: Form) -> Array:
 
 
 @not_kept
-def _mean(values: Array, weight: Array, frozen: Scaling) -> Array:
+def _mean(values: raw.Raw, weight: Array, frozen: Scaling) -> Array:
     return raw.products(values, frozen, weight[:, None])[:, 0]
 
 

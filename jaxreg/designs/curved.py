@@ -144,16 +144,14 @@ class CurvedDesign(Hessian):
         if self.shared_gram is not None:
             return Chain([submatrix(self.shared_gram, features).astype(dtype)])
         if self.column_gram is not None:
-            return _Among(
-                _EachClass(self.column_gram.astype(dtype)), xp.zeros((self.n_features, 0)), features
-            )
+            return _Among(_EachClass(self.column_gram.astype(dtype)), self.n_features, features)
         # A subset holds a column once for each of its classes.
         whole = self._has_classes and len(features) >= len(self.columns)
         part = self if whole else self.subset(features)
         columns = part.columns.for_steps(dtype)
         part = jax.tree.map(partial(_floats_as, dtype), replace(part, columns=None))  # type: ignore[arg-type]
         part = replace(part, columns=columns)
-        return _Among(part, xp.zeros((self.n_features, 0)), features) if whole else part
+        return _Among(part, self.n_features, features) if whole else part
 
     def full_gram(self) -> Array:
         return self.subgram(xp.arange(self.n_features))
@@ -248,15 +246,17 @@ class _EachClass(NamedTuple):
         return dot(self.gram, direction.reshape(len(self.gram), -1)).reshape(direction.shape)
 
 
-class _Among(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Among:
     """The product on some features, by way of them all."""
 
     whole: Product
-    zeros: Array  # of all the features, and no lanes
+    n_features: int = field(metadata={"static": True})
     features: Array
 
     def apply(self, direction: Array) -> Array:
-        zeros = xp.zeros((len(self.zeros), direction.shape[1]), direction.dtype)
+        zeros = xp.zeros((self.n_features, direction.shape[1]), direction.dtype)
         return take(
             self.whole.apply(put(zeros, self.features, direction, unique=True)), self.features
         )

@@ -9,13 +9,13 @@ from jax import Array, lax
 
 from jaxreg.backend.products import dot
 from jaxreg.exact.results import Subsets
-from jaxreg.faults import Faults, fault_unless
+from jaxreg.faults import Faults, fault_unless, unless_positive
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form, Problem, build_problem
 from jaxreg.problem.sources import Rows
 from jaxreg.problem.status import Status
 from jaxreg.selection.folds import Blocks, Splits, settle
-from jaxreg.single_target import spoil, status_of, unless_positive
+from jaxreg.single_target import spoil, status_of
 from jaxreg.solvers import subsets
 
 _REFINEMENTS = 3

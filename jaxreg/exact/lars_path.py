@@ -14,12 +14,12 @@ from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.derivatives.rules import modelled
 from jaxreg.exact.results import LarsPath
-from jaxreg.faults import Faults
+from jaxreg.faults import Faults, unless_positive
 from jaxreg.problem.certificate import certify
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form, Problem, build_problem
 from jaxreg.problem.status import Status
-from jaxreg.single_target import is_invalid, spoil, status_of, unless_positive, work_of_one_pass
+from jaxreg.single_target import is_invalid, spoil, status_of, work_of_one_pass
 from jaxreg.solvers import lars
 
 _CHECKED_AT_ONCE = 64

@@ -16,13 +16,12 @@ from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Design
 from jaxreg.exact.constrained import penalty_of
 from jaxreg.exact.results import Optimality
-from jaxreg.faults import Faults, any_fault, fault_where, nan_where
+from jaxreg.faults import Faults, any_fault, fault_where, nan_where, unless_positive
 from jaxreg.penalties.bend import Bend
 from jaxreg.penalties.elastic_net import ElasticNet
 from jaxreg.problem.certificate import Certificate, certify
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Problem, build_problem
-from jaxreg.single_target import unless_positive
 from jaxreg.solvers.hessian import pseudo_solve
 from jaxreg.solvers.plan import Plan
 

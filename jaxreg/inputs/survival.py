@@ -12,9 +12,10 @@ def read_survival(y: Numbers, family: Cox) -> tuple[Any, Survival]:
     """The column of events, and a loss that holds the rest."""
     if family.ties not in ("efron", "breslow"):
         raise ValueError(f"ties must be 'efron' or 'breslow', not {family.ties!r}")
-    table = survival_table(y)
+    table: Any = survival_table(y)
     table = np.asarray(table) if is_readable(table) else table
-    times, event = table[:, :-1], table[:, -1]
+    times: Any = table[:, :-1]
+    event: Any = table[:, -1]
     if is_readable(times):  # as ranks, since float32 would make false ties
         if np.isnan(times).any():
             raise ValueError("y holds a time that is NaN")

@@ -40,7 +40,7 @@ class Events(NamedTuple):
 
     weight: Array  # (n, 1), as are the rest. They sum to 1.
     is_event: Array
-    count: Array  # of the events at this row's time
+    n_tied: Array  # the events at this row's time
     tied_weight: Array  # theirs
     passed: Array  # the share of their risk that this event's denominator leaves out
     total: Array  # () the caller's weights' sum
@@ -153,7 +153,9 @@ class Survival(Loss):
 
     def _mean_of_ties(self, values: Array) -> Array:
         events = self._events
-        return self._sets.over_ties(xp.where(events.is_event > 0, values, 0)) / or_one(events.count)
+        return self._sets.over_ties(xp.where(events.is_event > 0, values, 0)) / or_one(
+            events.n_tied
+        )
 
 
 class Hazards(NamedTuple):
@@ -172,7 +174,7 @@ class Hazards(NamedTuple):
     def jump(self) -> Array:
         """In the cumulative hazard, at each slot."""
         events = self.events
-        return events.is_event * events.tied_weight / or_one(events.count) / self.denominator
+        return events.is_event * events.tied_weight / or_one(events.n_tied) / self.denominator
 
     def totals(self, risk: Array) -> Array:
         """Each slot's denominator, for these risks."""

@@ -52,11 +52,11 @@ class Tangent(Penalty):
         return self.shape.is_concave
 
     def features(self, index: Array) -> Self:
-        units = Units(*(a[index] for a in self.units[:2]), *self.units[2:])
+        units = self.units._replace(size=self.units.size[index], factor=self.units.factor[index])
         return replace(super().features(index), units=units)
 
     def lanes(self, index: Array) -> Self:
-        units = Units(*self.units[:2], *(a[index] for a in self.units[2:]))
+        units = Units(self.units.size, self.units.factor, *(a[index] for a in self.units[2:]))
         return replace(super().lanes(index), units=units)
 
     def per(self, unit: Array) -> Self:

@@ -194,7 +194,8 @@ def build_glm_problem(data: Data, form: Form) -> GlmProblem:
     return GlmProblem(
         inner._replace(faults=inner.faults | faults, flatness=flat),
         features,
-        *parts,
+        parts[0],
+        parts[1],
         () if data.y.ndim == 3 else None,
     )
 

@@ -199,9 +199,8 @@ def _blank_fit(data: Data) -> Fit:
 
 
 def _each_alone(data: Data, controls: Controls, factors: Array, plan: Plan) -> Fit:
-    return programs.fit_grid(
-        data._replace(penalty_factor=factors), controls, replace(plan, path=False)
-    )[0][0]
+    data = data._replace(penalty_factor=factors)
+    return programs.fit(data, controls, plan=replace(plan, path=False))[0]
 
 
 def _model(data: Data, chosen: tuple[Controls, Array], plan: Plan) -> tuple[Array, Array, Array]:

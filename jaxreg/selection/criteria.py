@@ -12,14 +12,13 @@ from jaxreg.backend.reductions import row_mean
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Hessian
 from jaxreg.designs.matrix import Dense
-from jaxreg.faults import Faults, any_fault, nan_where
+from jaxreg.faults import Faults, any_fault, nan_where, unless_positive
 from jaxreg.problem.data import Data
 from jaxreg.problem.glm_form import build_glm_problem, class_columns
 from jaxreg.problem.normal_form import Problem, build_problem, lane_targets
 from jaxreg.problem.sources import shares
 from jaxreg.results import Fit
 from jaxreg.selection.results import Criteria
-from jaxreg.single_target import unless_positive
 from jaxreg.solvers.hessian import all_faces
 from jaxreg.solvers.plan import Plan
 from jaxreg.solvers.schedule import Schedule

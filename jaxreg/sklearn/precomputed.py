@@ -46,6 +46,6 @@ def check_moment(Xy: Numbers, sample: Sample) -> None:
         raise ValueError("Xy is not X.T @ y: leave it out, since the fit does not need it")
 
 
-def _norms(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _norms(columns: Any, weights: np.ndarray) -> np.ndarray:
     norms = np.sqrt(weights @ (columns.power(2) if sparse.issparse(columns) else columns**2))
     return np.where(norms > 0, norms, 1)

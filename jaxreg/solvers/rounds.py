@@ -94,7 +94,8 @@ def run_rounds(
         exact = iterate.direct & (certificate.violation <= certificate.noise)
         error = xp.where(certificate.violation == 0, 0, certificate.violation * iterate.sensitivity)
         accurate = exact | xp.isinf(goal.accuracy) | (error <= goal.accuracy * certificate.largest)
-        stalled = (exact & xp.isfinite(measured)) | (record.idle >= patience)
+        stuck = (record.idle > 0) | (certificate.violation <= goal.reach * certificate.noise)
+        stalled = (exact & stuck & xp.isfinite(measured)) | (record.idle >= patience)
         stalled = stalled | ~xp.isfinite(certificate.gap)
         converged = certified & (accurate | stalled)
         status = xp.where(stalled, Status.STALLED, Status.MAX_ITER)
@@ -102,7 +103,6 @@ def run_rounds(
         status = xp.where(live, status, solution.status)
         live = live & ((status == Status.MAX_ITER) & (iterate.n_iter < goal.max_iter))
 
-        stuck = (record.idle > 0) | (certificate.violation <= goal.reach * certificate.noise)
         this_round = Round(iterate, certificate, live, stuck)
         iterate, memory = if_any(live, lambda: improve(this_round, memory), (iterate, memory))
         return (

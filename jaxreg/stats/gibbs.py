@@ -17,7 +17,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxreg import single_target
 from jaxreg.arrays import Numbers
 from jaxreg.backend.products import dot
-from jaxreg.faults import Faults, fault_unless
+from jaxreg.faults import Faults, fault_unless, unless_positive
 from jaxreg.inputs.reading import count, shaped
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.inputs.reporter import report
@@ -27,7 +27,7 @@ from jaxreg.outputs.tabular import Table, of_columns
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
 from jaxreg.problem.status import Status
-from jaxreg.single_target import USE_FLOAT64, Outcome, spoil, status_of, unless_positive
+from jaxreg.single_target import USE_FLOAT64, Outcome, spoil, status_of
 from jaxreg.stats.columns import Columns
 
 _MIXED = 1.05  # the largest split R-hat that counts as converged

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from jaxreg import single_target
 from jaxreg.arrays import Numbers
 from jaxreg.backend.products import dot
-from jaxreg.faults import Faults, fault_unless
+from jaxreg.faults import Faults, fault_unless, unless_positive
 from jaxreg.inputs.reading import shaped
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.inputs.reporter import report
@@ -26,7 +26,7 @@ from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
 from jaxreg.problem.status import Status
 from jaxreg.scalar_search import minimise_each
-from jaxreg.single_target import Outcome, spoil, status_of, unless_positive
+from jaxreg.single_target import Outcome, spoil, status_of
 from jaxreg.stats.columns import RESOLVED, Axes, Columns
 
 _GRID = 512

@@ -14,7 +14,7 @@ from jaxreg.api.fits import run_fit
 from jaxreg.arrays import Numbers, is_readable
 from jaxreg.backend.programs import lightly
 from jaxreg.backend.way import xp
-from jaxreg.faults import Faults, fault_unless
+from jaxreg.faults import Faults, fault_unless, unless_positive
 from jaxreg.inputs.description import read_schema
 from jaxreg.inputs.reading import read_data, shaped
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
@@ -23,7 +23,7 @@ from jaxreg.penalties.elastic_net import Kind
 from jaxreg.penalties.function import Function
 from jaxreg.penalties.lq import Lq
 from jaxreg.results import Fit
-from jaxreg.single_target import spoil, unless_positive
+from jaxreg.single_target import spoil
 
 
 class Normal(NamedTuple):
@@ -126,9 +126,10 @@ def _by_density(observed: Observed, prior: Any, noise_var: Numbers, solving: Sol
     noise_var = shaped("noise_var", noise_var, dtype, ())
     faults, lam = unless_positive("noise_var", noise_var), noise_var / xp.sum(data.row_weights)
     if isinstance(prior, StudentT | GeneralisedNormal):
-        prior = type(prior)(*(shaped("a prior's number", n, dtype, ()) for n in prior))
+        kind: Any = type(prior)
+        prior = kind(*(shaped("a prior's number", n, dtype, ()) for n in prior))
         faults |= unless_positive("a prior's numbers", xp.stack(prior))
-        penalty = Function(_negated(type(prior)), tuple(prior))
+        penalty = Function(_negated(kind), tuple(prior))
     elif callable(prior):
         penalty = Function(_negated(prior))
     else:

@@ -10,7 +10,7 @@ from jaxreg.arrays import Numbers, as_matrix, as_numbers, densified, float_dtype
 from jaxreg.backend.products import dot
 from jaxreg.backend.programs import program
 from jaxreg.backend.way import xp
-from jaxreg.faults import Faults, fault_unless
+from jaxreg.faults import Faults, fault_unless, unless_positive
 from jaxreg.inputs.reading import shaped
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.inputs.reporter import report
@@ -18,7 +18,7 @@ from jaxreg.outputs.schema import pytree
 from jaxreg.outputs.tabular import Table, of_columns
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
-from jaxreg.single_target import Outcome, spoil, status_of, unless_positive
+from jaxreg.single_target import Outcome, spoil, status_of
 from jaxreg.stats.columns import Axes, Columns
 
 

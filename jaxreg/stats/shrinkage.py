@@ -6,10 +6,10 @@ from jaxreg.arrays import Numbers, as_numbers, cast_columns, float_dtype
 from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.programs import Work, program
 from jaxreg.backend.way import xp
-from jaxreg.faults import Faults, fault_unless
+from jaxreg.faults import Faults, fault_unless, unless_positive
 from jaxreg.inputs.reading import flag, shaped
 from jaxreg.inputs.reporter import report
-from jaxreg.single_target import spoil, unless_positive
+from jaxreg.single_target import spoil
 
 
 def james_stein(

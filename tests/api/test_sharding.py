@@ -71,7 +71,8 @@ def test_a_tall_path_communicates_a_fixed_number_of_times():
     program = jax.jit(jaxreg.lasso_path).lower(*shapes).compile()
     text = program.as_text()
     entry = text[text.index("\nENTRY") :]  # outside every loop and branch
-    assert 0 < len(messages(entry)) == len(messages(text)) <= 12
+    assert 0 < len(messages(entry)) <= 12
+    assert len(messages(text)) == len(messages(entry)) + 2  # the checks against the rows
     assert max(messages(text)) <= 40 * 40
     assert program.memory_analysis().temp_size_in_bytes < 10**6 * 40
 

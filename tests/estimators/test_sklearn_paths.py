@@ -45,7 +45,7 @@ def test_not_converging_warns():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"y": np.c_[y, y]}, "multi-task"),
+        ({"y": np.c_[y, y], "positive": True}, "multi-output"),
         ({"Xy": X.T @ y[::-1]}, "Xy is not"),
         ({"precompute": np.cov(X.T) * len(X)}, "not the Gram matrix"),
         ({"l1_ratio": 0}, "no automatic grid"),

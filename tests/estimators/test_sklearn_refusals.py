@@ -60,13 +60,14 @@ def test_a_refused_warm_start_leaves_the_model_as_it_was():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_refused_fit_changes_nothing(kind):
-    estimator, refused = kind(), (X[:, :2], y + 5, -np.ones(len(y)))
+    target = np.c_[y, -y] if kind.__name__.startswith("MultiTask") else y
+    estimator, refused = kind(), (X[:, :2], target + 5, -np.ones(len(y)))
     with pytest.raises(ValueError, match="sample_weight"):
         estimator.fit(*refused)
     with pytest.raises(NotFittedError):
         estimator.predict(X)
     assert vars(estimator) == vars(kind())
-    before = estimator.fit(X, y + 1).predict(X)
+    before = estimator.fit(X, target + 1).predict(X)
     with pytest.raises(ValueError, match="sample_weight"):
         estimator.fit(*refused)
     np.testing.assert_array_equal(estimator.predict(X), before)

@@ -218,8 +218,9 @@ def test_the_grids_gap_passes_right_answers_alone(cell):
         <= 1e-6
         < grid_scoring.worst_gap(job, coef + 0.01)
     )
-    peer, job = peers.peers_of(cell)[0], job._replace(X=np.asfortranarray(job.X))
-    if peer != "glmnet":
+    peer = peers.peers_of(cell)[0]
+    job = job if cell.draws else job._replace(X=np.asfortranarray(job.X))
+    if peer not in ("glmnet", "adelie", "skglm", "glum"):  # which the tests do not install
         assert grid_scoring.worst_gap(job, peers.PEERS[peer][0](job, 1e-9)[1]) <= 1e-6
 
 

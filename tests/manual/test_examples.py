@@ -63,3 +63,10 @@ def test_sparse_network():
     assert found["used_inputs"].tolist() == [0, 1, 2]
     assert found["explained"] > 0.95
     assert np.mean(found["params"]["inner"] == 0) > 0.9
+
+
+def test_penalties(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    used = np.reshape(run("penalties")["rows"]["Group"], (8, 5)) != 0
+    assert used[[1, 5]].all() and (used.all(axis=1) == used.any(axis=1)).all()
+    assert (tmp_path / "penalties.png").exists()

@@ -118,8 +118,8 @@ def test_cross_validation_chooses_among_shares_and_ratios():
         np.mean((y[test] - (1 - s) * plain.predict(X[test]) - s * refit) ** 2) for s in shares
     ]
     assert_same(cv.fold_error[:, 0, 1, 0], errors, 1e-6)
-    share, ratio, _ = np.unravel_index(np.argmin(cv.mean), cv.mean.shape)
-    assert (cv.relax, cv.l1_ratio) == (shares[share], ratios[ratio])
+    chosen = cv.mean[shares.index(cv.relax), ratios.index(cv.l1_ratio)]
+    assert_same(chosen.min(), cv.mean.min(), 1e-14)  # refits on one support tie
     assert_same(
         cv.fit.coef, jaxreg.fit(X, y, cv.lam_min, l1_ratio=cv.l1_ratio, relax=cv.relax).coef, 1e-6
     )
