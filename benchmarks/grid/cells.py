@@ -147,6 +147,10 @@ def pose(cell: Cell, scale: float = 1.0) -> Job:
         X, y = draw_text(n, p, cell.draws, rng)
     else:
         X, y = draw(Recipe(n, p, min(20, p // 2), width), rng)
+    if cell.model == "multi-task":  # one support for all the targets
+        shared = X[:, rng.choice(p, min(20, p // 2), replace=False)]
+        signal = standardise(shared @ rng.standard_normal((shared.shape[1], width)))
+        y = standardise(signal + rng.standard_normal(signal.shape) / 3)
     left = y
     if cell.family == "logistic":
         left = (y := 1.0 * (2 * y + rng.logistic(size=n) > 0)) - 1 / 2

@@ -22,7 +22,7 @@ from benchmarks.grid.cells import (
     Job,
     pose,
 )
-from benchmarks.grid.scoring import worst_gap
+from benchmarks.grid.scoring import has_no_dual, worst_gap
 from benchmarks.problems import Array
 from benchmarks.solvers import TARGET_GAP
 from benchmarks.worker import peak_bytes
@@ -38,7 +38,7 @@ _QUICK = 2.0  # seconds, below which a time is the median of several
 def call(job: Job, X: Array, y: Array) -> Any:
     cell = job.cell
     options: dict[str, Any] = {"fit_intercept": False, "tol": TARGET_GAP[X.dtype.name]}
-    if cell.family in ("cox", "tweedie") and X.dtype == np.float64:
+    if has_no_dual(cell) and X.dtype == np.float64:
         options["tol"] /= 10  # the scorer's measure for these is stricter than the gap
     if cell.call == "banded":
         return jaxreg.banded_ridge(

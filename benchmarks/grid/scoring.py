@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from scipy.special import expit, logsumexp, softmax, xlogy
 
-from benchmarks.grid.cells import HUBER_DELTA, MCP_GAMMA, TWEEDIE_POWER, Job, sizes
+from benchmarks.grid.cells import HUBER_DELTA, MCP_GAMMA, TWEEDIE_POWER, Cell, Job, sizes
 from benchmarks.problems import Array
 from benchmarks.scoring import scored_targets
 
@@ -53,12 +53,16 @@ def _each(matrix: Array, stack: Array) -> Array:
     return flat.reshape(len(flat), len(stack), -1).swapaxes(0, 1)
 
 
+def has_no_dual(cell: Cell) -> bool:
+    return cell.family in ("cox", "tweedie") or cell.model == "mcp"
+
+
 def _first_order_gap(job: Job, coef: Array) -> float:
     """Where there is no handy dual: the largest breach of optimality times the coefficients' L1
     norm, which is what a lasso's gap comes to near its minimum."""
     loss = {"cox": _cox, "tweedie": _tweedie}.get(job.cell.family, partial(_loss, "gaussian"))
-    y, eta, lam = job.y.reshape(len(job.X), -1), job.X @ coef, job.lams[:, None, None]
-    urge = -job.X.T @ loss(eta, y)[1] / len(y)
+    y, eta, lam = job.y.reshape(len(job.X), -1), _each(job.X, coef), job.lams[:, None, None]
+    urge = -_each(job.X.T, loss(eta, y)[1]) / len(y)
     slope = np.maximum(lam - np.abs(coef) / MCP_GAMMA, 0) if job.cell.model == "mcp" else lam
     breach = np.where(coef == 0, np.abs(urge) - lam, np.abs(urge - slope * np.sign(coef)))
     norms = np.maximum(np.abs(coef).sum(axis=1), job.lams[0])
@@ -69,7 +73,7 @@ def worst_gap(job: Job, coef: Array) -> float:
     """For (L, p[, width]) coefficients, as a share of the null objective."""
     family, ratio, share = job.cell.family, job.cell.l1_ratio, job.weights / len(job.y)
     y, coef = job.y.reshape(len(share), -1), np.reshape(coef, (len(job.lams), job.X.shape[1], -1))
-    if family in ("cox", "tweedie") or job.cell.model == "mcp":
+    if has_no_dual(job.cell):
         return _first_order_gap(job, coef)
     together = (1, 2) if family == "multinomial" or job.cell.model == "multi-task" else (1,)
     if together == (1,):

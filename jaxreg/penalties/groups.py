@@ -6,16 +6,18 @@ from typing import Any, Self
 import jax
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxreg.arrays import is_traced
 from jaxreg.backend.control import repeat
+from jaxreg.backend.hints import stored
 from jaxreg.backend.indexing import max_at, put
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless
 from jaxreg.penalties.bend import Bend, group_sums
 from jaxreg.penalties.elastic_net import ElasticNet, soft
-from jaxreg.penalties.interface import Penalty, outer
+from jaxreg.penalties.group_moves import GroupMoves
+from jaxreg.penalties.interface import Local, Penalty, outer
 from jaxreg.penalties.shape import Shape, Units
 
 _DUAL_NORM_STEPS = 40  # of Newton's method, which passes at least one kink in each
@@ -210,6 +212,17 @@ class Grouped(Penalty):
         score = xp.minimum((length + l1) / (radius + l1 + xp.finfo(coef.dtype).eps ** 2), 1e30)
         score = xp.where(self._is_active(coef), xp.inf, score)
         return xp.where(radius > 0, score, self._rest.score(coef, neg_grad))
+
+    def around(self, coef: Array, neg_grad: Array, dtype: DTypeLike, free: Array | bool) -> Local:
+        if self.each is not None:
+            return super().around(coef, neg_grad, dtype, free)
+        radius, (unit, length) = xp.where(free, self._radius, 0), self._heading(coef, None)
+        l2 = None if self.by_feature.l2 is None else xp.where(free, self.curvature(coef), 0)
+        slope = xp.where(free, neg_grad - radius * unit - self._rest.l2 * coef, 0)
+        parts = coef, unit, length, slope, radius, radius > 0, l2
+        return GroupMoves(
+            coef, self.groups, *stored(jax.tree.map(lambda a: a.astype(dtype), parts))
+        )
 
     def prox(self, point: Array, step: Array, last: Array) -> Array:
         return self._shrunk(point, step) / (1 + step * self._rest.l2)

@@ -275,12 +275,15 @@ class _ByProx(NamedTuple):
         return push + self.curvature * move
 
     def violation(self, move: Array, push: Array) -> Array:
-        neg_grad = self.neg_grad - push
-        breach = neg_grad - self.penalty.nearest_subgradient(self.moved(move), neg_grad)
-        return xp.where(self.free, breach, 0).astype(move.dtype)
+        return violation_by_step(self, move, push)
 
     def moved(self, move: Array) -> Array:
         return landed(self.penalty, self.coef, move)
+
+
+def violation_by_step(local: Local, move: Array, push: Array) -> Array:
+    """A unit step. Subgradients would magnify the rounding in a small group's direction."""
+    return local.prox(move - push, xp.ones((), move.dtype), move) - move
 
 
 def outer(by_feature: Array | None, by_lane: Array | None, absent: float) -> Array | float:

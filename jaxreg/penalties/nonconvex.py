@@ -8,7 +8,7 @@ import jax
 from jax import Array
 
 from jaxreg.backend.way import xp
-from jaxreg.penalties.elastic_net import ElasticNet
+from jaxreg.penalties.elastic_net import ElasticNet, soft
 from jaxreg.penalties.interface import Penalty
 from jaxreg.penalties.shape import Shape, Units
 
@@ -20,7 +20,7 @@ class Nonconvex(Shape):
     """
 
     is_convex = False
-    is_concave: ClassVar[bool] = True  # on each side of 0
+    is_concave: ClassVar[bool] = True  # in the size of b, on which alone it depends
 
     @abstractmethod
     def value(self, b: Array, level: Array) -> Array: ...
@@ -93,13 +93,12 @@ class Tangent(Penalty):
 
     def prox(self, point: Array, step: Array, last: Array) -> Array:
         """Where the function bends upwards, its tangent gets a parabola that stays above it."""
-        ones, bend = xp.ones_like(last), xp.zeros((), last.dtype)
-        if not self.shape.is_concave:
-            side = xp.where(last < 0, -ones, ones)
-            rise = self.slope(last, side) - self.slope(0 * last, side)
-            bend = xp.maximum(
-                xp.where(last == 0, 0, rise / last), xp.maximum(self.curvature(last), 0)
-            )
+        if self.shape.is_concave:
+            return soft(point, step * self.slope(xp.abs(last), xp.ones((), last.dtype)))
+        ones = xp.ones_like(last)
+        side = xp.where(last < 0, -ones, ones)
+        rise = self.slope(last, side) - self.slope(0 * last, side)
+        bend = xp.maximum(xp.where(last == 0, 0, rise / last), xp.maximum(self.curvature(last), 0))
         above, below = (
             (point - step * (self.slope(at, side) - bend * at)) / (1 + step * bend)
             for at, side in ((xp.maximum(last, 0), ones), (xp.minimum(last, 0), -ones))

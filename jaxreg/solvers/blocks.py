@@ -29,6 +29,7 @@ _CACHED_ELEMENTS = 2**18  # about what a core's second-level cache holds
 _STAGE = 1.5  # in the logarithm of lam
 _NONCONVEX_STAGE = 0.3
 _NONCONVEX_BLOCK = 8
+_FEW_CLASSES = 5
 _DEEPEST = 30  # a longer drop ends in one stage
 _ROUGH = 1e-3  # the tol of a stage on the way
 _SMALL_GRAM = 64  # features, up to which a step costs little more than its overhead
@@ -104,6 +105,8 @@ def _walk(
         per_block = schedule.lams_per_small_block
     if not penalty.is_convex:  # which minimum is found depends on how near the start is
         per_block = min(per_block, _NONCONVEX_BLOCK)
+    if design.is_wide:  # classes make the products wide, and a short block starts near its answers
+        per_block = min(per_block, max(_FEW_CLASSES * per_block // design.n_classes, 2))
     per_block = min(per_block, max(schedule.lanes_per_block // group_size, 1))
     n_blocks = -(-n_lams // per_block)
     per_block = min(per_block, n_lams)

@@ -31,6 +31,7 @@ from jaxreg.solvers.schedule import Schedule
 
 _RELAXATION = 0.98  # of the steepest curvature in each round, so that steps can grow again
 _CROWDED = 0.9  # of the room: a fuller working set could not take in new features
+_LONGEST_ROUND = 600  # steps, after which a certificate tells whether they still gain anything
 _RESOLUTION = 30  # times the steps' eps: the share of a violation that they cannot remove
 
 
@@ -146,7 +147,7 @@ def _descend(
     steepest: Array,
     method: Method,
 ) -> tuple[Iterate, Array, Array]:
-    """Descend on the working set within its budget, and return also which lanes arrived."""
+    """Descend on the working set within its budget, and return also which lanes need no Newton."""
     (order, need, held), certificate = ranking, now.certificate
     coef, neg_grad = _take(now.iterate.coef, order), _take(certificate.neg_grad, order)
     # A float32 copy of all the columns would be as large as X.
@@ -176,7 +177,7 @@ def _descend(
     is_tiny = len(coef) <= face.TINY and schedule.faces_at_once(design) > 1
     overhead = schedule.tiny_newton_overhead if is_tiny else schedule.newton_overhead
     budget = overhead + schedule.newton_cost * newton_work / step_work
-    limit = xp.fmin(budget, 2**30).astype(xp.int32)
+    limit = xp.fmin(budget, _LONGEST_ROUND).astype(xp.int32)
     limit = xp.minimum(limit, goal.max_iter - now.iterate.n_iter) * now.live
     # The gap falls in proportion to the violation, and the coefficients' error with it.
     allowed = certificate.allowed_gap(goal.tol, design.total)
@@ -215,7 +216,10 @@ def _descend(
         xp.where(now.live, sensitivity, now.iterate.sensitivity),
         now.iterate.direct & ~now.live,
     )
-    return iterate, arrived, end.steepest.astype(coef.dtype)
+    goes_on = (
+        now.live & (budget > _LONGEST_ROUND) & (iterate.n_iter < budget) & (end.steps >= limit)
+    )
+    return iterate, arrived | goes_on, end.steepest.astype(coef.dtype)
 
 
 def _restrict(

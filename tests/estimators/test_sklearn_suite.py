@@ -35,10 +35,10 @@ def run_swapped(module, folder):
 def test_only_the_known_differences_fail(module, tmp_path):
     outcomes, known = run_swapped(module, tmp_path), KNOWN[module]
     failed = {name: message for name, (outcome, message) in outcomes.items() if outcome == "failed"}
+    counts = Counter(outcome for outcome, _ in outcomes.values())
+    print(module, dict(counts))
     assert {name: message for name, message in failed.items() if name not in known} == {}
     assert known.keys() - failed.keys() == set(), "these pass: take them off the list"
     for name, reason in known.items():
         assert reason != WORDING or "Regex pattern did not match" in failed[name], name
-    counts = Counter(outcome for outcome, _ in outcomes.values())
     assert counts["passed"] > 0
-    print(module, dict(counts))
