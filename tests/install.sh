@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
 # Installs the last commit as a wheel and from a git URL, each in a fresh environment outside the
-# checkout, and fits a path there. The argument is the Python to use.
+# checkout, and fits a path there. Then runs the manual's snippets on the wheel.
+# The argument is the Python to use.
 set -euo pipefail
 python=${1:-python3}
-url="git+file://$(git rev-parse --show-toplevel)@$(git rev-parse HEAD)"
+checkout=$(git rev-parse --show-toplevel)
+url="git+file://$checkout@$(git rev-parse HEAD)"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
@@ -43,3 +45,7 @@ git/bin/pip install "$url"
 check git
 git/bin/pip install "jaxreg[sklearn,plot]"
 git/bin/python -c "import jaxreg.plot, jaxreg.sklearn"
+
+wheel/bin/pip install "$(echo dist/*.whl)[sklearn,plot,progress]" pandas polars pytest pytest-xdist
+git -C "$checkout" archive HEAD README.md docs tests/manual/test_docs.py | tar -x
+wheel/bin/pytest -q -n auto -W error::jaxreg.ConvergenceWarning -k snippets tests

@@ -1,7 +1,5 @@
 """The tests of scikit-learn 1.9 that fail on our estimators, by module and reason."""
 
-SPARSE = "It fits a sparse X"
-SPARSE_AND_SOLVER = "It fits a sparse X, and then asks about one of scikit-learn's solvers"
 WORDING = "The error or warning is of the expected type, in other words"
 DEPRECATION = "It expects a warning that one of scikit-learn's spellings or defaults will change"
 LIMITATION = "It expects an error or a warning for what scikit-learn's solvers cannot do"
@@ -18,13 +16,11 @@ DEFAULT_RATIO = "`penalty='l1'` overrides the default l1_ratio of 0 without a wa
 
 KNOWN = {
     "coordinate_descent": {
-        "test_sparse_input_dtype_enet_and_lassocv": SPARSE,
-        "test_random_descent": SPARSE,
-        "test_sparse_dense_descent_paths": SPARSE,
-        "test_sparse_input_convergence_warning": SPARSE,
-        "test_warm_start_convergence": SPARSE_AND_SOLVER,
+        "test_warm_start_convergence": SOLVER,
+        "test_multi_task_lasso_and_enet": SOLVER,
+        "test_warm_start_multitask_lasso": ROUNDING,
         "test_enet_l1_ratio": WORDING,
-        "test_enet_coordinate_descent_raises_convergence": WORDING,
+        "test_enet_coordinate_descent_raises_convergence": SOLVER,
         "test_path_function_deprecated_n_alphas": DEPRECATION,
         "test_enet_nonfinite_params": LIMITATION,
         "test_lasso_alpha_warning": LIMITATION,
@@ -33,20 +29,14 @@ KNOWN = {
         "test_warm_start": ROUNDING,
         "test_warm_start_convergence_with_regularizer_decrement": SOLVER,
         "test_enet_copy_X_False_check_input_False": SOLVER,
-        "test_lasso_dual_gap": ROUNDING,
-        "test_1d_multioutput_enet_and_multitask_enet_cv": ROUNDING,
-        "test_1d_multioutput_lasso_and_multitask_lasso_cv": ROUNDING,
         "test_lassoCV_does_not_set_precompute": PRIVATE,
         "test_path_unknown_parameter": KEYWORD,
         "test_cv_estimators_reject_params_with_no_routing_enabled": GROUPS,
         "test_uniform_targets": FLAT_GRID,
     },
     "ridge": {
-        "test_dense_sparse": SPARSE,
-        "test_sparse_design_with_sample_weights": SPARSE,
-        "test_ridge_fit_intercept_sparse": SPARSE,
-        "test_ridge_fit_intercept_sparse_error": SPARSE_AND_SOLVER,
-        "test_ridge_fit_intercept_sparse_sag": SPARSE_AND_SOLVER,
+        "test_ridge_fit_intercept_sparse_error": LIMITATION,
+        "test_ridge_fit_intercept_sparse_sag": LIMITATION,
         "test_ridge_individual_penalties": WORDING,
         "test_ridge_cv_individual_penalties": WORDING,
         "test_ridgecv_alphas_validation": WORDING,
@@ -60,14 +50,7 @@ KNOWN = {
         "test_ridgecv_sample_weight": NO_SCORE,
     },
     "logistic": {
-        "test_predict_2_classes": SPARSE,
-        "test_predict_3_classes": SPARSE,
-        "test_logistic_cv_sparse": SPARSE,
-        "test_logreg_l1": SPARSE,
-        "test_saga_vs_liblinear": SPARSE,
-        "test_dtype_match": SPARSE,
-        "test_large_sparse_matrix": SPARSE,
-        "test_max_iter": WORDING,
+        "test_max_iter": SOLVER,
         "test_l1_ratio_non_elasticnet": WORDING,
         "test_penalty_none": WORDING,
         "test_lr_cv_scores_differ_when_sample_weight_is_requested": WORDING,
@@ -80,7 +63,6 @@ KNOWN = {
         "test_check_solver_option": LIMITATION,
         "test_liblinear_with_large_values": LIMITATION,
         "test_liblinear_dual_random_state": SOLVER,
-        "test_warm_start_newton_solver": SOLVER,
         "test_newton_cholesky_fallback_to_lbfgs": SOLVER,
         "test_logistic_cv_multinomial_score": PRIVATE,
         "test_logreg_predict_proba_multinomial": PRIVATE,

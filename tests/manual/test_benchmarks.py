@@ -10,7 +10,16 @@ import pytest
 from loss_oracle import ExactLoss
 from sklearn.datasets import load_diabetes
 
-from benchmarks import baselines, large_problems, overheads, problems, scoring, streaming, waits
+from benchmarks import (
+    baselines,
+    growth,
+    large_problems,
+    overheads,
+    problems,
+    scoring,
+    streaming,
+    waits,
+)
 from benchmarks.__main__ import main
 from benchmarks.grid import cells, peers
 from benchmarks.grid import scoring as grid_scoring
@@ -242,3 +251,9 @@ def test_the_grid_runs(tmp_path):
     )
     (row,) = json.loads((tmp_path / "grid.json").read_text())
     assert row["float64"] > 0 and row["peers"]["NumPy"] > 0 and (tmp_path / "grid.png").exists()
+
+
+@pytest.mark.slow
+def test_growth_is_measured():
+    with_entries = growth.measure(growth.CELLS[0], 0.01).split(" | ")
+    assert 200 < int(with_entries[1].replace(",", "")) <= 200 * 75 and float(with_entries[2]) > 0
