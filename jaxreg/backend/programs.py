@@ -12,9 +12,9 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast, get_args
 import jax
 import numpy as np
 from jax import Array
-from jax.extend.core import get_opaque_trace_state
 
 from jaxreg.backend.devices import compiled
+from jaxreg.backend.versions import trace_state
 from jaxreg.backend.watching import bars
 from jaxreg.backend.way import device_of, is_at_once, running_at_once
 
@@ -124,9 +124,9 @@ def _suits_numpy(leaves: list, work: Work) -> bool:
 
 
 def _under_transform() -> bool:
-    now = get_opaque_trace_state()
+    now = trace_state()
     with jax.core.eval_context():
-        return now != get_opaque_trace_state()
+        return now != trace_state()
 
 
 def _is_plain(array: Array) -> bool:

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self, TypeVar
 
 import jax
 
+from jaxreg.backend.versions import dropped
 from jaxreg.outputs.names import Names
 from jaxreg.outputs.precision import Picklable
 
@@ -51,4 +52,4 @@ def pytree(kind: Kind) -> Kind:
     own = [field for field in fields(kind) if field.name != "schema"]
     static = [field.name for field in own if field.metadata.get("static")]
     arrays = [field.name for field in own if field.name not in static]
-    return jax.tree_util.register_dataclass(kind, arrays, static, drop_fields=["schema"])
+    return jax.tree_util.register_dataclass(kind, arrays, static, drop_fields=dropped("schema"))
