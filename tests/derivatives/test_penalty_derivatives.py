@@ -33,7 +33,7 @@ OPTIONS = {  # of a number near 1
         "y": y > 0,
     },
     "multi-task": lambda t: {"penalty": MultiTask(), "y": t * Y},
-    "quadratic": lambda t: {"penalty": Quadratic(t * ROUGHNESS + (t - 1) * np.outer(X[0], X[0]))},
+    "quadratic": lambda t: {"penalty": Quadratic(t * ROUGHNESS + t**2 * ROUGHNESS @ ROUGHNESS)},
     "mcp": lambda t: {"penalty": MCP(9 * t)},
     "scad": lambda t: {"penalty": SCAD(9 * t), "family": "poisson", "y": np.abs(y) // 1},
     "lq": lambda t: {"penalty": Lq(t / 2)},

@@ -11,7 +11,8 @@ from campaign.problems import FAMILIES
 
 def faults(seeds, compiled=False):
     verdicts = [verdict for seed in seeds for verdict in trials.judge(seed, compiled)]
-    assert np.mean([verdict.contested for verdict in verdicts]) > 0.9
+    # cvxpy is often beaten on hostile problems, but a referee must keep up on ordinary ones.
+    assert np.mean([verdict.contested for verdict in verdicts if verdict.ordinary]) > 0.95
     return {(verdict.fault, verdict.seed, verdict.detail) for verdict in verdicts if verdict.fault}
 
 
