@@ -15,7 +15,7 @@ docs: .venv-docs/installed
 	.venv-docs/bin/pdoc --docformat google --output-directory build/api $(DOCUMENTED)
 
 test: .venv-test/installed
-	.venv-test/bin/pytest -n auto --dist loadfile -m "not slow"
+	.venv-test/bin/pytest -n auto --dist loadfile --quick-compile -m "not slow"
 
 test-full: .venv-test/installed
 	.venv-test/bin/pytest -n auto --dist loadfile

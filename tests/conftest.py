@@ -35,6 +35,15 @@ def release_them_sooner(way):
 
 def pytest_addoption(parser):
     parser.addoption("--way", default="auto", help="'compiled' forces every call to compile")
+    parser.addoption(
+        "--quick-compile", action="store_true", help="at some cost in the code's speed"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("quick_compile") and jax.__version_info__ < (0, 11):  # which drops the flag
+        flags = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false"
 
 
 @pytest.fixture(autouse=True)

@@ -52,6 +52,7 @@ def test_uneven_rows_are_padded_without_weight():
     np.testing.assert_array_equal(rows["offset"], np.full(12, 2))
 
 
+@pytest.mark.slow
 def test_a_direct_call_and_its_predictions():
     X, y = correlated(203, 6)
     rows = jaxreg.shard_rows(mesh_of("Explicit"), X, y, weights=1 + X[:, 0] ** 2)

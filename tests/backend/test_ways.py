@@ -122,8 +122,19 @@ def variables_that_hold_float64():
         sys.settrace(None)
 
 
-@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
-@pytest.mark.parametrize("X", [X, WIDE], ids=["tall", "wide"])
+@pytest.mark.parametrize(
+    ("call", "X"),
+    [
+        pytest.param(
+            call,
+            matrix,
+            id=f"{shape}-{name}",
+            marks=[pytest.mark.slow] * (shape == "wide" and "quantile" in name),
+        )
+        for shape, matrix in {"tall": X, "wide": WIDE}.items()
+        for name, call in CALLS.items()
+    ],
+)
 @pytest.mark.filterwarnings("ignore::jaxreg.ConvergenceWarning")
 def test_plain_calls_trace_nothing_widen_nothing_and_return_jax_arrays(call, X):
     """A float32 array that became float64 would be certified with the wrong rounding."""
@@ -248,6 +259,7 @@ def test_ctrl_c_stops_a_fit():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_a_thousand_shapes_leave_nothing_behind():
     def fit_shapes(rows):
         for n, p in product(rows, range(1, 26)):

@@ -63,7 +63,8 @@ def draw_options(name, n, p, seed):
     ("name", "size", "flags"),
     [
         *[(name, (N, P), {}) for name in FAMILIES],
-        *[(name, (20, 120), {"standardize": True}) for name in FAMILIES],
+        *[(name, (20, 120), {"standardize": True}) for name in FAMILIES if name != "quantile"],
+        slow("quantile", (20, 120), {"standardize": True}),
         slow("logistic", (N, P), {"fit_intercept": False, "solver": "auto-accelerator"}),
         ("multinomial", (N, P), {"fit_intercept": False, "standardize": True}),
         slow("quantile", (N, P), {"fit_intercept": False, "solver": "auto-accelerator"}),

@@ -67,6 +67,6 @@ def test_sparse_network():
 
 def test_penalties(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    used = np.reshape(run("penalties")["rows"]["Group"], (8, 5)) != 0
+    used = np.asarray(run("penalties")["rows"]["Group"]).reshape(8, 5) != 0
     assert used[[1, 5]].all() and (used.all(axis=1) == used.any(axis=1)).all()
     assert (tmp_path / "penalties.png").exists()

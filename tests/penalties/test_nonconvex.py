@@ -95,6 +95,7 @@ def test_no_single_coefficient_improves_on_lq(size):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_tiny_problems_against_enumeration(kind):
     """Each fit is one of the local minima, and most are the lowest."""
     (penalty, function), is_lowest = KINDS[kind], []
@@ -161,6 +162,7 @@ def test_a_penalty_that_levels_off_cannot_stop_separation():
     ],
     ids=["t", "generalised normal", "gumbel"],
 )
+@pytest.mark.slow
 def test_the_mode_under_any_prior(prior, reference):
     X, y = correlated(60, 8)
     Z, centred = X - X.mean(axis=0), y - y.mean()

@@ -71,6 +71,7 @@ def test_ridge_among_other_ratios():
 
 
 @pytest.mark.parametrize(("dtype", "share"), [(np.float32, 1e-3), (np.float64, 1e-8)])
+@pytest.mark.slow
 def test_from_moments(dtype, share):
     (X, Y), fold = (a.astype(dtype) for a in correlated(80, 7, n_targets=3)), np.arange(80) % 4
     parts = [jaxreg.streaming.Moments.of(X[fold == k] + 50, Y[fold == k]) for k in range(4)]
@@ -78,6 +79,7 @@ def test_from_moments(dtype, share):
     np.testing.assert_allclose(cv.fold_error, fold_errors(X, Y, fold), rtol=share)
 
 
+@pytest.mark.slow
 def test_compiled_with_an_error_of_ones_own():
     (X, Y), fold = correlated(31, 50, n_targets=3), np.arange(31) % 4
     cv = jaxreg.cross_validate(X, Y, LAMS, l1_ratio=0, folds=fold, error=lambda a, y: abs(a - y))

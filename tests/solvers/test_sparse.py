@@ -220,6 +220,7 @@ def test_least_squares_by_conjugate_gradients_and_ridges_default_grid():
     assert explained[0] < 0.01 and explained[-1] > 0.99 * jaxreg.ridge(X, y, 0).deviance_explained
 
 
+@pytest.mark.slow
 def test_jaxs_own_arrays_under_vmap():
     halves = untidy().tocoo()
     places = np.r_[np.c_[halves.row, halves.col], [X.shape]]  # the last is padding
