@@ -5,8 +5,10 @@ import os
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 
+from campaign.problems import FAMILIES
 from campaign.trials import FAULTS, PROBLEMS_PER_PROGRAM, Verdict, judge_all
 
 COLUMNS = "fits", "compiled", "ordinary", "converged", "contested", *FAULTS
@@ -23,6 +25,7 @@ def main() -> None:
     parser.add_argument("--compiled", type=int, default=1200, help="problems, of 12 fits each")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--losses", nargs="+", choices=FAMILIES, default=FAMILIES, metavar="LOSS")
     options = parser.parse_args()
     batches = [
         (range(options.first, options.first + count)[start : start + size], compiled)
@@ -34,8 +37,9 @@ def main() -> None:
     ]
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each worker has one core
     totals: dict[str, Counter] = {}
+    judge = partial(judge_all, families=options.losses)
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
-        for verdicts in pool.map(judge_all, *zip(*batches, strict=True)):
+        for verdicts in pool.map(judge, *zip(*batches, strict=True)):
             for verdict in verdicts:
                 totals.setdefault(f"{verdict.family}, {verdict.dtype}", Counter()).update(
                     counts(verdict)

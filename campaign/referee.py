@@ -20,6 +20,7 @@ class Referee:
     def __init__(self, problem: Problem) -> None:
         self.X, self.loss, options = problem.X.astype(float), problem.loss, problem.options
         (n_rows, n_features), weight = self.X.shape, self.loss.weight
+        self.X = np.where(weight[:, None] > 0, self.X, 0)  # or such a row's loss could overflow
 
         def option(name: str, default: float, length: int) -> Array:
             return np.broadcast_to(options.get(name, default), length).astype(float)

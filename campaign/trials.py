@@ -1,7 +1,7 @@
 """Fits problems in both precisions, and judges each fit against the best point that is known."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -71,8 +71,9 @@ def fit_path(problem: Problem, lams: Array, dtype: type, **more: Any) -> jaxreg.
     return jax.device_get(getattr(jaxreg, f"{model}_path")(X, y, lams, **options))
 
 
-def judge_all(seeds: range, compiled: bool) -> list[Verdict]:
-    verdicts = [verdict for seed in seeds for verdict in judge(seed, compiled)]
+def judge_all(seeds: range, compiled: bool, families: Collection[str]) -> list[Verdict]:
+    chosen = (seed for seed in seeds if problem_of(seed, compiled).layout.family in families)
+    verdicts = [verdict for seed in chosen for verdict in judge(seed, compiled)]
     jax.clear_caches()
     return verdicts
 

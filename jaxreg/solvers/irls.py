@@ -33,6 +33,7 @@ _ROBUST_DAMPING = 0.1  # the first for a loss that is straight over most rows
 _JOINED_DAMPING = 1 / 32  # of the least, where rows have no tails for the damping to fade along
 _ALL_DAMPING = 0.5  # sensitivity times damping, from which that may be all the curvature
 _NARROWING = 4.0  # of a corner, each time that the rounded problem is solved
+_CORNER_AIM = 0.85  # of tol: rounding the intercept adds more to the gap at a corner
 _PATIENCE = 8
 _CORNER_PATIENCE = 40  # the gap waits while the corner narrows
 
@@ -111,8 +112,9 @@ def _run(
     shared_gram: Array | None,
 ) -> tuple[Solution, Array]:
     cornered, never = glm.loss.has_corner, xp.zeros_like(start.direct)
+    tol = goal.tol
     if cornered:  # a linear program's minimiser need not be unique, so only the gap is owed
-        goal = goal._replace(accuracy=xp.full_like(goal.accuracy, xp.inf))
+        goal = goal._replace(tol=_CORNER_AIM * tol, accuracy=xp.full_like(goal.accuracy, xp.inf))
     memory = _Memory(
         loss=glm.loss,
         shared_gram=shared_gram,
@@ -137,7 +139,10 @@ def _run(
     solution = solution._replace(status=xp.where(lost, Status.NO_OPTIMUM, solution.status))
     if cornered:
         eta = glm.predictor(solution.iterate.coef)
-        solution = solution._replace(slopes=memory.loss.slope(eta, glm.y))
+        passes = solution.gap <= xp.minimum(tol / 2, xp.sqrt(tol) * solution.objective)
+        passes = passes & (solution.status == Status.STALLED)
+        status = xp.where(passes, Status.CONVERGED, solution.status)
+        solution = solution._replace(status=status, slopes=memory.loss.slope(eta, glm.y))
     return solution, memory.steepest
 
 
@@ -234,8 +239,8 @@ def _mean_hessian(model: CurvedDesign, lanes: Array) -> Array:
 
 def _is_long(shift: Array, eta: Array, has_classes: bool) -> Array:
     """Rows far out on a loss's flat tail move far for the least change in a coefficient."""
-    if has_classes:
-        shift = shift - xp.mean(shift, axis=1, keepdims=True)
+    if has_classes:  # what they all share changes nothing, and so can drift
+        shift, eta = (a - xp.mean(a, axis=1, keepdims=True) for a in (shift, eta))
     return xp.any(xp.abs(shift) > 0.3 * (1 + xp.abs(eta) / 50), axis=(0, 1))
 
 

@@ -196,6 +196,18 @@ def test_a_missing_optimum_is_reported():
     assert (path_of(X, 0 * counts, "poisson", 0.1).status == Status.NO_OPTIMUM).all()
 
 
+@quietly
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["multinomial", "logistic", "poisson"])
+def test_a_missing_optimum_is_reported_whatever_the_rounding(name, dtype):
+    for seed in range(12):
+        X, y = draw(name, seed=seed)
+        X[:, 0] = marked = np.arange(N) < 10
+        y = np.where(marked, 0, y.argmax(axis=1) if y.ndim > 1 else y)
+        fit = jaxreg.lasso(X.astype(dtype), y, 0.0, family=name)
+        assert fit.status == Status.NO_OPTIMUM, seed
+
+
 @pytest.mark.parametrize(
     ("family", "y", "message"),
     [

@@ -41,3 +41,14 @@ def test_the_campaign_finds_each_kind_of_fault(fault, monkeypatch):
     monkeypatch.setattr(trials, "fit_path", lambda *given: spoil(honest(*given)))
     seeds = range(0, 4 * len(FAMILIES), len(FAMILIES))
     assert fault in {verdict.fault for seed in seeds for verdict in trials.judge(seed, False)}
+
+
+@pytest.mark.parametrize(
+    ("seed", "compiled"),
+    [
+        pytest.param(551, True, id="a quantile gap just within tol", marks=pytest.mark.slow),
+        pytest.param(877, False, id="an extreme row without weight"),
+    ],
+)
+def test_problems_that_were_at_fault(seed, compiled):
+    assert not [verdict for verdict in trials.judge(seed, compiled) if verdict.fault]
