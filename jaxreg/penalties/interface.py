@@ -138,7 +138,10 @@ class Penalty(ABC):
         return None
 
     def change(self, coef: Array, new: Array) -> Array:
-        return self.value(new) - self.value(coef)
+        """Two near values would cancel, so a short way is taken by its middle's slope."""
+        is_short = xp.abs(new - coef) < xp.finfo(coef.dtype).eps ** 0.4 * xp.abs(coef)
+        by_slope = self.slope((coef + new) / 2, xp.sign(coef)) * (new - coef)
+        return xp.where(is_short, by_slope, self.value(new) - self.value(coef))
 
     def value_on(self, coef: Array, side: Array) -> Array:
         """:meth:`value`, with the derivatives of that ``side``."""

@@ -72,12 +72,6 @@ class Tangent(Penalty):
         at_bound = xp.where((coef == 0) & (side != 0), self.slope(coef, side) * coef, 0)
         return self.value(coef) + (at_bound if self.bounded else 0)
 
-    def change(self, coef: Array, new: Array) -> Array:
-        """Two near values would cancel, so a short way is taken by its middle's slope."""
-        is_short = xp.abs(new - coef) < xp.finfo(coef.dtype).eps ** 0.4 * xp.abs(coef)
-        by_slope = self.slope((coef + new) / 2, xp.sign(coef)) * (new - coef)
-        return xp.where(is_short, by_slope, self.value(new) - self.value(coef))
-
     def slope(self, coef: Array, side: Array) -> Array:
         stretch, wall = self._stretch, 1 / xp.finfo(coef.dtype).eps
         slope = self.shape.slope(stretch * coef, side.astype(coef.dtype), self._level)

@@ -53,6 +53,12 @@ def test_slopes_and_curvature_are_those_of_the_value(penalty):
     np.testing.assert_allclose(penalty.change(POINT, PUSH), difference, atol=1e-12)
 
 
+def test_the_change_over_a_short_way_does_not_cancel(penalty):
+    near = POINT * (1 + 1e-13)
+    wanted = penalty.slope(POINT, np.sign(POINT)) * (near - POINT)
+    np.testing.assert_allclose(penalty.change(POINT, near).sum(0), wanted.sum(0), rtol=1e-9)
+
+
 def test_the_prox_meets_its_optimality_condition(penalty):
     coef, step = sparse_point(penalty), np.array([[0.3, 1, 2]])
     local = penalty.around(coef, PUSH, np.float64, True)
