@@ -12,6 +12,7 @@ from jaxreg.backend.reductions import reduce_rows, row_mean, sum_over_rows
 from jaxreg.backend.way import xp
 
 _SAMPLED_ROWS = 32
+_EXTREME = 3  # times the norm. Among dummies, such differences could be half of those seen.
 _ORDINARY = 400  # rows with a tenth of a column's norm lose only two digits
 _STRAIGHT_MARGIN = 1e3  # in float32 it starts from rows a hundred times the ordinary ones
 _MARGIN = 4  # for correlation among the ordinary rows, and the sample's error
@@ -117,7 +118,7 @@ def flatness(X: Array, features: Scaling, is_quadratic: bool) -> Array:
     sample = parts[:, :: -(-parts.shape[1] // _SAMPLED_ROWS)]
     distance = xp.abs(sample - xp.roll(sample, sample.shape[1] // 2, axis=1))
     distance = distance.reshape(-1, X.shape[1]) / features.norm[None, :]
-    counted = (distance > 0) & (distance < xp.inf)
+    counted = (distance > 0) & (distance < _EXTREME)
     logs, count = reduce_rows(sums=[xp.log(xp.where(counted, distance, 1)), counted])
     return flatness_from(xp.exp(-2 * logs / xp.maximum(count, 1)), features, is_quadratic)
 

@@ -179,7 +179,7 @@ def sparse_flatness(X: Sparse, features: Scaling, is_quadratic: bool) -> Array:
     follows = is_stored & (X.rows > xp.roll(X.rows, 1))
     apart = xp.where(follows, X.values - xp.roll(X.values, 1), 0)
     distance = xp.abs(xp.where(X.spread(filled > 1 / 2), apart, X.values)) / X.spread(features.norm)
-    counted = (distance > 0) & (distance < xp.inf)
+    counted = (distance > 0) & (distance**2 * X.spread(filled) < 1)  # no extreme one is
     logs, count = (
         _sums(X, a, share)
         for a in (xp.log(xp.where(counted, distance, 1)), counted.astype(X.dtype))

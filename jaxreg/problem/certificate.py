@@ -109,7 +109,9 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
 
     # Another loss's curvature here says nothing of a tail that an extreme row is about to reach.
     lasting = sensitivity if loss is None else xp.full_like(sensitivity, xp.inf)
-    hidden = partial(_hidden_fall, penalty, coef, margin, rss, lasting, error)
+    # An extreme row's square swallows some of every later term in a Gram matrix's sum.
+    swamped = error + noise if design.holds_gram else error
+    hidden = partial(_hidden_fall, penalty, coef, margin, rss, lasting, swamped)
     hidden_fall = if_any(any_row(penalty.flatness > 0), hidden, xp.zeros_like(error))
     allowance = allowance + xp.fmin(hidden_fall, xp.abs(objective))
     owes_support = (l1_value > 0) & (loss is None or not loss.has_corner)

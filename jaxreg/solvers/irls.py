@@ -35,7 +35,7 @@ _ALL_DAMPING = 0.5  # sensitivity times damping, from which that may be all the 
 _NARROWING = 4.0  # of a corner, each time that the rounded problem is solved
 _CORNER_AIM = 0.85  # of tol: rounding the intercept adds more to the gap at a corner
 _PATIENCE = 8
-_CORNER_PATIENCE = 40  # the gap waits while the corner narrows
+_CORNER_PATIENCE = 100  # the gap waits while the corner narrows
 
 
 class _Memory(NamedTuple):
