@@ -75,7 +75,7 @@ def solve(
 
 def sane(glm: Glm, penalty: Penalty, start: Array) -> Array:
     """A start that is far worse than none, or overflows, is dropped."""
-    usable = glm.mean(glm.excess(glm.predictor(start))) < 1 + glm.null_deviance
+    usable = xp.abs(glm.mean(glm.excess(glm.predictor(start)))) < 1 + glm.null_deviance
     return xp.where(usable[None, :], start, penalty.clip(xp.zeros_like(start)))
 
 
@@ -189,6 +189,8 @@ def _improve(
     strode = watched & _is_long(step.shift, eta, loss.has_classes)
     # Where the loss may be straight, the damping must not pass for its curvature.
     least_damping = eps ** (2 / 3) * (_JOINED_DAMPING if loss.joins_rows else 1)
+    if loss.has_classes:  # a row damps all its classes, even one that is receding
+        least_damping = eps**0.75
     damped = proposal.direct & xp.isinf(certificate.loss.pearson)
     damped = damped & (proposal.sensitivity * memory.damping > _ALL_DAMPING)
     proposal = proposal._replace(

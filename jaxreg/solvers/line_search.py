@@ -44,7 +44,8 @@ def search(glm: Glm, penalty: Penalty, now: Round, proposal: Array) -> Step:
         by_value = rise < _SUFFICIENT * (extra - length * fall) - blur
         trapezium = length * (slope - fall) / 2 + extra
         by_slope = (rise <= blur) & (trapezium <= length * distance * certificate.noise / 4)
-        waiting = waiting & ~(by_value | by_slope)
+        # A risk set's sum can underflow, and its logarithm would pass for a great fall.
+        waiting = waiting & ~((by_value | by_slope) & xp.isfinite(rise + slope))
         # Where the slope, taken as linear, would be 0.
         promise = fall - extra / length
         share = xp.clip(xp.nan_to_num(promise / (slope + fall)), 0.1, 0.7)
