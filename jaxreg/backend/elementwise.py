@@ -12,7 +12,7 @@ import numpy as np
 import scipy  # which loads `special` on first use
 from jax import Array, lax
 
-from jaxreg.backend.way import or_at_once
+from jaxreg.backend.way import or_at_once, platform
 
 
 def _standardised(values: np.ndarray, offsets: Sequence, factors: Sequence) -> np.ndarray:
@@ -36,14 +36,16 @@ def standardised(values: Array, offsets: Sequence[Array], factors: tuple[Array, 
 def flattened(method: Callable[[Any, Array, Array], Array]) -> Callable[[Any, Array, Array], Array]:
     """Run a loss's method on flat arrays.
 
-    XLA shares the first axis out among threads, and goes element by element if the shares differ,
-    as they do for an odd number of rows.
+    On a CPU XLA shares the first axis out among threads, and goes element by element if the
+    shares differ, as they do for an odd number of rows.
     """
 
     @or_at_once(method)
     @wraps(method)
     def on_flat(loss: Any, eta: Array, y: Array) -> Array:
         eta, y = jnp.broadcast_arrays(eta, y)
+        if platform() == "accelerator":
+            return method(loss, eta, y)
         flat = lax.optimization_barrier((eta.ravel(), y.ravel()))
         return lax.optimization_barrier(method(loss, *flat)).reshape(eta.shape)
 
@@ -53,7 +55,7 @@ def flattened(method: Callable[[Any, Array, Array], Array]) -> Callable[[Any, Ar
 @or_at_once(lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))))
 def softplus(x: Array) -> Array:
     """``log(1 + exp(x))``."""
-    return _softplus(x)
+    return _softplus(x) if platform() == "cpu" else jax.nn.softplus(x)
 
 
 @jax.custom_jvp

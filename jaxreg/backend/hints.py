@@ -7,7 +7,7 @@ import jax
 from jax import Array, lax
 
 from jaxreg.backend.devices import is_spread
-from jaxreg.backend.way import identity_at_once, or_at_once
+from jaxreg.backend.way import identity_at_once, or_at_once, platform
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable)
@@ -32,6 +32,11 @@ def laid_out(matrix: Array) -> Array:
     return lax.optimization_barrier(matrix.ravel()).reshape(matrix.shape)
 
 
+def stored_transpose(matrix: Array) -> Array | None:
+    """A copy for a CPU, whose products are slow on a matrix that lies the other way."""
+    return None if platform() == "accelerator" else stored(matrix.T)
+
+
 @identity_at_once
 def traced_once(function: F) -> F:
     return jax.jit(function)  # type: ignore[return-value]
@@ -46,3 +51,8 @@ def not_kept(function: F) -> F:
 def surely_zero(values: Array) -> bool:
     """Known only at once, where it can spare some passes."""
     return False
+
+
+def labelled(function: F) -> F:
+    """Its kernels bear its name, in a profile and in the compiled program."""
+    return or_at_once(function)(jax.named_scope(function.__name__)(function))  # type: ignore[return-value]

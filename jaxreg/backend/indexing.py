@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from jaxreg.backend.way import or_at_once, xp
+from jaxreg.backend.way import or_at_once, platform, xp
 
 
 def _put(array: Any, index: Any, values: Any, *, unique: bool = False, reuse: bool = False) -> Any:
@@ -72,6 +72,15 @@ def top_k(scores: Array, count: int) -> tuple[Array, Array]:
     """The highest scores and their places. A tie goes to the earlier."""
     values, places = lax.top_k(scores, count)
     return values, places
+
+
+def flagged_first(flags: Array, count: int) -> Array:
+    """The places of :func:`top_k` for 0s and 1s. An accelerator would sort them all."""
+    if platform() != "accelerator":
+        return top_k(flags, count)[1]
+    places, before = xp.arange(len(flags), dtype="i4"), xp.cumsum(flags > 0, dtype="i4")
+    ranks = xp.where(flags > 0, before - 1, before[-1] + places - before)
+    return xp.zeros(count, "i4").at[ranks].set(places, mode="drop", unique_indices=True)
 
 
 def one_hot(index: Array, count: int, dtype: Any) -> Array:

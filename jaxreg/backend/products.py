@@ -8,9 +8,12 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from jaxreg.backend.devices import on_mesh
 from jaxreg.backend.way import or_at_once, platform, xp
 
+LONGEST_RUN = 8192  # terms in one sum on an accelerator: the certificate allows for about 100^2
 _MOST_STRIPS = 8
+_ACCELERATOR_CHUNK = 2**25  # elements
 _SHORT_SUM = 1024
 _BLOCKED_BY_BLAS = 2**14  # elements of a product. Smaller ones may get one running sum each.
 
@@ -101,3 +104,13 @@ def probes(size: int, count: int, dtype: DTypeLike) -> Array:
 @cache
 def _normals(count: int) -> np.ndarray:
     return np.random.RandomState(0).standard_normal(count)
+
+
+def needs_runs(matrix: Array) -> bool:
+    """Whether sums along its axes must be cut into runs by hand."""
+    return max(matrix.shape) > LONGEST_RUN and platform() == "accelerator" and not on_mesh(matrix)
+
+
+def chunk_elements(on_cpu: int) -> int:
+    """How much to take at a time. A CPU has its cache to fit, and an accelerator few launches."""
+    return _ACCELERATOR_CHUNK if platform() == "accelerator" else on_cpu

@@ -120,6 +120,7 @@ def _suits_numpy(leaves: list, work: Work) -> bool:
     if not all(getattr(leaf, "is_fully_addressable", True) for leaf in leaves):
         return False
     is_large = not bars.get() and work.repays_compiling()
+    is_large = is_large and not (leaves[0].dtype == np.float64 and device_of(None) == "tpu")
     return way == "at-once" or not (isinstance(leaves[0], Array) or is_large)
 
 

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy  # which loads `sparse` on first use
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxreg.backend.control import by_columns
-from jaxreg.backend.way import or_at_once
+from jaxreg.backend.way import or_at_once, platform
 
 _RUN = 512  # entries in one running sum, which would lose digits if it were long
 
@@ -103,8 +103,11 @@ class Sparse:
         starts = jnp.cumsum(
             jnp.zeros(len(self) + 1, jnp.int32).at[self.rows + 1].add(1), dtype="i4"
         )
-        by_row = _Lines(self.values[order], owners[order], starts)
-        return _OnDevice(_Lines(self.values, self.rows, self.starts), by_row, None)
+        if platform() == "accelerator":
+            by_row = _Scattered(self.values[order], owners[order], starts, self.rows[order])
+            return _OnDevice(_Scattered(self.values, self.rows, self.starts, owners), by_row, None)
+        lines = _Lines(self.values[order], owners[order], starts)
+        return _OnDevice(_Lines(self.values, self.rows, self.starts), lines, None)
 
     def to_scipy(self) -> Any:
         return scipy.sparse.csc_array((self.values, self.rows, self.starts), self.shape)
@@ -164,6 +167,10 @@ def _pad(starts: Array, count: int) -> Array:
 
 def _owners(starts: Array, size: int) -> Array:
     return jnp.cumsum(jnp.zeros(size, jnp.int32).at[starts[1:-1]].add(1, mode="drop"), dtype="i4")
+
+
+def _rows_at(matrix: Array, rows: Array) -> Array:
+    return matrix.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 class _OnHost(NamedTuple):
@@ -239,11 +246,42 @@ class _Lines(NamedTuple):
         return segment_sum(sums, jnp.minimum(owners, self.n_lines - 1), self.n_lines)
 
 
+class _Scattered(NamedTuple):
+    """:class:`_Lines` for an accelerator, where ``BCSR`` would find the owners for each product."""
+
+    values: Array
+    indices: Array
+    starts: Array
+    owners: Array
+
+    @property
+    def n_lines(self) -> int:
+        return len(self.starts) - 1
+
+    def dot(self, right: Array) -> Array:
+        return self._sums(right, self.owners, self.n_lines)
+
+    def long_dot(self, right: Array) -> Array:
+        """A run ends with each line, and after every ``_RUN`` entries."""
+        count = self.n_lines + len(self.values) // _RUN
+        runs = self.owners + jnp.arange(len(self.values), dtype=self.owners.dtype) // _RUN
+        firsts = jnp.arange(self.n_lines + 1, dtype=self.starts.dtype) + self.starts // _RUN
+        return segment_sum(self._sums(right, runs, count), _owners(firsts, count), self.n_lines)
+
+    def _sums(self, right: Array, ids: Array, count: int) -> Array:
+        terms = self.values.astype(right.dtype)[:, None] * _rows_at(right, self.indices)
+        into = lax.ScatterDimensionNumbers((1,), (0,), (0,))
+        zeros = jnp.zeros((count, right.shape[1]), right.dtype)
+        return lax.scatter_add(
+            zeros, ids[:, None], terms, into, indices_are_sorted=True, mode="promise_in_bounds"
+        )
+
+
 class _OnDevice(NamedTuple):
     """Shapes are fixed, so a product with some rows is one with them all."""
 
-    by_row: _Lines
-    by_column: _Lines
+    by_row: _Lines | _Scattered
+    by_column: _Lines | _Scattered
     taken: Array | None
 
     @property

@@ -64,6 +64,10 @@ class Smooth(Protocol):
     def is_wide(self) -> bool:
         """Whether there are more columns than rows."""
 
+    @property
+    def lane_length(self) -> int:
+        """The length of the longest array that a lane needs."""
+
     def lanes(self, index: Array) -> Self: ...
 
     def only(self, features: Array) -> Self:
@@ -209,6 +213,10 @@ class Design(Hessian):
     @property
     def is_wide(self) -> bool:
         return self.max_rank < self.n_features
+
+    @property
+    def lane_length(self) -> int:
+        return max(self.max_rank, self.n_features)
 
     @abstractmethod
     def lanes(self, index: Array) -> Self: ...

@@ -9,8 +9,8 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxreg.backend.control import with_capacity
-from jaxreg.backend.hints import stored
-from jaxreg.backend.indexing import top_k
+from jaxreg.backend.hints import stored, stored_transpose
+from jaxreg.backend.indexing import flagged_first
 from jaxreg.backend.products import Tiling, dot, long_dot, lower_blocks, symmetric_from
 from jaxreg.backend.reductions import reduce_rows, sum_over_chunks
 from jaxreg.backend.way import xp
@@ -114,7 +114,7 @@ class Dense(Matrix):
 
     def for_steps(self, dtype: DTypeLike) -> "Dense":
         array = self.array.astype(dtype)
-        return Dense(array, stored(array.T))
+        return Dense(array, stored_transpose(array))
 
     def combine(self, coef: Array) -> Array:
         return dot(coef.T, self.array).T if self.transposed is None else dot(self.transposed, coef)
@@ -128,7 +128,7 @@ class Dense(Matrix):
         def at(capacity: int) -> Array:
             if capacity == n_features:
                 return self.combine(coef)
-            chosen = top_k(used, capacity)[1]
+            chosen = flagged_first(used, capacity)
             return self.take(chosen).combine(coef[chosen])
 
         return with_capacity(reduce_rows(sums=[used])[0], (2 * n_rows, n_features), at)

@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 from jax import Array
 
 from jaxreg.backend.hints import laid_out
-from jaxreg.backend.products import dot
+from jaxreg.backend.products import dot, needs_runs
 from jaxreg.backend.reductions import sum_over_rows
 from jaxreg.backend.sparse import Sparse, is_sparse
 from jaxreg.backend.way import xp
 from jaxreg.designs import scaling, sparse
 from jaxreg.designs.matrix import Dense, Matrix
+from jaxreg.designs.padded import Padded, lengthened
 from jaxreg.designs.scaling import Scaling
 from jaxreg.designs.sparse import SparseMatrix
 
@@ -37,10 +39,29 @@ def normal_columns(X: Raw, features: Scaling, scale: Array, ones: bool | None = 
     if is_sparse(X):
         first = None if ones is None else float(ones)
         return SparseMatrix.of(X, features, features.factor, scale, first)
+    if needs_runs(X):
+        return _padded_columns(X, features, scale, ones)
     columns = features.normalise(X.T, scale)
     if ones is not None:
         columns = xp.concatenate([scale[None, :] * ones, columns])
     return Dense(laid_out(columns))
+
+
+def _padded_columns(X: Array, features: Scaling, scale: Array, ones: bool | None) -> Padded:
+    """Padding X first lets one kernel do it all."""
+    if ones is not None:
+        X = xp.pad(X, ((0, 0), (1, 0)), constant_values=ones)
+        first = Scaling(
+            *(
+                xp.full(1, value, a.dtype)
+                for value, a in zip((0, 0, 1, 1, 1), features, strict=True)
+            )
+        )
+        features = jax.tree.map(xp.append, first, features)
+    features = jax.tree.map(lengthened, features)
+    features = features._replace(norm=xp.where(features.used, features.norm, 1))
+    columns = features.normalise(lengthened(lengthened(X), axis=1).T, lengthened(scale))
+    return Padded(Dense(laid_out(columns)), *X.shape[::-1])
 
 
 def fitted(X: Raw, features: Scaling, coef: Array) -> Array:

@@ -57,6 +57,10 @@ class Glm(NamedTuple):
     def is_wide(self) -> bool:
         return len(self.columns) > len(self.weight)
 
+    @property
+    def lane_length(self) -> int:
+        return max(self.columns.shape) * self.n_classes
+
     def lanes(self, index: Array) -> Self:
         by_lane = (array[..., index] for array in self[5:])
         return type(self)(

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from jax import Array
 
 from jaxreg.backend.control import if_any, repeat, room_for
-from jaxreg.backend.indexing import put, top_k
+from jaxreg.backend.indexing import flagged_first, put
 from jaxreg.backend.linalg import by_cholesky
-from jaxreg.backend.products import probes
+from jaxreg.backend.products import chunk_elements, probes
 from jaxreg.backend.reductions import reduce_rows, row_mean
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
@@ -47,7 +47,7 @@ def has_near_copies(
     most = min(most, _MOST_SPARSE) if is_sparse(rows.X) else most
 
     def search() -> Array:
-        chosen = top_k(among.astype(xp.float32), room_for(count, most))[1]
+        chosen = flagged_first(among.astype(xp.float32), room_for(count, most))
         used, jitter = among[chosen], (16 + 4 * xp.sqrt(count).astype(dtype)) * eps
         factor = xp.where(used, 1 / features.norm[chosen], 0)[:, None]
         solve = by_cholesky(subgram(chosen), used, jitter + 0 * factor[:, 0])
@@ -89,4 +89,4 @@ def rss_by_rows(rows: Rows, features: Scaling, targets: Scaling, coef: Array) ->
 
 
 def _chunk(rows: Rows, width: int) -> int:
-    return max(min(_CHUNK_ELEMENTS, rows.X.size) // width, 64)
+    return max(min(chunk_elements(_CHUNK_ELEMENTS), rows.X.size) // width, 64)

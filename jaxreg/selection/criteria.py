@@ -4,7 +4,7 @@ from jax import Array
 
 from jaxreg.backend.control import for_each, if_any, with_capacity
 from jaxreg.backend.elementwise import rsqrt
-from jaxreg.backend.indexing import top_k
+from jaxreg.backend.indexing import flagged_first
 from jaxreg.backend.linalg import by_cholesky
 from jaxreg.backend.products import dot
 from jaxreg.backend.programs import program
@@ -139,7 +139,7 @@ def _trace(design: Hessian, face: Array, l2: Array, schedule: Schedule) -> Array
             kernel = Dense(design.root()).kernel(face * rsqrt(xp.maximum(l2, xp.sqrt(eps))))
             ones = xp.ones(len(kernel), l2.dtype)
             return xp.trace(by_cholesky(kernel, ones > 0, ones)(kernel))
-        chosen = top_k(members, capacity)[1]
+        chosen = flagged_first(members, capacity)
         gram, used = design.subgram(chosen), face[chosen]
         solve = by_cholesky(gram, used, xp.maximum(l2[chosen], 100 * eps))
         return xp.trace(solve(xp.where(used[:, None], gram, 0)))

@@ -107,7 +107,7 @@ def _walk(
         per_block = min(per_block, _NONCONVEX_BLOCK)
     if design.is_wide:  # classes make the products wide, and a short block starts near its answers
         per_block = min(per_block, max(_FEW_CLASSES * per_block // design.n_classes, 2))
-    per_block = min(per_block, max(schedule.lanes_per_block // group_size, 1))
+    per_block = min(per_block, max(schedule.most_lanes(design) // group_size, 1))
     n_blocks = -(-n_lams // per_block)
     per_block = min(per_block, n_lams)
 

@@ -6,7 +6,7 @@ from functools import partial
 from jax import Array
 
 from jaxreg.backend.control import repeat, vmap, with_capacity
-from jaxreg.backend.indexing import put, take, top_k
+from jaxreg.backend.indexing import flagged_first, put, take, top_k
 from jaxreg.backend.linalg import Solve, by_cholesky
 from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import reduce_rows
@@ -46,7 +46,7 @@ def with_face_solver(
             return iteratively(capacity)
         if capacity == n_features:
             return use(by_cholesky(bend.added_to(design.full_gram()), face, diagonal), rhs)
-        chosen = top_k(members, capacity)[1]
+        chosen = flagged_first(members, capacity)
         # One gather in place of three.
         part = take(xp.column_stack([members, diagonal, rhs]), chosen)
         solve = by_cholesky(
@@ -55,8 +55,9 @@ def with_face_solver(
         return put(xp.zeros_like(rhs), chosen, use(solve, part[:, 2:]), unique=True)
 
     def iteratively(capacity: int) -> Array:
-        chosen = top_k(members, capacity)[1]
-        part, used = design.subset(chosen), face[chosen, None]
+        is_all = capacity == n_features  # a subset would be a copy of X
+        chosen = xp.arange(n_features) if is_all else flagged_first(members, capacity)
+        part, used = design if is_all else design.subset(chosen), face[chosen, None]
 
         def product(direction: Array) -> Array:
             bent = bend.apply(put(xp.zeros_like(rhs), chosen, direction, unique=True))

@@ -13,7 +13,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxreg.backend.control import scan, while_any
-from jaxreg.backend.hints import stored
+from jaxreg.backend.hints import labelled, stored
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.penalties.interface import Local
@@ -83,7 +83,8 @@ def descend(
         # A lane with few steps left takes the last ones, which the check sees.
         active = number >= steps_per_check - count[None, None, :]
 
-        def one_step(point: Point, before: Point, step: Array, carry: Array) -> Point:
+        @labelled
+        def gradient_step(point: Point, before: Point, step: Array, carry: Array) -> Point:
             foreseen = point.push + (method.foresight * carry) * (point.push - before.push)
             ahead = point.move + carry * (point.move - before.move) - step * foreseen
             move = base.prox(ahead, step, point.move)
@@ -91,8 +92,8 @@ def descend(
 
         # In pairs, each point overwrites the one before the last, and nothing is copied.
         def two_steps(points: tuple[Point, Point], rates: tuple) -> tuple[tuple, None]:
-            between = one_step(*points, *(rate[:1] for rate in rates))
-            return (one_step(between, points[0], *(rate[1:] for rate in rates)), between), None
+            between = gradient_step(*points, *(rate[:1] for rate in rates))
+            return (gradient_step(between, points[0], *(rate[1:] for rate in rates)), between), None
 
         rates = xp.where(active, length / state.steepest, 0), xp.where(active, carry, 0)
         (point, before), _ = scan(two_steps, (state.point, state.before), rates)

@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass
 
 from jaxreg.backend.way import Platform
-from jaxreg.designs.interface import Hessian
+from jaxreg.designs.interface import Hessian, Smooth
+
+_ARRAYS_IN_X = 32  # a round holds some 15 arrays over its lanes, which then fill half of X
 
 
 @dataclass(frozen=True)
@@ -30,15 +32,21 @@ class Schedule:
     float32_steps: bool  # descend in float32, as a correction to full-precision coefficients
     gram_per_lane: float = 1000  # features whose Gram matrix costs as much as one lane on columns
     screens: bool = False  # solve each block on a subset of the features; needs sizes that can vary
+    widest_batch: float = math.inf  # features, beyond which faces are factorised one by one
+    lane_elements: float = math.inf  # in an array over a block's lanes, unless X dwarfs that
 
     def room(self, design: Hessian) -> int:
         """The largest working set. A lasso selects no more features than there are rows."""
         return min(max(2 * design.max_rank, self.smallest_set), design.n_features)
 
     def faces_at_once(self, design: Hessian) -> int:
-        return (
-            max(self.face_elements // max(design.matrix.size, 1), 1) if design.shares_steps else 1
-        )
+        if not design.shares_steps or design.n_features > self.widest_batch:
+            return 1
+        return max(self.face_elements // max(design.matrix.size, 1), 1)
+
+    def most_lanes(self, design: Smooth) -> int:
+        room = max(self.lane_elements, design.matrix.size / _ARRAYS_IN_X) / design.lane_length
+        return int(min(max(room, 1), self.lanes_per_block))
 
     def set_capacities(self, largest: int) -> tuple[int, ...]:
         return _ladder(self.smallest_set, largest, self.set_growth, self.most_sets)
@@ -102,10 +110,10 @@ ACCELERATOR = Schedule(
     set_growth=3,
     smallest_face=128,
     face_growth=3,
-    most_sets=2,
+    most_sets=1,  # a choice among several would be a branch in every step
     most_faces=3,
     nearly_active=0.9,
-    face_elements=2**27,
+    face_elements=2**25,
     lockstep=True,
     steps_per_check=20,
     newton_overhead=5000,
@@ -113,6 +121,8 @@ ACCELERATOR = Schedule(
     newton_cost=2,
     float32_steps=False,
     gram_per_lane=math.inf,
+    widest_batch=512,  # cuSOLVER's batched routine is made for small matrices
+    lane_elements=2**24,
 )
 
 SCHEDULES: dict[Platform, Schedule] = {"numpy": AT_ONCE, "cpu": CPU, "accelerator": ACCELERATOR}

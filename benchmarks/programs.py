@@ -1,0 +1,142 @@
+"""What XLA makes of the large jobs on an accelerator. Nothing is run, so these are counts."""
+
+import argparse
+import math
+import re
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest import mock
+
+import jax
+import numpy as np
+from jax.experimental import topologies
+from jax.experimental.sparse import BCSR
+
+import jaxreg
+from benchmarks.problems import LARGE, Recipe
+
+ENTRIES_PER_ROW = 100
+_KERNELS = {"fusion", "custom-call", "copy", "sort"}
+_INSTRUCTION = re.compile(r"\s+(?:ROOT )?%\S+ = (?P<shape>.*?) (?P<kind>[a-z-]+)\((?P<rest>.*)")
+_CALLEES = re.compile(
+    r"(?:body|to_apply|true_computation|false_computation)=%[\w.-]+|branch_computations=\{[^}]*"
+)
+
+
+def _group_path(X: Any, y: Any) -> Any:
+    return jaxreg.fit_path(X, y, penalty=jaxreg.penalties.Group(np.arange(X.shape[1]) // 5))
+
+
+def _ridge_cv(X: Any, y: Any) -> Any:
+    return jaxreg.cross_validate(X, y, l1_ratio=0.0, folds=5, n_lams=20)
+
+
+JOBS: dict[str, tuple[Callable, Recipe]] = {
+    "large-tall": (jaxreg.lasso_path, LARGE["large-tall"]),
+    "large-wide": (jaxreg.lasso_path, LARGE["large-wide"]),
+    "large-targets": (jaxreg.lasso_path, LARGE["large-targets"]),
+    "large-cv": (
+        partial(jaxreg.cross_validate, l1_ratio=np.linspace(0.125, 1, 8), folds=5),
+        LARGE["large-cv"],
+    ),
+    "large-logistic": (partial(jaxreg.lasso_path, family="logistic"), LARGE["large-logistic"]),
+    "ridge-cv": (_ridge_cv, LARGE["large-targets"]),
+    "groups": (_group_path, Recipe(10_000, 100_000, 100)),
+    "sparse": (jaxreg.lasso_path, Recipe(1_000_000, 200_000, 100)),
+}
+
+
+class Step(NamedTuple):
+    kind: str
+    size: int  # of its largest result, in bytes
+    in_loop: bool
+    text: str
+
+
+def steps(program: str) -> Iterator[Step]:
+    """The instructions of an optimised module, but for those inside fused kernels."""
+    bodies = {
+        found["name"]: found["body"]
+        for found in re.finditer(
+            r"^(?:ENTRY )?%(?P<name>\S+) \(.*\{$(?P<body>(?:\n .*)*)", program, re.MULTILINE
+        )
+    }
+
+    def within(name: str, in_loop: bool) -> Iterator[Step]:
+        for found in filter(None, map(_INSTRUCTION.match, bodies[name].splitlines())):
+            kind = found["kind"]
+            yield Step(kind, _largest_bytes(found["shape"]), in_loop, found[0])
+            if kind in ("while", "conditional", "call"):
+                for callee in re.findall(r"%([\w.-]+)", " ".join(_CALLEES.findall(found["rest"]))):
+                    yield from within(callee, in_loop or kind == "while")
+
+    return within(re.findall(r"^ENTRY %(\S+)", program, re.MULTILINE)[0], False)
+
+
+def _largest_bytes(shape: str) -> int:
+    sizes = [
+        int(bits or 8) // 8 * math.prod(map(int, filter(None, lengths.split(","))))
+        for bits, lengths in re.findall(r"[a-z]+(\d*)\[([\d,]*)\]", shape)
+    ]
+    return max(sizes, default=0)
+
+
+def compile_job(name: str, scale: float, device: Any) -> tuple[Any, int]:
+    """The program, and the bytes of its X."""
+    call, recipe = JOBS[name][0], JOBS[name][1].scaled(scale)
+    shaped = partial(jax.ShapeDtypeStruct, sharding=jax.sharding.SingleDeviceSharding(device))
+    y = shaped((recipe.n, *[recipe.n_targets] * (recipe.n_targets > 1)), "float32")
+    if name != "sparse":
+        X = shaped((recipe.n, recipe.p), "float32")
+        return jax.jit(call).lower(X, y).compile(), 4 * X.size
+    count = recipe.n * min(ENTRIES_PER_ROW, recipe.p)
+    parts = shaped((count,), "float32"), shaped((count,), "int32"), shaped((recipe.n + 1,), "int32")
+    jitted = jax.jit(lambda parts, y: call(BCSR(parts, shape=(recipe.n, recipe.p)), y))
+    return jitted.lower(parts, y).compile(), sum(4 * part.size for part in parts)
+
+
+def count(name: str, scale: float, device: Any) -> dict[str, float]:
+    start = time.process_time()
+    program, size = compile_job(name, scale, device)
+    seconds, memory = time.process_time() - start, program.memory_analysis()
+    found = list(steps(program.as_text()))
+    kernels = [step for step in found if step.kind in _KERNELS]
+    return {
+        "CPU seconds to compile": round(seconds),
+        "Kernels": len(kernels),
+        "Of them in a loop, writing half of X or more": sum(
+            step.in_loop and 2 * step.size >= size for step in kernels
+        ),
+        "Branches in gradient steps": sum(
+            step.kind == "conditional" and "gradient_step" in step.text for step in found
+        ),
+        "Temporaries over X": round(memory.temp_size_in_bytes / size, 2),
+        "Results over X": round(memory.output_size_in_bytes / size, 2),
+    }
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--jobs", nargs="+", choices=JOBS, default=JOBS, metavar="NAME", help=", ".join(JOBS))
+    add("--scale", type=float, default=1.0, help="multiplies the problems' sizes")
+    add("--card", type=Path, metavar="FILE", help="XLA's description of a CUDA card that is absent")
+    options = parser.parse_args(arguments)
+    device = jax.devices()[0]
+    if options.card:
+        device = topologies.get_topology_desc(
+            platform="cuda", topology="1x1x1", target_config=options.card.read_text()
+        ).devices[0]
+    with mock.patch("jax.default_backend", return_value=device.platform):
+        for number, name in enumerate(options.jobs):
+            counts = count(name, options.scale, device)
+            if number == 0:
+                print("| Job |", " | ".join(counts), "|\n" + "|---" * (len(counts) + 1) + "|")
+            print("|", " | ".join(map(str, [name, *counts.values()])), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

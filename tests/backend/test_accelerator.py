@@ -1,0 +1,109 @@
+"""The forms that only an accelerator gets, run on the CPU beside the at-once answers."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.experimental.sparse import BCOO
+from oracle import assert_same
+from scipy.sparse import csr_array
+
+import jaxreg
+from jaxreg.backend import programs
+from jaxreg.backend.indexing import flagged_first
+from jaxreg.backend.products import LONGEST_RUN
+from jaxreg.backend.sparse import from_scipy
+from jaxreg.backend.way import tracing_for
+from jaxreg.designs import raw
+from jaxreg.designs.padded import Padded
+
+LONG = LONGEST_RUN + 77
+slow = partial(pytest.param, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize("shape", [(LONG, 4), (5, LONG)], ids=["tall", "wide"])
+def test_padded_columns_give_the_products_of_the_plain_ones(shape):
+    rng, some = np.random.default_rng(0), np.array([3, 0, 2])
+    X = rng.normal(5, 2, shape)
+    Z = np.c_[np.ones(len(X)), (X - X.mean(axis=0)) / X.std(axis=0)]
+    coef, values = rng.normal(size=(Z.shape[1], 2)), rng.uniform(size=(len(Z), 2))
+
+    @jax.jit
+    def products(X):
+        ones = jnp.ones(len(X))
+        columns = raw.normal_columns(X, raw.measure(X, ones / len(X), True), ones, True)
+        assert isinstance(columns, Padded)
+        part = columns.take(some).for_steps(float)
+        return [
+            columns.dense(),
+            columns.combine_few(coef),
+            columns.long_products(values),
+            columns.diagonal(values),
+            part.apply(coef[some]),
+            part.gram(values[:, 0]),
+        ]
+
+    with tracing_for("gpu"):
+        found = products(X)
+    part = Z[:, some]
+    wanted = [Z.T, Z @ coef, Z.T @ values, Z.T**2 @ values, part.T @ part @ coef[some]]
+    for pair in zip(found, [*wanted, part.T * values[:, 0] @ part], strict=True):
+        assert_same(*pair, 1e-11)
+
+
+def test_sparse_products_with_long_and_empty_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 6)) * (rng.random((1500, 6)) < [0, 1, 0.01, 0, 0.6, 0])
+    values, coef = rng.normal(size=(1500, 2)), rng.normal(size=(6, 2))
+
+    @jax.jit
+    def products(X, values, coef):
+        columns = X.columns()
+        return columns.dot(values), columns.long_dot(values), columns.transposed_dot(coef)
+
+    with tracing_for("gpu"):
+        found = products(from_scipy(csr_array(X)), values, coef)
+    for pair in zip(found, [X.T @ values, X.T @ values, X @ coef], strict=True):
+        assert_same(*pair, 1e-12)
+
+
+@pytest.mark.parametrize("share", [0, 0.1, 0.8])
+def test_flagged_places_come_first_and_in_order(share):
+    flags = np.random.default_rng(0).random(50) < share
+    with tracing_for("gpu"):
+        found = flagged_first(flags.astype(np.float32), 20)
+    np.testing.assert_array_equal(found, np.argsort(~flags, stable=True)[:20])
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "hold"),
+    [
+        slow((LONG, 6), {"family": "logistic"}, np.asarray, id="logistic"),
+        slow((2 * LONG, 30), {}, np.asarray, id="tall"),
+        slow((30, LONG), {}, np.asarray, id="wide"),
+        slow((LONG, 6), {"family": "multinomial", "l1_ratio": 0.5}, np.asarray, id="classes"),
+        slow((700, 900), {}, BCOO.fromdense, id="sparse"),
+        slow((30, LONG), {"penalty": jaxreg.penalties.Group(np.arange(LONG) // 4)}, np.asarray),
+    ],
+)
+def test_paths_reach_the_same_objectives(shape, options, hold, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=shape) * (rng.random(shape) < (1 if hold is np.asarray else 0.05))
+    y = X[:, :3].sum(axis=1) + rng.normal(size=len(X))
+    y = {"logistic": y > 0, "multinomial": np.digitize(y, [-1, 1])}.get(options.get("family"), y)
+    with jaxreg.running("at-once"):
+        wanted = jaxreg.fit_path(X, y, n_lams=6, lam_min_ratio=0.05, **options)
+    monkeypatch.setattr("jaxreg.backend.devices.device_of", lambda _: "gpu")
+    with jaxreg.running("compiled"):
+        found = jaxreg.fit_path(hold(X.astype(np.float32)), y, wanted.lam, **options)
+    assert found.converged.all()
+    np.testing.assert_allclose(found.objective, wanted.objective, atol=1e-4 * wanted.objective[0])
+
+
+@pytest.mark.parametrize(("dtype", "at_once"), [(np.float64, True), (np.float32, False)])
+def test_large_float64_host_data_stays_off_a_tpu(dtype, at_once, monkeypatch):
+    monkeypatch.setattr(programs, "device_of", lambda _: "tpu")
+    with jaxreg.running("auto"):
+        assert programs._suits_numpy([np.ones(1, dtype)], programs.Work(2**50)) == at_once
