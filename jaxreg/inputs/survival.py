@@ -8,7 +8,7 @@ from jaxreg.arrays import Numbers, as_numbers, distinct_labels, is_readable, is_
 from jaxreg.losses.cox import Cox, Survival
 
 
-def read_survival(y: Numbers, family: Cox) -> tuple[Any, Survival]:
+def read_survival(y: Numbers, family: Cox, n_features: int) -> tuple[Any, Survival]:
     """The column of events, and a loss that holds the rest."""
     if family.ties not in ("efron", "breslow"):
         raise ValueError(f"ties must be 'efron' or 'breslow', not {family.ties!r}")
@@ -22,7 +22,8 @@ def read_survival(y: Numbers, family: Cox) -> tuple[Any, Survival]:
         times = np.unique(times, return_inverse=True)[1].reshape(times.shape).astype(np.int32)
     start = times[:, 0] if times.shape[1] == 2 else None
     strata = None if family.strata is None else _read_strata(family.strata, len(table))
-    return event, Survival(times[:, -1], start, strata, event > 0, family.ties == "efron")
+    is_wide = 4 * n_features >= len(table)
+    return event, Survival(times[:, -1], start, strata, event > 0, family.ties == "efron", is_wide)
 
 
 def survival_table(y: Numbers) -> Any:

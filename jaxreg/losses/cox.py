@@ -1,5 +1,6 @@
 """Survival times: Cox's partial likelihood."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -15,7 +16,9 @@ from jaxreg.losses.interface import Loss, or_one
 from jaxreg.losses.risk_sets import RiskSets
 
 NO_EVENTS = "y has no events among the rows with weight, or among a fold's training rows"
-_MOST_UNWEIGHTED = 30  # for a row without weight, whose risk must only stay finite
+_MOST_UNWEIGHTED = 30  # for a row without weight or above its band, which must only stay finite
+_BAND = 60  # of log risks, that float32 holds with room for the terms below
+_N_BANDS = 8
 
 
 @jax.tree_util.register_dataclass
@@ -59,6 +62,7 @@ class Survival(Loss):
     strata: Array | None
     is_event: Array
     is_efron: bool = field(metadata={"static": True})
+    is_wide: bool = field(default=False, metadata={"static": True})  # so risks can spread far
     sets: RiskSets | None = None
     events: Events | None = None
 
@@ -90,7 +94,7 @@ class Survival(Loss):
         """A row's may be negative, but not their mean."""
         at, events = self.hazards(eta), self._events
         saturated = or_one((1 - events.passed) * events.tied_weight)
-        logs = self._mean_of_ties(xp.log(at.denominator) - xp.log(saturated))
+        logs = self._mean_of_ties(at.log_denominator - xp.log(saturated))
         return at.unsorted(xp.where(events.is_event > 0, logs - at.eta, 0))
 
     def least(self, y: Array) -> Array:
@@ -108,7 +112,7 @@ class Survival(Loss):
     def curvature(self, eta: Array, y: Array) -> Array:
         """The expected count of each row's events."""
         at = self.hazards(eta)
-        return at.unsorted(at.risk * at.exposure(at.jump))
+        return at.unsorted(at.expected(at.jump))
 
     def across(self, eta: Array, scale: Array) -> "Hazards":
         return self.hazards(eta)._replace(scale=scale)
@@ -118,10 +122,15 @@ class Survival(Loss):
         eta = take(eta[:, 0], sets.order)
         top = stop_gradient(xp.max(xp.where(events.weight > 0, eta, -xp.inf), axis=0))
         eta = eta - top[None, :]
-        risk = xp.exp(xp.minimum(eta, _MOST_UNWEIGHTED))
-        part = Hazards(sets, events, eta, risk, risk, top, top, () if self.is_efron else None)
-        denominator = xp.where(events.is_event > 0, part.totals(risk), 1)
-        return part._replace(denominator=denominator)
+        n_bands = _N_BANDS if self.is_wide and eta.dtype == xp.float32 else 1
+        lifts = _BAND * xp.arange(n_bands, dtype=eta.dtype)
+        risk = xp.exp(xp.minimum(eta[:, None] + lifts[None, :, None], _MOST_UNWEIGHTED))
+        part = Hazards(sets, events, eta, risk, None, eta, top, top, () if self.is_efron else None)
+        totals = part.totals(risk)
+        if n_bands > 1:
+            band = xp.sum(totals[:, :-1] < math.exp(-_BAND), axis=1).astype(eta.dtype)
+            part = part._replace(lift=_BAND * band)
+        return part._replace(denominator=xp.where(events.is_event > 0, part.in_band(totals), 1))
 
     def typical_curvature(self, y: Array, weight: Array) -> Array:
         return or_one(row_mean(weight, y)[0])
@@ -159,45 +168,68 @@ class Survival(Loss):
 
 
 class Hazards(NamedTuple):
-    """The risk sets at some predictors, in sorted order. It is the Hessian's part across rows."""
+    """The risk sets at some predictors, in sorted order. It is the Hessian's part across rows.
+
+    Risks can span more than float32 does. They are then held at several scales, or bands, and
+    each slot takes the first at which its denominator is not tiny.
+    """
 
     sets: RiskSets
     events: Events
-    eta: Array  # (n, lanes), less its largest value, as in the next two
-    risk: Array
-    denominator: Array
-    top: Array  # (lanes,) that value
+    eta: Array  # (n, lanes), less its largest value
+    risk: Array  # (n, bands, lanes)
+    lift: Array | None  # what each slot's band adds to eta, unless there is only one
+    denominator: Array  # at that scale
+    top: Array  # (lanes,) the largest eta
     scale: Array  # of the Hessian
     efron: tuple[()] | None  # None for Breslow's rule
 
     @property
     def jump(self) -> Array:
-        """In the cumulative hazard, at each slot."""
+        """In the cumulative hazard, at each slot and at its scale."""
         events = self.events
         return events.is_event * events.tied_weight / or_one(events.n_tied) / self.denominator
 
-    def totals(self, risk: Array) -> Array:
-        """Each slot's denominator, for these risks."""
-        weighted, events = self.events.weight * risk, self.events
-        if self.efron is None:
-            return self.sets.at_risk(weighted)
-        tied = self.sets.over_ties(events.is_event * weighted)
-        return self.sets.at_risk(weighted) - events.passed * tied
+    @property
+    def log_denominator(self) -> Array:
+        return xp.log(self.denominator) - (0 if self.lift is None else self.lift)
 
-    def exposure(self, jump: Array) -> Array:
-        """Each row's cumulative hazard, for these jumps."""
-        if self.efron is None:
-            return self.sets.while_at_risk(jump)
-        spared = self.events.is_event * self.sets.over_ties(self.events.passed * jump)
-        return self.sets.while_at_risk(jump) - spared
+    def totals(self, risk: Array) -> Array:
+        """Each slot's denominator in each band, for these risks."""
+        events, sets = self.events, self.sets
+        weighted = events.weight * risk.reshape(len(risk), -1)
+        totals = sets.at_risk(weighted)
+        if self.efron is not None:
+            totals = totals - events.passed * sets.over_ties(events.is_event * weighted)
+        return totals.reshape(risk.shape)
+
+    def in_band(self, values: Array) -> Array:
+        return values[:, 0] if self.lift is None else xp.sum(self._only_own(values), axis=1)
+
+    def expected(self, jump: Array) -> Array:
+        """Each row's risk times its cumulative hazard, for these jumps."""
+        events, sets = self.events, self.sets
+        jump = jump if self.lift is None else self._only_own(jump[:, None]).reshape(len(jump), -1)
+        exposure = sets.while_at_risk(jump)
+        if self.efron is not None:
+            exposure = exposure - events.is_event * sets.over_ties(events.passed * jump)
+        counts = self.risk * exposure.reshape(*self.risk.shape[:2], -1)
+        return counts[:, 0] if self.lift is None else xp.sum(counts, axis=1)
+
+    def _only_own(self, values: Array) -> Array:
+        assert self.lift is not None
+        lifts = _BAND * xp.arange(_N_BANDS, dtype=values.dtype)
+        return xp.where(self.lift[:, None] == lifts[None, :, None], values, 0)
 
     def unsorted(self, values: Array) -> Array:
         return take(values, self.sets.place)[:, None]
 
     def apply(self, eta: Array) -> Array:
-        means = self.totals(self.risk * take(eta[:, 0], self.sets.order)) / self.denominator
-        back = self.events.weight * self.risk * self.exposure(self.jump * means)
+        totals = self.totals(self.risk * take(eta, self.sets.order))
+        means = self.in_band(totals) / self.denominator
+        back = self.events.weight * self.expected(self.jump * means)
         return self.unsorted(back * self.scale[None, :])
 
     def lanes(self, index: Array) -> "Hazards":
-        return Hazards(*self[:2], *(a[..., index] for a in self[2:-1]), self.efron)  # type: ignore[index, arg-type, call-arg]
+        by_lane = jax.tree.map(lambda array: array[..., index], self[2:-1])
+        return Hazards(*self[:2], *by_lane, self.efron)  # type: ignore[arg-type, call-arg]

@@ -74,6 +74,19 @@ def test_risks_that_differ_by_e_to_the_fifty(y, strata, dtype):
     assert np.abs(slopes).max() < (1e-3 if dtype == np.float32 else 1e-6)
 
 
+@pytest.mark.parametrize("strata", [None, np.arange(100) % 2], ids=["plain", "strata"])
+def test_a_wide_path_whose_risks_span_more_than_float32_does(strata):
+    rng = np.random.default_rng(1)
+    wide = rng.normal(size=(100, 400))
+    y = np.c_[rng.exponential(np.exp(-wide[:, 0])), np.ones(100)]
+    options = {"family": jaxreg.Cox(strata=strata), "n_lams": 12, "lam_min_ratio": 2e-3}
+    exact = jaxreg.lasso_path(wide, y, **options)
+    assert np.ptp(wide @ np.asarray(exact.coef[-1])) > 100
+    found = jaxreg.lasso_path(wide.astype(np.float32), y, **options)
+    assert found.converged.all()
+    assert_same(found.objective, exact.objective, 1e-4)
+
+
 def test_a_late_entry_with_a_huge_risk_spoils_no_earlier_time():
     late = np.r_[INTERVALS, [[1e3, 2e3, 1]]]
     fit = jaxreg.ridge(

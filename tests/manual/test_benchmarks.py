@@ -16,6 +16,7 @@ from benchmarks import (
     large_problems,
     overheads,
     problems,
+    programs,
     scoring,
     streaming,
     waits,
@@ -251,6 +252,16 @@ def test_the_grid_runs(tmp_path):
     )
     (row,) = json.loads((tmp_path / "grid.json").read_text())
     assert row["float64"] > 0 and row["peers"]["NumPy"] > 0 and (tmp_path / "grid.png").exists()
+
+
+def test_a_programs_steps_are_found_in_and_out_of_loops():
+    def squared(matrix):
+        looped = jax.lax.while_loop(lambda m: m[0, 0] < 9, lambda m: jax.numpy.sort(m) + 1, matrix)
+        return jax.numpy.sort(looped[0])
+
+    text = jax.jit(squared).lower(np.ones((30, 20), np.float32)).compile().as_text()
+    sorts = {(step.size, step.in_loop) for step in programs.steps(text) if step.kind == "sort"}
+    assert sorts == {(2400, True), (80, False)}
 
 
 @pytest.mark.slow
