@@ -5,9 +5,11 @@ import json
 import multiprocessing
 import os
 import re
+import signal
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +29,15 @@ _RUNGS = 4  # a peer's search for its tolerance may take this many times its lim
 
 
 def _apart(function: Callable, *arguments: Any, seconds: float | None = None) -> Any:
-    with multiprocessing.get_context("forkserver").Pool(1) as pool:
+    """In a process group of its own, so that a stopped peer's R cannot slow the next cell."""
+    pool = multiprocessing.get_context("forkserver").Pool(1, os.setpgrp)
+    group = pool.apply(os.getpid)
+    try:
         return pool.apply_async(function, arguments).get(seconds)
+    finally:
+        pool.terminate()
+        with suppress(ProcessLookupError):
+            os.killpg(group, signal.SIGKILL)
 
 
 def _time_peer(name: str, cell: Cell, scale: float, limit: float) -> float:
@@ -43,7 +52,8 @@ def _time_peer(name: str, cell: Cell, scale: float, limit: float) -> float:
 def measure(cell: Cell, scale: float, dtypes: list[str]) -> dict[str, Any]:
     """A peer that is stopped has a time of infinity, and was slower than ``limit``."""
     row = {"name": cell.name, **_apart(time_ours, cell, scale, dtypes), "peers": {}}
-    row["limit"] = max(_FAR_AHEAD * row[dtypes[0]], row.get("first answer", 0), 0.3)
+    first = row.get("first answer", 0) * (_FAR_AHEAD if cell.draws else 1)  # never compiled
+    row["limit"] = max(_FAR_AHEAD * row[dtypes[0]], first, 0.3)
     for name in peers_of(cell):
         try:
             row["peers"][name] = _time_peer(name, cell, scale, row["limit"])
