@@ -41,9 +41,11 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    if config.getoption("quick_compile") and jax.__version_info__ < (0, 11):  # which drops the flag
-        flags = os.environ.get("XLA_FLAGS", "")
-        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false"
+    if config.getoption("quick_compile"):
+        flags = [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
+        if jax.__version_info__ < (0, 11):  # which drops the flag
+            flags.append("--xla_cpu_use_fusion_emitters=false")
+        os.environ["XLA_FLAGS"] = " ".join(flags)
 
 
 @pytest.fixture(autouse=True)

@@ -82,20 +82,24 @@ CALLS = {
 }
 
 
+RECORDS = []
+
+
+# JAX 0.8 cannot remove one listener, so this one stays.
+@jax.monitoring.register_event_duration_secs_listener
+def record_trace(event, seconds, **details):
+    if RECORDS and event.endswith("jaxpr_trace_duration"):
+        RECORDS[-1].append(details["fun_name"])
+
+
 @contextmanager
 def traces():
     """The names of the programs that JAX traces."""
-    names = []
-
-    def listen(event, seconds, **details):
-        if event.endswith("jaxpr_trace_duration"):
-            names.append(details["fun_name"])
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
+    RECORDS.append([])
     try:
-        yield names
+        yield RECORDS[-1]
     finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+        RECORDS.pop()
 
 
 @contextmanager

@@ -74,7 +74,11 @@ def test_risks_that_differ_by_e_to_the_fifty(y, strata, dtype):
     assert np.abs(slopes).max() < (1e-3 if dtype == np.float32 else 1e-6)
 
 
-@pytest.mark.parametrize("strata", [None, np.arange(100) % 2], ids=["plain", "strata"])
+@pytest.mark.parametrize(
+    "strata",
+    [None, pytest.param(np.arange(100) % 2, marks=pytest.mark.slow)],
+    ids=["plain", "strata"],
+)
 def test_a_wide_path_whose_risks_span_more_than_float32_does(strata):
     rng = np.random.default_rng(1)
     wide = rng.normal(size=(100, 400))

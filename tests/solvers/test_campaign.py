@@ -48,7 +48,7 @@ def test_the_campaign_finds_each_kind_of_fault(fault, monkeypatch):
     [
         pytest.param(551, True, id="a quantile gap just within tol", marks=pytest.mark.slow),
         pytest.param(5, True, id="extreme rows among dummies", marks=pytest.mark.slow),
-        pytest.param(929, False, id="a corner that narrows slowly"),
+        pytest.param(929, False, id="a corner that narrows slowly", marks=pytest.mark.slow),
         pytest.param(2675, False, id="a class that recedes among wild weights"),
         pytest.param(3079, False, id="a step that underflows a risk set"),
         pytest.param(877, False, id="an extreme row without weight"),
