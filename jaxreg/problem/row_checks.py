@@ -55,14 +55,20 @@ def has_near_copies(
         def one_pass(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             whole = put(xp.zeros((len(among), _PROBES), dtype), chosen, factor * state[0])
 
-            def products(weight: Array, X: Array) -> tuple[Array, Array]:
+            def products(weight: Array, X: Array) -> tuple[Array, Array, Array]:
                 fitted = raw.fitted(X, features, whole)
                 weighted = weight[:, None] * fitted
-                return raw.products(X, features, weighted), xp.sum(weighted * fitted)
+                return (
+                    raw.products(X, features, weighted),
+                    xp.sum(weighted * fitted),
+                    xp.sum(weighted, axis=0),
+                )
 
-            push, squares = raw.over_rows(
+            push, squares, mean = raw.over_rows(
                 products, _chunk(rows, max(whole.shape)), rows.weight, rows.X
             )
+            # Rounding in the columns' means leaves a constant, which an intercept takes up.
+            squares = squares - xp.where(xp.any(features.centre != 0), xp.sum(mean**2), 0)
             return state[0] - solve(factor * push[chosen]), squares
 
         def by_rows() -> Array:

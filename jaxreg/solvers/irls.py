@@ -210,6 +210,10 @@ def _improve(
         after = after._replace(sensitivity=xp.full_like(sensitivity, xp.inf))
     raised = xp.clip(memory.damping / xp.minimum(step.length, 0.3), _FIRST_DAMPING, 1)
     damping = xp.where(step.length == 1, xp.maximum(memory.damping / 10, least_damping), raised)
+    # Where Newton ran out of steps, more descent would only refill the face that it was emptying.
+    spent = proposal.n_iter - before.n_iter
+    unfinished = (spent > newton.STEPS_PER_ROUND) & (spent < working_set.LONGEST_ROUND)
+    needs_newton = proposal.direct | (unfinished & xp.isinf(proposal.sensitivity))
     # A Newton step proves that a minimiser exists only if it moves no prediction by 1 or more.
     flat = violation <= xp.maximum(certificate.noise, eps ** (2 / 3))
     return after, _Memory(
@@ -218,7 +222,7 @@ def _improve(
         steepest=steepest,
         damping=xp.where(live, damping, memory.damping),
         violation=violation,
-        by_newton=by_newton | (live & proposal.direct),
+        by_newton=by_newton | (live & needs_newton),
         strides=xp.where(live, xp.where(strode, memory.strides + 1, 0), memory.strides),
         receded=memory.receded | (strode & flat),
     )

@@ -31,7 +31,7 @@ from jaxreg.solvers.schedule import Schedule
 
 _RELAXATION = 0.98  # of the steepest curvature in each round, so that steps can grow again
 _CROWDED = 0.9  # of the room: a fuller working set could not take in new features
-_LONGEST_ROUND = 600  # steps, after which a certificate tells whether they still gain anything
+LONGEST_ROUND = 600  # steps, after which a certificate tells whether they still gain anything
 _RESOLUTION = 30  # times the steps' eps: the share of a violation that they cannot remove
 
 
@@ -177,7 +177,7 @@ def _descend(
     is_tiny = len(coef) <= face.TINY and schedule.faces_at_once(design) > 1
     overhead = schedule.tiny_newton_overhead if is_tiny else schedule.newton_overhead
     budget = overhead + schedule.newton_cost * newton_work / step_work
-    limit = xp.fmin(budget, _LONGEST_ROUND).astype(xp.int32)
+    limit = xp.fmin(budget, LONGEST_ROUND).astype(xp.int32)
     limit = xp.minimum(limit, goal.max_iter - now.iterate.n_iter) * now.live
     # The gap falls in proportion to the violation, and the coefficients' error with it.
     allowed = certificate.allowed_gap(goal.tol, design.total)
@@ -216,9 +216,7 @@ def _descend(
         xp.where(now.live, sensitivity, now.iterate.sensitivity),
         now.iterate.direct & ~now.live,
     )
-    goes_on = (
-        now.live & (budget > _LONGEST_ROUND) & (iterate.n_iter < budget) & (end.steps >= limit)
-    )
+    goes_on = now.live & (budget > LONGEST_ROUND) & (iterate.n_iter < budget) & (end.steps >= limit)
     return iterate, arrived | goes_on, end.steepest.astype(coef.dtype)
 
 
