@@ -15,6 +15,7 @@ LONGEST_RUN = 8192  # terms in one sum on an accelerator: the certificate allows
 _MOST_STRIPS = 8
 _ACCELERATOR_CHUNK = 2**25  # elements
 _SHORT_SUM = 1024
+_NARROW = 8  # columns, which cost little more than one
 _BLOCKED_BY_BLAS = 2**14  # elements of a product. Smaller ones may get one running sum each.
 
 
@@ -45,9 +46,15 @@ def long_dot(left: Array, right: Array) -> Array:
     """:func:`dot` of two matrices, for a sum over rows of the data.
 
     A CPU multiplies by a lone vector in one running sum, which on a million sorted rows loses
-    four digits. Beside a vector of zeros, it sums in blocks.
+    four digits. Beside a vector of zeros, it sums in blocks. Those of a narrow product can still
+    be too long for float32, so its rows are dealt out among several columns.
     """
     (height, length), width = left.shape, right.shape[1]
+    hands = _NARROW // width if width else 0
+    if length > LONGEST_RUN and hands > 1 and right.dtype == np.float32 and platform() == "cpu":
+        own = xp.arange(length)[:, None, None] % hands == xp.arange(hands)[None, :, None]
+        dealt = xp.where(own, right[:, None], 0).reshape(length, hands * width)
+        return xp.sum(long_dot(left, dealt).reshape(height, hands, width), axis=1)
     if length <= _SHORT_SUM or (height == 1) == (width == 1) or platform() != "cpu":
         return dot(left, right)
     left = xp.pad(left, ((0, int(height == 1)), (0, 0)))

@@ -173,7 +173,8 @@ class _FromNull(Setting):
     def solve(self, lams: Array, init: Array | None, goal: Goal, plan: Plan) -> Solution:
         starts = self.null.coef[:, None, :]
         # Leave room for what restoring the intercept will add to the gap.
-        rounding = xp.max(xp.nan_to_num(self.problem.intercept_rounding(starts)))
+        typical = xp.abs(starts) + 1 / len(starts)  # the coefficients will add up to about 1
+        rounding = xp.max(xp.nan_to_num(self.problem.intercept_rounding(typical)))
         goal = goal._replace(tol=xp.maximum(goal.tol - _ROOM_FOR_ROUNDING * rounding, goal.tol / 4))
         if init is not None:
             starts = self.problem.normalise(init)

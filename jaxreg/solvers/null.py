@@ -38,6 +38,9 @@ def null_fit(problem: Problem, with_free: bool, schedule: Schedule) -> NullFit:
     if with_free:
         coef = _fit_free(problem, pinned, coef, schedule)
     neg_grad = design.neg_grad_at(coef) if with_free or pinned.bounded else design.null_neg_grad()
+    if with_free:  # they may leave nothing but rounding, which must not pass for a lam_max
+        noise = xp.finfo(coef.dtype).eps * xp.sqrt(xp.sum(coef**2, axis=0))
+        neg_grad = xp.where(xp.abs(neg_grad) <= 4 * noise[None, :], 0, neg_grad)
     return null_at(problem, coef, neg_grad)
 
 

@@ -18,6 +18,7 @@ from jaxreg.solvers.rounds import Goal, Iterate, Round, Solution, run_rounds
 from jaxreg.solvers.schedule import Schedule
 
 _REFINEMENTS = 2
+_EIGH_ERROR = 8  # times eps and the largest eigenvalue, at worst
 SINGULAR = 1e-3  # sensitivity times eps, above which rounding decides the coefficients
 
 
@@ -120,10 +121,12 @@ def solve(
     n_features, eps = len(l2_factor), xp.finfo(lam.dtype).eps
     inverse = Inverse.at(design, spectrum, lam, spectrum.damps(lam))
 
+    def refined(coef: Array, neg_grad: Array, live: Array) -> Array:
+        return xp.where(live[None, :], coef + inverse.solve(neg_grad - penalty.l2 * coef), coef)
+
     def refine(now: Round) -> Iterate:
-        coef = now.iterate.coef
-        step = inverse.solve(now.certificate.neg_grad - penalty.l2 * coef)
-        return now.iterate._replace(coef=xp.where(now.live[None, :], coef + step, coef))
+        coef = refined(now.iterate.coef, now.certificate.neg_grad, now.live)
+        return now.iterate._replace(coef=coef)
 
     def factorise(now: Round) -> Iterate:
         faces = (n_features,)
@@ -146,8 +149,13 @@ def solve(
             rounds >= _REFINEMENTS, partial(factorise, now), partial(refine, now)
         ), rounds + 1
 
-    start = Iterate.start(inverse.fit(targets), True)
-    solution, _ = run_rounds(design.lanes(targets), penalty, start, goal, improve, xp.int32(0))
+    lanes, first = design.lanes(targets), inverse.fit(targets)
+    if not design.is_wide:  # an error along a flat direction is too small a violation to be seen
+        flattest = spectrum.values[0] + lam
+        rough = ~spectrum.resolves(flattest, goal.accuracy / _EIGH_ERROR)
+        first = if_any(rough, lambda: refined(first, lanes.neg_grad_at(first), rough), first)
+    start = Iterate.start(first, True)
+    solution, _ = run_rounds(lanes, penalty, start, goal, improve, xp.int32(0))
     if not design.is_wide:
         return solution
     # A wide factorisation that rounding decided fits the data, but not with the least norm.

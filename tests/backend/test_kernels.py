@@ -10,7 +10,7 @@ from sklearn.linear_model import lasso_path
 import jaxreg
 from jaxreg.backend.control import batch_max, few_at_a_time
 from jaxreg.backend.elementwise import softplus
-from jaxreg.backend.products import Tiling, lower_blocks, symmetric_from
+from jaxreg.backend.products import Tiling, long_dot, lower_blocks, symmetric_from
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import device_of, tracing_for
 
@@ -81,3 +81,13 @@ def test_the_device_is_the_datas_or_else_the_default():
     on_cpu = jax.device_put(1.0)
     with jax.default_device("tpu"):  # a name, so nothing is started
         assert [device_of(a) for a in (on_cpu, np.ones(1))] == ["cpu", "tpu"]
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_narrow_product_over_sorted_rows_keeps_its_digits(width):
+    counts = [39_000, 11_000, 17_000, 33_000]
+    left = np.repeat(np.float32([[-1.1, -1.1, 1.1, 1.1], [1.3, 1.3, 1.3, 1.3]]), counts, axis=1)
+    right = np.repeat(np.float32([[-0.22], [0.78], [-0.66], [0.34]]) / 100_000, counts, axis=0)
+    right = np.tile(right, width)
+    exact = left.astype(float) @ right.astype(float)
+    np.testing.assert_allclose(jax.jit(long_dot)(left, right), exact, rtol=0, atol=1e-5)

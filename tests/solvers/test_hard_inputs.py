@@ -282,3 +282,11 @@ def test_a_nan_in_one_problem_of_a_batch_spoils_no_other():
     assert np.isnan(fits.coef[1]).all()
     for index in (0, 2):
         assert_same(fits.coef[index], Exact(batch[index], y, 0.05).solve())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_free_features_that_fit_every_row_leave_a_lam_max_of_zero(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(3, 9)), rng.normal(size=3)
+    options = {"penalty_factor": np.arange(9) > 1}
+    assert jaxreg.lam_max(X, y, **options) == 0
