@@ -83,11 +83,11 @@ def test_the_device_is_the_datas_or_else_the_default():
         assert [device_of(a) for a in (on_cpu, np.ones(1))] == ["cpu", "tpu"]
 
 
-@pytest.mark.parametrize("width", [1, 3])
-def test_a_narrow_product_over_sorted_rows_keeps_its_digits(width):
+@pytest.mark.parametrize(("copies", "width"), [(1, 1), (1, 3), (5, 1), (5, 3)])
+def test_a_narrow_product_over_sorted_rows_keeps_its_digits(copies, width):
     counts = [39_000, 11_000, 17_000, 33_000]
     left = np.repeat(np.float32([[-1.1, -1.1, 1.1, 1.1], [1.3, 1.3, 1.3, 1.3]]), counts, axis=1)
     right = np.repeat(np.float32([[-0.22], [0.78], [-0.66], [0.34]]) / 100_000, counts, axis=0)
-    right = np.tile(right, width)
+    left, right = np.tile(left, (copies, 1)), np.tile(right, width)
     exact = left.astype(float) @ right.astype(float)
     np.testing.assert_allclose(jax.jit(long_dot)(left, right), exact, rtol=0, atol=1e-5)
