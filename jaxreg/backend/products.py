@@ -52,8 +52,8 @@ def long_dot(left: Array, right: Array) -> Array:
     (height, length), width = left.shape, right.shape[1]
     hands = _NARROW // width if width else 0
     if length > LONGEST_RUN and hands > 1 and right.dtype == np.float32 and platform() == "cpu":
-        if height < _NARROW:  # those columns would outgrow X, and XLA reduces in a tree
-            return xp.stack([xp.sum(left * column[None, :], axis=1) for column in right.T], axis=1)
+        if height < _NARROW:  # those columns would outgrow X, and two vectors sum in a tree
+            return xp.stack([xp.stack([dot(row, column) for column in right.T]) for row in left])
         own = xp.arange(length)[:, None, None] % hands == xp.arange(hands)[None, :, None]
         dealt = xp.where(own, right[:, None], 0).reshape(length, hands * width)
         return xp.sum(long_dot(left, dealt).reshape(height, hands, width), axis=1)

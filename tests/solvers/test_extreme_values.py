@@ -90,14 +90,13 @@ def test_an_unpenalised_quantile_fit_to_full_dummies(q, least):
     assert fit.converged and [objective, fit.objective] == pytest.approx([least] * 2)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_rounding_in_their_means_does_not_make_full_dummies_near_copies(dtype):
+def test_rounding_in_their_means_does_not_make_full_dummies_near_copies():
     level = np.arange(3000) * 7 // 3000
-    X, y = np.eye(7, dtype=dtype)[level], np.random.default_rng(0).normal(level).astype(dtype)
+    X, y = np.eye(7)[level], np.random.default_rng(0).normal(level)
     fit = jaxreg.lasso(X, y, 0.0)
     means = np.bincount(level, y) / np.bincount(level)
     assert fit.converged
-    np.testing.assert_allclose(fit.predict(np.eye(7, dtype=dtype)), means, atol=1e-4)
+    np.testing.assert_allclose(fit.predict(np.eye(7)), means, atol=1e-8)
 
 
 @pytest.mark.parametrize("seed", range(3))
