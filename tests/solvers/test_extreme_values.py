@@ -110,7 +110,7 @@ def test_a_float32_median_path_converges(seed):
     assert path.converged.all() and excess <= path.gap[50]
 
 
-@pytest.mark.parametrize("seed", [0, 2, 5])
+@pytest.mark.parametrize("seed", [0, 1, 2, 5])
 def test_one_small_lam_on_wide_data_with_huge_counts(seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(60, 200))
