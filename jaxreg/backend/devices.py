@@ -6,7 +6,7 @@ which is slicing rows at a position that is not known while compiling.
 
 import math
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Any, TypeVar, cast
 
 import jax
@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
+from jaxreg.backend.versions import gpu_options, under_transform
 from jaxreg.backend.way import device_of, or_at_once, tracing_for
 
 F = TypeVar("F", bound=Callable)
@@ -39,11 +40,15 @@ def compiled(*static: str) -> Callable[[F], F]:
                 return placed(*arguments, **named)
 
         for_device.__name__ = program.__name__
-        jitted = jax.jit(for_device, static_argnames=("device", *static))
+        jit = partial(jax.jit, for_device, static_argnames=("device", *static))
+        anywhere, on_gpu = jit(), cache(lambda: jit(compiler_options=gpu_options()))
 
         @wraps(program)
         def run(*arguments: Any, **named: Any) -> Any:
-            return jitted(*arguments, device=device_of(jax.tree.leaves(arguments)[0]), **named)
+            device = device_of(jax.tree.leaves(arguments)[0])
+            # Only the outermost program may have options.
+            jitted = on_gpu() if device == "gpu" and not under_transform() else anywhere
+            return jitted(*arguments, device=device, **named)
 
         return cast(F, run)
 

@@ -8,6 +8,8 @@ from jax import Array, lax
 
 from jaxreg.backend.way import or_at_once, platform, xp
 
+_LONG_SORT = 2**16
+
 
 def _put(array: Any, index: Any, values: Any, *, unique: bool = False, reuse: bool = False) -> Any:
     array = array if reuse else array.copy()
@@ -70,8 +72,28 @@ def _top_k(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 @or_at_once(_top_k)
 def top_k(scores: Array, count: int) -> tuple[Array, Array]:
     """The highest scores and their places. A tie goes to the earlier."""
+    is_long = len(scores) >= max(_LONG_SORT, 4 * count) and scores.dtype == np.float32
+    if platform() == "accelerator" and is_long:  # it would sort them all
+        chosen = flagged_first(_among_highest(scores, count), count)
+        values, places = lax.top_k(scores[chosen], count)
+        return values, chosen[places]
     values, places = lax.top_k(scores, count)
     return values, places
+
+
+def _among_highest(scores: Array, count: int) -> Array:
+    """The lowest of them is found a byte at a time, on integers that sort as the floats do."""
+    bits, sign = lax.bitcast_convert_type(scores, np.uint32), np.uint32(2**31)
+    keys = xp.where(bits >= sign, ~bits, bits | sign)
+
+    def with_byte(lowest: Array, shift: Array) -> tuple[Array, None]:
+        trials = lowest | (xp.arange(256, dtype=np.uint32) << shift)
+        reached = xp.sum(keys[None, :] >= trials[:, None], axis=1, dtype="i4") >= count
+        return xp.max(xp.where(reached, trials, lowest)), None
+
+    lowest, _ = lax.scan(with_byte, xp.uint32(0), xp.array([24, 16, 8, 0], np.uint32))
+    above, tied = keys > lowest, keys == lowest
+    return above | (tied & (xp.cumsum(tied, dtype="i4") <= count - xp.sum(above, dtype="i4")))
 
 
 def flagged_first(flags: Array, count: int) -> Array:

@@ -14,6 +14,8 @@ from jaxreg.backend.way import or_at_once, platform, xp
 LONGEST_RUN = 8192  # terms in one sum on an accelerator: the certificate allows for about 100^2
 _MOST_STRIPS = 8
 _ACCELERATOR_CHUNK = 2**25  # elements
+_UNSPLIT = 512  # terms, up to which XLA does not split a sum among a GPU's cores
+_ACCELERATOR_TILE = 512
 _SHORT_SUM = 1024
 _NARROW = 8  # columns, which cost little more than one
 _BLOCKED_BY_BLAS = 2**14  # elements of a product. Smaller ones may get one running sum each.
@@ -80,18 +82,39 @@ class Tiling(NamedTuple):
         """A CPU wants tiles that fit its cache, and an accelerator wants few, large ones."""
         if platform() == "numpy":  # BLAS has the routine
             return cls(max(2**20 // width, 2048), [slice(0, width)])
-        on_cpu = platform() == "cpu"
-        count = min(max(width // (160 if on_cpu else 500), 1), _MOST_STRIPS)
-        size = -(-width // count)
-        rows = min(max(2**19 // width, 512), 8192) if on_cpu else 16384
+        if platform() == "accelerator":  # :func:`lower_blocks` loops over the tiles
+            rows = aligned(max(_ACCELERATOR_CHUNK // width, 2048))
+            return cls(min(rows, LONGEST_RUN), [slice(0, width)])
+        size = -(-width // min(max(width // 160, 1), _MOST_STRIPS))
+        rows = min(max(2**19 // width, 512), 8192)
         return cls(rows, [slice(start, start + size) for start in range(0, width, size)])
 
 
 def lower_blocks(strips: list[Array]) -> list[list[Array]]:
     """The block lower triangle of ``A'A``, from strips of ``A'``."""
+    if platform() == "accelerator" and len(strips) == 1:
+        return [[_by_tiles(strips[0])]]
     return [
         [rows_dot(strip, other.T) for other in strips[: i + 1]] for i, strip in enumerate(strips)
     ]
+
+
+def _by_tiles(matrix: Array) -> Array:
+    """``matrix matrix'``. Each tile outside a loop would be compiled, and tuned, on its own."""
+    height = len(matrix)
+    count = min(height // _ACCELERATOR_TILE, _MOST_STRIPS)
+    if count < 2 or on_mesh(matrix):
+        return dot(matrix, matrix.T)
+    size = -(-height // count)
+    starts = np.minimum(np.arange(count, dtype=np.int32) * size, height - size)
+
+    def add_tile(gram: Array, corner: Array) -> tuple[Array, None]:
+        left, right = (lax.dynamic_slice_in_dim(matrix, start, size) for start in corner)
+        return lax.dynamic_update_slice(gram, dot(left, right.T), tuple(corner)), None
+
+    corners = jnp.asarray(starts[np.transpose(np.tril_indices(count))])
+    gram, _ = lax.scan(add_tile, jnp.zeros_like(matrix, shape=(height, height)), corners)
+    return jnp.where(jnp.tri(height, dtype=bool), gram, gram.T)
 
 
 def symmetric_from(blocks: list[list[Array]]) -> Array:
@@ -115,9 +138,29 @@ def _normals(count: int) -> np.ndarray:
     return np.random.RandomState(0).standard_normal(count)
 
 
-def needs_runs(matrix: Array) -> bool:
-    """Whether sums along its axes must be cut into runs by hand."""
-    return max(matrix.shape) > LONGEST_RUN and platform() == "accelerator" and not on_mesh(matrix)
+def needs_padding(matrix: Array) -> bool:
+    """Whether XLA would pad a copy of it for each product, unless its axes are :func:`aligned`."""
+    return max(matrix.shape) > _UNSPLIT and platform() == "accelerator" and not on_mesh(matrix)
+
+
+def aligned(length: int) -> int:
+    """The next length that XLA can split into equal parts. It is at most a sixteenth more."""
+    step = min(2 ** (length.bit_length() - 5), 512) if length > _UNSPLIT else 1
+    return -(-length // step) * step
+
+
+def padded_dot(matrix: Array, right: Array) -> Array:
+    """:func:`dot`, for a matrix that may have more columns than ``right`` has rows."""
+    extra = matrix.shape[1] - len(right)
+    return dot(matrix, xp.pad(right, ((0, extra), (0, 0))) if extra else right)
+
+
+def for_products(matrix: Array) -> Array:
+    """What to give :func:`padded_dot` again and again."""
+    if not needs_padding(matrix):
+        return matrix
+    extra = aligned(matrix.shape[1]) - matrix.shape[1]
+    return lax.optimization_barrier(jnp.pad(matrix, ((0, 0), (0, extra))))
 
 
 def chunk_elements(on_cpu: int) -> int:

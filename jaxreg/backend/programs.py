@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg.backend.devices import compiled
-from jaxreg.backend.versions import trace_state
+from jaxreg.backend.versions import under_transform
 from jaxreg.backend.watching import bars
 from jaxreg.backend.way import device_of, is_at_once, running_at_once
 
@@ -106,7 +106,7 @@ def program(*static: str, work: Callable[..., Work], places: bool = True) -> Cal
 def lightly(function: Callable[..., Any], *arrays: Any) -> Any:
     """A few operations on results. JAX would compile each one, for every new shape."""
     on_device = [leaf for leaf in jax.tree.leaves(arrays) if isinstance(leaf, Array)]
-    if is_at_once() or _under_transform() or not all(map(_is_plain, on_device)):
+    if is_at_once() or under_transform() or not all(map(_is_plain, on_device)):
         return function(*arrays)
     with running_at_once():
         result = function(*_read_only(arrays))
@@ -115,19 +115,13 @@ def lightly(function: Callable[..., Any], *arrays: Any) -> Any:
 
 def _suits_numpy(leaves: list, work: Work) -> bool:
     way = _forced.get()
-    if way == "compiled" or work == NEEDS_JAX or _under_transform():
+    if way == "compiled" or work == NEEDS_JAX or under_transform():
         return False
     if not all(getattr(leaf, "is_fully_addressable", True) for leaf in leaves):
         return False
     is_large = not bars.get() and work.repays_compiling()
     is_large = is_large and not (leaves[0].dtype == np.float64 and device_of(None) == "tpu")
     return way == "at-once" or not (isinstance(leaves[0], Array) or is_large)
-
-
-def _under_transform() -> bool:
-    now = trace_state()
-    with jax.core.eval_context():
-        return now != trace_state()
 
 
 def _is_plain(array: Array) -> bool:

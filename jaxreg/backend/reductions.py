@@ -11,13 +11,14 @@ import numpy as np
 from jax import Array, lax
 
 from jaxreg.backend.devices import is_spread, row_parts
-from jaxreg.backend.products import long_dot
+from jaxreg.backend.products import aligned, long_dot
 from jaxreg.backend.way import or_at_once, platform
 
 T = TypeVar("T")
 
 _FOLD = 8  # a CPU vectorises a reduction only if it is short enough to unroll
 _MANY_ROWS = 32
+_CACHED_ELEMENTS = 2**17
 
 
 def _reduce_rows(sums: Sequence = (), maxima: Sequence = ()) -> list:
@@ -47,10 +48,13 @@ def reduce_rows(sums: Sequence[Array] = (), maxima: Sequence[Array] = ()) -> Seq
     One kernel does them all. On a CPU ``jnp.sum`` takes up to three kernels for each, and runs
     several times slower on a narrow array.
     """
-    if len(sums) + len(maxima) == 1:  # XLA would split a lone reduction up again
-        return reduce_rows([*sums, *sums], [*maxima, *maxima])[:1]
     dtype = jnp.result_type(jnp.float32, *sums, *maxima)
     operands = [operand.astype(dtype) for operand in jnp.broadcast_arrays(*sums, *maxima)]
+    if platform() == "accelerator":  # which fuses these, but would store a joint one's operands
+        largest = [jnp.max(operand, axis=0, initial=0) for operand in operands[len(sums) :]]
+        return [jnp.sum(operand, axis=0) for operand in operands[: len(sums)]] + largest
+    if len(operands) == 1:  # XLA would split a lone reduction up again
+        return reduce_rows([*sums, *sums], [*maxima, *maxima])[:1]
     combine = [lax.add] * len(sums) + [lax.max] * len(maxima)
 
     def reduce(operands: Sequence[Array]) -> Sequence[Array]:
@@ -63,7 +67,7 @@ def reduce_rows(sums: Sequence[Array] = (), maxima: Sequence[Array] = ()) -> Seq
 
     first = operands[0]
     worth_folding = len(first) >= 4 * _FOLD and first.size >= 8 * len(first)
-    if worth_folding and platform() == "cpu" and not is_spread(first):
+    if worth_folding and not is_spread(first):
         whole = len(first) // _FOLD * _FOLD
         heads = reduce([a[:whole].reshape(_FOLD, -1, *a.shape[1:]) for a in operands])
         operands = [jnp.concatenate([h, a[whole:]]) for h, a in zip(heads, operands, strict=True)]
@@ -77,8 +81,17 @@ def any_row(flags: Array) -> Array:
 
 
 def row_mean(weight: Array, values: Array) -> Array:
-    """For weights that sum to 1. A product loses less in a long sum than a reduction does."""
+    """For weights that sum to 1. On a CPU a product loses less in a long sum than a reduction."""
+    if platform() == "accelerator":  # where reductions are trees
+        return jnp.sum(jnp.expand_dims(weight, range(1, values.ndim)) * values, axis=0)
     return long_dot(weight[None, :], values.reshape(len(weight), -1)).reshape(values.shape[1:])
+
+
+def unfused_rows(values: Array) -> int:
+    """How many rows to take at a time for sums of elementwise terms. An accelerator stores none."""
+    if platform() == "accelerator":
+        return len(values)
+    return max(_CACHED_ELEMENTS // values.shape[1], len(values) // 64, 16)
 
 
 def sum_over_rows(term: Callable[..., T], most_rows: int, weight: Array, *arrays: Array) -> T:
@@ -109,6 +122,8 @@ def sum_over_chunks(term: Callable[..., T], most_rows: int, weight: Array, *arra
     if count == 1:
         return term(weight, *arrays)
     length = -(-n_rows // count)
+    if platform() == "accelerator":
+        length = min(aligned(length), most_rows)
 
     def chunk(index: Array | int) -> T:
         start = jnp.minimum(index * length, n_rows - length)

@@ -14,7 +14,8 @@ from jax.typing import DTypeLike
 from jaxreg.backend.control import by_columns
 from jaxreg.backend.way import or_at_once, platform
 
-_RUN = 512  # entries in one running sum, which would lose digits if it were long
+_RUN_BITS = 9
+_RUN = 2**_RUN_BITS  # entries in one running sum, which would lose digits if it were long
 
 
 class Operator(Protocol):
@@ -99,13 +100,14 @@ class Sparse:
     @or_at_once(lambda X: _OnHost(X.to_scipy().T))
     def columns(self) -> Operator:
         """``X'``."""
-        owners, order = _owners(self.starts, self.size), jnp.argsort(self.rows, stable=True)
+        owners = _owners(self.starts, self.size)
         starts = jnp.cumsum(
             jnp.zeros(len(self) + 1, jnp.int32).at[self.rows + 1].add(1), dtype="i4"
         )
         if platform() == "accelerator":
-            by_row = _Scattered(self.values[order], owners[order], starts, self.rows[order])
+            by_row = _Unsorted(self.values, owners, starts, self.rows)
             return _OnDevice(_Scattered(self.values, self.rows, self.starts, owners), by_row, None)
+        order = jnp.argsort(self.rows, stable=True)
         lines = _Lines(self.values[order], owners[order], starts)
         return _OnDevice(_Lines(self.values, self.rows, self.starts), lines, None)
 
@@ -137,14 +139,15 @@ def from_jax(matrix: Any) -> Sparse:
     inside = (rows >= 0) & (rows < n_rows) & (columns >= 0) & (columns < n_columns)
     rows, columns = jnp.where(inside, rows, 0), jnp.where(inside, columns, 0)
     values = jnp.pad(matrix.data, (0, 1))
-    values, order = jnp.where(inside, values, jnp.zeros_like(values)), jnp.lexsort((rows, columns))
-    rows, columns = rows[order], columns[order]
+    values = jnp.where(inside, values, jnp.zeros_like(values))
+    columns, rows, values = lax.sort((columns, rows, values), num_keys=2, is_stable=False)
     place = jnp.cumsum((jnp.diff(rows, prepend=rows[:1]) | jnp.diff(columns, prepend=0)) != 0)
     place = place - place[0]
     places = jnp.zeros_like(values).at[place]
-    merged = places.max(values[order]) if values.dtype == bool else places.add(values[order])
-    owners = jnp.full(size, n_columns - 1).at[place].set(columns)
-    starts = jnp.searchsorted(owners, jnp.arange(n_columns + 1)).astype(jnp.int32)
+    merged = places.max(values) if values.dtype == bool else places.add(values)
+    firsts = jnp.searchsorted(columns, jnp.arange(n_columns, dtype=columns.dtype))
+    starts = jnp.where(firsts < size, place[firsts], place[-1] + 1)
+    starts = jnp.append(starts, size).astype(jnp.int32)
     return Sparse(merged, jnp.zeros_like(rows).at[place].set(rows), starts, (n_rows, n_columns))
 
 
@@ -230,6 +233,10 @@ class _Lines(NamedTuple):
     def n_lines(self) -> int:
         return len(self.starts) - 1
 
+    @property
+    def owners(self) -> Array:
+        return _owners(self.starts, len(self.values))
+
     def dot(self, right: Array) -> Array:
         from jax.experimental.sparse import BCSR  # slow to import
 
@@ -264,17 +271,28 @@ class _Scattered(NamedTuple):
     def long_dot(self, right: Array) -> Array:
         """A run ends with each line, and after every ``_RUN`` entries."""
         count = self.n_lines + len(self.values) // _RUN
-        runs = self.owners + jnp.arange(len(self.values), dtype=self.owners.dtype) // _RUN
+        runs = self.owners + (jnp.arange(len(self.values), dtype=self.owners.dtype) >> _RUN_BITS)
         firsts = jnp.arange(self.n_lines + 1, dtype=self.starts.dtype) + self.starts // _RUN
         return segment_sum(self._sums(right, runs, count), _owners(firsts, count), self.n_lines)
 
-    def _sums(self, right: Array, ids: Array, count: int) -> Array:
+    def _sums(self, right: Array, ids: Array, count: int, is_sorted: bool = True) -> Array:
         terms = self.values.astype(right.dtype)[:, None] * _rows_at(right, self.indices)
         into = lax.ScatterDimensionNumbers((1,), (0,), (0,))
         zeros = jnp.zeros((count, right.shape[1]), right.dtype)
         return lax.scatter_add(
-            zeros, ids[:, None], terms, into, indices_are_sorted=True, mode="promise_in_bounds"
+            zeros, ids[:, None], terms, into, indices_are_sorted=is_sorted, mode="promise_in_bounds"
         )
+
+
+class _Unsorted(_Scattered):
+    """In the other axis's order, so that the two share their arrays."""
+
+    def dot(self, right: Array) -> Array:
+        return self._sums(right, self.owners, self.n_lines, is_sorted=False)
+
+    def in_order(self) -> _Scattered:
+        order = jnp.argsort(self.owners, stable=True)
+        return _Scattered(self.values[order], self.indices[order], self.starts, self.owners[order])
 
 
 class _OnDevice(NamedTuple):
@@ -322,7 +340,7 @@ class _OnDevice(NamedTuple):
         (count, length), lines = self.shape, self.by_row
         taken = jnp.arange(count) if self.taken is None else self.taken
         places = jnp.full(lines.n_lines, count).at[taken].set(jnp.arange(count))
-        entries = places[_owners(lines.starts, len(lines.values))], lines.indices
+        entries = places[lines.owners], lines.indices
         zeros = jnp.zeros((count, length), lines.values.dtype)
         return zeros.at[entries].add(lines.values, mode="drop")[places[taken]]
 
@@ -335,7 +353,9 @@ class _OnDevice(NamedTuple):
     def kernel(self, weight: Array) -> Array:
         if self.taken is not None:
             weight = segment_sum(weight, self.taken, self.by_row.n_lines)
-        return _OnDevice(self.by_column, self.by_row, None).gram(weight)
+        lines = self.by_column
+        lines = lines.in_order() if isinstance(lines, _Unsorted) else lines
+        return _OnDevice(lines, self.by_row, None).gram(weight)
 
     def _mapped(self, function: Callable[[Array], Array]) -> "_OnDevice":
         by_row, by_column = (a._replace(values=function(a.values)) for a in self[:2])

@@ -33,6 +33,10 @@ class ColumnDesign(Design):
         return self.columns.is_small
 
     @property
+    def most_factorised(self) -> float:
+        return self.columns.most_factorised
+
+    @property
     def is_dense(self) -> bool:
         return self.columns.is_dense
 
@@ -96,13 +100,16 @@ class ColumnDesign(Design):
     def restricted(self, features: Array, dtype: DTypeLike) -> Product:
         is_held = self.shared_gram is not None and not self.is_dense
         if is_held or len(features) <= SMALL_GRAM:
-            return Chain([self.subgram(features).astype(dtype)])
+            return Chain.of(self.subgram(features), dtype)
         chosen = self.columns.take(features).for_steps(dtype)
         by_gram = chosen.repays_gram(0 if self.is_wide else len(features))
-        return Chain([chosen.gram()]) if by_gram else chosen
+        return Chain.of(chosen.gram(), dtype) if by_gram else chosen
 
     def root(self) -> Array:
         return self.columns.dense()
+
+    def root_columns(self) -> Matrix:
+        return self.columns if self.is_dense else super().root_columns()
 
     def diagonal(self) -> Array:
         return self.columns.diagonal(xp.ones_like(self.target[:, :1]))

@@ -62,6 +62,10 @@ class CurvedDesign(Hessian):
         return self.columns.is_small and self.across is None
 
     @property
+    def most_factorised(self) -> float:
+        return self.columns.most_factorised
+
+    @property
     def is_dense(self) -> bool:
         return self.columns.is_dense
 
@@ -142,7 +146,7 @@ class CurvedDesign(Hessian):
 
     def restricted(self, features: Array, dtype: DTypeLike) -> Product:
         if self.shared_gram is not None:
-            return Chain([submatrix(self.shared_gram, features).astype(dtype)])
+            return Chain.of(submatrix(self.shared_gram, features), dtype)
         if self.column_gram is not None:
             return _Among(_EachClass(self.column_gram.astype(dtype)), self.n_features, features)
         # A subset holds a column once for each of its classes.

@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxreg.backend.indexing import add_at, submatrix
-from jaxreg.backend.products import dot
+from jaxreg.backend.products import dot, for_products, needs_padding, padded_dot
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Chain, Design, Evaluation
 
@@ -44,6 +44,11 @@ class GramDesign(Design):
     def only(self, features: Array) -> Self:
         return replace(self, gram=self.subgram(features), moment=self.moment[features])
 
+    def for_rounds(self) -> "GramDesign":
+        if not needs_padding(self.gram):
+            return self
+        return _PaddedGram(for_products(self.gram), self.moment, self.total)
+
     def subset(self, features: Array) -> Self:
         return self.only(features)
 
@@ -74,10 +79,10 @@ class GramDesign(Design):
         return submatrix(self.gram, features)
 
     def restricted(self, features: Array, dtype: DTypeLike) -> Chain:
-        return Chain([self.subgram(features).astype(dtype)])
+        return Chain.of(self.subgram(features), dtype)
 
     def root(self) -> Array:
-        return gram_root(self.gram)
+        return gram_root(self.full_gram())
 
     def smaller_gram(self, scale: Array) -> Array:
         return scale[:, None] * self.gram * scale[None, :]
@@ -90,6 +95,18 @@ class GramDesign(Design):
 
     def from_smaller(self, scale: Array, values: Array) -> Array:
         return scale[:, None] * values
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _PaddedGram(GramDesign):
+    """For the rounds of a path alone: ``gram`` has columns of zeros at its end."""
+
+    def apply(self, direction: Array) -> Array:
+        return padded_dot(self.gram, direction)
+
+    def full_gram(self) -> Array:
+        return self.gram[:, : len(self.gram)]
 
 
 def gram_root(gram: Array) -> Array:

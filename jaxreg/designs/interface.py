@@ -3,6 +3,7 @@
 ``Z`` is the normal form's matrix, and arrays are ``(features, lanes)``.
 """
 
+import math
 from abc import ABC, abstractmethod
 from functools import reduce
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol, Self
@@ -11,8 +12,9 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxreg.backend.control import repeat
-from jaxreg.backend.products import dot, probes
+from jaxreg.backend.products import for_products, padded_dot, probes
 from jaxreg.backend.way import xp
+from jaxreg.designs.matrix import Dense, Matrix
 
 _POWER_STEPS = 50
 _POWER_SHORTFALL = 1.5  # power iteration approaches the top eigenvalue from below
@@ -70,6 +72,9 @@ class Smooth(Protocol):
 
     def lanes(self, index: Array) -> Self: ...
 
+    def for_rounds(self) -> "Smooth":
+        """Laid out for many products."""
+
     def only(self, features: Array) -> Self:
         """The same loss, with every other coefficient held at 0."""
 
@@ -99,8 +104,13 @@ class Chain(NamedTuple):
 
     factors: list[Array]
 
+    @classmethod
+    def of(cls, gram: Array, dtype: DTypeLike) -> Self:
+        """For many steps."""
+        return cls([for_products(xp.asarray(gram, dtype))])
+
     def apply(self, direction: Array) -> Array:
-        return reduce(lambda vector, matrix: dot(matrix, vector), self.factors, direction)
+        return reduce(lambda vector, matrix: padded_dot(matrix, vector), self.factors, direction)
 
 
 class Hessian(ABC):
@@ -162,6 +172,11 @@ class Hessian(ABC):
         return True
 
     @property
+    def most_factorised(self) -> float:
+        """Features, beyond which Newton steps have no room for a factorisation."""
+        return math.inf
+
+    @property
     def repays_copy(self) -> bool:
         """Whether products do so much with each entry that a float32 copy of them all pays."""
         return False
@@ -191,6 +206,10 @@ class Hessian(ABC):
     @abstractmethod
     def root(self) -> Array:
         """``Z'``, of ``max_rank`` columns, for the first lane."""
+
+    def root_columns(self) -> Matrix:
+        """The same, without a copy where that can be."""
+        return Dense(self.root())
 
     def diagonal(self) -> Array:
         """(features, lanes), or one column for them all."""
@@ -259,6 +278,9 @@ class Design(Hessian):
     @abstractmethod
     def from_smaller(self, scale: Array, values: Array) -> Array:
         """The transpose of :meth:`to_smaller`."""
+
+    def for_rounds(self) -> "Design":
+        return self
 
     def fall_in_neg_grad(self, coef: Array, neg_grad: Array, move: Array) -> Array:
         return self.apply(move)

@@ -1,5 +1,6 @@
 """What designs may ask of their columns, and the dense kind. Each column of ``Z`` is a row here."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -17,6 +18,7 @@ from jaxreg.backend.way import xp
 
 _WORTH_GATHERING = 2**18  # elements of Z
 _LONG = 2000  # rows, from which half the products repay more kernels
+MOST_FACTORISED = 2048  # features, unless the data is as large as their Gram matrix
 SMALL_GRAM = 256  # up to this many features, a Gram matrix costs less than it saves
 
 
@@ -24,6 +26,7 @@ class Matrix(ABC):
     """``Z'``, of shape (features, rows)."""
 
     is_dense: ClassVar[bool] = False
+    most_factorised: ClassVar[float] = math.inf  # features, beyond which solves iterate
 
     @property
     @abstractmethod
@@ -58,7 +61,18 @@ class Matrix(ABC):
 
     def combine_few(self, coef: Array) -> Array:
         """The same, where most of ``coef`` may be 0."""
-        return self.combine(coef)
+        n_features, n_rows = self.shape
+        if self.stored.size < _WORTH_GATHERING or n_features < 8 * n_rows:
+            return self.combine(coef)
+        used = xp.sign(dot(xp.abs(coef), xp.ones(coef.shape[1], coef.dtype))).astype(xp.float32)
+
+        def at(capacity: int) -> Array:
+            if capacity == n_features:
+                return self.combine(coef)
+            chosen = flagged_first(used, capacity)
+            return self.take(chosen).combine(coef[chosen])
+
+        return with_capacity(reduce_rows(sums=[used])[0], (2 * n_rows, n_features), at)
 
     @abstractmethod
     def products(self, values: Array) -> Array:
@@ -118,20 +132,6 @@ class Dense(Matrix):
 
     def combine(self, coef: Array) -> Array:
         return dot(coef.T, self.array).T if self.transposed is None else dot(self.transposed, coef)
-
-    def combine_few(self, coef: Array) -> Array:
-        n_features, n_rows = self.shape
-        if self.array.size < _WORTH_GATHERING or n_features < 8 * n_rows:
-            return self.combine(coef)
-        used = xp.sign(dot(xp.abs(coef), xp.ones(coef.shape[1], coef.dtype))).astype(xp.float32)
-
-        def at(capacity: int) -> Array:
-            if capacity == n_features:
-                return self.combine(coef)
-            chosen = flagged_first(used, capacity)
-            return self.take(chosen).combine(coef[chosen])
-
-        return with_capacity(reduce_rows(sums=[used])[0], (2 * n_rows, n_features), at)
 
     def products(self, values: Array) -> Array:
         return dot(self.array, values)

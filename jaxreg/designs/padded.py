@@ -12,17 +12,24 @@ import jax
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxreg.backend.products import LONGEST_RUN, dot
+from jaxreg.backend.hints import stored
+from jaxreg.backend.products import LONGEST_RUN, aligned, dot, needs_padding
 from jaxreg.backend.way import xp
 from jaxreg.designs.matrix import Dense, Matrix
 
-_ALIGNMENT = 512  # so that XLA can split a run further without padding it
-
 
 def _runs(size: int) -> tuple[int, int]:
-    """Their number and their length."""
-    count = -(-size // LONGEST_RUN)
-    return count, size if count == 1 else -(-size // (count * _ALIGNMENT)) * _ALIGNMENT
+    """Their number and their length, with little padding."""
+    least = -(-size // LONGEST_RUN)
+    counts = range(least, least + least // 2 + 1)
+    return min(((count, aligned(-(-size // count))) for count in counts), key=math.prod)
+
+
+def as_matrix(array: Array) -> Matrix:
+    """Dense columns, in the form that suits the platform."""
+    if not needs_padding(array):
+        return Dense(array)
+    return Padded(Dense(stored(lengthened(lengthened(array), axis=1))), *array.shape)
 
 
 def lengthened(array: Array, axis: int = 0) -> Array:
@@ -38,6 +45,7 @@ class Padded(Matrix):
     n_rows: int = field(metadata={"static": True})
 
     is_dense = True
+    most_factorised = 8192  # the factorisation takes several copies of a Gram matrix
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -58,10 +66,9 @@ class Padded(Matrix):
         return replace(self, whole=self.whole.for_steps(dtype))
 
     def combine(self, coef: Array) -> Array:
-        return self.whole.combine(lengthened(coef))[: self.n_rows]
-
-    def combine_few(self, coef: Array) -> Array:
-        return self.whole.combine_few(lengthened(coef))[: self.n_rows]
+        runs = _runs(self.n_features)
+        by_run = lengthened(coef).reshape(*runs, -1).swapaxes(1, 2)
+        return xp.sum(dot(by_run, self.stored.reshape(*runs, -1)), axis=0).T[: self.n_rows]
 
     def products(self, values: Array) -> Array:
         runs = _runs(self.n_rows)

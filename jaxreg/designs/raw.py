@@ -7,7 +7,7 @@ import jax
 from jax import Array
 
 from jaxreg.backend.hints import laid_out
-from jaxreg.backend.products import dot, needs_runs
+from jaxreg.backend.products import dot, needs_padding
 from jaxreg.backend.reductions import sum_over_rows
 from jaxreg.backend.sparse import Sparse, is_sparse
 from jaxreg.backend.way import xp
@@ -39,7 +39,7 @@ def normal_columns(X: Raw, features: Scaling, scale: Array, ones: bool | None = 
     if is_sparse(X):
         first = None if ones is None else float(ones)
         return SparseMatrix.of(X, features, features.factor, scale, first)
-    if needs_runs(X):
+    if needs_padding(X):
         return _padded_columns(X, features, scale, ones)
     columns = features.normalise(X.T, scale)
     if ones is not None:
@@ -64,15 +64,21 @@ def _padded_columns(X: Array, features: Scaling, scale: Array, ones: bool | None
     return Padded(Dense(laid_out(columns)), *X.shape[::-1])
 
 
+def for_passes(X: Raw, features: Scaling) -> Raw:
+    """What to give :func:`fitted` and :func:`products` for X, if they are called often."""
+    return _centred(X, features) if is_sparse(X) else X
+
+
 def fitted(X: Raw, features: Scaling, coef: Array) -> Array:
     """``features.centred(X) @ coef``."""
-    return _centred(X, features).combine(coef) if is_sparse(X) else dot(features.centred(X), coef)
+    X = for_passes(X, features)
+    return X.combine(coef) if isinstance(X, Matrix) else dot(features.centred(X), coef)
 
 
 def products(X: Raw, features: Scaling, values: Array) -> Array:
     """``features.centred(X).T @ values``."""
-    if is_sparse(X):
-        return _centred(X, features).long_products(values)
+    if isinstance(X := for_passes(X, features), Matrix):
+        return X.long_products(values)
     return dot(values.T, features.centred(X)).T
 
 
@@ -86,7 +92,7 @@ def mean_squares(X: Raw, features: Scaling, weight: Array) -> Array:
 
 def over_rows(term: Callable[..., Any], most: int, weight: Array, X: Raw, *arrays: Array) -> Any:
     """:func:`sum_over_rows`. A sparse X is not cut up, since nothing makes it larger."""
-    if is_sparse(X):
+    if is_sparse(X) or isinstance(X, Matrix):
         return term(weight, X, *arrays)
     return sum_over_rows(term, most, weight, X, *arrays)
 

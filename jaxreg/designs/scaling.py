@@ -7,8 +7,8 @@ from jax import Array
 from jaxreg.backend.devices import row_at, row_parts
 from jaxreg.backend.elementwise import standardised
 from jaxreg.backend.hints import stop_gradient, stored
-from jaxreg.backend.products import chunk_elements, dot
-from jaxreg.backend.reductions import reduce_rows, row_mean, sum_over_rows
+from jaxreg.backend.products import dot
+from jaxreg.backend.reductions import reduce_rows, row_mean, sum_over_rows, unfused_rows
 from jaxreg.backend.way import xp
 
 _SAMPLED_ROWS = 32
@@ -76,7 +76,7 @@ class Scaling(NamedTuple):
 def measure(values: Array, weight: Array, centre: bool) -> Scaling:
     """Weighted column statistics of ``values``, for weights that sum to 1."""
     origin = row_at(values, xp.argmax(weight))
-    rows = max(chunk_elements(2**17) // values.shape[1], len(values) // 64, 16)
+    rows = unfused_rows(values)
 
     def first_moments(weight: Array, chunk: Array) -> list[Array]:
         moved = chunk - origin[None, :]

@@ -7,13 +7,14 @@ import jax
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxreg.backend.control import room_for
+from jaxreg.backend.control import even_chunks, for_each, room_for
 from jaxreg.backend.hints import stop_gradient, surely_zero
 from jaxreg.backend.indexing import nonzero_rows, put, take, top_k
-from jaxreg.backend.products import dot, long_dot
+from jaxreg.backend.products import chunk_elements, dot
 from jaxreg.backend.sparse import Operator, Sparse, segment_sum
 from jaxreg.backend.way import xp
-from jaxreg.designs.matrix import SMALL_GRAM, Matrix
+from jaxreg.designs.matrix import MOST_FACTORISED, SMALL_GRAM, Matrix
+from jaxreg.designs.padded import as_matrix
 from jaxreg.designs.scaling import Scaling, flatness_from, measure, root
 
 _SMALL = 2**22  # elements that may always be held dense
@@ -37,9 +38,11 @@ class SparseMatrix(Matrix):
     """
 
     entries: Operator
-    basis: Array | None  # None if nothing is centred
+    basis: Matrix | None  # None if nothing is centred
     slot: Array
     factor: Array
+
+    most_factorised = MOST_FACTORISED
 
     @classmethod
     def of(
@@ -57,7 +60,8 @@ class SparseMatrix(Matrix):
                 X.columns(), None, xp.zeros(X.shape[1], xp.int32), xp.zeros(X.shape[1], X.dtype)
             )
         offset = stop_gradient(xp.abs(centre) / features.norm)
-        chosen, block = _fullest(X, offset, 1)
+        chosen = _filled(X, offset)
+        block = X.columns().take(chosen).dense()
         block = features.only(chosen).centred(block.T).T * factor[chosen, None]
         slot = put(zeros, chosen, 1 + xp.arange(len(chosen), dtype=xp.int32))
         # A column without zeros can be centred in place too.
@@ -70,7 +74,7 @@ class SparseMatrix(Matrix):
         if ones is not None:
             X, slot = X.after(1), xp.pad(slot, (1, 0))
             factor = xp.pad(factor, (1, 0), constant_values=ones)
-        return cls(X.columns(), basis * scale[None, :], slot, factor)
+        return cls(X.columns(), as_matrix(basis * scale[None, :]), slot, factor)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -87,7 +91,7 @@ class SparseMatrix(Matrix):
     def dense(self) -> Array:
         if self.basis is None:
             return self.entries.dense()
-        return self.entries.dense() + self._mixed(self.basis)
+        return self.entries.dense() + self._mixed(self.basis.dense())
 
     def take(self, features: Array) -> Self:
         entries, slot, factor = self.entries.take(features), self.slot, self.factor
@@ -101,7 +105,7 @@ class SparseMatrix(Matrix):
         if self.basis is None:
             return self.entries.transposed_dot(coef)
         by_slot = segment_sum(self.factor[:, None] * coef, self.slot, len(self.basis))
-        return self.entries.transposed_dot(coef) + dot(self.basis.T, by_slot)
+        return self.entries.transposed_dot(coef) + self.basis.combine(by_slot)
 
     def combine_few(self, coef: Array) -> Array:
         used = nonzero_rows(coef)
@@ -110,19 +114,19 @@ class SparseMatrix(Matrix):
     def products(self, values: Array) -> Array:
         if self.basis is None:
             return self.entries.dot(values)
-        return self.entries.dot(values) + self._mixed(dot(self.basis, values))
+        return self.entries.dot(values) + self._mixed(self.basis.products(values))
 
     def long_products(self, values: Array) -> Array:
         if self.basis is None:
             return self.entries.long_dot(values)
-        return self.entries.long_dot(values) + self._mixed(long_dot(self.basis, values))
+        return self.entries.long_dot(values) + self._mixed(self.basis.long_products(values))
 
     def gram(self, weight: Array | None = None) -> Array:
         weight = xp.ones(self.shape[1], self.factor.dtype) if weight is None else weight
         if self.basis is None:
             return self.entries.gram(weight)
-        weighted = weight[:, None] * self.basis.T
-        half = self.entries.long_dot(weighted) + self._mixed(long_dot(self.basis, weighted)) / 2
+        weighted = weight[:, None] * self.basis.dense().T
+        half = self.entries.long_dot(weighted) + self._mixed(self.basis.long_products(weighted)) / 2
         half = self._mixed(half.T)
         return self.entries.gram(weight) + (half + half.T)
 
@@ -131,16 +135,16 @@ class SparseMatrix(Matrix):
             return self.entries.kernel(scale**2)
         weighted = (scale**2 * self.factor)[:, None]
         by_slot = segment_sum(weighted * self.factor[:, None], self.slot, len(self.basis))
-        half = self.entries.transposed_dot(weighted) * self.basis[:1]
-        half = half + dot(self.basis.T, by_slot * self.basis) / 2
+        basis = self.basis.dense()
+        half = self.entries.transposed_dot(weighted) * basis[:1] + dot(basis.T, by_slot * basis) / 2
         return self.entries.kernel(scale**2) + (half + half.T)
 
     def diagonal(self, weight: Array) -> Array:
         squares = self.entries.squared().dot(weight)
         if self.basis is None:
             return squares
-        mixed = 2 * self.entries.dot(self.basis[:1].T * weight)
-        return squares + self.factor[:, None] * (mixed + self._mixed(dot(self.basis**2, weight)))
+        mixed = 2 * self.entries.dot(self.basis.dense()[:1].T * weight)
+        return squares + self.factor[:, None] * (mixed + self._mixed(self.basis.diagonal(weight)))
 
     def repays_gram(self, most: int) -> bool:
         cheaper = len(self) ** 2 <= SPARSE_COST * (self.stored.size + self.shape[1])
@@ -165,8 +169,9 @@ def measure_sparse(X: Sparse, weight: Array, centre: bool) -> Scaling:
     unit = xp.where(take(weight, X.rows) > 0, (moved - X.spread(shift)) / X.spread(spread), 0)
     sd = spread * root(sums(unit * unit) + zeros * (shift / spread) ** 2)
     # The share of zeros in a nearly full column is a difference, which has lost its digits.
-    chosen, block = _fullest(X, xp.where(zeros > 0, 1 - stop_gradient(zeros), 0), 1 / 2)
-    exact = measure(block.T, weight, True)
+    chosen = _highest(X, xp.where(zeros > 0, 1 - stop_gradient(zeros), 0), 1 / 2)
+    chosen, columns = chosen[even_chunks(len(chosen), _room(X))], X.columns()
+    exact = for_each(lambda some: measure(columns.take(some).dense().T, weight, True), chosen)
     parts = zip((origin, shift, sd), (exact.origin, exact.shift, exact.sd), strict=True)
     return Scaling.of(*(put(whole, chosen, part) for whole, part in parts), centre)  # type: ignore[call-arg]
 
@@ -188,7 +193,7 @@ def sparse_flatness(X: Sparse, features: Scaling, is_quadratic: bool) -> Array:
     curvature = xp.where(is_known, filled * xp.exp(2 * logs / xp.where(is_known, count, 1)), 1)
     # Centring cancels digits in a column with a large mean, if there was no room to fill it in.
     offset = xp.abs(features.centre) / features.norm
-    unfilled = put(offset, _fullest(X, offset, 1)[0], 0)
+    unfilled = put(offset, _filled(X, offset), 0)
     return flatness_from(xp.maximum(1 / curvature, unfilled**2), features, is_quadratic)
 
 
@@ -204,8 +209,17 @@ def _zero_share(X: Sparse, weight: Array) -> Array:
     return xp.where(_sums(X, is_stored, counted) == xp.sum(counted), 0, share)
 
 
-def _fullest(X: Sparse, score: Array, least: float) -> tuple[Array, Array]:
-    """The columns that score above ``least``, as far as there is room, and their dense values."""
+def _filled(X: Sparse, offset: Array) -> Array:
+    """The columns to hold dense, by their means' size against their spreads."""
+    return _highest(X, offset, 1)[: _room(X)]
+
+
+def _room(X: Sparse) -> int:
+    """How many columns may be dense at a time. Every compiled product reads that many."""
+    return chunk_elements(len(X) * X.shape[1]) // len(X) + 1
+
+
+def _highest(X: Sparse, score: Array, least: float) -> Array:
+    """The columns that score above ``least``, if they can be over half full."""
     most = min(max(_FILLED_PER_ENTRY * X.size, _SMALL // 64) // len(X) + 1, X.shape[1])
-    chosen = top_k(score.astype(xp.float32), room_for(xp.sum(score > least), most))[1]
-    return chosen, X.columns().take(chosen).dense()
+    return top_k(score.astype(xp.float32), room_for(xp.sum(score > least), most))[1]

@@ -67,6 +67,9 @@ class Glm(NamedTuple):
             self.columns, self.weight, self.ones, self.loss.lanes(index), self.gram, *by_lane
         )
 
+    def for_rounds(self) -> Self:
+        return self
+
     def only(self, features: Array) -> Self:
         """For the intercept and some columns, each with all its classes."""
         chosen = features[:: self.n_classes] // self.n_classes

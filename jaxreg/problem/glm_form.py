@@ -12,6 +12,7 @@ from jaxreg.backend.devices import row_at
 from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import any_row, row_mean
 from jaxreg.backend.way import xp
+from jaxreg.designs.curved import CurvedDesign
 from jaxreg.designs.raw import Raw, flatness, has_square, measure, normal_columns
 from jaxreg.designs.scaling import Scaling
 from jaxreg.faults import Faults, fault_where
@@ -78,7 +79,8 @@ class GlmProblem(NamedTuple):
         glm, features = self.design, self.features
 
         def subgram(chosen: Array) -> Array:
-            return glm.columns.take(chosen + 1).gram(glm.weight)
+            weight = glm.weight[:, None, None]
+            return CurvedDesign(glm.columns, weight, None, glm.total[:1]).subgram(chosen + 1)
 
         weak = unheld(self.inner.weakest(lams), glm.n_classes)[1:] & features.used
         flat = has_near_copies(Rows(data.X, data.y, glm.weight), features, weak, subgram)

@@ -1,6 +1,7 @@
 """Checks against the rows, for what a Gram matrix has rounded away: it squares small things."""
 
 from collections.abc import Callable
+from functools import partial
 
 from jax import Array
 
@@ -52,7 +53,7 @@ def has_near_copies(
         factor = xp.where(used, 1 / features.norm[chosen], 0)[:, None]
         solve = by_cholesky(subgram(chosen), used, jitter + 0 * factor[:, 0])
 
-        def one_pass(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        def one_pass(X: raw.Raw, _: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             whole = put(xp.zeros((len(among), _PROBES), dtype), chosen, factor * state[0])
 
             def products(weight: Array, X: Array) -> tuple[Array, Array, Array]:
@@ -65,14 +66,15 @@ def has_near_copies(
                 )
 
             push, squares, mean = raw.over_rows(
-                products, _chunk(rows, max(whole.shape)), rows.weight, rows.X
+                products, _chunk(rows, max(whole.shape)), rows.weight, X
             )
             # Rounding in the columns' means leaves a constant, which an intercept takes up.
             squares = squares - xp.where(xp.any(features.centre != 0), xp.sum(mean**2), 0)
             return state[0] - solve(factor * push[chosen]), squares
 
         def by_rows() -> Array:
-            flat, squares = repeat(_PASSES, one_pass, (first, xp.zeros((), dtype)))
+            each = partial(one_pass, raw.for_passes(rows.X, features))
+            flat, squares = repeat(_PASSES, each, (first, xp.zeros((), dtype)))
             return ~(squares <= (_SAME * eps) ** 2 * xp.maximum(xp.sum(flat**2), _PROBES))
 
         first = jitter * solve(xp.where(used[:, None], probes(len(used), _PROBES, dtype), 0))

@@ -37,6 +37,7 @@ _UNRANKED: dict[Any, str] = {
     "concordance": "an event with a survivor in",
 }
 _SMALL_SUMMARY = 2**22  # elements
+_LARGE_SUMMARY = 2**28  # from which memory counts for more than the products saved
 
 
 class Outcomes(NamedTuple):
@@ -62,7 +63,8 @@ class Curves(NamedTuple):
 def summarise(data: Data, splits: Splits) -> Groups | None:
     """Each fold's test rows as a Gram matrix, unless those would outweigh X."""
     n_rows, n_features = data.X.shape
-    too_large = splits.n_folds * n_features**2 > max(2 * data.X.size, _SMALL_SUMMARY)
+    room = min(max(2 * data.X.size, _SMALL_SUMMARY), max(data.X.size // 2, _LARGE_SUMMARY))
+    too_large = splits.n_folds * n_features**2 > room
     from_rows = data.loss is None and data.summary is None
     if isinstance(splits, Masks) or n_rows < n_features or too_large or not from_rows:
         return None

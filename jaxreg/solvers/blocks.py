@@ -78,7 +78,7 @@ def solve(
     if penalty.jumps:
         engine = partial(jumps.solve, engine)
     walk = partial(_walk, schedule=schedule, engine=engine)
-    arguments = design, penalty, lams, starts, null, is_null, depth, goal
+    arguments = design.for_rounds(), penalty, lams, starts, null, is_null, depth, goal
     if schedule.lockstep:
         return walk(*arguments)
     return few_at_a_time(walk, arguments, design.matrix, _CACHED_ELEMENTS)

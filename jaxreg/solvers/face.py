@@ -12,12 +12,11 @@ from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Hessian
-from jaxreg.designs.matrix import Dense
+from jaxreg.designs.matrix import MOST_FACTORISED, Matrix
 from jaxreg.penalties.bend import Bend
 from jaxreg.solvers.conjugate import by_conjugate_gradients
 
 TINY = 24  # features, up to which picking out a face costs more than it saves
-MOST_FACTORISED = 2048  # features, unless the data is as large as their Gram matrix
 _FEW = 256  # features beyond 2n that cost less to factorise than to eliminate
 
 
@@ -40,9 +39,11 @@ def with_face_solver(
 
     def solve_at(capacity: int) -> Array:
         is_wide = capacity > 2 * design.max_rank + _FEW
-        if is_wide and design.has_root and is_convex and bend.vector is None:
-            return use(_by_elimination(design.root(), face, diagonal), rhs)
-        if capacity > MOST_FACTORISED and (is_wide or not design.is_dense) and bend.pattern is None:
+        is_eliminable = design.has_root and is_convex and bend.vector is None
+        if is_wide and is_eliminable and design.max_rank <= design.most_factorised:
+            return use(_by_elimination(design.root_columns(), face, diagonal), rhs)
+        most = MOST_FACTORISED if is_wide else design.most_factorised
+        if capacity > most and bend.pattern is None:
             return iteratively(capacity)
         if capacity == n_features:
             return use(by_cholesky(bend.added_to(design.full_gram()), face, diagonal), rhs)
@@ -66,11 +67,13 @@ def with_face_solver(
         solve = by_conjugate_gradients(product, 1 + xp.maximum(diagonal[chosen], 0))
         return put(xp.zeros_like(rhs), chosen, use(solve, rhs[chosen]), unique=True)
 
+    if not design.is_dense:  # whose products cost the same at any capacity
+        capacities = [*(c for c in capacities[:-1] if c <= design.most_factorised), capacities[-1]]
     members = face.astype(xp.float32)
     return with_capacity(reduce_rows(sums=[members])[0], capacities, solve_at)
 
 
-def _by_elimination(root: Array, face: Array, diagonal: Array) -> Solve:
+def _by_elimination(root: Matrix, face: Array, diagonal: Array) -> Solve:
     """A face of any size through n x n systems.
 
     The Woodbury identity divides by the diagonal, so the n features with the smallest, which
@@ -80,18 +83,16 @@ def _by_elimination(root: Array, face: Array, diagonal: Array) -> Solve:
     _, kept = top_k(xp.where(face, -diagonal, -xp.inf).astype(xp.float32), n_rows)
     give = put(xp.where(face, 1 / diagonal, 0), kept, 0)
     everything = xp.ones(n_rows, bool)
-    by_kernel = by_cholesky(
-        Dense(root).kernel(xp.sqrt(give)), everything, xp.ones_like(give[:n_rows])
-    )
-    columns = xp.where(face[kept, None], root[kept], 0)
+    by_kernel = by_cholesky(root.kernel(xp.sqrt(give)), everything, xp.ones_like(give[:n_rows]))
+    columns = xp.where(face[kept, None], root.take(kept).dense(), 0)
     filtered = by_kernel(columns.T)
     by_schur = by_cholesky(dot(columns, filtered), face[kept], diagonal[kept])
 
     def solve(rhs: Array) -> Array:
-        fitted = by_kernel(Dense(root).combine(give[:, None] * rhs))
+        fitted = by_kernel(root.combine(give[:, None] * rhs))
         direct = by_schur(rhs[kept] - dot(columns, fitted))
         fitted = fitted + dot(filtered, direct)
-        return put(give[:, None] * (rhs - dot(root, fitted)), kept, direct)
+        return put(give[:, None] * (rhs - root.products(fitted)), kept, direct)
 
     return solve
 

@@ -27,7 +27,7 @@ _FORCING = 0.02  # a model is not worth solving much better than it fits
 _REACH = 1 / 16  # the noise allows for the worst that a long sum loses, and most lose far less
 _MOST_SHARED = 1200  # features, beyond which a whole Hessian costs more than it saves
 _STALE = 0.2  # a round that leaves this share of a violation calls for a new shared Hessian
-_SLOW = 0.7  # and one that leaves this much, for the lane's own Hessian
+_SLOW = 0.7  # and two that each leave this much, for the lane's own Hessian
 _FIRST_DAMPING = 1e-4  # also the least after a short step
 _ROBUST_DAMPING = 0.1  # the first for a loss that is straight over most rows
 _JOINED_DAMPING = 1 / 32  # of the least, where rows have no tails for the damping to fade along
@@ -46,6 +46,7 @@ class _Memory(NamedTuple):
     steepest: Array
     damping: Array
     violation: Array  # before the last step
+    was_slow: Array
     by_newton: Array
     strides: Array  # long steps in a row, in a lane with no penalty to stop them
     receded: Array
@@ -121,6 +122,7 @@ def _run(
         steepest=steepest,
         damping=xp.full_like(glm.unit, _ROBUST_DAMPING if glm.loss.of_residual else _FIRST_DAMPING),
         violation=xp.zeros_like(glm.unit),
+        was_slow=never,
         by_newton=unpenalised | cornered,
         strides=xp.zeros_like(start.n_iter),
         receded=never,
@@ -162,12 +164,15 @@ def _improve(
     live = now.live & ~memory.receded & ~renewed
 
     model, mean_curvature = glm.model(eta, (memory.damping, certificate.loss.by_row))
-    by_newton, shared_gram = (
-        memory.by_newton | (now.stuck & (memory.violation > 0)),
-        memory.shared_gram,
-    )
+    has_stepped, shared_gram = memory.violation > 0, memory.shared_gram
+    is_slow = has_stepped & (violation > _SLOW * memory.violation)
+    needs_own = has_stepped & now.stuck
     if shared_gram is not None:
-        by_newton = by_newton | (memory.violation > 0) & (violation > _SLOW * memory.violation)
+        # A lane's own Hessian costs as much as the one that serves them all, so it comes last.
+        is_rounding = has_stepped & (violation <= goal.reach * certificate.noise)
+        needs_own = is_rounding | (is_slow & memory.was_slow)
+    by_newton = memory.by_newton | needs_own
+    if shared_gram is not None:
         stale = live & ~by_newton & (violation > _STALE * memory.violation)
         shared_gram = if_any(stale, partial(_mean_hessian, model, live & ~by_newton), shared_gram)
     in_model_units = Round(
@@ -222,6 +227,7 @@ def _improve(
         steepest=steepest,
         damping=xp.where(live, damping, memory.damping),
         violation=violation,
+        was_slow=is_slow,
         by_newton=by_newton | (live & needs_newton),
         strides=xp.where(live, xp.where(strode, memory.strides + 1, 0), memory.strides),
         receded=memory.receded | (strode & flat),

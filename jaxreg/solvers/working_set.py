@@ -17,10 +17,9 @@ from jaxreg.backend.control import (
     with_capacity,
 )
 from jaxreg.backend.indexing import put, take, top_k
-from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
-from jaxreg.designs.interface import Design, Hessian
+from jaxreg.designs.interface import Chain, Design, Hessian
 from jaxreg.designs.sparse import SPARSE_COST
 from jaxreg.penalties.interface import Penalty
 from jaxreg.solvers import face, newton
@@ -162,7 +161,7 @@ def _descend(
         product, capacity = _restrict(design, order, need, sets, step_dtype)
         penalty, inside = penalty.features(order), (xp.arange(len(coef)) < capacity)[:, None]
     elif gram is not None:
-        product = partial(dot, xp.asarray(gram, step_dtype))
+        product = Chain.of(gram, step_dtype).apply
     elif single:
         product = design.restricted(xp.arange(len(coef)), step_dtype).apply
     base = penalty.around(coef, neg_grad, step_dtype, inside)

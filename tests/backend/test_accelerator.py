@@ -12,9 +12,11 @@ from scipy.sparse import csr_array
 
 import jaxreg
 from jaxreg.backend import programs
-from jaxreg.backend.indexing import flagged_first
+from jaxreg.backend.devices import compiled
+from jaxreg.backend.indexing import flagged_first, top_k
 from jaxreg.backend.products import LONGEST_RUN
 from jaxreg.backend.sparse import from_scipy
+from jaxreg.backend.versions import gpu_options
 from jaxreg.backend.way import tracing_for
 from jaxreg.designs import raw
 from jaxreg.designs.padded import Padded
@@ -61,11 +63,13 @@ def test_sparse_products_with_long_and_empty_columns():
     @jax.jit
     def products(X, values, coef):
         columns = X.columns()
-        return columns.dot(values), columns.long_dot(values), columns.transposed_dot(coef)
+        kernel = columns.kernel(coef[:, 0])
+        return columns.dot(values), columns.long_dot(values), columns.transposed_dot(coef), kernel
 
     with tracing_for("gpu"):
         found = products(from_scipy(csr_array(X)), values, coef)
-    for pair in zip(found, [X.T @ values, X.T @ values, X @ coef], strict=True):
+    wanted = [X.T @ values, X.T @ values, X @ coef, X * coef[:, 0] @ X.T]
+    for pair in zip(found, wanted, strict=True):
         assert_same(*pair, 1e-12)
 
 
@@ -77,11 +81,42 @@ def test_flagged_places_come_first_and_in_order(share):
     np.testing.assert_array_equal(found, np.argsort(~flags, stable=True)[:20])
 
 
+def test_the_highest_scores_are_found_without_sorting_them_all():
+    scores = np.random.default_rng(0).integers(-3000, 3000, 2**16).astype(np.float32) / 7
+    scores[[5, 900, 17]] = np.inf, np.inf, -np.inf
+    with tracing_for("gpu"):
+        highest = jax.jit(partial(top_k, count=500))
+        for given in scores, -np.abs(scores) - 1, np.ones_like(scores):
+            wanted = np.argsort(-given, stable=True)[:500]
+            np.testing.assert_array_equal(highest(given)[1], wanted)
+            np.testing.assert_array_equal(highest(given)[0], given[wanted])
+
+
+def test_only_an_outermost_program_takes_the_gpus_options(monkeypatch):
+    monkeypatch.setattr("jaxreg.backend.devices.device_of", lambda _: "gpu")
+    square = compiled()(lambda x: x**2)
+    assert gpu_options()
+    assert square(3.0) == jax.jit(square)(3.0) == 9
+    assert jax.grad(square)(3.0) == 6
+
+
+def test_nearly_full_sparse_columns_are_measured_a_few_at_a_time(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = (rng.normal(1e3, 1, (2000, 7)) * (rng.random((2000, 7)) > 1e-3)).astype(np.float32)
+    monkeypatch.setattr("jaxreg.backend.products._ACCELERATOR_CHUNK", 2 * len(X))
+    weight = jnp.full(len(X), 1 / len(X), np.float32)
+    with tracing_for("gpu"):
+        found = jax.jit(lambda X: raw.measure(X, weight, True))(from_scipy(csr_array(X)))
+    np.testing.assert_allclose(found.sd, X.std(axis=0, dtype=float), rtol=2e-6)
+
+
 @pytest.mark.parametrize(
     ("shape", "options", "hold"),
     [
         slow((LONG, 6), {"family": "logistic"}, np.asarray, id="logistic"),
         slow((2 * LONG, 30), {}, np.asarray, id="tall"),
+        slow((1500, 1103), {}, np.asarray, id="gram"),
+        slow((700, 600), {"family": "logistic"}, np.asarray, id="logistic-square"),
         slow((30, LONG), {}, np.asarray, id="wide"),
         slow((LONG, 6), {"family": "multinomial", "l1_ratio": 0.5}, np.asarray, id="classes"),
         slow((700, 900), {}, BCOO.fromdense, id="sparse"),
