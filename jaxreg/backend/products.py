@@ -13,6 +13,7 @@ from jaxreg.backend.way import or_at_once, platform, xp
 
 LONGEST_RUN = 8192  # terms in one sum on an accelerator: the certificate allows for about 100^2
 _MOST_STRIPS = 8
+_VECTOR = 8  # columns that a CPU multiplies together
 _ACCELERATOR_CHUNK = 2**25  # elements
 _UNSPLIT = 512  # terms, up to which XLA does not split a sum among a GPU's cores
 _ACCELERATOR_TILE = 512
@@ -85,7 +86,7 @@ class Tiling(NamedTuple):
         if platform() == "accelerator":  # :func:`lower_blocks` loops over the tiles
             rows = aligned(max(_ACCELERATOR_CHUNK // width, 2048))
             return cls(min(rows, LONGEST_RUN), [slice(0, width)])
-        size = -(-width // min(max(width // 160, 1), _MOST_STRIPS))
+        size = -(-width // (_VECTOR * min(max(width // 160, 1), _MOST_STRIPS))) * _VECTOR
         rows = min(max(2**19 // width, 512), 8192)
         return cls(rows, [slice(start, start + size) for start in range(0, width, size)])
 

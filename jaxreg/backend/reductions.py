@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 _FOLD = 8  # a CPU vectorises a reduction only if it is short enough to unroll
 _MANY_ROWS = 32
+_SHORT_SUM = 512
 _CACHED_ELEMENTS = 2**17
 
 
@@ -85,6 +86,14 @@ def row_mean(weight: Array, values: Array) -> Array:
     if platform() == "accelerator":  # where reductions are trees
         return jnp.sum(jnp.expand_dims(weight, range(1, values.ndim)) * values, axis=0)
     return long_dot(weight[None, :], values.reshape(len(weight), -1)).reshape(values.shape[1:])
+
+
+def row_mean_and_size(weight: Array, values: Array) -> Sequence[Array]:
+    """:func:`row_mean` of a matrix and of its absolute values."""
+    is_short = len(weight) <= _SHORT_SUM or weight.dtype == np.float64
+    if platform() == "cpu" and is_short:  # a product would need both to be stored
+        return reduce_rows(sums=[weighted := weight[:, None] * values, abs(weighted)])
+    return [row_mean(weight, values), row_mean(weight, abs(values))]
 
 
 def unfused_rows(values: Array) -> int:

@@ -2,13 +2,20 @@
 
 from typing import NamedTuple
 
+import numpy as np
 from jax import Array
 
 from jaxreg.backend.devices import row_at, row_parts
 from jaxreg.backend.elementwise import standardised
 from jaxreg.backend.hints import stop_gradient, stored
 from jaxreg.backend.products import dot
-from jaxreg.backend.reductions import reduce_rows, row_mean, sum_over_rows, unfused_rows
+from jaxreg.backend.reductions import (
+    reduce_rows,
+    row_mean,
+    row_mean_and_size,
+    sum_over_rows,
+    unfused_rows,
+)
 from jaxreg.backend.way import xp
 
 _SAMPLED_ROWS = 32
@@ -79,8 +86,7 @@ def measure(values: Array, weight: Array, centre: bool) -> Scaling:
     rows = unfused_rows(values)
 
     def first_moments(weight: Array, chunk: Array) -> list[Array]:
-        moved = chunk - origin[None, :]
-        return [row_mean(weight, moved), dot(weight, xp.abs(moved))]
+        return list(row_mean_and_size(weight, chunk - origin[None, :]))
 
     shift, spread = sum_over_rows(first_moments, rows, weight, values)
     # Dividing by a rough spread first keeps the squares from overflow and underflow.
@@ -116,7 +122,8 @@ def flatness(X: Array, features: Scaling, is_quadratic: bool) -> Array:
     X, features = stop_gradient((X, features))
     parts = X.reshape(row_parts(X), -1, X.shape[1])
     sample = parts[:, :: -(-parts.shape[1] // _SAMPLED_ROWS)]
-    distance = xp.abs(sample - xp.roll(sample, sample.shape[1] // 2, axis=1))
+    partners = np.roll(np.arange(sample.shape[1]), sample.shape[1] // 2)
+    distance = xp.abs(sample - sample[:, partners])
     distance = distance.reshape(-1, X.shape[1]) / features.norm[None, :]
     counted = (distance > 0) & (distance < _EXTREME)
     logs, count = reduce_rows(sums=[xp.log(xp.where(counted, distance, 1)), counted])

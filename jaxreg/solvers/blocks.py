@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxreg.backend.control import (
     batch_max,
+    branch,
     even_chunks,
     few_at_a_time,
     for_each,
@@ -150,14 +151,21 @@ def _walk(
         state = (first, unknown), xp.zeros(group_size, lams.dtype), xp.ones((), lams.dtype)
         return scan(solve_block, state, xp.asarray(ranks))[1]
 
-    solutions = for_each(solve_group, groups)
-    rank, target = xp.argsort(descending, axis=0), np.arange(n_targets)[None, :]
-    lane = (rank % per_block * group_size + target % group_size).ravel()
-    block = (rank // per_block).ravel()
-    group = np.broadcast_to(target // group_size, lams.shape).ravel()
-    group, block, lane = stored((group, block, lane))
-    by_lane = jax.tree.map(lambda a: xp.moveaxis(a[group, block, ..., lane], 0, -1), solutions)
-    return by_lane.unpacked()
+    def by_rank(array: Array) -> Array:
+        """From (groups, blocks, ..., lanes) to the lanes of the sorted grid."""
+        inner = array.shape[2:-1]
+        array = array.reshape(len(groups), n_blocks, -1, per_block, group_size)
+        array = array.transpose(2, 1, 3, 0, 4).reshape(*inner, n_blocks * per_block, -1)
+        return array[..., :n_lams, :n_targets].reshape(*inner, -1)
+
+    def by_lane(array: Array) -> Array:
+        lanes = xp.argsort(descending, axis=0) * n_targets + np.arange(n_targets)[None, :]
+        return by_rank(array)[..., lanes.ravel()]
+
+    # Most grids already descend, and a gather takes many times as long as a copy.
+    solutions, is_moved = for_each(solve_group, groups), descending != np.arange(n_lams)[:, None]
+    ways = (partial(jax.tree.map, way, solutions) for way in (by_lane, by_rank))
+    return branch(is_moved, *ways).unpacked()
 
 
 def _in_stages(
