@@ -30,6 +30,10 @@ class Certificate(NamedTuple):
     largest: Array
     loss: LossAt | None = None  # unless it is the squared loss
 
+    @classmethod
+    def blank(cls, neg_grad: Array, by_lane: Array) -> Self:
+        return cls(neg_grad, **dict.fromkeys(cls._fields[1:-1], by_lane), loss=None)
+
     def per(self, unit: Array) -> Self:
         """For an objective that is divided by each lane's ``unit``."""
         by_lane = "rss", "objective", "gap", "floor", "violation", "noise"

@@ -25,6 +25,7 @@ from jaxreg.penalties.interface import Penalty
 from jaxreg.solvers import jumps, screening, working_set
 from jaxreg.solvers.rounds import Goal, Iterate, Solution
 from jaxreg.solvers.schedule import Schedule
+from jaxreg.solvers.trail import Trail
 
 _CACHED_ELEMENTS = 2**18  # about what a core's second-level cache holds
 _STAGE = 1.5  # in the logarithm of lam
@@ -46,7 +47,7 @@ class _Packed(NamedTuple):
 
     @classmethod
     def of(cls, solution: Solution) -> Self:
-        (coef, n_iter, sensitivity, direct), objective, rss, gap, status, slopes = solution
+        (coef, n_iter, sensitivity, direct), objective, rss, gap, status, slopes, _ = solution
         floats, integers = [sensitivity, objective, rss, gap], [n_iter, direct, status]
         return cls(coef, slopes, xp.stack(floats), xp.stack(integers))
 
@@ -115,40 +116,39 @@ def _walk(
     # The last block and the last group are padded with repeats.
     ranks = np.minimum(np.arange(n_blocks * per_block), n_lams - 1).reshape(n_blocks, per_block)
     descending = xp.argsort(-lams, axis=0)
+    # Only the plain least-squares engine has a linear gradient, and only along an unbroken line.
+    foresees = engine is working_set.solve and n_blocks > 1 and starts.shape[1] == 1
+    foresees = foresees and depth is None and penalty.is_convex and not penalty.bounded
 
     def solve_group(targets: Array) -> _Packed:
         lane_targets = xp.tile(targets, per_block)
         block_design = design.lanes(lane_targets)
 
         def solve_block(state: tuple, ranks: Array) -> tuple[tuple, _Packed]:
-            (coefs, known), reached, steepest = state
+            trail, reached, steepest = state
             rows = descending[ranks[:, None], targets[None, :]]
             lanes = (rows * n_targets + targets[None, :]).ravel()
             block_lams, block_penalty = lams[rows, targets[None, :]], penalty.lanes(lanes)
             if starts.shape[1] == 1:
-                # Such a path may have jumped between the last two.
-                trend = known if penalty.is_convex else xp.nan * known
-                coef = _extrapolate(coefs, trend, block_lams).reshape(len(starts), -1)
+                coef = trail.guess(block_lams, penalty)
             else:
                 coef = starts.reshape(len(starts), -1)[:, lanes]
             at_null = stored(is_null.ravel()[lanes])
             coef = block_penalty.clip(xp.where(at_null[None, :], null[:, lane_targets], coef))
             start = Iterate.start(coef, at_null)
             solve = partial(engine, block_design, schedule=schedule)
+            if foresees:
+                solve = partial(solve, forecast=trail.forecast(block_lams, block_penalty, start))
             if depth is None:
                 solution, steepest = solve(block_penalty, start, steepest, goal)
             else:
                 own = depth[rows, targets[None, :]]
                 drop, reached = xp.maximum(own - reached[None, :], 0).ravel(), own[-1]
                 solution, steepest = _in_stages(solve, block_penalty, start, steepest, goal, drop)
-            found = solution.iterate.coef.reshape(len(starts), per_block, group_size)
-            coefs = xp.concatenate([coefs, found], axis=1)[:, -2:]
-            known = xp.concatenate([known, block_lams])[-2:]
-            return ((coefs, known), reached, steepest), _Packed.of(solution)
+            return (trail.after(block_lams, solution), reached, steepest), _Packed.of(solution)
 
-        first = xp.repeat(starts[:, :1, targets], 2, axis=1)
-        unknown = xp.full((2, group_size), xp.nan, lams.dtype)
-        state = (first, unknown), xp.zeros(group_size, lams.dtype), xp.ones((), lams.dtype)
+        trail = Trail.start(starts[:, :1, targets], len(lane_targets), foresees)
+        state = trail, xp.zeros(group_size, lams.dtype), xp.ones((), lams.dtype)
         return scan(solve_block, state, xp.asarray(ranks))[1]
 
     def by_rank(array: Array) -> Array:
@@ -195,14 +195,3 @@ def _in_stages(
     stages = batch_max(xp.clip(deepest / stage - 1, 0, _DEEPEST / stage).astype(xp.int32))
     blank = placeholder(lambda: solve(penalty, start, steepest, goal)[0])
     return while_any(lambda state: state[0] >= 0, one_stage, (stages, start, blank, steepest))[2:]
-
-
-def _extrapolate(coefs: Array, known: Array, lams: Array) -> Array:
-    """Continue the line through the last two solutions: a lasso path is piecewise linear."""
-    reach = (known[1:] - lams) / (known[:1] - known[1:])
-    # Two lams that nearly tie give a slope made of solver error.
-    reach = xp.where(xp.abs(reach) <= 4 * len(lams), reach, 0)
-    reach = stored(reach)
-    last = coefs[:, 1:]
-    guess = last + reach[None] * (last - coefs[:, :1])
-    return xp.where(guess * last > 0, guess, 0)

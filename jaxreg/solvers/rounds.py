@@ -1,11 +1,12 @@
 """The loop that every solver shares: certify, decide, improve."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Self, TypeVar
 
 from jax import Array
 
-from jaxreg.backend.control import if_any, while_any
+from jaxreg.backend.control import branch, if_any, while_any
 from jaxreg.backend.hints import stored
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Smooth
@@ -57,6 +58,13 @@ class Round(NamedTuple):
     stuck: Array  # the last round gained nothing here
 
 
+class Forecast(NamedTuple):
+    """What is expected of the start. It guides the first round, and decides no lane's fate."""
+
+    certificate: Certificate
+    is_known: Array
+
+
 class Solution(NamedTuple):
     iterate: Iterate
     objective: Array
@@ -64,6 +72,7 @@ class Solution(NamedTuple):
     gap: Array
     status: Array
     slopes: Array | None = None  # each row's, for a loss with a corner
+    last: Certificate | None = None  # if there was a forecast, to make the next one from
 
 
 def run_rounds(
@@ -75,6 +84,7 @@ def run_rounds(
     memory: Memory,
     *,
     patience: int = 4,
+    forecast: Forecast | None = None,
 ) -> tuple[Solution, Memory]:
     """Improve the lanes until each meets the goal, stalls or runs out of iterations.
 
@@ -83,14 +93,18 @@ def run_rounds(
     """
 
     def one_round(state: tuple) -> tuple:
-        solution, memory, live, record = state
+        solution, memory, live, record, foreseen = state
         iterate = solution.iterate
         measured = xp.where(iterate.direct, iterate.sensitivity, xp.inf)
         current = design(memory) if callable(design) else design
-        certificate = certify(current, penalty, iterate.coef, measured)
+        check = partial(certify, current, penalty, iterate.coef, measured)
+        if forecast is None:
+            certificate = check()
+        else:
+            certificate = branch(foreseen, lambda: forecast.certificate, check)
 
         certified = certificate.gap <= certificate.allowed_gap(goal.tol, current.total)
-        record = record.updated(certificate, iterate.coef, certified)
+        record = record.updated(certificate, iterate.coef, certified, ~foreseen)
         exact = iterate.direct & (certificate.violation <= certificate.noise)
         error = xp.where(certificate.violation == 0, 0, certificate.violation * iterate.sensitivity)
         accurate = exact | xp.isinf(goal.accuracy) | (error <= goal.accuracy * certificate.largest)
@@ -102,23 +116,22 @@ def run_rounds(
         status = xp.where(converged, Status.CONVERGED, status).astype(xp.int32)
         status = xp.where(live, status, solution.status)
         live = live & ((status == Status.MAX_ITER) & (iterate.n_iter < goal.max_iter))
+        moving = xp.where(foreseen, ~iterate.direct, live)
 
-        this_round = Round(iterate, certificate, live, stuck)
-        iterate, memory = if_any(live, lambda: improve(this_round, memory), (iterate, memory))
-        return (
-            Solution(iterate, certificate.objective, certificate.rss, certificate.gap, status),
-            memory,
-            live,
-            record,
-        )
+        this_round = Round(iterate, certificate, moving, stuck & ~foreseen)
+        iterate, memory = if_any(moving, lambda: improve(this_round, memory), (iterate, memory))
+        numbers = certificate.objective, certificate.rss, certificate.gap
+        solution = Solution(iterate, *numbers, status, last=certificate if forecast else None)
+        return solution, memory, live | foreseen, record, xp.zeros_like(foreseen)
 
     unknown = xp.full_like(start.sensitivity, xp.inf)
     zeros = xp.zeros_like(start.n_iter)
     live = xp.ones_like(start.direct)
-    first = Solution(start, unknown, unknown, unknown, zeros)
+    last, foreseen = forecast or (None, False)
+    first = Solution(start, unknown, unknown, unknown, zeros, last=last)
     safest = _Safest(start.coef, unknown, unknown, unknown, unknown)
-    state = first, memory, live, _Record(unknown, unknown, zeros, safest)
-    solution, memory, _, record = while_any(lambda state: state[2], one_round, state)
+    state = first, memory, live, _Record(unknown, unknown, zeros, safest), xp.asarray(foreseen)
+    solution, memory, _, record, _ = while_any(lambda state: state[2], one_round, state)
     return record.safest.unless_beaten_by(solution), memory
 
 
@@ -161,14 +174,14 @@ class _Record(NamedTuple):
     idle: Array
     safest: _Safest
 
-    def updated(self, now: Certificate, coef: Array, certified: Array) -> "_Record":
+    def updated(self, now: Certificate, coef: Array, certified: Array, counts: Array) -> "_Record":
         passed = xp.where(certified, now.gap, xp.inf)
         here = _Safest(coef, now.objective, now.rss, now.objective + now.gap, passed)
-        closer = now.gap < _PROGRESS * self.gap
-        lower = now.objective < self.objective - now.noise
+        closer = counts & (now.gap < _PROGRESS * self.gap)
+        lower = counts & (now.objective < self.objective - now.noise)
         return _Record(
             xp.where(closer, now.gap, self.gap),
             xp.where(lower, now.objective, self.objective),
-            xp.where(closer | lower, 0, self.idle + 1),
-            here.where(stored(here.ceiling < self.safest.ceiling), self.safest),
+            xp.where(closer | lower | ~counts, 0, self.idle + 1),
+            here.where(stored(counts & (here.ceiling < self.safest.ceiling)), self.safest),
         )

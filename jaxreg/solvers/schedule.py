@@ -64,7 +64,7 @@ def _ladder(smallest: int, largest: int, growth: float, most: int) -> tuple[int,
 CPU = Schedule(
     lams_per_block=8,
     lams_per_small_block=16,
-    lanes_per_block=256,
+    lanes_per_block=512,
     smallest_set=96,
     set_growth=1.5,
     smallest_face=32,

@@ -25,7 +25,7 @@ from jaxreg.penalties.interface import Penalty
 from jaxreg.solvers import face, newton
 from jaxreg.solvers.momentum import FISTA, HEAVY_BALL, Method
 from jaxreg.solvers.proximal import Descent, descend
-from jaxreg.solvers.rounds import Goal, Iterate, Round, Solution, run_rounds
+from jaxreg.solvers.rounds import Forecast, Goal, Iterate, Round, Solution, run_rounds
 from jaxreg.solvers.schedule import Schedule
 
 _RELAXATION = 0.98  # of the steepest curvature in each round, so that steps can grow again
@@ -47,6 +47,7 @@ def solve(
     steepest: Array,
     goal: Goal,
     schedule: Schedule,
+    forecast: Forecast | None = None,
 ) -> tuple[Solution, Array]:
     """Solve every lane from ``start``, and update the guess at the ``steepest`` curvature."""
     # Problems that each gather a working set share no work, and would only wait for each other.
@@ -62,7 +63,7 @@ def solve(
             return in_turn(now.live, step, arguments, (now.iterate, steepest))
         return step(*arguments)
 
-    return run_rounds(design, penalty, start, goal, one_round, steepest)
+    return run_rounds(design, penalty, start, goal, one_round, steepest, forecast=forecast)
 
 
 def improve(
