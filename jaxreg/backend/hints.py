@@ -37,6 +37,13 @@ def stored_transpose(matrix: Array) -> Array | None:
     return None if platform() == "accelerator" else stored(matrix.T)
 
 
+def transposes(parts: list[Array]) -> list[Array]:
+    """Stored, of some parts of X. An accelerator would transpose all of X to make them."""
+    if platform() == "accelerator":
+        return [laid_out(part).T for part in parts]
+    return stored([part.T for part in parts])
+
+
 @identity_at_once
 def traced_once(function: F) -> F:
     return jax.jit(function)  # type: ignore[return-value]

@@ -16,7 +16,7 @@ from jaxreg.problem.glm import Glm
 from jaxreg.problem.glm_form import GlmProblem, class_columns, pose_enlarged
 from jaxreg.problem.normal_form import Problem, lane_targets
 from jaxreg.problem.sources import shares
-from jaxreg.solvers import hessian, irls
+from jaxreg.solvers import irls
 from jaxreg.solvers.glm_paths import EXACT_STEPS
 from jaxreg.solvers.plan import Plan
 
@@ -54,7 +54,7 @@ def fit_model(inputs: tuple[Data, Array], found: Found, plan: Plan) -> tuple[Arr
     glm, penalty = frozen.design.lanes(targets), frozen.penalty(found.lams)
     if found.slopes is not None:
         glm = glm.with_loss(glm.loss.rounded(found.slopes, glm.unit * _NARROW))
-    faces = hessian.all_faces(glm.model(glm.base, None)[0], len(found.iterate.coef), plan.schedule)
+    faces = plan.schedule.face_capacities(glm.model(glm.base, None)[0], len(found.iterate.coef))
     exact = irls.solve_exactly(
         glm, penalty, found.iterate.coef, EXACT_STEPS // 10, plan.schedule, faces, False
     )

@@ -120,6 +120,6 @@ def _made_exact(design: Design, penalty: Penalty, coef: Array, schedule: Schedul
     start = Iterate.start(coef)
     certificate = certify(design, penalty, coef, start.sensitivity)
     live = certificate.violation > certificate.noise
-    faces = hessian.all_faces(design, len(coef), schedule)
+    faces = schedule.face_capacities(design, len(coef))
     now = Round(start, certificate, live, live)
     return newton.polish(design, penalty, now, newton.STEPS_PER_ROUND, schedule, faces).coef

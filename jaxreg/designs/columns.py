@@ -108,8 +108,10 @@ class ColumnDesign(Design):
     def root(self) -> Array:
         return self.columns.dense()
 
-    def root_columns(self) -> Matrix:
-        return self.columns if self.is_dense else super().root_columns()
+    def root_columns(self) -> tuple[Matrix, Array]:
+        if not self.is_dense:
+            return super().root_columns()
+        return self.columns, xp.ones(self.max_rank, self.target.dtype)
 
     def diagonal(self) -> Array:
         return self.columns.diagonal(xp.ones_like(self.target[:, :1]))

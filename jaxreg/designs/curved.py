@@ -16,13 +16,12 @@ from jaxreg.backend.products import Tiling, dot, lower_blocks, symmetric_from
 from jaxreg.backend.reductions import sum_over_chunks
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Chain, Hessian, Product
-from jaxreg.designs.matrix import Matrix
+from jaxreg.designs.matrix import MOST_FACTORISED_DENSE, Matrix
 from jaxreg.designs.stacked import StackedGrams
 
 _WORTH_KEEPING = 128  # a Hessian this small is formed once for all the steps on it
-
-
 _MOST_EXPANDED = 2**27  # elements of a multinomial design written out as least squares
+_LARGEST_ROOT = 2**29  # the same, for a derivative's one solve
 
 
 class Across(Protocol):
@@ -59,11 +58,12 @@ class CurvedDesign(Hessian):
 
     @property
     def has_root(self) -> bool:
-        return self.columns.is_small and self.across is None
+        return self.columns.is_small and self.across is None and self._expands_to(_LARGEST_ROOT)
 
     @property
     def most_factorised(self) -> float:
-        return self.columns.most_factorised
+        most = self.columns.most_factorised
+        return min(most, MOST_FACTORISED_DENSE) if self._has_classes else most
 
     @property
     def is_dense(self) -> bool:
@@ -91,7 +91,14 @@ class CurvedDesign(Hessian):
 
     @property
     def allows_newton(self) -> bool:
-        return not self._has_classes or self.n_features * self.max_rank <= _MOST_EXPANDED
+        return self._expands_to(_MOST_EXPANDED)
+
+    def _expands_to(self, elements: int) -> bool:
+        return not self._has_classes or self.n_features * self.max_rank <= elements
+
+    def outgrown_by(self, count: int) -> bool:
+        # A subset holds a column once for each of its classes.
+        return self._has_classes and count >= len(self.columns)
 
     def lanes(self, index: Array) -> Self:
         by_lane = self.curvature, self.coupling, self.total
@@ -149,8 +156,7 @@ class CurvedDesign(Hessian):
             return Chain.of(submatrix(self.shared_gram, features), dtype)
         if self.column_gram is not None:
             return _Among(_EachClass(self.column_gram.astype(dtype)), self.n_features, features)
-        # A subset holds a column once for each of its classes.
-        whole = self._has_classes and len(features) >= len(self.columns)
+        whole = self.outgrown_by(len(features))
         part = self if whole else self.subset(features)
         columns = part.columns.for_steps(dtype)
         part = jax.tree.map(partial(_floats_as, dtype), replace(part, columns=None))  # type: ignore[arg-type]
@@ -227,6 +233,11 @@ class CurvedDesign(Hessian):
             assert classes is not None
             columns = self.columns.dense()[column][:, :, None] * root[xp.argmax(classes, axis=1)]
         return columns.reshape(self.n_features, self.max_rank)
+
+    def root_columns(self) -> tuple[Matrix, Array]:
+        if self._has_classes or not self.is_dense:
+            return super().root_columns()
+        return self.columns, xp.sqrt(self.curvature[:, 0, 0])
 
     def _locate(self, features: Array) -> tuple[Array, Array | None]:
         """Each feature's column, and its class if there are several."""

@@ -186,6 +186,10 @@ class Hessian(ABC):
         """Whether several lanes can take their Newton steps together."""
         return True
 
+    def outgrown_by(self, count: int) -> bool:
+        """Whether a :meth:`subset` of this many features would be larger than the whole."""
+        return False
+
     @abstractmethod
     def apply(self, direction: Array) -> Array: ...
 
@@ -207,9 +211,10 @@ class Hessian(ABC):
     def root(self) -> Array:
         """``Z'``, of ``max_rank`` columns, for the first lane."""
 
-    def root_columns(self) -> Matrix:
-        """The same, without a copy where that can be."""
-        return Dense(self.root())
+    def root_columns(self) -> tuple[Matrix, Array]:
+        """The same, as columns and a scale for each row: without a copy where that can be."""
+        root = self.root()
+        return Dense(root), xp.ones_like(root[0])
 
     def diagonal(self) -> Array:
         """(features, lanes), or one column for them all."""

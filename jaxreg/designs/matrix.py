@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxreg.backend.control import with_capacity
-from jaxreg.backend.hints import stored, stored_transpose
+from jaxreg.backend.hints import stored_transpose, transposes
 from jaxreg.backend.indexing import flagged_first
 from jaxreg.backend.products import Tiling, dot, long_dot, lower_blocks, symmetric_from
 from jaxreg.backend.reductions import reduce_rows, sum_over_chunks
@@ -19,6 +19,7 @@ from jaxreg.backend.way import xp
 _WORTH_GATHERING = 2**18  # elements of Z
 _LONG = 2000  # rows, from which half the products repay more kernels
 MOST_FACTORISED = 2048  # features, unless the data is as large as their Gram matrix
+MOST_FACTORISED_DENSE = 8192  # the factorisation takes several copies of a Gram matrix
 SMALL_GRAM = 256  # up to this many features, a Gram matrix costs less than it saves
 
 
@@ -150,8 +151,8 @@ class Dense(Matrix):
         tiling = Tiling.for_width(self.shape[1])
 
         def products(scale: Array, columns: Array) -> list[list[Array]]:
-            strips = [columns[:, strip].T * scale[None, :] for strip in tiling.strips]
-            return lower_blocks(stored(strips))
+            strips = [columns[:, strip] * scale[:, None] for strip in tiling.strips]
+            return lower_blocks(transposes(strips))
 
         return symmetric_from(sum_over_chunks(products, tiling.rows, scale, self.array))
 

@@ -15,7 +15,7 @@ from jax.typing import DTypeLike
 from jaxreg.backend.hints import stored
 from jaxreg.backend.products import LONGEST_RUN, aligned, dot, needs_padding
 from jaxreg.backend.way import xp
-from jaxreg.designs.matrix import Dense, Matrix
+from jaxreg.designs.matrix import MOST_FACTORISED_DENSE, Dense, Matrix
 
 
 def _runs(size: int) -> tuple[int, int]:
@@ -45,7 +45,7 @@ class Padded(Matrix):
     n_rows: int = field(metadata={"static": True})
 
     is_dense = True
-    most_factorised = 8192  # the factorisation takes several copies of a Gram matrix
+    most_factorised = MOST_FACTORISED_DENSE
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -19,7 +19,6 @@ from jaxreg.problem.normal_form import Problem, build_problem, lane_targets
 from jaxreg.problem.sources import shares
 from jaxreg.results import Fit
 from jaxreg.selection.results import Criteria
-from jaxreg.solvers.hessian import all_faces
 from jaxreg.solvers.plan import Plan
 from jaxreg.solvers.schedule import Schedule
 from jaxreg.solvers.spectral import decompose
@@ -144,4 +143,4 @@ def _trace(design: Hessian, face: Array, l2: Array, schedule: Schedule) -> Array
         solve = by_cholesky(gram, used, xp.maximum(l2[chosen], 100 * eps))
         return xp.trace(solve(xp.where(used[:, None], gram, 0)))
 
-    return with_capacity(xp.sum(members), all_faces(design, len(face), schedule), at)
+    return with_capacity(xp.sum(members), schedule.face_capacities(design, len(face)), at)

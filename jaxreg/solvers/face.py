@@ -41,7 +41,7 @@ def with_face_solver(
         is_wide = capacity > 2 * design.max_rank + _FEW
         is_eliminable = design.has_root and is_convex and bend.vector is None
         if is_wide and is_eliminable and design.max_rank <= design.most_factorised:
-            return use(_by_elimination(design.root_columns(), face, diagonal), rhs)
+            return use(_by_elimination(*design.root_columns(), face, diagonal), rhs)
         most = MOST_FACTORISED if is_wide else design.most_factorised
         if capacity > most and bend.pattern is None:
             return iteratively(capacity)
@@ -56,7 +56,7 @@ def with_face_solver(
         return put(xp.zeros_like(rhs), chosen, use(solve, part[:, 2:]), unique=True)
 
     def iteratively(capacity: int) -> Array:
-        is_all = capacity == n_features  # a subset would be a copy of X
+        is_all = capacity == n_features or design.outgrown_by(capacity)  # a subset would copy X
         chosen = xp.arange(n_features) if is_all else flagged_first(members, capacity)
         part, used = design if is_all else design.subset(chosen), face[chosen, None]
 
@@ -73,26 +73,27 @@ def with_face_solver(
     return with_capacity(reduce_rows(sums=[members])[0], capacities, solve_at)
 
 
-def _by_elimination(root: Matrix, face: Array, diagonal: Array) -> Solve:
+def _by_elimination(root: Matrix, scale: Array, face: Array, diagonal: Array) -> Solve:
     """A face of any size through n x n systems.
 
     The Woodbury identity divides by the diagonal, so the n features with the smallest, which
     include the free ones, are solved for directly and only the rest are eliminated.
     """
-    n_rows = root.shape[1]
+    n_rows, scale = root.shape[1], scale[:, None]
     _, kept = top_k(xp.where(face, -diagonal, -xp.inf).astype(xp.float32), n_rows)
     give = put(xp.where(face, 1 / diagonal, 0), kept, 0)
     everything = xp.ones(n_rows, bool)
-    by_kernel = by_cholesky(root.kernel(xp.sqrt(give)), everything, xp.ones_like(give[:n_rows]))
-    columns = xp.where(face[kept, None], root.take(kept).dense(), 0)
+    kernel = root.kernel(xp.sqrt(give)) * (scale * scale.T)
+    by_kernel = by_cholesky(kernel, everything, xp.ones_like(give[:n_rows]))
+    columns = xp.where(face[kept, None], root.take(kept).dense() * scale.T, 0)
     filtered = by_kernel(columns.T)
     by_schur = by_cholesky(dot(columns, filtered), face[kept], diagonal[kept])
 
     def solve(rhs: Array) -> Array:
-        fitted = by_kernel(root.combine(give[:, None] * rhs))
+        fitted = by_kernel(scale * root.combine(give[:, None] * rhs))
         direct = by_schur(rhs[kept] - dot(columns, fitted))
         fitted = fitted + dot(filtered, direct)
-        return put(give[:, None] * (rhs - root.products(fitted)), kept, direct)
+        return put(give[:, None] * (rhs - root.products(scale * fitted)), kept, direct)
 
     return solve
 

@@ -15,11 +15,6 @@ from jaxreg.solvers.spectral import Inverse, Spectrum
 _SINGULAR = 400  # times eps: a Hessian with a smaller eigenvalue counts as singular
 
 
-def all_faces(design: Hessian, n_features: int, schedule: Schedule) -> tuple[int, ...]:
-    """Capacities for a face of any size."""
-    return tuple(sorted({*schedule.face_capacities(schedule.room(design)), n_features}))
-
-
 def pseudo_solve(
     design: Hessian, face: Array, bend: Bend, rhs: Array, schedule: Schedule, is_convex: bool = True
 ) -> Array:
@@ -28,7 +23,7 @@ def pseudo_solve(
     One factorisation, with ``damping`` on its diagonal, is applied four times. An eigenvalue far
     above the damping is then inverted, and one far below it is dropped.
     """
-    eps, capacities = xp.finfo(rhs.dtype).eps, all_faces(design, len(face), schedule)
+    eps, capacities = xp.finfo(rhs.dtype).eps, schedule.face_capacities(design, len(face))
     probe = xp.where(face[:, None], probes(len(face), 1, rhs.dtype), 0)
 
     def attempt(damping: Array) -> tuple[Array, Array]:

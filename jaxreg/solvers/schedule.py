@@ -51,8 +51,13 @@ class Schedule:
     def set_capacities(self, largest: int) -> tuple[int, ...]:
         return _ladder(self.smallest_set, largest, self.set_growth, self.most_sets)
 
-    def face_capacities(self, largest: int) -> tuple[int, ...]:
-        return _ladder(self.smallest_face, largest, self.face_growth, self.most_faces)
+    def face_capacities(self, design: Hessian, n_features: int = 0) -> tuple[int, ...]:
+        """For a face within the :meth:`room`, or of up to ``n_features``."""
+        room = largest = self.room(design)
+        if design.outgrown_by(room):  # classes multiply the room, far beyond most faces
+            largest = int(min(room, design.most_factorised))
+        rungs = _ladder(self.smallest_face, largest, self.face_growth, self.most_faces)
+        return tuple(sorted({*rungs, max(room, n_features)}))
 
 
 def _ladder(smallest: int, largest: int, growth: float, most: int) -> tuple[int, ...]:

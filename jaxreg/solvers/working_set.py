@@ -71,7 +71,7 @@ def improve(
 ) -> tuple[Iterate, Array]:
     """One round on a quadratic loss."""
     room, n_features = schedule.room(design), len(now.iterate.coef)
-    sets, faces = schedule.set_capacities(room), schedule.face_capacities(room)
+    sets, faces = schedule.set_capacities(room), schedule.face_capacities(design)
     steepest = xp.maximum(_RELAXATION * steepest, 1)
     advance = partial(_advance, design, penalty, now, goal, schedule, steepest)
     if not penalty.has_prox:
@@ -114,8 +114,10 @@ def _advance(
     hard = now.live & ~arrived
 
     def polish() -> Iterate:
-        part, order = design, None
-        if not design.holds_gram and ranking.order is not None:
+        part, order, capacities = design, None, faces
+        if ranking.order is not None and design.outgrown_by(len(ranking.order)):
+            capacities = schedule.face_capacities(design, len(iterate.coef))
+        elif ranking.order is not None and not design.holds_gram:
             part, order = design.subset(ranking.order), ranking.order
         coef = _take(iterate.coef, order)
         neg_grad = _take(now.certificate.neg_grad, order) - part.apply(
@@ -125,7 +127,7 @@ def _advance(
             iterate._replace(coef=coef), now.certificate._replace(neg_grad=neg_grad), hard, hard
         )
         within = penalty if order is None else penalty.features(order)
-        solve = partial(newton.polish, schedule=schedule, capacities=faces)
+        solve = partial(newton.polish, schedule=schedule, capacities=capacities)
         arguments = part, within, left, goal.max_iter
         if order is None and not schedule.lockstep:
             # Few problems of a batch get this far, and a CPU factorises them one by one anyway.
