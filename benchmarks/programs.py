@@ -2,8 +2,8 @@
 
 import argparse
 import math
+import os
 import re
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from jax.experimental.sparse import BCSR
 
 import jaxreg
 from benchmarks.problems import LARGE, Recipe
+from jaxreg.backend.versions import gpu_options
 
 ENTRIES_PER_ROW = 100
 _KERNELS = {"fusion", "custom-call", "copy", "sort"}
@@ -51,7 +52,7 @@ JOBS: dict[str, tuple[Callable, Recipe]] = {
 
 class Step(NamedTuple):
     kind: str
-    size: int  # of its largest result, in bytes
+    size: int  # of the largest array that it writes, in bytes
     in_loop: bool
     text: str
 
@@ -65,10 +66,20 @@ def steps(program: str) -> Iterator[Step]:
         )
     }
 
+    def written(step: re.Match, body: str) -> int:
+        """An update in place writes only its slice."""
+        if step["kind"] == "fusion":
+            body = bodies[re.findall(r"calls=%([\w.-]+)", step["rest"])[0]]
+            (step,) = filter(None, map(_INSTRUCTION.match, re.findall(r" +ROOT .*", body)))
+        if step["kind"] != "dynamic-update-slice":
+            return _largest_bytes(step["shape"])
+        update = re.findall(r"%[\w.-]+", step["rest"])[1]
+        return _largest_bytes(re.findall(rf"{re.escape(update)} = (\S+)", body)[0])
+
     def within(name: str, in_loop: bool) -> Iterator[Step]:
         for found in filter(None, map(_INSTRUCTION.match, bodies[name].splitlines())):
             kind = found["kind"]
-            yield Step(kind, _largest_bytes(found["shape"]), in_loop, found[0])
+            yield Step(kind, written(found, bodies[name]), in_loop, found[0])
             if kind in ("while", "conditional", "call"):
                 for callee in re.findall(r"%([\w.-]+)", " ".join(_CALLEES.findall(found["rest"]))):
                     yield from within(callee, in_loop or kind == "while")
@@ -84,24 +95,30 @@ def _largest_bytes(shape: str) -> int:
     return max(sizes, default=0)
 
 
-def compile_job(name: str, scale: float, device: Any) -> tuple[Any, int]:
+def lower(name: str, scale: float, device: Any) -> tuple[Any, int]:
     """The program, and the bytes of its X."""
     call, recipe = JOBS[name][0], JOBS[name][1].scaled(scale)
     shaped = partial(jax.ShapeDtypeStruct, sharding=jax.sharding.SingleDeviceSharding(device))
     y = shaped((recipe.n, *[recipe.n_targets] * (recipe.n_targets > 1)), "float32")
     if name != "sparse":
         X = shaped((recipe.n, recipe.p), "float32")
-        return jax.jit(call).lower(X, y).compile(), 4 * X.size
+        return jax.jit(call).lower(X, y), 4 * X.size
     count = recipe.n * min(ENTRIES_PER_ROW, recipe.p)
     parts = shaped((count,), "float32"), shaped((count,), "int32"), shaped((recipe.n + 1,), "int32")
     jitted = jax.jit(lambda parts, y: call(BCSR(parts, shape=(recipe.n, recipe.p)), y))
-    return jitted.lower(parts, y).compile(), sum(4 * part.size for part in parts)
+    return jitted.lower(parts, y), sum(4 * part.size for part in parts)
 
 
-def count(name: str, scale: float, device: Any) -> dict[str, float]:
-    start = time.process_time()
-    program, size = compile_job(name, scale, device)
-    seconds, memory = time.process_time() - start, program.memory_analysis()
+def cpu_seconds() -> float:
+    """With those of the assembler, which runs in processes of its own."""
+    return sum(os.times()[:4])
+
+
+def count(name: str, scale: float, device: Any, options: dict[str, bool]) -> dict[str, float]:
+    start = cpu_seconds()
+    lowered, size = lower(name, scale, device)
+    program = lowered.compile(options)
+    seconds, memory = cpu_seconds() - start, program.memory_analysis()
     found = list(steps(program.as_text()))
     kernels = [step for step in found if step.kind in _KERNELS]
     return {
@@ -124,7 +141,9 @@ def main(arguments: list[str] | None = None) -> None:
     add("--jobs", nargs="+", choices=JOBS, default=JOBS, metavar="NAME", help=", ".join(JOBS))
     add("--scale", type=float, default=1.0, help="multiplies the problems' sizes")
     add("--card", type=Path, metavar="FILE", help="XLA's description of a CUDA card that is absent")
+    add("--own-jit", action="store_true", help="with XLA's defaults, as under a caller's jit")
     options = parser.parse_args(arguments)
+    flags = {} if options.own_jit else gpu_options()
     device = jax.devices()[0]
     if options.card:
         device = topologies.get_topology_desc(
@@ -132,7 +151,7 @@ def main(arguments: list[str] | None = None) -> None:
         ).devices[0]
     with mock.patch("jax.default_backend", return_value=device.platform):
         for number, name in enumerate(options.jobs):
-            counts = count(name, options.scale, device)
+            counts = count(name, options.scale, device, flags)
             if number == 0:
                 print("| Job |", " | ".join(counts), "|\n" + "|---" * (len(counts) + 1) + "|")
             print("|", " | ".join(map(str, [name, *counts.values()])), "|", flush=True)

@@ -52,7 +52,9 @@ def reduce_rows(sums: Sequence[Array] = (), maxima: Sequence[Array] = ()) -> Seq
     dtype = jnp.result_type(jnp.float32, *sums, *maxima)
     operands = [operand.astype(dtype) for operand in jnp.broadcast_arrays(*sums, *maxima)]
     if platform() == "accelerator":  # which fuses these, but would store a joint one's operands
-        largest = [jnp.max(operand, axis=0, initial=0) for operand in operands[len(sums) :]]
+        # XLA takes many seconds over the maximum of a large array that it knows to be all 0.
+        zero = lax.optimization_barrier(jnp.zeros((), dtype))
+        largest = [jnp.max(jnp.maximum(a, zero), axis=0, initial=0) for a in operands[len(sums) :]]
         return [jnp.sum(operand, axis=0) for operand in operands[: len(sums)]] + largest
     if len(operands) == 1:  # XLA would split a lone reduction up again
         return reduce_rows([*sums, *sums], [*maxima, *maxima])[:1]

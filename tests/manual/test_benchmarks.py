@@ -264,6 +264,15 @@ def test_a_programs_steps_are_found_in_and_out_of_loops():
     assert sorts == {(2400, True), (80, False)}
 
 
+def test_a_step_that_updates_in_place_writes_only_its_slice():
+    def sums(rows):
+        return jax.lax.scan(lambda total, row: (total + row, total), rows[0], rows)[1]
+
+    text = jax.jit(sums).lower(np.ones((30, 20), np.float32)).compile().as_text()
+    fused = [step for step in programs.steps(text) if step.in_loop and step.kind == "fusion"]
+    assert max(step.size for step in fused) == 80
+
+
 @pytest.mark.slow
 def test_growth_is_measured():
     with_entries = growth.measure(growth.CELLS[0], 0.01).split(" | ")

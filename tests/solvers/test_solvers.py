@@ -60,6 +60,19 @@ def test_targets_are_independent_and_each_has_its_grid(model, size, n_targets):
             assert_same(path.lam[0, target], np.abs(exact.Z.T @ exact.target).max(), 1e-12)
 
 
+@pytest.mark.parametrize("max_iter", [1, 10_000])
+@pytest.mark.filterwarnings("ignore::jaxreg.ConvergenceWarning")
+def test_a_block_is_certified_at_its_answer_and_not_by_the_forecast(max_iter):
+    """The first block ends on a straight piece, whose line misses every later knot."""
+    X, y = correlated(60, 8)
+    shares = np.r_[np.linspace(0.99, 0.98, CPU.lams_per_small_block), np.geomspace(0.9, 1e-3, 20)]
+    lams = shares * float(jaxreg.lam_max(X, y))
+    path = jaxreg.lasso_path(X, y, lams, solver="auto-cpu", max_iter=max_iter)
+    assert path.converged.all() == (max_iter > 1)
+    for fit in path:
+        assert Exact(X, y, fit.lam).excess(fit) <= fit.gap
+
+
 def test_each_target_takes_its_own_lam():
     X, Y = correlated(60, 8, 3)
     fit = jaxreg.lasso(X, Y, [0.01, 1, 0.1])
