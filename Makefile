@@ -1,4 +1,6 @@
 PYTHON ?= python3
+BENCH = .venv-bench/bin/python -m
+OUT = benchmarks/results
 
 # These make plain calls, which run at once unless they are forced to compile.
 BOTH_WAYS = solvers losses selection exact stats
@@ -6,7 +8,7 @@ BOTH_WAYS = solvers losses selection exact stats
 # Each brings the submodules in its __all__.
 DOCUMENTED = jaxreg jaxreg.plot jaxreg.sklearn jaxreg.tables
 
-.PHONY: demo docs test test-full test-install lint bench
+.PHONY: demo docs test test-full test-install lint bench bench-all
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/diabetes.py
@@ -30,7 +32,16 @@ lint: .venv-test/installed
 	.venv-test/bin/mypy
 
 bench: .venv-bench/installed
-	.venv-bench/bin/python -m benchmarks $(ARGS)
+	$(BENCH) benchmarks $(ARGS)
+
+# Every timed table in the docs.
+bench-all: .venv-bench/installed
+	$(BENCH) benchmarks --out $(OUT)
+	$(BENCH) benchmarks.grid --out $(OUT)
+	$(BENCH) benchmarks.grid --large --dtypes float64 --out $(OUT)/large
+	for name in growth overheads waits streaming exact; do \
+		$(BENCH) benchmarks.$$name > $(OUT)/$$name.md || exit; \
+	done
 
 # Each environment holds the extra of the same name.
 .venv-%/installed: pyproject.toml
