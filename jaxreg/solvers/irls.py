@@ -27,7 +27,7 @@ _FORCING = 0.02  # a model is not worth solving much better than it fits
 _REACH = 1 / 16  # the noise allows for the worst that a long sum loses, and most lose far less
 _MOST_SHARED = 1200  # features, beyond which a whole Hessian costs more than it saves
 _STALE = 0.2  # a round that leaves this share of a violation calls for a new shared Hessian
-_SLOW = 0.7  # and two that each leave this much, for the lane's own Hessian
+_SLOW = 0.7  # and two that leave this much or gain nothing, for the lane's own Hessian
 _FIRST_DAMPING = 1e-4  # also the least after a short step
 _ROBUST_DAMPING = 0.1  # the first for a loss that is straight over most rows
 _JOINED_DAMPING = 1 / 32  # of the least, where rows have no tails for the damping to fade along
@@ -165,7 +165,7 @@ def _improve(
 
     model, mean_curvature = glm.model(eta, (memory.damping, certificate.loss.by_row))
     has_stepped, shared_gram = memory.violation > 0, memory.shared_gram
-    is_slow = has_stepped & (violation > _SLOW * memory.violation)
+    is_slow = has_stepped & (now.stuck | (violation > _SLOW * memory.violation))
     needs_own = has_stepped & now.stuck
     if shared_gram is not None:
         # A lane's own Hessian costs as much as the one that serves them all, so it comes last.
