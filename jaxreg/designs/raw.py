@@ -64,21 +64,25 @@ def _padded_columns(X: Array, features: Scaling, scale: Array, ones: bool | None
     return Padded(Dense(laid_out(columns)), *X.shape[::-1])
 
 
-def for_passes(X: Raw, features: Scaling) -> Raw:
-    """What to give :func:`fitted` and :func:`products` for X, if they are called often."""
-    return _centred(X, features) if is_sparse(X) else X
+def passes(X: Raw, features: Scaling, most: int, weight: Array) -> Callable[[Callable], Any]:
+    """Sums any ``term(weight, centred columns)`` :func:`over_rows`. A sparse X is prepared once."""
+    if is_sparse(X):
+        columns = _centred(X, features)
+        return lambda term: term(weight, columns)
+    return lambda term: sum_over_rows(
+        lambda weight, X: term(weight, Dense(features.centred(X).T)), most, weight, X
+    )
 
 
 def fitted(X: Raw, features: Scaling, coef: Array) -> Array:
     """``features.centred(X) @ coef``."""
-    X = for_passes(X, features)
-    return X.combine(coef) if isinstance(X, Matrix) else dot(features.centred(X), coef)
+    return _centred(X, features).combine(coef) if is_sparse(X) else dot(features.centred(X), coef)
 
 
 def products(X: Raw, features: Scaling, values: Array) -> Array:
     """``features.centred(X).T @ values``."""
-    if isinstance(X := for_passes(X, features), Matrix):
-        return X.long_products(values)
+    if is_sparse(X):
+        return _centred(X, features).long_products(values)
     return dot(values.T, features.centred(X)).T
 
 
@@ -92,7 +96,7 @@ def mean_squares(X: Raw, features: Scaling, weight: Array) -> Array:
 
 def over_rows(term: Callable[..., Any], most: int, weight: Array, X: Raw, *arrays: Array) -> Any:
     """:func:`sum_over_rows`. A sparse X is not cut up, since nothing makes it larger."""
-    if is_sparse(X) or isinstance(X, Matrix):
+    if is_sparse(X):
         return term(weight, X, *arrays)
     return sum_over_rows(term, most, weight, X, *arrays)
 

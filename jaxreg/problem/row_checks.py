@@ -13,6 +13,7 @@ from jaxreg.backend.reductions import reduce_rows, row_mean
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
 from jaxreg.designs import raw
+from jaxreg.designs.matrix import Matrix
 from jaxreg.designs.scaling import Scaling
 from jaxreg.penalties.interface import Penalty
 from jaxreg.problem.sources import Rows
@@ -53,27 +54,23 @@ def has_near_copies(
         factor = xp.where(used, 1 / features.norm[chosen], 0)[:, None]
         solve = by_cholesky(subgram(chosen), used, jitter + 0 * factor[:, 0])
 
-        def one_pass(X: raw.Raw, _: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        def one_pass(summed: Callable, _: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             whole = put(xp.zeros((len(among), _PROBES), dtype), chosen, factor * state[0])
 
-            def products(weight: Array, X: Array) -> tuple[Array, Array, Array]:
-                fitted = raw.fitted(X, features, whole)
+            def products(weight: Array, columns: Matrix) -> tuple[Array, Array, Array]:
+                fitted = columns.combine(whole)
                 weighted = weight[:, None] * fitted
-                return (
-                    raw.products(X, features, weighted),
-                    xp.sum(weighted * fitted),
-                    xp.sum(weighted, axis=0),
-                )
+                push = columns.long_products(weighted)
+                return push, xp.sum(weighted * fitted), xp.sum(weighted, axis=0)
 
-            push, squares, mean = raw.over_rows(
-                products, _chunk(rows, max(whole.shape)), rows.weight, X
-            )
+            push, squares, mean = summed(products)
             # Rounding in the columns' means leaves a constant, which an intercept takes up.
             squares = squares - xp.where(xp.any(features.centre != 0), xp.sum(mean**2), 0)
             return state[0] - solve(factor * push[chosen]), squares
 
         def by_rows() -> Array:
-            each = partial(one_pass, raw.for_passes(rows.X, features))
+            chunk = _chunk(rows, max(len(among), _PROBES))
+            each = partial(one_pass, raw.passes(rows.X, features, chunk, rows.weight))
             flat, squares = repeat(_PASSES, each, (first, xp.zeros((), dtype)))
             return ~(squares <= (_SAME * eps) ** 2 * xp.maximum(xp.sum(flat**2), _PROBES))
 
