@@ -2,7 +2,7 @@
 
 On a face, with signs fixed, the objective is quadratic and one solve finds its minimum. Features
 that the step drives to zero or to a bound leave the face; once a whole step fits, features that
-violate their optimality condition join it. The objective never rises.
+violate their optimality condition join it. Only rounding can raise the objective.
 """
 
 from collections.abc import Sequence
@@ -25,8 +25,10 @@ from jaxreg.solvers.schedule import Schedule
 STEPS_PER_ROUND = 40  # then a certificate replaces the gradient, whose updates gather rounding
 _JITTER = 4  # times eps, at first: about the rounding in a Gram matrix
 _SINGULAR = 0.04  # sensitivity times jitter, from which the jitter may be all the curvature
+_CANCELLED = 30  # the same for each feature, where the jitter alone would give 2
 _LONGER_STEPS = (1.0, 0.5, 0.2)  # shares of a whole step, tried beyond the first edge
 _CURVED_STEPS = (1.0, 0.4, 0.1, 3.0)  # the same, where the quadratic model is not exact
+_UNMOVED = 1e-3  # of the way to an edge
 _NEARLY = 0.7  # of the best trial's gain, for which a Newton step is preferred
 _GRADIENT_STEPS = (1 / 4, 1 / 64)  # which gain something where that model misleads
 
@@ -91,9 +93,9 @@ def _solve(
     def violation_at(coef: Array, neg_grad: Array) -> Array:
         return neg_grad - penalty.nearest_subgradient(coef, neg_grad)
 
-    def breaching(coef: Array, neg_grad: Array) -> Array:
+    def breaching(coef: Array, neg_grad: Array, allowed: Array) -> Array:
         # Without the second part, each step along a flat direction would call for a longer one.
-        level = noise / 4 + 2 * eps * xp.sqrt(reduce_rows(sums=[(coef - start.coef) ** 2])[0])
+        level = allowed + 2 * eps * xp.sqrt(reduce_rows(sums=[(coef - start.coef) ** 2])[0])
         return xp.abs(violation_at(coef, neg_grad)) > level[None, :]
 
     def widest_face(coef: Array, in_breach: Array) -> Array:
@@ -121,10 +123,15 @@ def _solve(
 
         # Stopping at the first edge always descends. A longer step, clipped, often does better.
         room, edge = penalty.room(coef, breach, direction)
-        sensitivity, crowding = reduce_rows(
-            sums=[(solved[..., 1] * probe[..., 0] + solved[..., 2] * probe[..., 1]) / 2],
+        sensitivity, size, crowding = reduce_rows(
+            sums=[(solved[..., 1] * probe[..., 0] + solved[..., 2] * probe[..., 1]) / 2, face],
             maxima=[1 / xp.abs(room)],
         )
+        if penalty.is_convex:  # then only rounding can have cancelled the jitter
+            sensitivity = xp.where(
+                sensitivity * state.jitter > _CANCELLED * size, xp.nan, sensitivity
+            )
+        raised = sensitivity * state.jitter > _SINGULAR
         first_edge = 1 / xp.maximum(crowding, 1)
         lengths = xp.stack([first_edge, *(xp.full_like(noise, t) for t in others)], -1)
         blocked = room[..., None] <= lengths[None] * (1 + 4 * eps)
@@ -150,16 +157,23 @@ def _solve(
             for a in (trials, pushes, blocked)
         )
 
+        if not penalty.is_curved and penalty.is_convex:
+            # Rounding can bend a flat direction down. Descent would run off, so go to its crest.
+            back = fall[:, 0] / (2 * rise[:, 0])
+            is_crest = (raised & (back < 0) & (crowding * -back < _UNMOVED))[None, :]
+            new = xp.where(is_crest, penalty.clip(coef + back[None, :] * direction), new)
+            push = xp.where(is_crest, back[None, :] * push, push)
+
         taken = (moving & ~failed)[None, :]
         new, neg_grad = (
             xp.where(taken, new, coef),
             xp.where(taken, state.neg_grad - push, state.neg_grad),
         )
         whole = whole & ~failed
-        in_breach = breaching(new, neg_grad)
+        # No step removes the rounding along a flat direction, so ask what the certificate does.
+        in_breach = breaching(new, neg_grad, xp.where(raised, noise, noise / 4))
         finished = whole & ~any_row(in_breach)
         # A face that is singular but for a raised jitter must not pass for a stiff one.
-        raised = sensitivity * state.jitter > _SINGULAR
         sensitivity = xp.where(raised, sensitivity * state.jitter / (_JITTER * eps), sensitivity)
         iterate = Iterate(
             new,
@@ -177,9 +191,8 @@ def _solve(
 
     start = start._replace(direct=start.direct & (limit == 0))
     jitter = xp.full_like(noise, first_jitter)
-    state = _State(
-        start, neg_grad, widest_face(start.coef, breaching(start.coef, neg_grad)), jitter, limit < 0
-    )
+    face = widest_face(start.coef, breaching(start.coef, neg_grad, noise / 4))
+    state = _State(start, neg_grad, face, jitter, limit < 0)
     return while_any(live, one_step, state).iterate
 
 

@@ -99,6 +99,19 @@ def test_rounding_in_their_means_does_not_make_full_dummies_near_copies():
     np.testing.assert_allclose(fit.predict(np.eye(7)), means, atol=1e-8)
 
 
+@pytest.mark.parametrize("shape", [(3000, 7), (300, 3)], ids=str)
+def test_full_dummies_do_not_run_off_along_their_flat_direction(shape):
+    """Rounding gives it a negative curvature in about half of these."""
+    n_rows, n_levels = shape
+    for rng in map(np.random.default_rng, range(10)):
+        level = rng.choice(n_levels, n_rows, p=rng.dirichlet(np.full(n_levels, 5)))
+        y = rng.normal(level)
+        fit = jaxreg.lasso(np.eye(n_levels)[level], y, 0.0)
+        means = np.bincount(level, y) / np.bincount(level)
+        assert fit.converged
+        np.testing.assert_allclose(fit.predict(np.eye(n_levels)), means, atol=1e-9)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_float32_median_path_converges(seed):
     rng = np.random.default_rng(seed)
