@@ -128,9 +128,8 @@ def _solve(
             maxima=[1 / xp.abs(room)],
         )
         if penalty.is_convex:  # then only rounding can have cancelled the jitter
-            sensitivity = xp.where(
-                sensitivity * state.jitter > _CANCELLED * size, xp.nan, sensitivity
-            )
+            is_cancelled = sensitivity * state.jitter > _CANCELLED * size
+            sensitivity = xp.where(is_cancelled, xp.nan, sensitivity)
         raised = sensitivity * state.jitter > _SINGULAR
         first_edge = 1 / xp.maximum(crowding, 1)
         lengths = xp.stack([first_edge, *(xp.full_like(noise, t) for t in others)], -1)
@@ -157,12 +156,12 @@ def _solve(
             for a in (trials, pushes, blocked)
         )
 
-        if not penalty.is_curved and penalty.is_convex:
-            # Rounding can bend a flat direction down. Descent would run off, so go to its crest.
+        if design.holds_gram and penalty.is_convex and not penalty.is_curved:
+            # Its rounding can bend a flat direction down. Descent would run off: go to the crest.
             back = fall[:, 0] / (2 * rise[:, 0])
-            is_crest = (raised & (back < 0) & (crowding * -back < _UNMOVED))[None, :]
-            new = xp.where(is_crest, penalty.clip(coef + back[None, :] * direction), new)
-            push = xp.where(is_crest, back[None, :] * push, push)
+            is_crest = raised & (rise[:, 0] < 0) & (back < 0) & (crowding * -back < _UNMOVED)
+            new = xp.where(is_crest[None, :], penalty.clip(coef + back[None, :] * direction), new)
+            push = xp.where(is_crest, back, 1)[None, :] * push
 
         taken = (moving & ~failed)[None, :]
         new, neg_grad = (
