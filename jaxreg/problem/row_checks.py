@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from jax import Array
 
-from jaxreg.backend.control import if_any, repeat, room_for
+from jaxreg.backend.control import if_any, repeat, room_for, while_any
 from jaxreg.backend.indexing import flagged_first, put
 from jaxreg.backend.linalg import by_cholesky
 from jaxreg.backend.products import chunk_elements, probes
@@ -21,9 +22,16 @@ from jaxreg.problem.sources import Rows
 _UNSEEN = 30  # times eps: a penalty this weak cannot hold a coefficient against rounding
 _PROBES = 4
 _PASSES = 8  # each divides what is left of a resolved direction by at least 3
+_MOST_JITTER = 2000  # times eps: a factorisation that fails with more is not tried again
 _SAME = 3  # times eps: columns that differ by less are copies
 _CHUNK_ELEMENTS = 2**20
 _MOST_SPARSE = 512  # columns of a sparse X that are searched for near copies
+
+
+class _Search(NamedTuple):
+    is_pending: Array
+    jitter: Array
+    found: Array
 
 
 def unheld(penalty: Penalty, copies: int) -> Array:
@@ -48,9 +56,9 @@ def has_near_copies(
     most = min(rows.X.shape)
     most = min(most, _MOST_SPARSE) if is_sparse(rows.X) else most
 
-    def search() -> Array:
+    def attempt(search: _Search) -> _Search:
         chosen = flagged_first(among.astype(xp.float32), room_for(count, most))
-        used, jitter = among[chosen], (16 + 4 * xp.sqrt(count).astype(dtype)) * eps
+        used, jitter = among[chosen], search.jitter
         factor = xp.where(used, 1 / features.norm[chosen], 0)[:, None]
         solve = by_cholesky(subgram(chosen), used, jitter + 0 * factor[:, 0])
 
@@ -75,9 +83,17 @@ def has_near_copies(
             return ~(squares <= (_SAME * eps) ** 2 * xp.maximum(xp.sum(flat**2), _PROBES))
 
         first = jitter * solve(xp.where(used[:, None], probes(len(used), _PROBES, dtype), 0))
-        return if_any(~(xp.sum(first**2) < 0.01), by_rows, never)
+        size = xp.sum(first**2)
+        # Dummies repeat a few values, so a sum's roundings pile up and can outweigh the jitter.
+        again = xp.isnan(size) & (jitter < _MOST_JITTER * eps)
+        found = if_any(~again & ~(size < 0.01), by_rows, never)
+        return _Search(again, xp.where(again, 10 * jitter, jitter), found)
 
-    return if_any(count > 1, search, never)
+    def until_factorised() -> Array:
+        start = _Search(~never, (16 + 4 * xp.sqrt(count).astype(dtype)) * eps, never)
+        return while_any(lambda search: search.is_pending, attempt, start).found
+
+    return if_any(count > 1, until_factorised, never)
 
 
 def rss_by_rows(rows: Rows, features: Scaling, targets: Scaling, coef: Array) -> Array:

@@ -1,5 +1,6 @@
 """Missing-value codes and their like, which in float32 hide the other rows from a Gram matrix."""
 
+import jax
 import numpy as np
 import pytest
 from loss_oracle import ExactLoss
@@ -150,6 +151,20 @@ def test_near_copies_do_not_pass_for_copies(model, dtype):
     fit, exact = getattr(jaxreg, model)(near, y, 0.0), Exact(near, y, 0.0)
     better = np.linalg.lstsq(exact.Z, exact.target, rcond=1e-18)[0]
     assert 0.1 < exact.excess(fit, better) <= fit.gap and not fit.converged
+
+
+def test_dummies_whose_gram_matrix_is_indefinite_neither_stall_nor_hide_near_copies():
+    rng = np.random.default_rng(0)
+    level = np.stack([rng.choice(7, 3000, p=rng.dirichlet(np.full(7, 5))) for _ in range(20)])
+    column, hidden = rng.normal(size=(2, 20, 3000))
+    copies, near = (
+        np.dstack([np.eye(7)[level], column, column + size * hidden]) for size in (0, 1e-13)
+    )
+    fit_each = jax.vmap(lambda X, y: jaxreg.lasso(X, y, 0.0))
+    assert fit_each(copies, level + hidden).converged.all()
+    fits = fit_each(near, level + hidden)
+    # Huge opposite coefficients would leave no residual, so the whole objective is excess.
+    assert not fits.converged.any() and (fits.gap > 0.99 * fits.objective).all()
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
