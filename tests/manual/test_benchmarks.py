@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -271,6 +272,15 @@ def test_a_step_that_updates_in_place_writes_only_its_slice():
     text = jax.jit(sums).lower(np.ones((30, 20), np.float32)).compile().as_text()
     fused = [step for step in programs.steps(text) if step.in_loop and step.kind == "fusion"]
     assert max(step.size for step in fused) == 80
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("schedule", ["auto-cpu", "auto-accelerator"])
+def test_only_the_cpus_gradient_steps_branch(schedule, monkeypatch):
+    call, recipe = programs.JOBS["large-wide"]
+    monkeypatch.setitem(programs.JOBS, "large-wide", (partial(call, solver=schedule), recipe))
+    counts = programs.count("large-wide", 0.02, jax.devices()[0], {})
+    assert (counts["Branches in gradient steps"] > 0) == (schedule == "auto-cpu")
 
 
 @pytest.mark.slow
