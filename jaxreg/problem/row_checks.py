@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 from jax import Array
 
@@ -28,12 +27,6 @@ _CHUNK_ELEMENTS = 2**20
 _MOST_SPARSE = 512  # columns of a sparse X that are searched for near copies
 
 
-class _Search(NamedTuple):
-    is_pending: Array
-    jitter: Array
-    found: Array
-
-
 def unheld(penalty: Penalty, copies: int) -> Array:
     """The features, of those with ``copies`` in a row, that some lane leaves as good as free."""
     ones = xp.ones((len(penalty.flatness), len(penalty.is_off)), penalty.flatness.dtype)
@@ -56,44 +49,53 @@ def has_near_copies(
     most = min(rows.X.shape)
     most = min(most, _MOST_SPARSE) if is_sparse(rows.X) else most
 
-    def attempt(search: _Search) -> _Search:
+    def search() -> Array:
         chosen = flagged_first(among.astype(xp.float32), room_for(count, most))
-        used, jitter = among[chosen], search.jitter
+        used, gram = among[chosen], subgram(chosen)
         factor = xp.where(used, 1 / features.norm[chosen], 0)[:, None]
-        solve = by_cholesky(subgram(chosen), used, jitter + 0 * factor[:, 0])
-
-        def one_pass(summed: Callable, _: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            whole = put(xp.zeros((len(among), _PROBES), dtype), chosen, factor * state[0])
-
-            def products(weight: Array, columns: Matrix) -> tuple[Array, Array, Array]:
-                fitted = columns.combine(whole)
-                weighted = weight[:, None] * fitted
-                push = columns.long_products(weighted)
-                return push, xp.sum(weighted * fitted), xp.sum(weighted, axis=0)
-
-            push, squares, mean = summed(products)
-            # Rounding in the columns' means leaves a constant, which an intercept takes up.
-            squares = squares - xp.where(xp.any(features.centre != 0), xp.sum(mean**2), 0)
-            return state[0] - solve(factor * push[chosen]), squares
+        first, jitter = _probe(gram, used, (16 + 4 * xp.sqrt(count).astype(dtype)) * eps)
 
         def by_rows() -> Array:
-            chunk = _chunk(rows, max(len(among), _PROBES))
-            each = partial(one_pass, raw.passes(rows.X, features, chunk, rows.weight))
-            flat, squares = repeat(_PASSES, each, (first, xp.zeros((), dtype)))
+            solve = by_cholesky(gram, used, jitter + 0 * factor[:, 0])
+            summed = raw.passes(
+                rows.X, features, _chunk(rows, max(len(among), _PROBES)), rows.weight
+            )
+
+            def one_pass(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+                whole = put(xp.zeros((len(among), _PROBES), dtype), chosen, factor * state[0])
+                push, squares, mean = summed(partial(_products, whole))
+                # Rounding in the columns' means leaves a constant, which an intercept takes up.
+                squares = squares - xp.where(xp.any(features.centre != 0), xp.sum(mean**2), 0)
+                return state[0] - solve(factor * push[chosen]), squares
+
+            flat, squares = repeat(_PASSES, one_pass, (first, xp.zeros((), dtype)))
             return ~(squares <= (_SAME * eps) ** 2 * xp.maximum(xp.sum(flat**2), _PROBES))
 
-        first = jitter * solve(xp.where(used[:, None], probes(len(used), _PROBES, dtype), 0))
-        size = xp.sum(first**2)
-        # Dummies repeat a few values, so a sum's roundings pile up and can outweigh the jitter.
-        again = xp.isnan(size) & (jitter < _MOST_JITTER * eps)
-        found = if_any(~again & ~(size < 0.01), by_rows, never)
-        return _Search(again, xp.where(again, 10 * jitter, jitter), found)
+        return if_any(~(xp.sum(first**2) < 0.01), by_rows, never)
 
-    def until_factorised() -> Array:
-        start = _Search(~never, (16 + 4 * xp.sqrt(count).astype(dtype)) * eps, never)
-        return while_any(lambda search: search.is_pending, attempt, start).found
+    return if_any(count > 1, search, never)
 
-    return if_any(count > 1, until_factorised, never)
+
+def _probe(gram: Array, used: Array, least_jitter: Array) -> tuple[Array, Array]:
+    """What one step of inverse iteration leaves of some probes, and the jitter that it needed."""
+    start = xp.where(used[:, None], probes(len(used), _PROBES, gram.dtype), 0)
+
+    # Dummies repeat a few values, so a sum's roundings pile up and can outweigh the jitter.
+    def failed(state: tuple[Array, Array]) -> Array:
+        left, jitter = state
+        return xp.isnan(xp.sum(left)) & (jitter < _MOST_JITTER * xp.finfo(gram.dtype).eps)
+
+    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        jitter = xp.where(failed(state), 10 * state[1], state[1])
+        return jitter * by_cholesky(gram, used, jitter + 0 * start[:, 0])(start), jitter
+
+    return while_any(failed, attempt, (start * xp.nan, least_jitter / 10))
+
+
+def _products(coef: Array, weight: Array, columns: Matrix) -> tuple[Array, Array, Array]:
+    fitted = columns.combine(coef)
+    weighted = weight[:, None] * fitted
+    return columns.long_products(weighted), xp.sum(weighted * fitted), xp.sum(weighted, axis=0)
 
 
 def rss_by_rows(rows: Rows, features: Scaling, targets: Scaling, coef: Array) -> Array:
