@@ -17,7 +17,7 @@ def dropped(*names: str) -> list:
 
 @cache
 def gpu_options() -> dict[str, bool]:
-    """XLA compiles each small kernel several ways to pick one, which doubles the wait.
+    """XLA compiles each small kernel several ways to pick one, which is slow.
 
     Products are still tuned. The option is experimental, and XLA refuses one that it has dropped.
     """
