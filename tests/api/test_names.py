@@ -6,7 +6,6 @@ import warnings
 import jax
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from oracle import assert_same, base
 from shared_data import path_to
@@ -14,6 +13,7 @@ from shared_data import path_to
 import jaxreg
 from jaxreg import DataWarning, stats, streaming
 
+pl = pytest.importorskip("polars")
 pytestmark = pytest.mark.filterwarnings("error::jaxreg.DataWarning")
 
 X, y, w = base(np.float64, p=4)

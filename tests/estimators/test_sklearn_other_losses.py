@@ -1,6 +1,5 @@
 """The regressors with a loss other than the squared error."""
 
-import cvxpy as cp
 import numpy as np
 import pytest
 from oracle import assert_same
@@ -12,6 +11,8 @@ from twins import assert_same_attributes, fit_twin
 
 import jaxreg
 from jaxreg.sklearn import GammaRegressor, PoissonRegressor, QuantileRegressor, TweedieRegressor
+
+cp = pytest.importorskip("cvxpy")
 
 X, y = load_diabetes(return_X_y=True)
 X, COUNTS = scale(X), y // 40

@@ -8,6 +8,8 @@ import pytest
 import shared_data
 from oracle import assert_same
 
+pytest.importorskip("cvxpy")
+
 import jaxreg
 from campaign.losses import Cox as ByHand
 from jaxreg.penalties import Group, Quadratic

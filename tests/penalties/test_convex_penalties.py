@@ -1,6 +1,5 @@
 """Groups, shared supports, generalised ridge and refits."""
 
-import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +8,8 @@ from oracle import assert_same, correlated
 
 import jaxreg
 from jaxreg.penalties import MCP, Group, Lq, MultiTask, Quadratic, SparseGroup
+
+cp = pytest.importorskip("cvxpy")
 
 X, y = correlated(60, 8)
 LABELS = list("abacbbcd")

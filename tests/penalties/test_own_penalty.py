@@ -1,6 +1,5 @@
 """A penalty that is defined outside the package gets paths, cross-validation and derivatives."""
 
-import cvxpy as cp
 import jax
 import numpy as np
 import pytest
@@ -8,6 +7,8 @@ from berhu import Berhu
 from oracle import assert_same, correlated
 
 import jaxreg
+
+cp = pytest.importorskip("cvxpy")
 
 KNEE, LAMS = 0.5, np.array([0.3, 0.05, 0.01])
 

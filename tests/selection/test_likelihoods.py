@@ -5,6 +5,8 @@ import pytest
 from oracle import assert_same, correlated
 from scipy import stats
 
+pytest.importorskip("cvxpy")
+
 import jaxreg
 from campaign.losses import Cox
 

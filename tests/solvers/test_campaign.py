@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+pytest.importorskip("cvxpy")
+
 from campaign import trials
 from campaign.problems import FAMILIES
 
