@@ -17,7 +17,7 @@ from jax.experimental.sparse import BCSR
 
 import jaxreg
 from benchmarks.problems import LARGE, Recipe
-from jaxreg.backend.versions import gpu_options
+from jaxreg.backend.devices import gpu_options
 
 ENTRIES_PER_ROW = 100
 _KERNELS = {"fusion", "custom-call", "copy", "sort"}

@@ -38,8 +38,10 @@ from jaxreg.losses.huber import Huber
 from jaxreg.losses.negative_binomial import NegativeBinomial
 from jaxreg.losses.quantile import Quantile
 from jaxreg.losses.tweedie import Tweedie
+from jaxreg.migrations import restore_old_modules
 from jaxreg.notices import DataWarning
 from jaxreg.problem.status import ConvergenceWarning, Status
+from jaxreg.publishing import publish
 from jaxreg.results import Fit
 from jaxreg.selection.banded import BandedRidge
 from jaxreg.selection.folds import Folds
@@ -108,3 +110,6 @@ __all__ = [
     "streaming",
     "survival_curves",
 ]
+
+publish(__name__)
+restore_old_modules()

@@ -1,6 +1,8 @@
 """Turns data, as people hold it, into float arrays."""
 
+from decimal import Decimal
 from functools import cache
+from numbers import Real
 from typing import Any
 
 import jax
@@ -11,11 +13,14 @@ from jax import Array
 from jax.core import Tracer
 
 from jaxreg.backend.sparse import Sparse, from_jax, from_scipy, is_sparse
+from jaxreg.backend.way import on_host
+from jaxreg.frames import as_frame, column_names, is_frame, is_pandas
 
 Numbers = Any
 """An array, a number, nested lists, a data frame or a series."""
 
 MOST_DENSIFIED = 2**27
+_EXACT_IN_FLOAT32 = 2**24
 _LOSSY_SHARE = 0.01  # of a column's range
 
 
@@ -23,8 +28,6 @@ def as_numbers(name: str, value: Numbers) -> Any:
     """A real JAX or NumPy array, not yet cast."""
     if is_frame(value):
         return _from_frame(name, value)
-    if hasattr(value, "collect_schema"):
-        raise ValueError(f"{name} is a lazy frame: call .collect() first")
     if hasattr(value, "toarray") or hasattr(value, "todense"):
         raise ValueError(f"{name} is sparse: densify it first, for example with .toarray()")
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
@@ -47,7 +50,7 @@ def as_matrix(name: str, value: Numbers) -> Any:
     if is_sparse(value):
         return value
     if is_frame(value):
-        has_sparse = any(hasattr(dtype, "fill_value") for dtype in value.dtypes)
+        has_sparse = is_pandas(value) and any(hasattr(t, "fill_value") for t in value.dtypes)
         return (
             _from_sparse_frame(name, value)
             if has_sparse and len(value)
@@ -79,11 +82,6 @@ def densified(X: Any) -> Any:
     return X.columns().dense().T if isinstance(X.values, Array) else X.to_scipy().toarray()
 
 
-def is_frame(value: Any) -> bool:
-    """Whether it is a pandas or polars data frame, which is told without importing either."""
-    return hasattr(type(value), "itertuples") or hasattr(type(value), "iter_columns")
-
-
 def is_readable(array: Any) -> bool:
     """Whether its values are known, and all within this process."""
     array = array.values if is_sparse(array) else array
@@ -94,24 +92,45 @@ def is_traced(result: Any) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(result))
 
 
+def is_too_wide(dtype: np.dtype) -> bool:
+    """Whether JAX, as it is now set, would narrow it."""
+    return dtype == np.float64 and not jax.enable_x64.value  # type: ignore[attr-defined]
+
+
 def float_dtype(*arrays: Any) -> np.dtype:
-    """The widest float among the arrays, at least float32; JAX's default if there is none."""
+    """The widest float among the arrays, at least float32, or float64 if there is none.
+
+    The first array is the data. Unless that is on the host, JAX may narrow the answer.
+    """
     sizes = [a.dtype.itemsize for a in arrays if jnp.issubdtype(a.dtype, jnp.floating)]
-    return jax.dtypes.canonicalize_dtype(np.float32 if max(sizes, default=8) <= 4 else np.float64)
+    is_wide = max(sizes, default=8) > 4 or any(map(_has_long_integers, arrays))
+    dtype = np.dtype(np.float64 if is_wide else np.float32)
+    return dtype if on_host(arrays[0]) else jax.dtypes.canonicalize_dtype(dtype)
+
+
+def _has_long_integers(array: Any) -> bool:
+    """Such as timestamps, which float32 would round."""
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "iu":
+        return False
+    return max(int(array.max(initial=0)), -int(array.min(initial=0))) > _EXACT_IN_FLOAT32
 
 
 def cast(array: Any, dtype: np.dtype) -> Array:
     """NumPy input is cast by NumPy: JAX would first wrap a 64-bit integer to 32 bits."""
     if is_sparse(array):
         return array.with_values(cast(array.values, dtype))  # type: ignore[return-value]
-    if isinstance(array, Array):
+    if isinstance(array, Array) and not (is_too_wide(dtype) and is_readable(array)):
+        dtype = jax.dtypes.canonicalize_dtype(dtype)
         return array if array.dtype == dtype and not array.weak_type else jnp.asarray(array, dtype)
     with np.errstate(over="ignore"):
-        return array.astype(dtype, copy=False)
+        return np.asarray(array, dtype)  # type: ignore[return-value]
 
 
 def cast_columns(name: str, array: Any, dtype: np.dtype) -> Array:
-    """:func:`cast`, refusing to round away what varies within a column."""
+    """:func:`cast`, refusing to round away what varies within a column.
+
+    Host data is narrowed only where it meets JAX arrays or a transform.
+    """
     result = cast(array, dtype)
     narrowed = array.dtype != dtype and array.dtype.itemsize >= dtype.itemsize
     if not narrowed or not is_readable(result) or array.size == 0:
@@ -139,6 +158,22 @@ def cast_columns(name: str, array: Any, dtype: np.dtype) -> Array:
     return result
 
 
+def check_difference(y: Any, offset: Any, dtype: np.dtype) -> None:
+    """A large offset can cancel a large ``y``, whose rounding is then all that is left."""
+    if not is_readable(y) or not is_readable(offset) or y.dtype == offset.dtype == dtype:
+        return
+    with np.errstate(all="ignore"):
+        exact, rounded = (
+            np.asarray(y, kind).T - np.asarray(offset, kind).T for kind in (np.float64, dtype)
+        )
+        error, allowed = np.abs(rounded - exact).max(axis=-1), _LOSSY_SHARE * np.ptp(exact, axis=-1)
+    if np.any((error > allowed) & (allowed > 0)):
+        raise ValueError(
+            f"{dtype} cannot resolve y less the offset: subtract the offset from y first, or "
+            "enable jax_enable_x64"
+        )
+
+
 @cache  # JAX's test is slow enough to show in a small fit
 def _is_real(dtype: np.dtype) -> bool:
     """NumPy counts durations, of kind "m", as integers."""
@@ -148,29 +183,42 @@ def _is_real(dtype: np.dtype) -> bool:
 
 def _from_frame(name: str, frame: Any) -> np.ndarray:
     """Column by column: converted whole, a mixed frame is slow or turns dates into numbers."""
-    labels, is_polars = frame.columns, hasattr(type(frame), "iter_columns")
     if 0 in frame.shape:
         return np.empty(frame.shape)
-    if not is_polars and all(isinstance(t, np.dtype) and t.kind in "fiu" for t in frame.dtypes):
+    labels = column_names(frame) or ()
+    if is_pandas(frame) and all(isinstance(t, np.dtype) and t.kind in "fiu" for t in frame.dtypes):
         array = np.asarray(frame)
     else:
-        series = frame.iter_columns() if is_polars else (column for _, column in frame.items())
-        columns = []
-        for label, column in zip(labels, series, strict=True):
-            columns.append(as_numbers(f"column {label!r} of {name}", column))
-            if columns[-1].ndim != 1:
-                raise ValueError(f"column {label!r} of {name} is nested: it must be numeric")
-        array = np.stack(columns).T
+        columns = zip(labels, as_frame(frame).iter_columns(), strict=True)
+        array = np.stack([_from_column(f"column {k!r} of {name}", c) for k, c in columns]).T
     if (missing := np.isnan(array).any(axis=0)).any():
-        label = list(labels)[missing.argmax()]
+        label = labels[missing.argmax()]
         raise ValueError(f"column {label!r} of {name} holds missing values: fill or drop them")
     return array
+
+
+def _from_column(name: str, column: Any) -> np.ndarray:
+    """From a narwhals series."""
+    import narwhals
+
+    if column.dtype in (narwhals.Categorical, narwhals.Enum):
+        raise ValueError(
+            f"{name} holds categories: make an indicator column for each level, or convert it to "
+            "numbers to fit one slope"
+        )
+    if column.dtype.is_nested():
+        raise ValueError(f"{name} is nested: it must be numeric")
+    if column.null_count():
+        raise ValueError(f"{name} holds missing values: fill or drop them")
+    return as_numbers(name, column.to_numpy())
 
 
 def _from_sparse_frame(name: str, frame: Any) -> Sparse:
     rows, values = [], []
     for label, column in frame.items():
         held = column.array
+        if not hasattr(held, "sp_values"):
+            column = _from_frame(name, column.to_frame(label))[:, 0]
         is_implicit = getattr(held, "fill_value", None) == 0
         cells = as_numbers(f"column {label!r} of {name}", held.sp_values if is_implicit else column)
         if np.isnan(cells).any():
@@ -182,17 +230,17 @@ def _from_sparse_frame(name: str, frame: Any) -> Sparse:
 
 
 def _from_objects(name: str, array: Any) -> np.ndarray:
+    """NumPy's own cast would parse text, count a date's ticks, and drop an imaginary part."""
     columns = array.reshape(len(array) if array.ndim else 1, -1)
-    result = np.empty(columns.shape)
     for index, column in enumerate(columns.T):
-        try:
-            if any(isinstance(entry, str | bytes) for entry in column):
-                raise ValueError
-            result[:, index] = column
-        except (TypeError, ValueError):
-            where = f"column {index} of {name}" if array.ndim == 2 else name
-            raise ValueError(f"{where} holds text or missing values: it must be numeric") from None
-    return result.reshape(array.shape)
+        for kind in set(map(type, column)):
+            if not issubclass(kind, Real | Decimal | np.bool_) or issubclass(kind, np.timedelta64):
+                where = f"column {index} of {name}" if array.ndim == 2 else name
+                raise ValueError(
+                    f"{where} holds text, missing values or other objects ({kind.__name__}): it "
+                    "must be numeric"
+                )
+    return array.astype(float)
 
 
 def distinct_labels(name: str, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

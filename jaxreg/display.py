@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from jaxreg.arrays import is_traced
+from jaxreg.frames import listed
+from jaxreg.outputs.described import Schema
 from jaxreg.outputs.models import Models
-from jaxreg.outputs.names import listed
-from jaxreg.outputs.schema import Schema
 from jaxreg.outputs.tabular import read_names
 from jaxreg.results import Fit
 from jaxreg.selection.results import Selection
@@ -37,7 +37,7 @@ def one_target(result: Any, target: Target) -> Any:
     if not has_targets:
         if target is not None:
             raise ValueError("target picks a column of a 2-D y, and this result has none")
-        return result.with_schema(schema)
+        return result
     index = pick(target, fit.status.shape[-1], "targets", schema.targets)
 
     def column(part: Any) -> Any:

@@ -1,5 +1,8 @@
 """Bad values, found within a program and reported from outside it."""
 
+from collections.abc import Callable
+
+import jax
 from jax import Array
 
 from jaxreg.backend.reductions import any_row
@@ -26,6 +29,14 @@ def unless_positive(name: str, value: Array, *, or_zero: bool = False) -> Faults
     allowed = xp.isfinite(value) & ((value >= 0) if or_zero else (value > 0))
     wanted = "not negative" if or_zero else "positive"
     return fault_unless(0, f"{name} must be finite and {wanted}", allowed)
+
+
+def unless_elementwise(rank: int, message: str, function: Callable[..., Array], *at: Array) -> Faults:
+    """A spot check that a JAX function of vectors gives each element what it would get alone."""
+    together = function(*at)
+    alone = jax.vmap(function)(*(vector[:, None] for vector in at))[:, 0]
+    slack = xp.sqrt(xp.finfo(together.dtype).eps) * (xp.abs(alone) + 1e-3)
+    return fault_unless(rank, message, ~(xp.abs(together - alone) > slack))
 
 
 def any_fault(faults: Faults, shape: tuple[int, ...]) -> Array:

@@ -1,7 +1,7 @@
 """The result of a fit."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
 from typing import Any, Self, TypeVar
@@ -13,10 +13,13 @@ from jax.core import Tracer
 
 from jaxreg.arrays import Numbers, as_numbers, cast
 from jaxreg.backend.programs import lightly
+from jaxreg.backend.reductions import any_row
 from jaxreg.backend.way import xp
+from jaxreg.frames import by_target
+from jaxreg.outputs.described import Described, pytree
 from jaxreg.outputs.interpolation import interpolate
 from jaxreg.outputs.prediction import Linear
-from jaxreg.outputs.schema import Described, Schema, pytree
+from jaxreg.problem.data import Data
 from jaxreg.problem.status import Status
 
 Result = TypeVar("Result")
@@ -41,9 +44,11 @@ class Batched(Described):
         length = len(self)
         if isinstance(index, tuple):
             raise IndexError("index a result one batch axis at a time: fit[i][j]")
-        if not isinstance(index, slice | Tracer):
+        if isinstance(index, Tracer):
+            return jax.tree.map(lambda array: xp.asarray(array)[index], self)
+        if not isinstance(index, slice):
             index = np.arange(length)[index]  # NumPy raises where JAX would clamp
-        return lightly(partial(jax.tree.map, itemgetter(index)), self).with_schema(self.schema)
+        return lightly(partial(jax.tree.map, itemgetter(index)), self)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[index] for index in range(len(self)))
@@ -59,7 +64,7 @@ class Fit(Batched):
     A multinomial or ``MultiTask`` fit is one problem, and only its ``coef`` and ``intercept`` end
     in the classes or targets.
     Indexing, ``len`` and iteration go over the first batch axis. A fit to frames has their
-    ``feature_names`` and ``target_names``, until it passes through a JAX transform.
+    ``feature_names`` and ``target_names``.
 
     Attributes:
         coef: The coefficients, on the scale of ``X``.
@@ -74,8 +79,11 @@ class Fit(Batched):
         family: The loss's name.
         has_targets: Whether the arrays end in a target axis.
         penalty: ``"elastic_net"``, which includes ridge and the lasso, or the penalty's class name.
-        labels: The classes, if they had to be numbered. They change what :meth:`classify`
-            returns, so unlike the names they are part of the pytree.
+        is_convex: If not, ``gap`` and ``converged`` speak of a stationary point, and not of the
+            minimum.
+        loss_numbers: The loss's own numbers by name, such as Huber's ``delta``, or None.
+        penalty_numbers: The same for the penalty, such as MCP's ``gamma``.
+        lowest_label: For a logistic or binomial fit, -1 if ``y`` held -1 and 1, and otherwise 0.
         relax: The refit's share, or None. Where it is above 0, ``objective`` is the mean loss
             alone, and ``gap`` and ``status`` are the worse of the fit's and the refit's.
     """
@@ -92,17 +100,15 @@ class Fit(Batched):
     family: str = field(default="gaussian", metadata={"static": True})
     has_targets: bool = field(default=False, metadata={"static": True})
     penalty: str = field(default="elastic_net", metadata={"static": True})
-    labels: tuple | None = field(default=None, metadata={"static": True})
+    is_convex: bool = field(default=True, metadata={"static": True})
+    loss_numbers: dict[str, Array] | None = None
+    penalty_numbers: dict[str, Array] | None = None
+    lowest_label: Array | None = None
     relax: Array | None = None
 
     @property
-    def is_convex(self) -> bool:
-        """If not, ``gap`` and ``converged`` speak of a stationary point, and not of the minimum."""
-        return self.penalty not in ("MCP", "SCAD", "Lq", "Function")
-
-    @property
     def groups(self) -> tuple[str, ...] | None:
-        """Each feature's group's label, as text, until it passes through a JAX transform."""
+        """Each feature's group's label, as text."""
         return self.schema.groups
 
     @property
@@ -115,8 +121,12 @@ class Fit(Batched):
         """The labels of a logistic or multinomial fit, in the order of its probabilities."""
         if self.family not in ("logistic", "binomial", "multinomial"):
             return None
-        count = self.coef.shape[-1] if self._has_classes else 2
-        return np.array(self.labels or self.schema.classes or range(count))
+        if self.schema.classes is None and (low := self.lowest_label) is not None:
+            library: Any = xp if isinstance(low, Tracer) else np
+            return library.array([library.min(library.asarray(low)), 1]).astype(int)
+        return np.array(
+            self.schema.classes or range(self.coef.shape[-1] if self._has_classes else 2)
+        )
 
     def predict(
         self,
@@ -138,14 +148,12 @@ class Fit(Batched):
             offset: A number, one value per row, or ``(m, T)``.
             linear: Whether to return the linear predictor.
 
-        Warns:
-            DataWarning: If a frame's names differ from those fitted, or if the fit had an offset
-                and none is given.
+        Raises:
+            ValueError: If a frame lacks a fitted column, or if the fit had an offset and none is
+                given. Pass ``offset=0`` to leave it out on purpose.
         """
         fit = self if lam is None else self.at(lam)
-        family = "gaussian" if linear else fit.family
-        model = Linear(fit.coef, fit.intercept, fit.schema, family, fit._has_columns, self._noise)
-        return model.predict(X, offset)
+        return fit._linear("gaussian" if linear else fit.family).predict(X, offset)
 
     def classify(
         self, X: Numbers, *, lam: Numbers | None = None, offset: Numbers | None = None
@@ -157,15 +165,19 @@ class Fit(Batched):
         """
         if (classes := self.classes) is None:
             raise ValueError(f"classify needs a logistic or multinomial fit, not {self.family}")
-        eta = self.predict(X, lam=lam, offset=offset, linear=True)
-        if not isinstance(eta, Tracer):
-            if np.isnan(eta := np.asarray(eta)).any():  # type: ignore[assignment]
-                raise ValueError("some predictions are NaN, and have no class: check X and the fit")
-        elif classes.dtype.kind in "biuf" and np.array_equal(classes, _narrowed(classes)):
-            classes = xp.asarray(classes)  # type: ignore[assignment]
-        else:
+        fit = self if lam is None else self.at(lam)
+        eta = fit.predict(X, offset=offset, linear=True)
+        library: Any = xp if isinstance(eta, Tracer) else np
+        if library is np and np.isnan(eta := library.asarray(eta)).any():
+            raise ValueError("some predictions are NaN, and have no class: check X and the fit")
+        if fit.schema.classes is None and (low := fit.lowest_label) is not None:
+            first_row_axis = len(fit._batch_shape)
+            row_axes = tuple(range(first_row_axis, first_row_axis + eta.ndim - low.ndim))
+            return library.where(eta > 0, 1, library.expand_dims(low, row_axes)).astype(int)
+        if library is xp and not _fits_jax(classes):
             raise ValueError("JAX cannot hold these labels: call classify outside jit and vmap")
-        return classes[eta.argmax(axis=-1) if self._has_classes else (eta > 0).astype(int)]
+        places = eta.argmax(axis=-1) if self._has_classes else (eta > 0).astype(int)
+        return library.asarray(classes)[places]
 
     def at(self, lam: Numbers) -> "Fit":
         """A path's fit at ``lam``, interpolated linearly between the two nearest of its lams.
@@ -184,7 +196,7 @@ class Fit(Batched):
         """
         if not self._batch_shape:
             raise ValueError("lam picks a fit from a path, and this is a single fit")
-        lam = cast(as_numbers("lam", lam), self.lam.dtype)
+        lam = cast(as_numbers("lam", by_target("lam", lam, self.target_names)), self.lam.dtype)
         if not self.has_targets or lam.ndim == 0:
             lam = lam[..., None]
         elif lam.shape[-1] not in (1, n_targets := self.lam.shape[-1]):
@@ -192,28 +204,16 @@ class Fit(Batched):
                 f"lam must be a number, or of shape ({n_targets},), (K, {n_targets}) or (K, 1) "
                 f"for {n_targets} targets, not {lam.shape}"
             )
-        arrays = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "schema"}
-        arrays = {name: a for name, a in arrays.items() if hasattr(a, "shape")}
-        found = lightly(partial(interpolate, axis=len(self._batch_shape) - 1), arrays, lam)
-        if is_concrete(found["status"], self.status):
-            old, new = (
-                np.asarray(s) == Status.INVALID_INPUT for s in (self.status, found["status"])
-            )
+        found = lightly(partial(_interpolated, axis=len(self._batch_shape) - 1), self, lam)
+        if is_concrete(found.status, self.status):
+            old, new = (np.asarray(s) == Status.INVALID_INPUT for s in (self.status, found.status))
             if new.any() and not old.any():
                 grid = span(np.asarray(self.lam), ".6g")
                 raise ValueError(f"lam must lie within the path's lams, {grid}: fit a wider path")
-        return replace(self, **found)
+        return found
 
-    def with_schema(self, schema: Schema) -> Self:
-        if schema == self.schema:
-            return self
-        return replace(
-            self, schema=schema, labels=schema.classes if schema.is_numbered else self.labels
-        )
-
-    def _noise(self) -> Any:
-        """The size of the residuals, or more. A link function has its own scale."""
-        return np.sqrt(2 * np.abs(np.asarray(self.objective))) if self.family == "gaussian" else 1
+    def _linear(self, family: str = "gaussian") -> Linear:
+        return Linear(self.coef, self.intercept, self.schema, family, self._has_columns)
 
     @property
     def _has_classes(self) -> bool:
@@ -242,8 +242,43 @@ class Fit(Batched):
         return f"Fit({', '.join(parts)})"
 
 
-def _narrowed(labels: np.ndarray) -> np.ndarray:
-    return labels.astype(jax.dtypes.canonicalize_dtype(labels.dtype))
+def _interpolated(path: Fit, lam: Array, axis: int) -> Fit:
+    named, structure = jax.tree.flatten_with_path(path)
+    arrays = {jax.tree_util.keystr(place, simple=True, separator="."): a for place, a in named}
+    found = interpolate(arrays, lam, axis)
+    return jax.tree.unflatten(structure, [found[name] for name in arrays])
+
+
+def _fits_jax(labels: np.ndarray) -> bool:
+    if labels.dtype.kind not in "biuf":
+        return False
+    return np.array_equal(labels, labels.astype(jax.dtypes.canonicalize_dtype(labels.dtype)))
+
+
+def remembered(data: Data, shape: tuple[int, ...]) -> dict[str, Any]:
+    """The fields in which a :class:`Fit` keeps its loss and penalty, with arrays of this shape.
+
+    They are arrays so that they may be traced, and may differ within a batch.
+    """
+
+    def numbers_of(setting: Any) -> dict[str, Array] | None:
+        return {
+            jax.tree_util.keystr(place, simple=True, separator="_"): xp.broadcast_to(number, shape)
+            for place, number in jax.tree.leaves_with_path(setting)
+            if number.ndim == 0
+        } or None
+
+    loss, penalty, lowest = data.loss, data.penalty, None
+    if loss is not None and loss.classifies and not loss.has_classes:
+        is_signed = any_row(data.y.reshape(-1, data.n_targets) < 0)
+        lowest = xp.broadcast_to(xp.where(is_signed, -1, 0).astype(data.y.dtype), shape)
+    return {
+        "penalty": "elastic_net" if penalty is None else penalty.title,
+        "is_convex": penalty is None or penalty.is_convex,
+        "loss_numbers": numbers_of(loss),
+        "penalty_numbers": numbers_of(penalty),
+        "lowest_label": lowest,
+    }
 
 
 def is_converged(status: Array) -> Array:

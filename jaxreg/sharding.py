@@ -7,7 +7,7 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxreg.arrays import Numbers
-from jaxreg.inputs.reading import read_data
+from jaxreg.inputs.description import read_call
 from jaxreg.inputs.records import Observed, Shrinkage
 
 
@@ -26,7 +26,7 @@ def shard_rows(
     Returns:
         ``X``, ``y``, ``weights`` and any ``offset``, to pass on as in ``lasso_path(**rows)``.
     """
-    data = read_data(Observed(X, y, weights, offset), Shrinkage())
+    data, _ = read_call(Observed(X, y, weights, offset), Shrinkage(), for_jax=True)
     n_rows = len(data.X)
     per_device = np.array(-(-n_rows // len(mesh.local_devices)))
     if mesh.is_multi_process:

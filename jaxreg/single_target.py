@@ -10,11 +10,11 @@ from jax import Array
 from jaxreg.backend.programs import Work
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, any_fault, nan_where
-from jaxreg.inputs.description import read_schema
-from jaxreg.inputs.reading import read_data, read_form
+from jaxreg.inputs.description import read_call
+from jaxreg.inputs.reading import read_form
 from jaxreg.inputs.records import Observed, Shrinkage
+from jaxreg.outputs.described import Described, Schema
 from jaxreg.outputs.models import Models
-from jaxreg.outputs.schema import Described, Schema
 from jaxreg.outputs.tabular import Summary, Table, read_names, verdict
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
@@ -67,12 +67,12 @@ class Outcome(Described):
 
 
 def read(observed: Observed, shrinkage: Shrinkage) -> tuple[Data, Form, Schema]:
-    data = read_data(observed, shrinkage)
+    data, schema = read_call(observed, shrinkage)
     if data.y.ndim != 1:
         raise ValueError(
             f"y must have shape ({len(data.X)},), not {data.y.shape}: vmap over several targets"
         )
-    return data, read_form(observed, shrinkage), read_schema(observed, shrinkage)
+    return data, read_form(observed, shrinkage), schema
 
 
 def work_of_one_pass(data: Data, *_: Any, **__: Any) -> Work:

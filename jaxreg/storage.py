@@ -3,6 +3,7 @@
 import os
 import pkgutil
 import shutil
+import stat
 import zipfile
 import zlib
 from dataclasses import MISSING, fields, is_dataclass
@@ -14,11 +15,11 @@ import jax
 import numpy as np
 
 from jaxreg.arrays import is_readable
-from jaxreg.outputs.precision import placed
-from jaxreg.outputs.schema import Described, Schema
+from jaxreg.migrations import from_format_1
+from jaxreg.outputs.described import Described, Schema
 from jaxreg.results import Fit
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # A file can name only these, and they are imported when one does.
 _MODULES = {
@@ -27,14 +28,25 @@ _MODULES = {
     "jaxreg.streaming": "Moments",
 }
 _KINDS = {kind: f"{module}:{kind}" for module, kinds in _MODULES.items() for kind in kinds.split()}
-_SCHEMA = {
-    "features": "feature_names",
-    "targets": "target_names",
-    "classes": "classes",
-    "has_offset": "has_offset",
-    "groups": "groups",
+_RENAMED = {"features": "feature_names", "targets": "target_names"}
+_SCHEMA = {name: _RENAMED.get(name, name) for name in Schema._fields}
+# The arrays of each kind that share a shape, by how many of its last axes run over the features.
+_SHAPES = {
+    "Fit": {"lam l1_ratio objective deviance_explained gap n_iter status": 0},
+    "CrossValidation": {"lams mean se": 0, "at_edge status": 0},
+    "LeaveOneOut": {"lams mean se gcv df": 0, "at_edge status": 0},
+    "Criteria": {"df aic bic": 0},
+    "LarsPath": {"intercept lams action feature": 0},
+    "Subsets": {"coef support": 1, "intercept rss gap score": 0},
+    "Optimality": {"optimal unique gap objective stationarity feasibility slackness": 0},
+    "LeastSquares": {"coef stderr t p spectrum vif": 1, "covariance": 2},
+    "NormalPosterior": {"mean stderr _stretch _centre": 1},
+    "Draws": {"coef": 1, "r_hat": 1, "intercept noise_var": 0},
+    "Risk": {"mse bias_squared variance lams": 0},
+    "Moments": {"xx": 2, "origin shift unit variance": 0},
 }
 _UNREADABLE = zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError
+_WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 Entries = dict[str, np.ndarray]
 
@@ -43,7 +55,8 @@ def save(path: str | os.PathLike, result: Any) -> None:
     """Write a result or a ``Moments`` to ``path``, with its names and its precision.
 
     The file is an ``.npz`` with an entry for each attribute, such as ``coef`` or ``fit.coef``.
-    It replaces any old file in one step, so a failure leaves that as it was.
+    It replaces any old file in one step, so a failure leaves that as it was. A read-only file is
+    refused.
 
     ```python
     jaxreg.save("model.npz", jaxreg.lasso(X, y, 0.1))
@@ -57,8 +70,7 @@ def save(path: str | os.PathLike, result: Any) -> None:
         raise ValueError("a result can be saved only outside jit, vmap and grad")
     entries = _entries(result)
     if isinstance(result, Described):
-        known = {entry: getattr(result.schema, name) for name, entry in _SCHEMA.items()}
-        entries |= {entry: np.array(value) for entry, value in known.items() if value}
+        entries |= {_SCHEMA[name]: np.array(value) for name, value in result.schema.known().items()}
     if any(array.dtype == object for array in entries.values()):
         raise ValueError("only class labels that are text, numbers or NumPy dates can be saved")
     # The list of contents shows up a lost entry, which would otherwise take its default.
@@ -69,8 +81,7 @@ def save(path: str | os.PathLike, result: Any) -> None:
 def load(path: str | os.PathLike) -> Any:
     """Read what :func:`save` wrote. No code in the file is run.
 
-    The arrays are JAX's, but a float64 result stays in NumPy unless ``jax_enable_x64`` is set.
-    It then keeps its digits, and predicts in float64.
+    The arrays are NumPy's, in the precision that was saved.
 
     Raises:
         ValueError: If the file is damaged, is not jaxreg's, or is in a newer format.
@@ -89,8 +100,8 @@ def load(path: str | os.PathLike) -> Any:
             "upgrade jaxreg"
         )
     try:
-        return _restore(entries)
-    except (KeyError, TypeError, ValueError) as error:
+        return _restore(entries, version)
+    except (IndexError, KeyError, TypeError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is damaged, or is from a newer jaxreg: {cause}") from error
 
@@ -101,6 +112,8 @@ def _entries(result: Any, prefix: str = "") -> Entries:
     for name in names:
         if isinstance(value := getattr(result, name), Fit):
             entries |= _entries(value, f"{prefix}{name}.")
+        elif isinstance(value, dict):
+            entries |= {f"{prefix}{name}.{key}": np.asarray(a) for key, a in value.items()}
         elif value is not None and name != "schema":
             entries[prefix + name] = np.asarray(value)
     return entries
@@ -109,6 +122,9 @@ def _entries(result: Any, prefix: str = "") -> Entries:
 def _write(path: Path, entries: dict[str, Any]) -> None:
     if not path.parent.is_dir():
         raise FileNotFoundError(f"there is no folder {path.parent} to save into")
+    # Replacing a file asks only its folder for permission.
+    if path.is_file() and not (path.stat().st_mode & _WRITABLE and os.access(path, os.W_OK)):
+        raise PermissionError(f"{path} is read-only")
     with TemporaryDirectory(dir=path.parent, prefix=".jaxreg-") as folder:
         with open(draft := Path(folder, "draft"), "wb") as file:
             np.savez(file, **entries)
@@ -129,17 +145,49 @@ def _read(file: IO[bytes]) -> Entries:
         }
 
 
-def _restore(entries: Entries) -> Any:
+def _restore(entries: Entries, version: int) -> Any:
     kind, contents = str(entries.pop("kind")), entries.pop("contents").tolist()
     if differing := set(contents) ^ set(entries):
         raise ValueError(f"its entries do not match its contents in {sorted(differing)}")
     if kind not in _KINDS:
         raise ValueError(f"it holds an unknown kind of result, {kind!r}")
+    entries = from_format_1(entries) if version == 1 else entries
+    for array in entries.values():
+        array.flags.writeable = False
     known = {name: _static(entries.pop(key)) for name, key in _SCHEMA.items() if key in entries}
-    result = placed(_build(pkgutil.resolve_name(_KINDS[kind]), entries))
+    result = _build(pkgutil.resolve_name(_KINDS[kind]), entries)
     if entries:
         raise ValueError(f"a {kind} has no {sorted(entries)}")
-    return result.with_schema(Schema(**known)) if isinstance(result, Described) else result
+    result = result.with_schema(Schema(**known)) if isinstance(result, Described) else result
+    _check_shapes(result)
+    return result
+
+
+def _check_shapes(result: Any) -> None:
+    """Entries that disagree could broadcast, or mislabel, without an error."""
+    schema = getattr(result, "schema", Schema())
+    feature_counts = {len(names) for names in (schema.features, schema.groups) if names}
+    for names, n_feature_axes in _SHAPES.get(type(result).__name__, {}).items():
+        shape, *others = {getattr(result, name).shape for name in names.split()}
+        if others:
+            raise ValueError(f"the shapes of {', '.join(names.split())} differ")
+        feature_counts.update(shape[len(shape) - n_feature_axes :])
+    if isinstance(result, Described) and (model := result._linear()) is not None:
+        per_model = list(model.coef.shape)
+        feature_counts.add(per_model.pop(-1 - model.has_columns))
+        if tuple(per_model) != model.intercept.shape:
+            raise ValueError("the shapes of coef and intercept do not match")
+        if model.has_columns and len(columns := schema.columns or ()) not in (0, per_model[-1]):
+            raise ValueError(f"it names {len(columns)} targets or classes, and has {per_model[-1]}")
+    if isinstance(result, Fit) and result.intercept.shape[: result.lam.ndim] != result.lam.shape:
+        raise ValueError("the shapes of lam and intercept do not match")
+    if len(feature_counts) > 1:
+        raise ValueError(
+            f"its entries disagree on the number of features: {sorted(feature_counts)}"
+        )
+    for name in "fit", "fit_1se":
+        if hasattr(result, name):
+            _check_shapes(getattr(result, name))
 
 
 def _build(kind: Any, entries: Entries, prefix: str = "") -> Any:
@@ -154,6 +202,8 @@ def _build(kind: Any, entries: Entries, prefix: str = "") -> Any:
         elif key in entries:
             array = entries.pop(key)
             values[field.name] = _static(array) if field.metadata.get("static") else array
+        elif inner := [name for name in entries if name.startswith(f"{key}.")]:
+            values[field.name] = {name[len(key) + 1 :]: entries.pop(name) for name in inner}
         elif field.default is MISSING:
             if field.type is jax.Array:
                 raise KeyError(key)

@@ -4,10 +4,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg.api.folding import check_order, read_key
 from jaxreg.arrays import Numbers, as_numbers, cast, is_readable, is_traced
-from jaxreg.inputs.description import read_schema
-from jaxreg.inputs.reading import count, flag, read_controls, read_data, read_plan
+from jaxreg.frames import by_column, by_entry, row_labels
+from jaxreg.inputs.description import described, read_call
+from jaxreg.inputs.reading import count, flag, read_controls, read_plan
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report_fits
 from jaxreg.problem.data import Data
@@ -30,6 +30,7 @@ def banded_ridge(
     steps: int = 0,
     folds: int | Folds | Numbers = 5,
     key: Array | int | None = None,
+    shuffle: bool = True,
     n_lams: int = 20,
     weights: Numbers | None = None,
     offset: Numbers | None = None,
@@ -53,16 +54,15 @@ def banded_ridge(
     """
     observed = Observed(X, y, weights, offset, fit_intercept)
     shrinkage, grid = Shrinkage("ridge", 0.0, standardize=standardize), Lams(lams, n_lams)
-    data, plan = read_data(observed, shrinkage), read_plan(observed, shrinkage, grid)
-    controls = read_controls(data, grid, Solving(tol), keeps_path=False)
-    splits = read_folds(folds, read_key(key), len(data.X), data.X.dtype)
+    (data, schema), plan = read_call(observed, shrinkage), read_plan(observed, shrinkage, grid)
+    controls = read_controls(data, schema, grid, Solving(tol), keeps_path=False)
+    splits = read_folds(folds, key, shuffle, row_labels(X, y), data)
     steps = 0 if isinstance(steps, int) and steps == 0 else count("steps", steps)
-    given = _read_bands(bands, candidates, data)
+    given = _read_bands(by_entry("bands", bands, schema.features), candidates, data)
     with watching(flag("progress", progress)):
         result, faults = banded.run(data, controls, splits, given, plan=plan, steps=steps)
     report_fits(result, result.status, faults, data)
-    check_order(data, folds, key)
-    return result.with_schema(read_schema(observed, shrinkage))
+    return described(result, schema._replace(given=(*schema.given, "penalty_factor")), data)
 
 
 def _read_bands(bands: Numbers, candidates: int | Numbers, data: Data) -> Bands:
@@ -75,7 +75,7 @@ def _read_bands(bands: Numbers, candidates: int | Numbers, data: Data) -> Bands:
         raise ValueError("bands holds a missing label")
     if isinstance(candidates, int | np.integer):
         candidates = _drawn(count("candidates", int(candidates)), len(labels))
-    factors = as_numbers("candidates", candidates)
+    factors = as_numbers("candidates", by_column("candidates", candidates, tuple(map(str, labels))))
     if factors.shape[1:] != labels.shape or len(factors) == 0:
         raise ValueError(f"candidates must have shape (C, {len(labels)}), not {factors.shape}")
     if is_readable(factors) and not np.all((np.asarray(factors) > 0) & np.isfinite(factors)):

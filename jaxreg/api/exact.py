@@ -1,6 +1,5 @@
 """The public functions for constrained fits, exact paths, best subsets and optimality checks."""
 
-from dataclasses import replace
 from functools import partial
 
 import jax
@@ -9,7 +8,6 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreg import single_target
-from jaxreg.api.folding import check_order, read_key
 from jaxreg.arrays import Numbers, as_numbers, cast, is_traced
 from jaxreg.backend.programs import lightly
 from jaxreg.backend.way import xp
@@ -18,11 +16,23 @@ from jaxreg.exact.constrained import meet_bound
 from jaxreg.exact.lars_path import default_max_knots, follow_path
 from jaxreg.exact.optimality import Claim, check_claims
 from jaxreg.exact.results import LarsPath, Optimality, Subsets
-from jaxreg.inputs.description import as_fitted, check_rows, describe
+from jaxreg.frames import by_target, row_labels
+from jaxreg.inputs.description import described, read_call
 from jaxreg.inputs.families import Family
-from jaxreg.inputs.reading import count, flag, read_controls, read_data, read_plan, read_tol, shaped
+from jaxreg.inputs.reading import (
+    count,
+    flag,
+    per_target,
+    read_coef,
+    read_controls,
+    read_plan,
+    read_tol,
+    shaped,
+)
+from jaxreg.inputs.recalling import OF_FEATURES, OF_ROWS, read_recalled, recall
 from jaxreg.inputs.records import Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report, report_fits
+from jaxreg.outputs.described import Schema
 from jaxreg.problem.data import Data
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit
@@ -75,14 +85,14 @@ def constrained(
         its constrained minimum.
     """
     shrinkage = Shrinkage("elastic_net", l1_ratio, penalty_factor, lower, upper, standardize)
-    observed, schema = describe(Observed(X, y, weights, offset, fit_intercept, family), shrinkage)
-    data, plan = read_data(observed, shrinkage), read_plan(observed, shrinkage)
-    controls = read_controls(data, None, Solving(tol, max_iter))
-    bound = shaped("bound", bound, data.X.dtype, (), data.target_shape)
+    observed = Observed(X, y, weights, offset, fit_intercept, family)
+    (data, schema), plan = read_call(observed, shrinkage), read_plan(observed, shrinkage)
+    controls = read_controls(data, schema, None, Solving(tol, max_iter))
+    bound = per_target("bound", bound, data, schema)
     with watching(flag("progress", progress)):
         fit, faults = meet_bound(data, bound, controls, plan=plan)
     report_fits(fit, fit.status, faults, data)
-    return fit.with_schema(schema)
+    return described(fit, schema, data)
 
 
 def lars_path(
@@ -126,12 +136,10 @@ def lars_path(
         if is_traced(path) or int(path.status) != Status.MAX_ITER:
             break
     report(path, faults, data, _PATH_ADVICE)
-    if is_traced(path):
-        return path.with_schema(schema)
-    # NumPy slices without compiling a program for each length.
-    length, rows = int(path.n_knots), replace(path, status=None, n_knots=None)  # type: ignore[arg-type]
-    rows = jax.device_put(jax.tree.map(lambda array: np.asarray(array)[:length], rows))
-    return replace(rows, status=path.status, n_knots=path.n_knots, schema=schema)
+    if not is_traced(path):
+        length = int(path.n_knots)
+        path = lightly(partial(jax.tree.map, lambda a: a[:length] if a.ndim else a), path)
+    return described(path, schema, data)
 
 
 def best_subset(
@@ -142,6 +150,7 @@ def best_subset(
     criterion: str = "bic",
     folds: int | Folds | Numbers | None = None,
     key: Array | int | None = None,
+    shuffle: bool = True,
     weights: Numbers | None = None,
     fit_intercept: bool = True,
     tol: ArrayLike | None = None,
@@ -154,8 +163,8 @@ def best_subset(
             determine. More than 2^28 subsets in all are refused.
         criterion: How to choose the size: ``"bic"``, or ``"cv"``, which repeats the search in
             each fold.
-        folds: For ``"cv"``, as in :func:`cross_validate`: 5 by default.
-        key: For ``"cv"``, to shuffle the rows.
+        folds: For ``"cv"``, as in :func:`cross_validate`, as are ``key`` and ``shuffle``: 5 by
+            default.
         tol: The largest ``gap`` to accept, as a share of the ``rss`` with no features.
     """
     data, form, schema = single_target.read(
@@ -171,15 +180,12 @@ def best_subset(
         raise ValueError(f"criterion must be 'bic' or 'cv', not {criterion!r}")
     splits = None
     if criterion == "cv":
-        folds = 5 if folds is None else folds
-        check_rows(X, folds=folds)
-        splits = read_folds(folds, read_key(key), n_rows, dtype)
+        splits = read_folds(5 if folds is None else folds, key, shuffle, row_labels(X, y), data)
     elif folds is not None or key is not None:
         raise ValueError("folds and key need criterion='cv'")
-    result, faults = search_subsets(data, read_tol(tol, dtype), splits, form, most)
+    result, faults = search_subsets(data, read_tol(tol, dtype), splits, form=form, max_size=most)
     report(result, faults, data, _SUBSET_ADVICE)
-    check_order(data, folds, key)
-    return result.with_schema(schema)
+    return described(result, schema, data)
 
 
 def optimality(
@@ -196,14 +202,15 @@ def optimality(
     penalty_factor: Numbers | None = None,
     lower: Numbers | None = None,
     upper: Numbers | None = None,
-    fit_intercept: bool = True,
-    standardize: bool = False,
+    fit_intercept: bool | None = None,
+    standardize: bool | None = None,
     tol: ArrayLike | None = None,
 ) -> Optimality:
     """Check a fit, a path or anyone's coefficients against the optimality conditions.
 
-    Pass the options that define the problem, as to :func:`elastic_net`: a :class:`Fit` does not
-    remember them. The result has no derivatives.
+    The options are those of :func:`elastic_net`. A :class:`Fit` supplies ``fit_intercept`` and
+    ``standardize``, which are otherwise True and False. Any weights, offset, factors or bounds
+    that it had must be passed again, and leaving one out raises. The result has no derivatives.
 
     Args:
         fit: A :class:`Fit` of the squared loss, or coefficients shaped ``(*batch, p[, T])``.
@@ -212,12 +219,23 @@ def optimality(
         intercept: By default the fit's, or the best one for the coefficients.
         bound: That of :func:`constrained`, to check the constraint too.
     """
-    observed = as_fitted(Observed(X, y, weights, offset, fit_intercept), fit)
-    shrinkage = Shrinkage("elastic_net", 1.0, penalty_factor, lower, upper, standardize)
-    data, plan = read_data(observed, shrinkage), read_plan(observed, shrinkage)
+    if isinstance(fit, Fit):
+        _check_kind(fit)
+    fitted = fit.schema if isinstance(fit, Fit) else Schema()
+    observed, shrinkage = recall(
+        fitted,
+        Observed(X, y, weights, offset, fit_intercept),
+        Shrinkage("elastic_net", 1.0, penalty_factor, lower, upper, standardize),
+        OF_ROWS + OF_FEATURES,
+    )
+    (data, schema), plan = (
+        read_recalled(fitted, observed, shrinkage),
+        read_plan(observed, shrinkage),
+    )
     tol = read_tol(tol, data.X.dtype)
     given = {"intercept": intercept, "lam": lam, "l1_ratio": l1_ratio, "bound": bound}
-    claims, shape = _read_claims(data, fit, given)
+    given = {name: by_target(name, value, schema.targets) for name, value in given.items()}
+    claims, shape = _read_claims(data, schema, fit, given)
     result, faults = check_claims(data, claims, tol, plan=plan)
     report(result, faults)
 
@@ -241,25 +259,28 @@ def _refuse_long_search(n_features: int, max_size: int) -> None:
     )
 
 
+def _check_kind(fit: Fit) -> None:
+    if fit.family != "gaussian":
+        raise ValueError(f"optimality is for the squared loss, not family={fit.family!r}")
+    if fit.penalty != "elastic_net":
+        raise ValueError(f"optimality is for the elastic net, not penalty={fit.penalty}")
+    if fit.relax is not None:
+        raise ValueError("optimality is for a penalised fit, and this one is relaxed")
+
+
 def _read_claims(
-    data: Data, fit: Fit | Numbers, given: dict[str, Numbers]
+    data: Data, schema: Schema, fit: Fit | Numbers, given: dict[str, Numbers]
 ) -> tuple[Claim, tuple[int, ...]]:
     """The solutions to check, and the shape ``(*batch[, T])`` that they came in."""
     dtype, targets = data.X.dtype, data.y.shape[1:]
     defaults = {"l1_ratio": 1.0}
     if isinstance(fit, Fit):
-        if fit.family != "gaussian":
-            raise ValueError(f"optimality is for the squared loss, not family={fit.family!r}")
-        if fit.penalty != "elastic_net":
-            raise ValueError(f"optimality is for the elastic net, not penalty={fit.penalty}")
-        if fit.relax is not None:
-            raise ValueError("optimality is for a penalised fit, and this one is relaxed")
         if fit.has_targets != bool(targets):
             raise ValueError("fit must be a Fit to this X and y")
         defaults = {name: getattr(fit, name) for name in ("lam", "l1_ratio", "intercept")}
     elif given["lam"] is None:
         raise ValueError("lam is needed to check coefficients that are not in a Fit")
-    coef = cast(as_numbers("fit", fit.coef if isinstance(fit, Fit) else fit), dtype)
+    coef = cast(as_numbers("fit", read_coef("fit", fit, data, schema)), dtype)
     ending = (data.X.shape[1], *targets)
     if coef.shape[-len(ending) :] != ending:
         raise ValueError(f"fit must have coefficients that end in {ending}, not {coef.shape}")

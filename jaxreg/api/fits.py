@@ -4,10 +4,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreg.arrays import Numbers
-from jaxreg.inputs.description import describe
+from jaxreg.inputs.description import described, read_call
 from jaxreg.inputs.families import Family
 from jaxreg.inputs.penalties import AnyPenalty
-from jaxreg.inputs.reading import flag, is_known_to_be, read_controls, read_data, read_plan, shaped
+from jaxreg.inputs.reading import flag, is_known_to_be, read_controls, read_plan, shaped
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report, report_fits
 from jaxreg.pipeline import programs
@@ -51,7 +51,8 @@ def elastic_net(
     ```
 
     Args:
-        X: ``(n, p)``, dense or sparse. The result keeps the column names of a frame.
+        X: ``(n, p)``, dense or sparse. The result keeps the column names of a frame, and a series
+            or a frame in any other argument is matched to it by label.
         y: ``(n,)``, or ``(n, T)`` for independent targets. Classes may have any labels that can
             be sorted. If traced they must be 0 and 1, -1 and 1, or multinomial one-hot rows.
         lam: The penalty's strength, at least 0: a number, or ``(T,)``.
@@ -83,7 +84,6 @@ def elastic_net(
 
     Warns:
         ConvergenceWarning: Outside JAX transforms, if the fit did not converge.
-        DataWarning: For a category column of numbers, or a series in another order than ``X``.
     """
     return run_fit(
         Observed(X, y, weights, offset, fit_intercept, family),
@@ -400,27 +400,21 @@ def lam_max(
     shrinkage = Shrinkage(
         "elastic_net", l1_ratio, penalty_factor, lower, upper, standardize, penalty
     )
-    observed, _ = describe(observed, shrinkage)
-    data = read_data(observed, shrinkage, keeps_sparse=True)
+    data, _ = read_call(observed, shrinkage, keeps_sparse=True)
     top, faults = programs.lam_max(data, plan=read_plan(observed, shrinkage))
     report(top, faults, data)
     return top
 
 
 def run_fit(observed: Observed, shrinkage: Shrinkage, lams: Lams, solving: Solving) -> Fit:
-    observed, schema = describe(observed, shrinkage)
-    data, plan = (
-        read_data(observed, shrinkage, keeps_sparse=True),
-        read_plan(observed, shrinkage, lams, solving.solver),
-    )
-    controls, share = (
-        read_controls(data, lams, solving),
-        shaped("relax", shrinkage.relax, data.X.dtype, ()),
-    )
+    data, schema = read_call(observed, shrinkage, keeps_sparse=True)
+    plan = read_plan(observed, shrinkage, lams, solving.solver)
+    controls = read_controls(data, schema, lams, solving)
+    share = shaped("relax", shrinkage.relax, data.X.dtype, ())
     with watching(flag("progress", solving.progress)):
         if is_known_to_be(share, 0):
             result, faults = programs.fit(data, controls, plan=plan)
         else:
             result, faults = relaxed.fit(data, controls, share, plan=plan)
     report_fits(result, result.status, faults, data)
-    return result.with_schema(schema)
+    return described(result, schema, data)

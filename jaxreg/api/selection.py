@@ -7,22 +7,23 @@ import jax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg.api.folding import check_order, read_key
 from jaxreg.arrays import Numbers, as_numbers, cast
-from jaxreg.inputs.description import as_fitted, check_rows, describe, read_schema
+from jaxreg.frames import row_labels
+from jaxreg.inputs.description import described, read_call
 from jaxreg.inputs.families import Family
 from jaxreg.inputs.penalties import AnyPenalty, kind_of
 from jaxreg.inputs.reading import (
     count,
     flag,
     is_known_to_be,
+    per_target,
     read_controls,
-    read_data,
     read_plan,
-    shaped,
 )
+from jaxreg.inputs.recalling import OF_FEATURES, OF_ROWS, family_of, read_recalled, recall
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report, report_fits
+from jaxreg.outputs.described import Schema
 from jaxreg.problem.data import Data
 from jaxreg.results import Fit
 from jaxreg.selection import criteria, leave_one_out, sweep
@@ -37,6 +38,7 @@ class Folding(NamedTuple):
 
     folds: int | Folds | Numbers
     key: Array | int | None
+    shuffle: bool
     error: Error
     chunk_size: int | None
     progress: bool
@@ -53,6 +55,7 @@ def cross_validate(
     relax: Numbers = 0.0,
     folds: int | Folds | Numbers = 5,
     key: Array | int | None = None,
+    shuffle: bool = True,
     error: Error = None,
     n_lams: int = 100,
     lam_min_ratio: ArrayLike | None = None,
@@ -78,7 +81,7 @@ def cross_validate(
     are those of :func:`fit_path`.
 
     ```python
-    cv = jaxreg.cross_validate(X, y, folds=5, key=0)
+    cv = jaxreg.cross_validate(X, y, folds=5)
     print(cv.lam_min, cv.predict(X[:3], rule="1se"))
     ```
 
@@ -87,10 +90,10 @@ def cross_validate(
             the rows.
         l1_ratio: A number or a sequence, from 0 to 1.
         relax: Likewise. The curves then have an axis of shares before that of the ratios.
-        folds: A static count of consecutive blocks, or for classes of stratified folds; a concrete
-            id for each row, where rows with one id are left out together; or :class:`Folds`.
-        key: An integer or a ``jax.random`` key, to shuffle the rows before cutting them into
-            blocks. Without one, blocks whose ``y`` differ far beyond chance give a warning.
+        folds: A static count of random folds, which for classes are stratified; a concrete id for
+            each row, where rows with one id are left out together; or :class:`Folds`.
+        key: An integer or a ``jax.random`` key, which decides the random folds. It is 0 by default.
+        shuffle: False makes a count of folds consecutive blocks of rows, as for a time series.
         error: ``"deviance"``, ``"mse"``, ``"mae"``, ``"misclassification"``, or ``"auc"`` or
             ``"concordance"``, which are held as 1 less the score. Or a function:
             ``error(prediction, y)`` takes the mean predictions and the responses, and gives each
@@ -108,7 +111,7 @@ def cross_validate(
         ),
         Lams(lams, n_lams, lam_min_ratio),
         Solving(tol, max_iter, init, solver),
-        Folding(folds, key, error, chunk_size, progress, keep_predictions),
+        Folding(folds, key, shuffle, error, chunk_size, progress, keep_predictions),
     )
 
 
@@ -137,14 +140,14 @@ def ridge_loo(
     observed = Observed(X, y, weights, offset, fit_intercept)
     shrinkage = Shrinkage("ridge", 0.0, penalty_factor, standardize=standardize)
     grid = Lams(lams, n_lams, lam_min_ratio)
-    data, plan = read_data(observed, shrinkage), read_plan(observed, shrinkage, grid)
-    controls = read_controls(data, grid, Solving(tol), keeps_path=False)
+    (data, schema), plan = read_call(observed, shrinkage), read_plan(observed, shrinkage, grid)
+    controls = read_controls(data, schema, grid, Solving(tol), keeps_path=False)
     with watching(flag("progress", progress)):
         result, status, faults = leave_one_out.run(
             data, controls, plan=plan, chunk_size=_chunk_size(chunk_size)
         )
     report_fits(result, status, faults, data)
-    return result.with_schema(read_schema(observed, shrinkage))
+    return described(result, schema, data)
 
 
 def information_criteria(
@@ -159,20 +162,23 @@ def information_criteria(
     penalty_factor: Numbers | None = None,
     lower: Numbers | None = None,
     upper: Numbers | None = None,
-    fit_intercept: bool = True,
-    standardize: bool = False,
+    fit_intercept: bool | None = None,
+    standardize: bool | None = None,
 ) -> Criteria:
-    """The degrees of freedom, AIC and BIC of a fit or a path, given its data and options.
+    """The degrees of freedom, AIC and BIC of a fit or a path, given its data.
 
     AIC is ``-2 log L + 2 df`` and BIC is ``-2 log L + log(n) df``. ``df`` is
     the trace of the hat matrix on the support, which for the lasso counts the non-zero
     coefficients that are off their bounds. The intercept adds 1.
 
+    The loss, ``fit_intercept`` and ``standardize`` come from the fit. Any weights, offset, strata,
+    factors or bounds that it had must be passed again, and leaving one out raises.
+
     Args:
         noise_var: The errors' variance, a number or ``(T,)``. By default each fit has its own
             mean squared residual, which favours interpolation unless ``n`` is well above ``p``.
-            For the gamma and Tweedie losses it is the dispersion, by default the mean deviance.
-        family: Needed if the fit's has numbers or strata. docs/losses.md has the likelihoods.
+            For the gamma and Tweedie losses it is the dispersion, which each fit also estimates.
+        family: Needed for strata, as ``Cox(strata=...)``. docs/losses.md has the likelihoods.
     """
     if not isinstance(fit, Fit):
         raise ValueError("fit must be a Fit to this X and y")
@@ -181,23 +187,25 @@ def information_criteria(
         raise ValueError(f"AIC and BIC are for the elastic net, and this fit is {own}")
     if fit.family in ("huber", "quantile", "custom"):
         raise ValueError(f"AIC and BIC need a likelihood, and this fit is {fit.family}")
-    if family is None and fit.family in ("tweedie", "negative_binomial"):
-        raise ValueError(f"pass the family of this {fit.family} fit, with its number")
-    shrinkage = Shrinkage("elastic_net", 1.0, penalty_factor, lower, upper, standardize)
-    observed = Observed(X, y, weights, offset, fit_intercept, family or fit.family)
-    observed, _ = describe(as_fitted(observed, fit), shrinkage)
-    data, plan = read_data(observed, shrinkage), read_plan(observed, shrinkage)
+    observed, shrinkage = recall(
+        fit.schema,
+        Observed(X, y, weights, offset, fit_intercept, family_of(fit, family)),
+        Shrinkage("elastic_net", 1.0, penalty_factor, lower, upper, standardize),
+        OF_ROWS + OF_FEATURES,
+    )
+    data, schema = read_recalled(fit.schema, observed, shrinkage)
     dtype, shape = data.X.dtype, (data.X.shape[1], *data.y.shape[1:2])
-    if fit.has_targets != (data.y.ndim == 2) or fit.family != plan.family:
-        raise ValueError(f"fit must be a Fit to this X and y, with the family {plan.family!r}")
+    if fit.has_targets != (data.y.ndim == 2):
+        raise ValueError("fit must be a Fit to this X and y")
     if noise_var is not None and data.loss is not None and not data.loss.has_dispersion:
         raise ValueError(f"the {fit.family} loss has no noise_var")
     if fit.coef.shape[-len(shape) :] != shape:
         raise ValueError(f"fit must have coefficients that end in {shape}, not {fit.coef.shape}")
     if noise_var is not None:
-        noise_var = shaped("noise_var", noise_var, dtype, (), shape[1:])
+        noise_var = per_target("noise_var", noise_var, data, schema)
     fit = jax.tree.map(lambda a: cast(a, dtype) if a.dtype.kind == "f" else a, fit)
-    result, faults = criteria.run(data, fit, noise_var, plan=plan)
+    plan = read_plan(observed, shrinkage)
+    result, faults = criteria.run(data, fit.with_schema(Schema()), noise_var, plan=plan)
     report(result, faults, data)
     return result
 
@@ -205,13 +213,12 @@ def information_criteria(
 def run_cross_validation(
     observed: Observed, shrinkage: Shrinkage, lams: Lams, solving: Solving, folding: Folding
 ) -> CrossValidation:
-    observed, schema = describe(observed, shrinkage)
-    check_rows(observed.X, folds=folding.folds)
     ratios = as_numbers("l1_ratio", shrinkage.l1_ratio)
     if is_lasso := is_known_to_be(ratios, 1):
         shrinkage = shrinkage._replace(kind="lasso")
     # Any one ratio serves to check the rest of the arguments.
-    data = read_data(observed, shrinkage._replace(l1_ratio=float(is_lasso)), keeps_sparse=True)
+    one_ratio = shrinkage._replace(l1_ratio=float(is_lasso))
+    data, schema = read_call(observed, one_ratio, keeps_sparse=True)
     if ratios.ndim > 1 or ratios.size == 0:
         raise ValueError(f"l1_ratio must be a number or a sequence, not of shape {ratios.shape}")
     ratios = 0 * ratios if kind_of(shrinkage.penalty) == "ridge" else ratios
@@ -220,7 +227,8 @@ def run_cross_validation(
         _read_shares(shrinkage.relax, data),
     )
     plan = read_plan(observed, shrinkage, lams, solving.solver)
-    folds = read_folds(folding.folds, read_key(folding.key), len(data.X), data.X.dtype)
+    rows = row_labels(observed.X, observed.y)
+    folds = read_folds(folding.folds, folding.key, folding.shuffle, rows, data)
     error, progress = read_error(folding.error, data.loss), flag("progress", folding.progress)
     if error == "auc" and data.y.ndim == 3:
         raise ValueError("error='auc' scores one target at a time, and MultiTask joins them")
@@ -228,13 +236,12 @@ def run_cross_validation(
     options = sweep.Sweep(
         error, _chunk_size(folding.chunk_size), progress, predicts, shares is not None
     )
-    controls = read_controls(data, lams, solving, keeps_path=False)
+    controls = read_controls(data, schema, lams, solving, keeps_path=False)
     result, status, faults = sweep.run(data, controls, folds, shares, plan=plan, sweep=options)
     report_fits(result, status, faults, data)
-    check_order(data, folding.folds, folding.key)
     if isinstance(folding.error, str):
         result = replace(result, measure=folding.error)
-    return result.with_schema(schema)
+    return described(result, schema, data)
 
 
 def _read_shares(relax: Numbers, data: Data) -> Array | None:

@@ -1,23 +1,24 @@
 """The public call for survival curves."""
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple, cast
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxreg.arrays import Numbers, as_numbers, is_traced
-from jaxreg.backend.programs import lightly, numpy_results, running
+from jaxreg.arrays import Numbers, as_matrix, as_numbers, is_traced
+from jaxreg.backend.programs import lightly, running
 from jaxreg.faults import Faults
+from jaxreg.frames import as_fitted, by_row, is_frame, listed, row_labels
+from jaxreg.inputs.description import in_row_order
 from jaxreg.inputs.families import as_cox
 from jaxreg.inputs.reading import read_data
+from jaxreg.inputs.recalling import OF_ROWS, family_of, recall
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.inputs.reporter import report
 from jaxreg.inputs.survival import survival_table
 from jaxreg.losses.cox import Cox, Survival
-from jaxreg.outputs.names import listed
 from jaxreg.problem.data import Data, option_faults
 from jaxreg.results import Fit
 
@@ -49,37 +50,50 @@ def survival_curves(
 ) -> SurvivalCurves:
     """The survival curves that a Cox fit or path gives new rows. It works in NumPy's float64.
 
-    The baseline hazard is Breslow's or Efron's estimate from the training data, so pass ``X``,
-    ``y``, ``family``, ``weights`` and ``offset`` as they were fitted.
+    The baseline hazard is estimated from the training data, by the fit's rule for ties. So pass
+    ``X`` and ``y`` as they were fitted, with any ``weights``, ``offset`` and
+    ``family=Cox(strata=...)``. Leaving out one that the fit had raises.
 
     Args:
         times: By default those of the events.
         new_offset: The new rows' offsets.
         new_strata: Their strata, if the fit had any.
     """
-    if not isinstance(fit, Fit) or fit.family != "cox" or (cox := as_cox(family)) is None:
+    if not isinstance(fit, Fit) or fit.family != "cox" or as_cox(family) is None:
         raise ValueError("survival_curves needs a Fit of family='cox', and that family")
     if is_traced((X, y, fit, X_new)):
         raise ValueError("survival_curves works only outside jit, vmap and grad")
-    table = np.asarray(survival_table(y), float)
+    if "offset" in fit.schema.given and new_offset is None:
+        raise ValueError(
+            "this fit has an offset: pass new_offset=, or 0 to leave it out on purpose"
+        )
+    given = Observed(X, y, weights, offset, None, family_of(fit, family))
+    observed, _ = recall(fit.schema, given, Shrinkage(standardize=None), OF_ROWS)
+    observed = in_row_order(observed)
+    table = np.asarray(survival_table(observed.y), float)
     if times is None:
         times = np.unique(table[table[:, -1] > 0, -2])
     times = np.ravel(as_numbers("times", times))
-    with jax.enable_x64(True), numpy_results(), running("at-once"):
-        data = read_data(
-            Observed(X, table, weights, offset, family=cox), Shrinkage(), keeps_sparse=True
-        )
-        wide = jax.tree.map(partial(np.asarray, dtype=float), (fit.coef, fit.intercept))
-        fit = replace(fit, coef=wide[0], intercept=wide[1])
-        eta, new = (
-            np.asarray(fit.predict(rows, offset=shift, linear=True))
-            for rows, shift in ((X, offset), (X_new, new_offset))
-        )
+    new_rows = row_labels(X_new) if is_frame(X_new) else None
+    new_offset = by_row("new_offset", new_offset, new_rows)
+    X, X_new, fit = jax.device_get(
+        (as_matrix("X", observed.X), as_matrix("X_new", as_fitted(X_new, fit.feature_names)), fit)
+    )
+    fit = replace(fit, coef=fit.coef.astype(float), intercept=fit.intercept.astype(float))
+    with running("at-once"), jax.ensure_compile_time_eval():
+        data = read_data(observed._replace(X=X, y=table), Shrinkage(), keeps_sparse=True)
+        eta = np.asarray(fit.predict(data.X, offset=data.offset, linear=True))
+        new = np.asarray(fit.predict(X_new, offset=new_offset, linear=True))
         n_rows = eta.shape[-1]
-        (jump, top), faults = lightly(_baseline, data, eta.reshape(-1, n_rows).T)
+        (jump, top), faults = lightly(_baseline, jax.device_get(data), eta.reshape(-1, n_rows).T)
     report(None, faults, data)
     risk = np.exp(new.reshape(len(top), -1) - top[:, None])
-    own, wanted = _strata(cox, new_strata, n_rows, risk.shape[1])
+    own, wanted = _strata(
+        cast(Cox, observed.family),
+        by_row("new_strata", new_strata, new_rows),
+        n_rows,
+        risk.shape[1],
+    )
     hazard = np.empty((*risk.shape, len(times)))
     for stratum in np.unique(wanted):
         rows = np.flatnonzero(own == stratum)

@@ -14,8 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
-from jaxreg.backend.versions import gpu_options, under_transform
-from jaxreg.backend.way import device_of, or_at_once, tracing_for
+from jaxreg.backend.way import device_of, or_at_once, tracing_for, under_transform
 
 F = TypeVar("F", bound=Callable)
 
@@ -53,6 +52,20 @@ def compiled(*static: str) -> Callable[[F], F]:
         return cast(F, run)
 
     return decorate
+
+
+@cache
+def gpu_options() -> dict[str, bool]:
+    """XLA compiles each small kernel several ways to pick one, which is slow.
+
+    Products are still tuned. The option is experimental, and XLA refuses one that it has dropped.
+    """
+    options = {"xla_gpu_experimental_enable_fusion_autotuner": False}
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options
 
 
 def on_mesh(tree: Any) -> bool:

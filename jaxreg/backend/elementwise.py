@@ -114,6 +114,11 @@ def ndtr(x: Array) -> Array:
     return jax.scipy.special.ndtr(x)
 
 
+@or_at_once(lambda x: scipy.special.ndtri(x))
+def ndtri(x: Array) -> Array:
+    return jax.scipy.special.ndtri(x)
+
+
 @or_at_once(lambda x: scipy.special.gammaln(x))
 def gammaln(x: Array) -> Array:
     return jax.scipy.special.gammaln(x)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array, lax
 
@@ -107,11 +106,6 @@ def flagged_first(flags: Array, count: int) -> Array:
 
 def one_hot(index: Array, count: int, dtype: Any) -> Array:
     return (index[:, None] == xp.arange(count)[None, :]).astype(dtype)
-
-
-def random_ranks(key: Array, count: int) -> Array:
-    """From JAX's generator either way, so that a key means the same."""
-    return xp.asarray(jax.random.bits(key, (count,), np.uint32))
 
 
 def _nonzero_rows(array: np.ndarray) -> np.ndarray | None:

@@ -3,26 +3,25 @@
 import logging
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, lru_cache, wraps
 from time import monotonic
 from typing import Any, Literal, NamedTuple, TypeVar, cast, get_args
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxreg.backend.devices import compiled
-from jaxreg.backend.versions import under_transform
 from jaxreg.backend.watching import bars
-from jaxreg.backend.way import device_of, is_at_once, running_at_once
+from jaxreg.backend.way import device_of, is_at_once, on_host, running_at_once, under_transform
 
 F = TypeVar("F", bound=Callable)
 Way = Literal["auto", "at-once", "compiled"]
 
 _forced: ContextVar[Way] = ContextVar("forced", default="auto")
-_wants_numpy = ContextVar("wants_numpy", default=False)
 
 _HINT_SECONDS = 60  # of repeated calls: several times what compiling one takes
 _HINT_CALLS = 10
@@ -58,11 +57,6 @@ def running(way: Way) -> Iterator[None]:
         yield
 
 
-def numpy_results() -> Any:
-    """Within this, what is found at once stays in NumPy, and no device is started for it."""
-    return setting(_wants_numpy, True)
-
-
 @contextmanager
 def setting(variable: ContextVar, value: Any) -> Iterator[None]:
     token = variable.set(value)
@@ -72,12 +66,15 @@ def setting(variable: ContextVar, value: Any) -> Iterator[None]:
         variable.reset(token)
 
 
-def program(*static: str, work: Callable[..., Work], places: bool = True) -> Callable[[F], F]:
+def program(
+    *static: str, work: Callable[..., Work] = lambda *_, **__: NEEDS_JAX, places: bool = True
+) -> Callable[[F], F]:
     """A function that runs either way, and returns a result and then any checks on it.
 
-    Its first array is the data, and ``static`` names its keyword arguments. ``work`` is given
-    the same arguments as the function. Unless it ``places`` its results on every device of a
-    mesh, they lie where its operations leave them.
+    Its first array is the data. If that is host data, the results are NumPy's, and float64 stays
+    float64. ``static`` names the keyword arguments. ``work`` is given the same arguments as the
+    function, which without it is always compiled. Unless it ``places`` its results on every device
+    of a mesh, they lie where its operations leave them.
     """
 
     def decorate(function: F) -> F:
@@ -85,18 +82,26 @@ def program(*static: str, work: Callable[..., Work], places: bool = True) -> Cal
             compiled(*static)(function) if places else jax.jit(function, static_argnames=static)
         )
 
+        def either_way(leaves: list, arguments: tuple, named: dict[str, Any]) -> Any:
+            if not _suits_numpy(leaves, work(*arguments, **named)):
+                return by_xla(*arguments, **named)
+            start = monotonic()
+            with running_at_once():
+                results = function(*_read_only(arguments), **named)
+            _count(function, tuple(map(np.shape, leaves)), monotonic() - start)
+            if isinstance(leaves[0], Array):
+                return jax.device_put(_owned(results[0])), *results[1:]
+            return results
+
         @wraps(function)
         def run(*arguments: Any, **named: Any) -> Any:
             if is_at_once():
                 return function(*arguments, **named)
             leaves = jax.tree.leaves(arguments)
-            if not _suits_numpy(leaves, work(*arguments, **named)):
-                return by_xla(*arguments, **named)
-            start = monotonic()
-            with running_at_once():
-                result, *checks = function(*_read_only(arguments), **named)
-            _count(function, tuple(map(np.shape, leaves)), monotonic() - start)
-            return _handed_over(result), *checks
+            if not on_host(leaves[0]):
+                return either_way(leaves, arguments, named)
+            with jax.enable_x64(True) if leaves[0].dtype == np.float64 else nullcontext():
+                return _owned(either_way(leaves, arguments, named))
 
         return cast(F, run)
 
@@ -105,12 +110,14 @@ def program(*static: str, work: Callable[..., Work], places: bool = True) -> Cal
 
 def lightly(function: Callable[..., Any], *arrays: Any) -> Any:
     """A few operations on results. JAX would compile each one, for every new shape."""
-    on_device = [leaf for leaf in jax.tree.leaves(arrays) if isinstance(leaf, Array)]
-    if is_at_once() or under_transform() or not all(map(_is_plain, on_device)):
+    if is_at_once():
         return function(*arrays)
+    on_device = [leaf for leaf in jax.tree.leaves(arrays) if isinstance(leaf, Array)]
+    if on_device and (under_transform() or not all(map(_is_plain, on_device))):
+        return function(*jax.tree.map(jnp.asarray, arrays))
     with running_at_once():
         result = function(*_read_only(arrays))
-    return _handed_over(result) if on_device else result
+    return jax.device_put(_owned(result)) if on_device else result
 
 
 def _suits_numpy(leaves: list, work: Work) -> bool:
@@ -140,10 +147,11 @@ def _read_only(tree: Any) -> Any:
     return jax.tree.map(view, tree)
 
 
-def _handed_over(result: Any) -> Any:
-    """What is still read-only may be the caller's memory, which a JAX array could share."""
-    result = jax.tree.map(lambda a: a if a.flags.writeable else np.array(a), result)
-    return result if _wants_numpy.get() else jax.device_put(result)
+def _owned(results: Any) -> Any:
+    """As NumPy arrays of their own. One that is read-only may be the caller's memory, or JAX's."""
+    return jax.tree.map(
+        lambda a: a if isinstance(a, np.ndarray) and a.flags.writeable else np.array(a), results
+    )
 
 
 @lru_cache(maxsize=64)

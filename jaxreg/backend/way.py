@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
+from jax.extend.core import get_opaque_trace_state
 
 from jaxreg.backend import numpy_forms
 
@@ -38,6 +39,17 @@ else:
 
 def is_at_once() -> bool:
     return _thread.at_once
+
+
+def under_transform() -> bool:
+    now = get_opaque_trace_state()
+    with jax.core.eval_context():
+        return now != get_opaque_trace_state()
+
+
+def on_host(data: Any) -> bool:
+    """Whether a call on this data gives NumPy arrays, in a precision that JAX does not limit."""
+    return not isinstance(jax.tree.leaves(data)[0], jax.Array) and not under_transform()
 
 
 def platform() -> Platform:

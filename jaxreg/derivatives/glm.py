@@ -65,11 +65,17 @@ def fit_model(inputs: tuple[Data, Array], found: Found, plan: Plan) -> tuple[Arr
     problem, design = _smooth(data, frozen, glm, targets, plan)
     penalty = problem.penalty(lams)
     coef = stationary(design, penalty, support, coef, plan.schedule)
-    values = design.loss.value(design.predictor(coef), design.y)
+    eta = design.predictor(coef)
+    values = design.loss.value(eta, design.y)
     objective = jnp.sum(row_mean(design.columns.weight, values), axis=0)
     shares_of_penalty = penalty.value_on(coef, support.side)
     objective += jnp.sum(shares_of_penalty, axis=0) * glm.scale
-    return *problem.restore(coef.reshape(-1, *lams.shape)), objective.reshape(lams.shape)
+    coef, intercept = problem.restore(coef.reshape(-1, *lams.shape))
+    if design.loss.joins_rows:
+        # The columns' centres are frozen, and the mean row moves with X and the weights.
+        drift = row_mean(design.columns.weight, eta - design.base)
+        intercept = intercept - drift.reshape(intercept.shape)
+    return coef, intercept, objective.reshape(lams.shape)
 
 
 def lam_max_model(data: Data, found: tuple[GlmProblem, Array], plan: Plan) -> Array:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg.backend.products import dot
+from jaxreg.backend.programs import program
 from jaxreg.exact.results import Subsets
 from jaxreg.faults import Faults, fault_unless, unless_positive
 from jaxreg.problem.data import Data
@@ -34,9 +35,9 @@ class _Models(NamedTuple):
     exact_rss: Array  # the rss that rounding leaves of an exact fit
 
 
-@partial(jax.jit, static_argnames=("form", "max_size"))
+@program("form", "max_size", places=False)
 def search_subsets(
-    data: Data, tol: Array, folds: Splits | Blocks | None, form: Form, max_size: int
+    data: Data, tol: Array, folds: Splits | Blocks | None, *, form: Form, max_size: int
 ) -> tuple[Subsets, Faults]:
     search = partial(_search, tol=tol, form=form, max_size=max_size)
     if folds is None:

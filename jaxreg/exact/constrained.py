@@ -20,7 +20,7 @@ from jaxreg.pipeline.settings import Setting
 from jaxreg.problem.data import Data
 from jaxreg.problem.sources import shares
 from jaxreg.problem.status import Status
-from jaxreg.results import Fit, shaped_like
+from jaxreg.results import Fit, remembered, shaped_like
 from jaxreg.solvers.plan import Controls, Plan, control_faults
 
 T = TypeVar("T")
@@ -133,6 +133,7 @@ def meet_bound(data: Data, bound: Array, controls: Controls, *, plan: Plan) -> t
         status=xp.where(invalid, Status.INVALID_INPUT, status).astype(xp.int32),
         family=plan.family,
         has_targets=True,
+        **remembered(data, lam.shape),
     )
     return shaped_like(data.y, fit), faults
 

@@ -11,9 +11,9 @@ from jaxreg.backend.control import vmap
 from jaxreg.backend.programs import lightly
 from jaxreg.backend.way import xp
 from jaxreg.faults import nan_where
+from jaxreg.outputs.described import pytree
 from jaxreg.outputs.models import Models
 from jaxreg.outputs.prediction import Linear
-from jaxreg.outputs.schema import pytree
 from jaxreg.outputs.tabular import Table, of_columns
 from jaxreg.results import is_concrete
 from jaxreg.single_target import Outcome
@@ -64,6 +64,9 @@ class LarsPath(Outcome):
         """Predictions for the ``m`` rows of ``X``, shaped ``(*lam.shape, m)``."""
         coef, intercept = self.at(lam)
         return Linear(coef, intercept, self.schema).predict(X)
+
+    def _linear(self) -> Linear:
+        return Linear(self.coef, self.intercept, self.schema)
 
     def _models(self) -> Models:
         coef, intercept, lams = (
@@ -120,8 +123,11 @@ class Subsets(Outcome):
 
     def predict(self, X: Numbers) -> Array:
         """The predictions of the model of the chosen ``size``, for the rows of ``X``."""
+        return self._linear().predict(X)
+
+    def _linear(self) -> Linear:
         coef, intercept = lightly(_of_size, self.coef, self.intercept, self.size)
-        return Linear(coef, intercept, self.schema).predict(X)
+        return Linear(coef, intercept, self.schema)
 
     def _models(self) -> Models:
         return Models.of(self.coef, self.intercept, range(len(self.coef)), "size")

@@ -1,87 +1,79 @@
-"""Reads what the numbers of a call leave out: names, class labels, and signs of a mistake."""
+"""Reads what the numbers of a call leave out: names, labels, and the options that it gave."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
+import jax
 import numpy as np
 
-from jaxreg.arrays import Numbers, as_numbers, is_frame, is_readable
-from jaxreg.inputs.families import read_family
+from jaxreg.arrays import Numbers, as_numbers, is_readable
+from jaxreg.backend.way import on_host
+from jaxreg.frames import (
+    Names,
+    by_column,
+    by_entry,
+    by_row,
+    column_names,
+    is_frame,
+    order_of,
+    row_labels,
+)
+from jaxreg.inputs.families import as_cox, read_family
 from jaxreg.inputs.labels import read_labels
+from jaxreg.inputs.reading import flag, read_data
 from jaxreg.inputs.records import Observed, Shrinkage
-from jaxreg.notices import suspect
-from jaxreg.outputs.names import column_names, is_pandas, listed, matched
-from jaxreg.outputs.prediction import check_offset
-from jaxreg.outputs.schema import Described, Schema
+from jaxreg.outputs.described import Described, Schema
+from jaxreg.outputs.precision import needs_float64
 from jaxreg.penalties.groups import Group
+from jaxreg.penalties.quadratic import Quadratic
+from jaxreg.problem.data import Data
+
+Result = TypeVar("Result", bound=Described)
 
 
-def describe(observed: Observed, shrinkage: Shrinkage) -> tuple[Observed, Schema]:
-    """The call with any class labels turned into numbers, and what its result is to remember."""
-    schema, loss = read_schema(observed, shrinkage), read_family(observed.family)
-    if loss is not None and loss.joins_rows:
-        return observed, schema._replace(targets=None)
-    if loss is None or not (loss.has_classes or loss.name in ("logistic", "binomial")):
-        return observed, schema
-    if loss.has_classes and is_frame(observed.y):  # one-hot columns
-        return observed, schema._replace(targets=None, classes=schema.targets)
-    y, classes = read_labels(observed.y, is_binary=not loss.has_classes)
-    if loss.name == "binomial" and classes and np.asarray(classes).dtype.kind in "iuf":
-        return observed, schema._replace(classes=classes)  # counts must not pass for labels
-    return observed._replace(y=y), schema._replace(classes=classes, is_numbered=y is not observed.y)
+def read_call(observed: Observed, shrinkage: Shrinkage, **options: bool) -> tuple[Data, Schema]:
+    """The call's numbers, matched by label, and what its result is to remember.
+
+    The options are those of :func:`read_data`.
+    """
+    observed, schema = _with_ids(in_row_order(observed), _read_schema(observed, shrinkage))
+    observed = observed._replace(offset=by_column("offset", observed.offset, schema.columns))
+    shrinkage = _by_feature(shrinkage, schema)
+    if isinstance(shrinkage.penalty, Group):
+        schema = schema._replace(groups=tuple(map(str, shrinkage.penalty.groups)))
+    return read_data(observed, shrinkage, **options), schema
 
 
-def read_schema(observed: Observed, shrinkage: Shrinkage) -> Schema:
-    X, y = observed.X, observed.y
-    if is_pandas(X) and is_frame(X):
-        _check_categories(X)
-        check_rows(X, y=y, weights=observed.weights, offset=observed.offset)
-        for name in ("penalty_factor", "lower", "upper"):
-            _check_index(name, getattr(shrinkage, name), X.columns, "columns")
-    title = getattr(y, "name", None)
-    targets = column_names(y) or (None if title is None or not str(title) else (str(title),))
-    groups = (
-        tuple(map(str, shrinkage.penalty.groups)) if isinstance(shrinkage.penalty, Group) else None
+def described(result: Result, schema: Schema, data: Data) -> Result:
+    """The result as the caller gets it. NumPy arrays become read-only, as JAX's are."""
+    if on_host(data):
+        for array in jax.tree.leaves(result):
+            array.flags.writeable = False
+        if data.X.dtype == np.float64 and (model := result._linear()) is not None:
+            schema = schema._replace(needs_float64=needs_float64(model, data))
+    return result.with_schema(schema)
+
+
+def _read_schema(observed: Observed, shrinkage: Shrinkage) -> Schema:
+    title, cox = getattr(observed.y, "name", None), as_cox(observed.family)
+    targets = column_names(observed.y) or (None if title is None else (str(title),))
+    options = {
+        "weights": observed.weights if observed.summary is None else None,
+        "offset": observed.offset if _is_offset(observed.offset) else None,
+        "strata": cox and cox.strata,
+        "penalty_factor": shrinkage.penalty_factor,
+        "lower": shrinkage.lower,
+        "upper": shrinkage.upper,
+    }
+    names = observed.names or Schema()
+    return Schema(
+        features=column_names(observed.X) or names.features,
+        targets=None if cox or targets == ("",) else targets or names.targets,
+        given=tuple(name for name, value in options.items() if value is not None),
+        fit_intercept=flag("fit_intercept", observed.fit_intercept),
+        standardize=flag("standardize", shrinkage.standardize),
+        ties=None if cox is None else cox.ties,
     )
-    return Schema(column_names(X), targets, has_offset=_is_offset(observed.offset), groups=groups)
-
-
-def as_fitted(observed: Observed, fit: Any) -> Observed:
-    """The data of a call that examines ``fit``, with a frame's columns in the order fitted."""
-    if not isinstance(fit, Described):
-        return observed
-    check_offset(fit.schema, observed.offset)
-    return observed._replace(X=matched(observed.X, fit.feature_names))
-
-
-def check_rows(X: Numbers, **by_row: Numbers) -> None:
-    if is_pandas(X):
-        for name, value in by_row.items():
-            _check_index(name, value, X.index, "rows")
-
-
-def _check_index(name: str, value: Numbers, labels: Any, axis: str) -> None:
-    if not is_pandas(value) or len(value) != len(labels) or value.index.equals(labels):
-        return
-    if value.index.nlevels == labels.nlevels and set(value.index) == set(labels):
-        suspect(
-            f"The index of {name} has the labels of the {axis} of X in another order, and {name} "
-            "is taken by position. Reindex it to match by label, or pass .to_numpy()."
-        )
-
-
-def _check_categories(X: Any) -> None:
-    """Levels that are text are refused when the frame is read."""
-    dtypes = X.dtypes.tolist()
-    coded = [
-        label
-        for label, dtype in zip(X.columns.tolist(), dtypes, strict=True)
-        if hasattr(dtype, "categories") and dtype.categories.dtype.kind in "iuf"
-    ]
-    if coded:
-        suspect(
-            f"X has category columns whose levels are numbers: {listed(coded)}. Each is fitted as "
-            "one number. Use pandas.get_dummies for an effect per level, or .astype(float)."
-        )
 
 
 def _is_offset(offset: Numbers | None) -> bool:
@@ -89,3 +81,48 @@ def _is_offset(offset: Numbers | None) -> bool:
         return False
     offset = as_numbers("offset", offset)
     return not is_readable(offset) or bool(np.asarray(offset).any())
+
+
+def in_row_order(observed: Observed) -> Observed:
+    """With each series or frame in the order of the index of ``X``, or else of ``y``."""
+    rows, family = row_labels(observed.X, observed.y), observed.family
+    if rows is None:
+        return observed
+    if (cox := as_cox(family)) is not None:
+        family = replace(cox, strata=by_row("strata", cox.strata, rows))
+    names = "y", "weights", "offset"
+    matched = {name: by_row(name, getattr(observed, name), rows) for name in names}
+    return observed._replace(family=family, **matched)
+
+
+def _with_ids(observed: Observed, schema: Schema) -> tuple[Observed, Schema]:
+    """With any class labels turned into numbers."""
+    loss = read_family(observed.family)
+    if loss is None or not loss.classifies:
+        return observed, schema
+    if loss.has_classes and is_frame(observed.y):  # one-hot columns
+        return observed, schema._replace(targets=None, classes=schema.targets)
+    y, classes = read_labels(observed.y, is_binary=not loss.has_classes)
+    if loss.name == "binomial" and classes and np.asarray(classes).dtype.kind in "iuf":
+        return observed, schema  # Counts must not pass for labels.
+    return observed._replace(y=y), schema._replace(classes=classes)
+
+
+def _by_feature(shrinkage: Shrinkage, schema: Schema) -> Shrinkage:
+    features = schema.features
+    factor = by_column("penalty_factor", shrinkage.penalty_factor, schema.targets)
+    return shrinkage._replace(
+        penalty_factor=by_entry("penalty_factor", factor, features),
+        lower=by_entry("lower", shrinkage.lower, features),
+        upper=by_entry("upper", shrinkage.upper, features),
+        penalty=_penalty_by_feature(shrinkage.penalty, features),
+    )
+
+
+def _penalty_by_feature(penalty: Any, features: Names | None) -> Any:
+    if isinstance(penalty, Quadratic):
+        name = "Quadratic's matrix"
+        return Quadratic(by_column(name, by_entry(name, penalty.matrix, features), features))
+    if isinstance(penalty, Group) and (order := order_of("groups", penalty._columns, features)):
+        return replace(penalty, groups=tuple(penalty.groups[j] for j in order), _columns=features)
+    return penalty

@@ -6,18 +6,21 @@ import jax
 import numpy as np
 
 from jaxreg.arrays import Numbers, is_readable
-from jaxreg.outputs.names import listed
+from jaxreg.frames import listed
+
+_FLAGS = np.False_, np.True_
 
 
 def read_labels(y: Numbers, *, is_binary: bool) -> tuple[Numbers, tuple | None]:
-    """``y`` as the loss takes it, and its classes in sorted order unless they are 0 to K - 1.
+    """``y`` as the loss takes it, and its classes in sorted order unless they are 0 to K - 1,
+    or -1 and 1.
 
     Numbers that cannot be labels are left for the checks on ``y`` to name.
     """
     if isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
         return y, None
     if not is_readable(y):
-        return y, None
+        return y, _FLAGS if y.dtype == bool else None
     try:
         values = np.asarray(y)
     except (ValueError, jax.errors.TracerArrayConversionError):
@@ -28,14 +31,14 @@ def read_labels(y: Numbers, *, is_binary: bool) -> tuple[Numbers, tuple | None]:
         values = np.asarray(y, object)  # NumPy would spell a NaN among text as "nan"
     classes = _distinct(values)
     if classes.dtype.kind == "b":
-        return y, tuple(classes) if len(classes) == 2 else None
+        return y, _FLAGS
     if classes.dtype.kind in "iuf":
         is_whole = np.all(np.isfinite(classes) & (classes == np.round(classes)))
         is_plain = np.array_equal(classes, np.arange(len(classes)))
         if is_plain or not is_whole or (is_binary and len(classes) != 2):
             return y, None
         if is_binary and tuple(classes) == (-1, 1):
-            return y, tuple(classes)
+            return y, None  # The fit itself records these, since they may be traced.
     elif classes.dtype.kind in "cV":
         return y, None
     elif is_binary and len(classes) != 2:
@@ -44,6 +47,15 @@ def read_labels(y: Numbers, *, is_binary: bool) -> tuple[Numbers, tuple | None]:
     # Float labels count towards the precision of the fit, so their ids keep the type.
     ids = np.searchsorted(classes, values)
     return ids.astype(values.dtype) if values.dtype.kind == "f" else ids, tuple(classes)
+
+
+def ids_of(name: str, y: Numbers, classes: tuple) -> np.ndarray:
+    """For further labels, as :func:`read_labels` numbered the first."""
+    values, known = np.asarray(y), np.array(classes)
+    if not (is_known := np.isin(values, known)).all():
+        stray = list(dict.fromkeys(values[~is_known].tolist()))
+        raise ValueError(f"{name} has labels that y lacks: {listed(stray)}")
+    return np.argmax(values[..., None] == known, axis=-1)
 
 
 def _distinct(values: np.ndarray) -> Any:

@@ -9,8 +9,8 @@ from jax import Array
 from jaxreg.arrays import as_matrix, as_numbers, cast, densified, distinct_labels
 from jaxreg.backend.programs import lightly
 from jaxreg.backend.way import xp
+from jaxreg.frames import listed
 from jaxreg.inputs.families import with_numbers_cast
-from jaxreg.outputs.names import listed
 from jaxreg.penalties.elastic_net import Kind
 from jaxreg.penalties.function import Function
 from jaxreg.penalties.groups import Group, MultiTask, Numbered

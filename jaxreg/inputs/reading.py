@@ -11,16 +11,21 @@ from jaxreg.arrays import (
     as_numbers,
     cast,
     cast_columns,
+    check_difference,
     densified,
     float_dtype,
     is_readable,
 )
+from jaxreg.backend.programs import lightly
+from jaxreg.backend.way import xp
+from jaxreg.frames import by_column, by_entry, by_target, order_of
 from jaxreg.inputs.families import as_cox, one_hot, read_family, with_numbers_cast
 from jaxreg.inputs.penalties import kind_of, read_penalty
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.survival import read_survival
 from jaxreg.losses.interface import Loss
 from jaxreg.losses.squared import Gaussian
+from jaxreg.outputs.described import Schema
 from jaxreg.penalties.groups import MultiTask
 from jaxreg.penalties.lq import Lq
 from jaxreg.penalties.quadratic import Quadratic
@@ -38,7 +43,10 @@ _SCHEDULES = {"auto-cpu": CPU, "auto-accelerator": ACCELERATOR}
 _SOLVERS = ("auto", "fista", "ista", *_SCHEDULES)
 
 
-def read_data(observed: Observed, shrinkage: Shrinkage, *, keeps_sparse: bool = False) -> Data:
+def read_data(
+    observed: Observed, shrinkage: Shrinkage, *, keeps_sparse: bool = False, for_jax: bool = False
+) -> Data:
+    """``for_jax`` narrows host data by JAX's rules, as a transform does."""
     X, y, survival = as_matrix("X", observed.X), observed.y, None
     if (cox := as_cox(observed.family)) is not None:
         y, survival = read_survival(y, cox, X.shape[-1] if X.ndim else 0)
@@ -52,6 +60,7 @@ def read_data(observed: Observed, shrinkage: Shrinkage, *, keeps_sparse: bool = 
             f"y must have shape ({n_rows},) or ({n_rows}, T) to match X, not {y.shape}"
         )
     dtype = float_dtype(X, y)
+    dtype = jax.dtypes.canonicalize_dtype(dtype) if for_jax else dtype
     per_feature = (), (n_features,)
     loss = read_family(observed.family)
     has_classes = loss is not None and loss.has_classes
@@ -59,10 +68,10 @@ def read_data(observed: Observed, shrinkage: Shrinkage, *, keeps_sparse: bool = 
         y = one_hot(y)
     elif isinstance(shrinkage.penalty, MultiTask) and y.ndim == 2:
         loss, has_classes = Gaussian() if loss is None else loss, True
-    y, offset = (
-        cast_columns("y", y, dtype),
-        _optional("offset", observed.offset, dtype, (), (n_rows,), y.shape),
-    )
+    offset = _optional("offset", observed.offset, dtype, (), (n_rows,), y.shape)
+    if offset is not None and dtype == np.float32 and (loss is None or loss.of_residual):
+        check_difference(y, as_numbers("offset", observed.offset), dtype)
+    y = cast_columns("y", y, dtype)
     if has_classes:
         y, offset = jax.tree.map(lambda a: a[..., None] if a.ndim == 2 else a, (y, offset))
     factor_shapes = (*per_feature, *[(n_features, *y.shape[1:])] * (y.ndim == 2))
@@ -148,18 +157,18 @@ def _may_be_zero(l1_ratio: Numbers) -> bool:
 
 
 def read_controls(
-    data: Data, lams: Lams | None, solving: Solving, *, keeps_path: bool = True
+    data: Data, schema: Schema, lams: Lams | None, solving: Solving, *, keeps_path: bool = True
 ) -> Controls:
     """Without ``lams`` the program finds its own. One that chooses among them keeps no path."""
     dtype, values = data.X.dtype, None
     coef_shapes = [(data.X.shape[1], *data.y.shape[1:2])]
     if lams is not None and lams.is_path:
-        values = None if lams.given is None else _read_lams(lams.given, data)
+        values = None if lams.given is None else _read_lams(lams.given, data, schema)
         n_lams = lams.n_lams if values is None else len(values)
         _refuse_huge_result(data, n_lams, keeps_path)
         coef_shapes.append((n_lams, *coef_shapes[0]))
     elif lams is not None:
-        values = shaped("lam", lams.given, dtype, (), data.target_shape)
+        values = per_target("lam", lams.given, data, schema)
     tol, max_iter, init, *_ = solving
     limit = as_numbers("max_iter", DEFAULT_MAX_ITER if max_iter is None else max_iter)
     if isinstance(limit, np.ndarray):
@@ -169,12 +178,32 @@ def read_controls(
         lam_min_ratio=_optional("lam_min_ratio", lams and lams.lam_min_ratio, dtype, ()),
         tol=read_tol(tol, dtype),
         max_iter=shaped("max_iter", limit, np.dtype(np.int32), ()),
-        init=_optional("init", init.coef if isinstance(init, Fit) else init, dtype, *coef_shapes),
+        init=_optional("init", read_coef("init", init, data, schema), dtype, *coef_shapes),
     )
 
 
-def _read_lams(given: Numbers, data: Data) -> Array:
-    lams = as_numbers("lams", given)
+def per_target(name: str, value: Numbers, data: Data, schema: Schema) -> Array:
+    """A number, or one for each target."""
+    value = by_entry(name, value, schema.targets)
+    return shaped(name, value, data.X.dtype, (), data.target_shape)
+
+
+def read_coef(name: str, given: Fit | Numbers, data: Data, schema: Schema) -> Numbers:
+    """Coefficients shaped ``([L,] p[, T])``, with any labels in the order of the data's."""
+    if isinstance(given, Fit):
+        # A start from other columns is still a start, so only a reordering is undone.
+        is_reordered = sorted(given.feature_names or ()) == sorted(schema.features or ())
+        order = order_of(name, given.feature_names, schema.features) if is_reordered else None
+        if order is None:
+            return given.coef
+        return lightly(lambda b: xp.take(b, np.array(order), -1 - given._has_columns), given.coef)
+    if data.y.ndim == 1:
+        return by_target(name, given, schema.features)
+    return by_column(name, by_entry(name, given, schema.features), schema.columns)
+
+
+def _read_lams(given: Numbers, data: Data, schema: Schema) -> Array:
+    lams = as_numbers("lams", by_column("lams", given, schema.targets))
     if lams.ndim == 0 or len(lams) == 0:
         raise ValueError(f"lams must be a sequence of at least one lam, not shape {lams.shape}")
     return shaped("lams", lams, data.X.dtype, (len(lams),), (len(lams), *data.target_shape))
@@ -212,7 +241,7 @@ def _optional(name: str, value: Numbers, dtype: np.dtype, *shapes: tuple[int, ..
     return None if value is None else shaped(name, value, dtype, *shapes)
 
 
-def flag(name: str, value: bool) -> bool:
+def flag(name: str, value: bool | None) -> bool:
     if isinstance(value, Tracer) or value not in (True, False):
         raise ValueError(f"{name} must be a static True or False, not {value!r}")
     return bool(value)

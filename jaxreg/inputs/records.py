@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 from jaxreg.arrays import Numbers
 from jaxreg.inputs.families import Family
 from jaxreg.inputs.penalties import AnyPenalty
+from jaxreg.outputs.described import Schema
 from jaxreg.penalties.elastic_net import Kind
 from jaxreg.problem.sources import Groups
 from jaxreg.results import Fit
@@ -19,9 +20,10 @@ class Observed(NamedTuple):
     y: Numbers
     weights: Numbers | None = None
     offset: Numbers | None = None
-    fit_intercept: bool = True
+    fit_intercept: bool | None = True  # None, as for standardize, stands for a fit's own
     family: Family = "gaussian"
     summary: Groups | None = None
+    names: Schema | None = None  # of the features and targets, if X and y no longer have them
 
 
 class Shrinkage(NamedTuple):
@@ -32,7 +34,7 @@ class Shrinkage(NamedTuple):
     penalty_factor: Numbers | None = None
     lower: Numbers | None = None
     upper: Numbers | None = None
-    standardize: bool = False
+    standardize: bool | None = False
     penalty: AnyPenalty = None
     relax: Numbers = 0.0
 

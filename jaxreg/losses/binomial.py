@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import jax
 from jax import Array
 
-from jaxreg.backend.elementwise import gammaln, sigmoid, softplus
+from jaxreg.backend.elementwise import sigmoid, softplus
 from jaxreg.backend.reductions import any_row
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_where
 from jaxreg.losses.interface import ONE_CLASS
+from jaxreg.losses.densities import poisson_surprise
 from jaxreg.losses.log_link import Tame, divergence, log_or_zero
 
 
@@ -20,7 +21,7 @@ class Binomial(Tame):
 
     name = "binomial"
     classifies = True
-    weighs_trials = True
+    weighs_exposure = True
 
     @staticmethod
     def mean(eta: Array) -> Array:
@@ -43,8 +44,8 @@ class Binomial(Tame):
         return xp.where((y > 0) & (y < 1), mixed, softplus((1 - 2 * y) * eta))
 
     def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
-        ways = gammaln(weight + 1) - gammaln(weight * y + 1) - gammaln(weight * (1 - y) + 1)
-        return weight * self.least(y) - ways
+        successes, failures = poisson_surprise(weight * y), poisson_surprise(weight * (1 - y))
+        return successes + failures - poisson_surprise(weight)
 
     def typical_curvature(self, y: Array, weight: Array) -> Array:
         return xp.full_like(y[0, 0], 1 / 4)

@@ -24,10 +24,11 @@ _N_BANDS = 8
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Cox:
-    """Cox's proportional hazards, which have no intercept.
+    """Cox's proportional hazards.
 
     ``y`` has the columns ``(time, event)`` or ``(start, stop, event)``, or is scikit-survival's
-    structured array. ``predict`` gives the relative risk.
+    structured array. ``predict`` gives the risk relative to the mean training row: the intercept
+    is not fitted, but set so that this row's linear predictor is 0.
 
     Attributes:
         ties: ``"efron"`` or ``"breslow"``.

@@ -11,13 +11,14 @@ from jaxreg.backend.control import for_each
 from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.reductions import any_row, row_mean
 from jaxreg.backend.way import xp
-from jaxreg.faults import Faults, fault_where
+from jaxreg.faults import Faults, fault_where, unless_elementwise
 from jaxreg.losses.interface import Loss
 from jaxreg.scalar_search import minimise_each
 
 _ENDLESS = 1e25  # a search that goes this far has found no minimum
 _EVERY_ROW = 1 - 1e-6  # as a share of the weight, which is rounded
 _STRAIGHT = 1e-4  # of the largest curvature
+_ROWS_TRIED = 16
 
 
 @jax.tree_util.register_dataclass
@@ -58,6 +59,10 @@ class Custom(Loss):
     def faults(self, y: Array, weight: Array, least: Array) -> Faults:
         unusable = any_row(~xp.isfinite(least[:, 0]))
         faults = fault_where(3, "family(eta, y) must be finite, and bounded below in eta", unusable)
+        some = stop_gradient(y[:_ROWS_TRIED, 0, 0])
+        eta = xp.asarray(np.cos(np.arange(len(some))), y.dtype)
+        message = "family(eta, y) must give each row a value that depends on no other row"
+        faults |= unless_elementwise(2, message, self.value, eta, some)
         return faults | fault_where(3, "family(eta, y) must be convex in eta", self._bends_down(y))
 
     def _bends_down(self, y: Array) -> Array:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import jax
 from jax import Array
 
-from jaxreg.backend.elementwise import gammaln, logsumexp
+from jaxreg.backend.elementwise import logsumexp
 from jaxreg.backend.reductions import any_row
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_where
+from jaxreg.losses.densities import gamma_surprise
+from jaxreg.losses.interface import or_one
 from jaxreg.losses.log_link import LogLink, log_or_zero
 
 
@@ -31,8 +33,7 @@ class Gamma(LogLink):
         return xp.exp(log_or_zero(y) - eta)
 
     def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
-        shape = 1 / dispersion
-        return weight * (shape * (1 - xp.log(shape)) + gammaln(shape) + log_or_zero(y))
+        return xp.where(weight > 0, gamma_surprise(or_one(weight) / dispersion) + log_or_zero(y), 0)
 
     def best_constant(self, y: Array, base: Array, weight: Array) -> Array:
         return logsumexp(log_or_zero(y) - base + xp.log(weight)[:, None, None], axis=0)

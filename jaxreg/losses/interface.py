@@ -33,7 +33,7 @@ class Loss:
     is_quadratic: ClassVar[bool] = False  # its curvature is 1 everywhere
     joins_rows: ClassVar[bool] = False  # in risk sets, so a shift of all predictors changes nothing
     has_dispersion: ClassVar[bool] = False  # which divides the excess in its log density
-    weighs_trials: ClassVar[bool] = False  # so that the weights' scale matters to that density
+    weighs_exposure: ClassVar[bool] = False  # y is a count per unit of weight, such as a trial
     needs_jax: ClassVar[bool] = True  # false if it is written in `xp`, derivatives included
     by_name: ClassVar[dict[str, type["Loss"]]] = {}
 
@@ -84,8 +84,13 @@ class Loss:
         return self.value(eta, y) - least
 
     def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array | None:
-        """Minus the saturated model's log density, times each row's ``weight``, if it has one."""
+        """Minus the saturated model's log density, if it has one, for rows that are each the mean
+        of ``weight`` observations."""
         return None
+
+    def dispersion(self, y: Array, weight: Array, deviance: Array) -> Array:
+        """For each lane, from the sum of its rows' weighted deviances. Weights have a mean of 1."""
+        return deviance / xp.sum(weight) if self.has_dispersion else xp.ones_like(deviance)
 
     def pearson(self, eta: Array, y: Array) -> Array | None:
         """Shrinking the slope by a share ``s`` opens a Fenchel gap of at most ``s^2`` of this."""

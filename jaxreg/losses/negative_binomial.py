@@ -6,10 +6,10 @@ import jax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg.backend.elementwise import gammaln, sigmoid, softplus
+from jaxreg.backend.elementwise import sigmoid, softplus
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless
-from jaxreg.losses.interface import or_one
+from jaxreg.losses.densities import poisson_surprise
 from jaxreg.losses.log_link import LogLink, divergence, log_or_zero
 
 
@@ -25,6 +25,7 @@ class NegativeBinomial(LogLink):
     theta: ArrayLike
 
     name = "negative_binomial"
+    weighs_exposure = True
 
     def value(self, eta: Array, y: Array) -> Array:
         total, theta = y + self.theta, xp.asarray(self.theta)
@@ -40,9 +41,9 @@ class NegativeBinomial(LogLink):
         return (y + self.theta) * sigmoid(odds) * sigmoid(-odds)
 
     def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
-        theta = xp.asarray(self.theta)
-        ways = gammaln(y + theta) - gammaln(theta) - gammaln(y + 1)
-        return weight * (theta * xp.log1p(y / theta) + y * xp.log1p(theta / or_one(y)) - ways)
+        count, size = weight * y, weight * self.theta
+        ways = poisson_surprise(count) + (poisson_surprise(size) - poisson_surprise(size + count))
+        return xp.where(weight > 0, ways + xp.log1p(y / self.theta), 0)
 
     def faults(self, y: Array, weight: Array, least: Array) -> Faults:
         allowed = xp.isfinite(self.theta) & (xp.asarray(self.theta) > 0)

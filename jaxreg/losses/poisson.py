@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import jax
 from jax import Array
 
-from jaxreg.backend.elementwise import gammaln, logsumexp
+from jaxreg.backend.elementwise import logsumexp
 from jaxreg.backend.reductions import row_mean
 from jaxreg.backend.way import xp
+from jaxreg.losses.densities import poisson_surprise
 from jaxreg.losses.log_link import LogLink, log_or_zero
 
 
@@ -17,6 +18,7 @@ class Poisson(LogLink):
     """``exp(eta) - y eta``."""
 
     name = "poisson"
+    weighs_exposure = True
 
     def value(self, eta: Array, y: Array) -> Array:
         return xp.exp(eta) - y * eta
@@ -35,7 +37,7 @@ class Poisson(LogLink):
         return xp.where(y > 0, y * (xp.expm1(miss) - miss), xp.exp(eta))
 
     def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
-        return weight * (self.least(y) + gammaln(y + 1))
+        return poisson_surprise(weight * y)
 
     def pearson(self, eta: Array, y: Array) -> Array:
         rate = xp.exp(eta)

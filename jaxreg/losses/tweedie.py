@@ -10,10 +10,15 @@ from jaxreg.backend.elementwise import logsumexp
 from jaxreg.backend.reductions import any_row
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless, fault_where
+from jaxreg.backend.control import repeat
+from jaxreg.backend.hints import stop_gradient
+from jaxreg.losses.densities import CompoundSeries, gamma_surprise, poisson_surprise
 from jaxreg.losses.interface import or_one
 from jaxreg.losses.log_link import LogLink, log_or_zero
 
 _SERIES = 1e-3  # below this, five terms are exact in float64, and their derivatives do not cancel
+_NEAR_AN_END = 1e-3  # a power this near to 1 or 2 takes that power's density
+_DISPERSION_STEPS = 6  # of Newton's method, on an equation that is nearly linear
 
 
 @jax.tree_util.register_dataclass
@@ -46,9 +51,28 @@ class Tweedie(LogLink):
         return rise * own - fall * observed
 
     def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
-        """By the saddlepoint approximation, since the density has no closed form."""
-        spread = xp.log(2 * xp.pi * dispersion) + self.power * log_or_zero(y)
-        return weight * xp.where(y > 0, spread / 2, 0)
+        """At powers 1 and 2 the density is Poisson's, in units of the dispersion, and gamma's."""
+        precision, log_y = or_one(weight) / dispersion, log_or_zero(y)
+        series, log_rate = self._compound(y, weight)
+        compound = log_y - series.at(log_rate - xp.log(dispersion))[0]
+        at_one = poisson_surprise(precision * y) - xp.log(precision)
+        at_ends = xp.where(xp.less(self.power, 1.5), at_one, gamma_surprise(precision) + log_y)
+        return xp.where((y > 0) & (weight > 0), xp.where(self._is_compound, compound, at_ends), 0)
+
+    def dispersion(self, y: Array, weight: Array, deviance: Array) -> Array:
+        """That of highest likelihood. The mean deviance is far too low where many rows are 0."""
+        (series, log_rate), counted = self._compound(y, weight), (y > 0) & (weight > 0)
+
+        def newton_step(_: Array, log_dispersion: Array) -> Array:
+            _, *derivatives = series.at(log_rate - log_dispersion[None, None, :])
+            slope, curvature = (xp.sum(xp.where(counted, d, 0), axis=(0, 1)) for d in derivatives)
+            # At the best dispersion, the deviance is twice it times the sum of the slopes.
+            miss = log_dispersion + xp.log(2 * or_one(slope) / deviance)
+            return log_dispersion - miss / xp.maximum(1 - curvature / or_one(slope), 1)
+
+        start = xp.log(deviance / or_one(xp.sum(counted, axis=(0, 1)).astype(y.dtype)))
+        best = stop_gradient(xp.exp(repeat(_DISPERSION_STEPS, newton_step, start)))
+        return xp.where(self._is_compound, best, super().dispersion(y, weight, deviance))
 
     def best_constant(self, y: Array, base: Array, weight: Array) -> Array:
         (rise, fall), log_weight = self._rates, xp.log(weight)[:, None, None]
@@ -70,6 +94,16 @@ class Tweedie(LogLink):
     @property
     def _rates(self) -> tuple[Array, Array]:
         return 2 - self.power, 1 - self.power  # type: ignore[return-value]
+
+    @property
+    def _is_compound(self) -> Array:
+        return xp.abs(self.power - 1.5) < 0.5 - _NEAR_AN_END
+
+    def _compound(self, y: Array, weight: Array) -> tuple[CompoundSeries, Array]:
+        """The series for this power, and each row's log Poisson rate at a dispersion of 1."""
+        power = xp.clip(xp.asarray(self.power, y.dtype), 1 + _NEAR_AN_END, 2 - _NEAR_AN_END)
+        log_rate = (2 - power) * log_or_zero(y) + xp.log(or_one(weight) / (2 - power))
+        return CompoundSeries.of((2 - power) / (power - 1)), log_rate
 
     def _terms(self, eta: Array, y: Array) -> tuple[Array, Array]:
         rise, fall = self._rates

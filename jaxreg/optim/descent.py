@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxreg.backend.devices import compiled, is_spread
+from jaxreg.backend.devices import is_spread
+from jaxreg.backend.programs import program
 from jaxreg.faults import Faults, any_fault, fault_unless
 from jaxreg.pipeline import programs
 from jaxreg.pipeline.settings import Setting
@@ -73,7 +74,7 @@ class _Trial(NamedTuple):
 _Judge = Callable[[Data, Array], _Trial]
 
 
-@compiled("plan", "search")
+@program("plan", "search")
 def run(
     data: Data, controls: Controls, held_out: Data | Splits | Blocks, *, plan: Plan, search: Search
 ) -> tuple[Tuning, Faults]:

@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg.api.folding import read_key
-from jaxreg.arrays import Numbers, as_matrix, cast_columns, densified
-from jaxreg.inputs.description import describe
+from jaxreg.arrays import Numbers, as_matrix, cast_columns, densified, is_readable
+from jaxreg.frames import as_fitted, by_column, by_row, row_labels
+from jaxreg.inputs.description import described, read_call
 from jaxreg.inputs.families import Family, one_hot
-from jaxreg.inputs.reading import count, read_controls, read_data, read_plan
+from jaxreg.inputs.labels import ids_of
+from jaxreg.inputs.reading import count, read_controls, read_plan
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report_fits
 from jaxreg.optim import descent
 from jaxreg.optim.descent import Search, Tuning
+from jaxreg.outputs.described import Schema
 from jaxreg.problem.data import Data
 from jaxreg.results import Fit
 from jaxreg.selection.folds import Folds, read_folds
@@ -35,7 +38,8 @@ def tune(
     steps: int = 100,
     validation: tuple[Numbers, Numbers] | None = None,
     folds: int | Folds | Numbers = 5,
-    key: Array | None = None,
+    key: Array | int | None = None,
+    shuffle: bool = True,
     error: Error = None,
     family: Family = "gaussian",
     weights: Numbers | None = None,
@@ -67,9 +71,8 @@ def tune(
     """
     observed = Observed(X, y, weights, offset, fit_intercept, family)
     shrinkage = Shrinkage("elastic_net", l1_ratio, penalty_factor, lower, upper, standardize)
-    if validation is None:  # which must share the numbers that stand for labels
-        observed, _ = describe(observed, shrinkage)
-    data, plan = read_data(observed, shrinkage), read_plan(observed, shrinkage, solver=solver)
+    data, schema = read_call(observed, shrinkage)
+    plan = read_plan(observed, shrinkage, solver=solver)
     learn = (learn,) if isinstance(learn, str) else tuple(learn)
     if not learn or not set(learn) <= set(_LEARNABLE):
         raise ValueError(f"learn must name some of {', '.join(_LEARNABLE)}, not {learn}")
@@ -77,24 +80,31 @@ def tune(
         raise ValueError(f"error={error!r} has no gradient: use 'deviance' or 'mse'")
     search = Search(learn, optimizer or _ADAM, count("steps", steps), read_error(error, data.loss))
     held_out = (
-        read_folds(folds, read_key(key), len(data.X), data.X.dtype)
+        read_folds(folds, key, shuffle, row_labels(X, y), data)
         if validation is None
-        else _read_validation(validation, data)
+        else _read_validation(validation, data, schema)
     )
-    controls = read_controls(data, Lams.one(lam), Solving(tol, max_iter, init, solver))
+    controls = read_controls(data, schema, Lams.one(lam), Solving(tol, max_iter, init, solver))
     result, faults = descent.run(data, controls, held_out, plan=plan, search=search)
     report_fits(result, result.history.status, faults, data)
-    return result
+    if "penalty_factor" in learn and "penalty_factor" not in schema.given:
+        schema = schema._replace(given=(*schema.given, "penalty_factor"))
+    return result._replace(fit=described(result.fit, schema, data))
 
 
-def _read_validation(validation: tuple[Numbers, Numbers], data: Data) -> Data:
+def _read_validation(validation: tuple[Numbers, Numbers], data: Data, schema: Schema) -> Data:
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise ValueError("validation must be a pair (X, y)")
     if data.loss is not None and data.loss.joins_rows:
         raise ValueError("validation cannot hold survival times: use folds")
     if data.offset is not None:
         raise ValueError("validation has no offset: subtract it from each y, or use folds")
-    X, y = (densified(as_matrix("validation", part)) for part in validation)
+    X, y = validation
+    y = by_column("validation's y", by_row("validation's y", y, row_labels(X)), schema.columns)
+    is_one_hot = data.y.ndim == 3 and np.ndim(y) == 2
+    if schema.classes and not is_one_hot and is_readable(y):
+        y = ids_of("validation", y, schema.classes)
+    X, y = (densified(as_matrix("validation", part)) for part in (as_fitted(X, schema.features), y))
     if data.y.ndim == 3 and y.ndim in (1, 2):
         y = one_hot(y, data.y.shape[1])[..., None]
     if X.shape[1:] != data.X.shape[1:] or y.shape != (len(X), *data.y.shape[1:]) or not len(X):

@@ -1,7 +1,7 @@
 """A linear model's predictions for new rows."""
 
 import math
-from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,18 +17,15 @@ from jaxreg.arrays import (
     cast_columns,
     float_dtype,
     is_readable,
+    is_too_wide,
 )
 from jaxreg.backend.products import dot
-from jaxreg.backend.programs import NEEDS_JAX, Work, numpy_results, program
+from jaxreg.backend.programs import NEEDS_JAX, Work, program
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
+from jaxreg.frames import as_fitted, by_column, by_row, is_frame, row_labels
 from jaxreg.losses import Loss
-from jaxreg.notices import suspect
-from jaxreg.outputs.names import matched
-from jaxreg.outputs.precision import is_too_wide
-from jaxreg.outputs.schema import Schema
-
-_BLURRED_SHARE = 0.01  # of a prediction's size
+from jaxreg.outputs.described import Schema
 
 
 @dataclass(frozen=True)
@@ -40,38 +37,27 @@ class Linear:
     schema: Schema
     family: str = "gaussian"  # whose mean is taken
     has_columns: bool = False
-    noise: Callable[[], Any] = float  # the size of the residuals, beside which rounding is small
 
     def predict(self, X: Numbers, offset: Numbers | None = None) -> Array:
         """``(*batch, *rows[, T])``, for ``X`` of shape ``(*rows, p)``."""
         if self.family != "gaussian" and self.family not in Loss.by_name:
             raise ValueError(f"import the module that defines the loss {self.family!r}, to predict")
-        check_offset(self.schema, offset)
-        X = read_rows(X, self.coef.shape[-1 - self.has_columns], self.schema)
-        offset = None if offset is None else as_numbers("offset", offset)
-        if is_too_wide(self.coef) and all(map(is_readable, (X, offset, self.coef))):
-            with jax.enable_x64(True), jax.ensure_compile_time_eval(), numpy_results():
-                return np.asarray(self._at_rows(X, offset))  # type: ignore[return-value]
-        prediction = self._at_rows(X, offset)
-        self.check_rounding(X, prediction)
-        return prediction
-
-    def check_rounding(self, X: Any, prediction: Array) -> None:
-        """One row has no range to show that float32 is too coarse, but the intercept shows it."""
-        narrowed = prediction.dtype == np.float32 != X.dtype
-        if not narrowed or not is_readable(prediction) or prediction.size == 0:
-            return
-        blur = np.finfo(np.float32).eps * np.abs(np.asarray(self.intercept)).max()
-        size = np.abs(np.asarray(prediction)).max() if self.family == "gaussian" else 1
-        if blur > _BLURRED_SHARE * np.fmax(size, np.max(np.asarray(self.noise()))):
-            suspect(
-                f"float32 may round these predictions by {blur:.2g}, since large values in X "
-                "cancel a large intercept. Enable jax_enable_x64 before the fit is made or "
-                "unpickled, or centre X and refit."
+        if offset is not None:
+            offset = by_row("offset", offset, row_labels(X) if is_frame(X) else None)
+            offset = as_numbers("offset", by_column("offset", offset, self.schema.columns))
+        elif "offset" in self.schema.given:
+            raise ValueError(
+                "this model was fitted with an offset: pass offset= for these rows, or offset=0 "
+                "to leave it out on purpose"
             )
+        X = read_rows(X, self.coef.shape[-1 - self.has_columns], self.schema)
+        # Within a transform too, host rows can be predicted in float64 before JAX sees them.
+        is_known = all(map(is_readable, (X, offset, self.coef, self.intercept)))
+        is_early = is_known and is_too_wide(self.coef.dtype)
+        with jax.ensure_compile_time_eval() if is_early else nullcontext():
+            return self._at_rows(cast_rows(X, self.coef, self.schema), offset)
 
     def _at_rows(self, X: Any, offset: Any) -> Array:
-        X = cast_rows(X, self.coef)
         if offset is not None:
             rows, n_targets = X.shape[:-1], self.coef.shape[-1] if self.has_columns else 1
             if offset.shape not in ((), rows, (*rows, 1), (*rows, n_targets)):
@@ -81,17 +67,9 @@ class Linear:
         return _predict(*arrays, family=self.family, has_columns=self.has_columns)[0]
 
 
-def check_offset(schema: Schema, offset: Numbers | None) -> None:
-    if schema.has_offset and offset is None:
-        suspect(
-            "This model was fitted with an offset, and none is given. Pass offset= for these "
-            "rows, or offset=0 to leave it out on purpose."
-        )
-
-
 def read_rows(X: Numbers, n_features: int, schema: Schema) -> Any:
     """Not yet cast."""
-    X = as_matrix("X", matched(X, schema.features))
+    X = as_matrix("X", as_fitted(X, schema.features))
     if X.shape[-1:] != (n_features,):
         raise ValueError(
             f"X must have shape (m, {n_features}) or (..., {n_features}), not {X.shape}"
@@ -99,8 +77,18 @@ def read_rows(X: Numbers, n_features: int, schema: Schema) -> Any:
     return X
 
 
-def cast_rows(X: Any, coef: Array) -> Array:
+def check_precision(schema: Schema, *dtypes: np.dtype) -> None:
+    if schema.needs_float64 and any(dtype != np.float64 for dtype in dtypes):
+        raise ValueError(
+            "float32 would ruin this model's predictions, since its data is large beside its own "
+            "spread. Predict from NumPy arrays outside JAX transforms, enable jax_enable_x64, or "
+            "centre X and y and fit again"
+        )
+
+
+def cast_rows(X: Any, coef: Array, schema: Schema) -> Array:
     dtype = float_dtype(X, coef)
+    check_precision(schema, dtype, coef.dtype)
     if X.ndim == 2:
         return cast_columns("X", X, dtype)
     if isinstance(X, Array):

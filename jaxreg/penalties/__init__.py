@@ -7,6 +7,7 @@ from jaxreg.penalties.mcp import MCP
 from jaxreg.penalties.quadratic import Quadratic
 from jaxreg.penalties.scad import SCAD
 from jaxreg.penalties.separable import Separable
+from jaxreg.publishing import publish
 
 __all__ = [
     "MCP",
@@ -19,3 +20,5 @@ __all__ = [
     "Separable",
     "SparseGroup",
 ]
+
+publish(__name__)

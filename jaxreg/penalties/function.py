@@ -6,9 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxreg.faults import Faults, unless_elementwise
 from jaxreg.penalties.nonconvex import Nonconvex
+
+_PROBES = np.float32([0.3, -2, 0.01, 0, 40, -0.07, 1.1, -600, 0.002, -0.5])
 
 
 @jax.tree_util.register_dataclass
@@ -38,6 +42,13 @@ class Function(Nonconvex):
 
     def curvature(self, b: Array, level: Array) -> Array:
         return level * _derivative(_derivative(self._at))(_off_zero(b, 1))
+
+    def faults(self) -> Faults:
+        message = (
+            "a penalty's function must act on each coefficient alone: for one that joins them, "
+            "use Group or Quadratic"
+        )
+        return unless_elementwise(0, message, self._at, jnp.asarray(_PROBES))
 
     def _at(self, b: Array) -> Array:
         values = jnp.asarray(self.g(b.ravel(), *self.numbers), b.dtype)

@@ -14,6 +14,7 @@ from jaxreg.backend.hints import stored
 from jaxreg.backend.indexing import max_at, put
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless
+from jaxreg.frames import Names, entry_names
 from jaxreg.penalties.bend import Bend, group_sums
 from jaxreg.penalties.elastic_net import ElasticNet, soft
 from jaxreg.penalties.group_moves import GroupMoves
@@ -31,18 +32,23 @@ class Group:
         lam sum_g factor_g (l1_ratio ||s_g b_g|| + (1 - l1_ratio) ||s_g b_g||^2 / 2)
 
     Attributes:
-        groups: A concrete label for each column. A group's columns need not be adjacent.
+        groups: A concrete label for each column. A group's columns need not be adjacent. A
+            series is matched to a frame's columns by name.
         factor: A number, one for each label in sorted order, or a mapping from the labels. By
             default the root of the group's size. 0 leaves a group unpenalised. It may be traced.
     """
 
     groups: Any = field(metadata={"static": True})
     factor: Any = None
+    _columns: Names | None = field(
+        default=None, kw_only=True, repr=False, metadata={"static": True}
+    )
 
     def __post_init__(self) -> None:
         if type(self.groups) is not tuple:
             if is_traced(self.groups) or np.ndim(self.groups) != 1:
                 raise ValueError("groups must hold a concrete label for each column of X")
+            object.__setattr__(self, "_columns", entry_names(self.groups))
             object.__setattr__(self, "groups", tuple(np.asarray(self.groups, object).tolist()))
 
 

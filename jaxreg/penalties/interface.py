@@ -62,7 +62,6 @@ class Penalty(ABC):
     is_convex: ClassVar[bool] = True
     is_curved: ClassVar[bool] = False  # its pieces are far from quadratic, so Newton steps search
     has_prox: ClassVar[bool] = True  # or only Newton steps are taken
-    may_level_off: ClassVar[bool] = False  # in some direction, so that there may be no minimiser
 
     @abstractmethod
     def value(self, coef: Array) -> Array:
@@ -117,6 +116,11 @@ class Penalty(ABC):
     def blur(self, coef: Array) -> Array | float:
         """For each lane, what sums within :meth:`slope` may lose, in roundings."""
         return 0.0
+
+    def with_even_strength(self) -> "Penalty | None":
+        """If more than the free features are unpenalised: a penalty that leaves the same
+        directions free, and holds all the others about as firmly as the loss does."""
+        return None
 
     def stronger(self, factor: Array) -> Self:
         """At each lane's lam times its ``factor``."""

@@ -45,7 +45,6 @@ class Tangent(Penalty):
 
     is_convex = False
     is_curved = True
-    may_level_off = True
 
     @property
     def is_sparse(self) -> bool:

@@ -72,7 +72,6 @@ class Coupled(Penalty):
     root: Array  # of each feature's ``l2`` factor
 
     has_prox = False
-    may_level_off = True
 
     @property
     def is_dense(self) -> bool:
@@ -104,6 +103,15 @@ class Coupled(Penalty):
     def hessian(self, coef: Array, violation: Array | None = None) -> Bend:
         vector = self.root[:, None] * xp.sqrt(self._strength)
         return Bend(xp.finfo(coef.dtype).eps * vector**2, vector, self.pattern)
+
+    def with_even_strength(self) -> Self:
+        values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(self.pattern), self.pattern, 0))
+        held = xp.where(values > _ROUNDING * xp.finfo(values.dtype).eps * values[-1], 1, 0)
+        pattern = dot(vectors * held[None, :].astype(values.dtype), vectors.T)
+        log_root = xp.log(xp.where(self.root > 0, self.root, 1))
+        typical = xp.exp(xp.sum(log_root) / xp.maximum(xp.sum(self.root > 0), 1).astype(values.dtype))
+        by_lane = self.by_lane._replace(l2=xp.ones_like(self._strength[0]) / typical**2)
+        return replace(self, pattern=pattern, by_lane=by_lane)
 
     def blur(self, coef: Array) -> Array:
         sizes = replace(self, pattern=xp.abs(self.pattern))._times(xp.abs(coef))

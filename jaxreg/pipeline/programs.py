@@ -16,6 +16,7 @@ from jaxreg.backend.way import xp
 from jaxreg.designs.raw import has_square
 from jaxreg.faults import Faults, any_fault, nan_where
 from jaxreg.pipeline import grid
+from jaxreg.pipeline.choosing import of_least_norm, with_exact_zeros
 from jaxreg.pipeline.settings import Setting
 from jaxreg.pipeline.targets import controls_of, of_targets, over_targets
 from jaxreg.problem.data import Data
@@ -23,7 +24,7 @@ from jaxreg.problem.normal_form import Posed
 from jaxreg.problem.row_checks import rss_by_rows
 from jaxreg.problem.sources import Groups
 from jaxreg.problem.status import Status
-from jaxreg.results import Fit, shaped_like
+from jaxreg.results import Fit, remembered, shaped_like
 from jaxreg.solvers.plan import Controls, Plan, control_faults
 from jaxreg.solvers.rounds import Goal, Solution
 
@@ -125,10 +126,16 @@ def solve(
     solution = setting.solve(safe_lams, controls.init, goal, plan)
     if problem.design.holds_gram and data.summary is None:
         solution = _with_true_objective(solution, problem, fixed, controls.tol)
+    if data.loss is not None and data.loss.has_corner and plan.form.kind != "ridge":
+        solution = with_exact_zeros(problem, safe_lams, solution, controls.tol)
 
     values, gap, status = _report(problem, solution, controls.tol, invalid)
     found = setting.found(safe_lams, solution)
     coef, intercept, objective = setting.with_derivatives(values, data, lams, found, invalid, plan)
+    if data.penalty_factor is not None:
+        coef, intercept, gap = of_least_norm(
+            data, plan.form, problem, safe_lams, (coef, intercept, gap), controls.tol
+        )
     result = Fit(
         coef=coef.swapaxes(0, 1),
         intercept=intercept,
@@ -141,7 +148,7 @@ def solve(
         status=status,
         family=plan.family,
         has_targets=True,
-        penalty="elastic_net" if data.penalty is None else data.penalty.title,
+        **remembered(data, lams.shape),
     )
     return result, faults
 

@@ -75,15 +75,14 @@ class GlmProblem(NamedTuple):
     def penalty(self, lams: Array) -> Penalty:
         return self.inner.penalty(lams)
 
+    def subgram(self, chosen: Array) -> Array:
+        glm, weight = self.design, self.design.weight[:, None, None]
+        return CurvedDesign(glm.columns, weight, None, glm.total[:1]).subgram(chosen + 1)
+
     def wary(self, data: Data, lams: Array) -> Self:
         glm, features = self.design, self.features
-
-        def subgram(chosen: Array) -> Array:
-            weight = glm.weight[:, None, None]
-            return CurvedDesign(glm.columns, weight, None, glm.total[:1]).subgram(chosen + 1)
-
         weak = unheld(self.inner.weakest(lams), glm.n_classes)[1:] & features.used
-        flat = has_near_copies(Rows(data.X, data.y, glm.weight), features, weak, subgram)
+        flat = has_near_copies(Rows(data.X, data.y, glm.weight), features, weak, self.subgram)
         if len(data.X) < data.X.shape[1] and self.inner.held is None and not glm.loss.is_quadratic:
             # The loss can fall on towards 0, ever more gently.
             flat = flat | (self.inner.factors.either[glm.n_classes :: glm.n_classes] > 0)
@@ -109,7 +108,8 @@ class GlmProblem(NamedTuple):
         intercept = self.shift[:, None] + restored[0] - effect.reshape(slopes.shape[1:])
         intercept = intercept + self.origin[:, None]
         if self.design.loss.joins_rows:
-            intercept = xp.zeros_like(intercept)
+            # Any constant fits equally well. This one keeps risks relative to the mean row.
+            intercept = -effect.reshape(intercept.shape)
         if self.class_axis is None:
             return slopes[:, 0], intercept[0]
         if self.design.loss.has_classes:

@@ -70,6 +70,9 @@ class Posed(Protocol):
     def penalty(self, lams: Array) -> Penalty:
         """For an (L, T) grid, whose lanes are numbered row by row."""
 
+    def subgram(self, chosen: Array) -> Array:
+        """The weighted Gram matrix of these of the caller's columns, centred and scaled."""
+
     def wary(self, data: Data, lams: Array) -> Self:
         """With near copies marked as flat, if these lams are too weak to hold them."""
 
@@ -152,12 +155,15 @@ class Problem(NamedTuple):
             return penalty
         return penalty.per(xp.broadcast_to(self.loss_unit, lams.shape).ravel() * unit * unit)
 
+    def subgram(self, chosen: Array) -> Array:
+        return self.design.subgram(chosen)
+
     def wary(self, data: Data, lams: Array) -> Self:
         if data.summary is not None:
             return self
         weak = unheld(self.weakest(lams), 1) & self.features.used
         return self.flat(
-            weak & has_near_copies(data.rows, self.features, weak, self.design.subgram)
+            weak & has_near_copies(data.rows, self.features, weak, self.subgram)
         )
 
     def of_targets(self, index: Array) -> Self:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from jaxreg.backend.programs import NEEDS_JAX, Work, program
 from jaxreg.backend.way import xp
 from jaxreg.derivatives.rules import modelled
 from jaxreg.faults import Faults, nan_where
-from jaxreg.outputs.schema import Described, Schema, pytree
+from jaxreg.outputs.described import Described, Schema, pytree
 from jaxreg.pipeline import programs
 from jaxreg.pipeline.settings import ClosedForm, Setting
 from jaxreg.pipeline.targets import of_targets
@@ -63,6 +63,9 @@ class BandedRidge(Described):
 
     def with_schema(self, schema: Schema) -> Self:
         return replace(self, schema=schema, fit=self.fit.with_schema(schema))
+
+    def _linear(self) -> Any:
+        return self.fit._linear()
 
     def __repr__(self) -> str:
         return f"BandedRidge(band_lams={self.band_lams.shape}, fit={self.fit!r})"

@@ -13,6 +13,8 @@ from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Hessian
 from jaxreg.designs.matrix import Dense
 from jaxreg.faults import Faults, any_fault, nan_where, unless_positive
+from jaxreg.inputs.recalling import loss_faults
+from jaxreg.losses import Loss
 from jaxreg.problem.data import Data
 from jaxreg.problem.glm_form import build_glm_problem, class_columns
 from jaxreg.problem.normal_form import Problem, build_problem, lane_targets
@@ -53,20 +55,21 @@ def _of_likelihood(
     data: Data, fit: Fit, dispersion: Array | None, plan: Plan
 ) -> tuple[Criteria, Faults]:
     problem, (Y, offset) = build_glm_problem(data, plan.form), class_columns(data)
-    lams, n_rows = fit.lam.reshape(-1, Y.shape[2]), xp.sum(data.row_weights > 0).astype(Y.dtype)
-    glm, faults = problem.design.lanes(lane_targets(lams)), problem.faults
+    lams = fit.lam.reshape(-1, Y.shape[2])
+    glm, faults = (
+        problem.design.lanes(lane_targets(lams)),
+        problem.faults | loss_faults(fit, data.loss),
+    )
     eta = fit.predict(data.X, offset=0, linear=True).reshape(len(lams), *Y.shape) + offset[None]
     eta = xp.where(glm.weight[:, None, None] > 0, xp.moveaxis(eta, 0, 2).reshape(glm.y.shape), 0)
-    weights = data.row_weights if glm.loss.weighs_trials else glm.weight * n_rows
+    weights, observations = _likelihood_weights(glm.loss, data.row_weights)
     loss = glm.loss.weighted(weights)
     deviance = 2 * xp.sum(row_mean(weights, glm.excess(eta)), axis=0)
     if dispersion is not None:
         faults = faults | unless_positive("noise_var", dispersion)
         dispersion = xp.broadcast_to(dispersion, lams.shape).ravel()
-    elif loss.has_dispersion:
-        dispersion = deviance / n_rows
     else:
-        dispersion = xp.ones_like(deviance)
+        dispersion = loss.dispersion(glm.y, weights[:, None, None], deviance)
     surprise = loss.surprise(glm.y, weights[:, None, None], dispersion[None, None, :])
     if surprise is None:
         raise ValueError(f"AIC and BIC need a likelihood, and the {loss.name} loss has none")
@@ -85,8 +88,22 @@ def _of_likelihood(
 
     df = for_each(trace, xp.arange(lams.size)).reshape(lams.shape)
     if loss.joins_rows:  # only events add information
-        n_rows = xp.sum((glm.weight > 0) * Y[:, 0, 0])
-    return _criteria(fit, df, deviance.reshape(lams.shape), n_rows, faults)
+        observations = observations * Y[:, 0, 0]
+    return _criteria(fit, df, deviance.reshape(lams.shape), xp.sum(observations), faults)
+
+
+def _likelihood_weights(loss: Loss, weights: Array) -> tuple[Array, Array]:
+    """Each row's weight in the log likelihood, and how many observations BIC counts it as.
+
+    A fit sees only the weights' ratios. Their scale says how much evidence there is, if they are
+    exposures or whole numbers of repeats and no dispersion takes it up.
+    """
+    rows = (weights > 0).astype(weights.dtype)
+    if loss.weighs_exposure:
+        return weights, rows
+    repeats = xp.all(weights == xp.round(weights)) & (not loss.has_dispersion)
+    relative = shares(weights) * xp.sum(rows)
+    return xp.where(repeats, weights, relative), xp.where(repeats, weights, rows)
 
 
 def _criteria(

@@ -1,7 +1,7 @@
 """Which rows each fold trains on, and which it is tested on."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,10 +10,13 @@ from jax.core import Tracer
 
 from jaxreg.arrays import Numbers, as_numbers, cast, distinct_labels
 from jaxreg.backend.devices import is_spread
-from jaxreg.backend.indexing import put, random_ranks
+from jaxreg.backend.indexing import put
 from jaxreg.backend.products import dot
+from jaxreg.backend.randomness import key_of_seed, random_ranks
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
+from jaxreg.frames import Rows, by_row, is_pandas
+from jaxreg.inputs.reading import flag
 from jaxreg.problem.data import Data
 
 
@@ -139,18 +142,34 @@ def settle(folds: Splits | Blocks, data: Data) -> Splits:
     return folds
 
 
-def read_folds(folds: Numbers, key: Array | None, n_rows: int, dtype: np.dtype) -> Splits | Blocks:
+def read_folds(
+    folds: Numbers, key: Array | int | None, shuffle: bool, rows: Rows, data: Data
+) -> Splits | Blocks:
+    n_rows, shuffle = len(data.X), flag("shuffle", shuffle)
+    if key is not None and not shuffle:
+        raise ValueError("key shuffles the rows, and cannot be used with shuffle=False")
     if isinstance(folds, int | np.integer):
         if not 2 <= folds <= n_rows:
             raise ValueError(f"folds must be from 2 to the number of rows, {n_rows}, not {folds}")
-        return Blocks(int(folds), key)
+        return Blocks(int(folds), _read_key(0 if key is None else key) if shuffle else None)
     if key is not None:
         raise ValueError("key shuffles a count of folds, and cannot be used with given folds")
     if isinstance(folds, Folds):
-        return _from_masks(folds, n_rows, dtype)
+        masks = (by_row("folds", mask.T, rows).T if is_pandas(mask) else mask for mask in folds)
+        return _from_masks(Folds(*masks), n_rows, data.X.dtype)
     if isinstance(folds, Tracer):
         raise ValueError("folds is traced: make it a static count or ids, or pass Folds masks")
-    return _from_ids(folds, n_rows)
+    return _from_ids(by_row("folds", folds, rows), n_rows)
+
+
+def _read_key(key: Any) -> Any:
+    """An integer is a seed."""
+    if isinstance(key, int | np.integer) and not isinstance(key, bool):
+        return key_of_seed(int(key))
+    if not hasattr(key, "dtype") or key.dtype in (bool, np.float32, np.float64):
+        raise ValueError(f"key must be an integer or a jax.random key, not {key!r}")
+    is_seed = key.ndim == 0 and jax.dtypes.issubdtype(key.dtype, np.integer)
+    return jax.random.key(key, impl="threefry2x32") if is_seed else key
 
 
 def _from_ids(folds: Numbers, n_rows: int) -> Partition:

@@ -1,11 +1,12 @@
 """What ridge's hat matrix ``H`` leaves of each row, by a spectrum or by a factorisation."""
 
 from dataclasses import replace
+from operator import call
 from typing import NamedTuple, Self
 
 from jax import Array
 
-from jaxreg.backend.control import if_any
+from jaxreg.backend.control import if_any, repeat
 from jaxreg.backend.elementwise import rsqrt
 from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.linalg import symmetric_solve
@@ -17,9 +18,14 @@ from jaxreg.designs.matrix import Dense
 from jaxreg.penalties.bend import Bend
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Problem
+from jaxreg.faults import nan_where
+from jaxreg.solvers.face import with_face_solver
 from jaxreg.solvers.hessian import pseudo_solve
 from jaxreg.solvers.plan import Plan
 from jaxreg.solvers.spectral import Spectrum, decompose
+
+_REFINEMENTS = 4
+_SETTLED = 0.01  # the most that the last of them may change the degrees of freedom
 
 
 class Leftover(NamedTuple):
@@ -106,22 +112,38 @@ def _without_free(
     return rest, decompose(problem._replace(design=held)), xp.sum(coef * columns, axis=0)
 
 
-def factorised(data: Data, frozen: Problem, lam: Array, targets: Array, plan: Plan) -> Leftover:
-    """For one lam. Scale does not trouble it and it has derivatives, but it costs ``n p^2``."""
+def factorised(
+    data: Data, frozen: Problem, lam: Array, targets: Array, plan: Plan, *, is_derived: bool = False
+) -> Leftover:
+    """For one lam. Scale does not trouble it, but it costs ``n p^2``.
+
+    It is NaN where rounding decides the leverages. It has derivatives only if it ``is_derived``,
+    which gives up the directions in which the Hessian is nearly singular.
+    """
     problem, design = smooth_rows(data, frozen, plan.form)
     assert problem.factors.l2 is not None
-    l2, weight = lam * problem.factors.l2, design.weight
-    fixed_l2 = stop_gradient(l2)
-    face = frozen.features.used | (fixed_l2 > 0)
-    columns = xp.where(face[:, None], design.columns(), 0)
+    l2, weight, face = lam * problem.factors.l2, design.weight, frozen.features.used
+    bend, columns = Bend(stop_gradient(l2)), xp.where(face[:, None], design.columns(), 0)
 
     def hessian(coef: Array) -> Array:
         return chain_dot(columns, weight[:, None] * columns.T, coef) + l2[:, None] * coef
 
     def solve(rhs: Array) -> Array:
-        return pseudo_solve(frozen.design, face, Bend(fixed_l2), rhs, plan.schedule)
+        return pseudo_solve(frozen.design, face, bend, rhs, plan.schedule)
 
-    coef, target = symmetric_solve(hessian, columns, solve), design.target
-    fitted = dot(columns.T, dot(coef, weight[:, None] * target[:, targets]))
+    def refine(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        # The columns have no part in a singular direction, so a slight damping is all they need.
+        damped = bend.plus((16 + 4 * len(face) ** 0.5) * xp.finfo(lam.dtype).eps)
+        left, capacities = columns - hessian(state[0]), plan.schedule.face_capacities(frozen.design, len(face))
+        step = with_face_solver(frozen.design, face, damped, call, left, capacities, True)
+        return state[0] + step, xp.sum(weight[None, :] * columns * step)
+
+    if is_derived:
+        coef = symmetric_solve(hessian, columns, solve)
+    else:
+        coef, df_change = repeat(_REFINEMENTS, refine, (xp.zeros_like(columns), 0 * lam))
+        coef = coef * nan_where(~(xp.abs(df_change) < _SETTLED), coef)
+    target = design.target[:, targets]
+    fitted = dot(columns.T, dot(coef, weight[:, None] * target))
     leverage = weight * (plan.form.fit_intercept + xp.sum(columns * coef, axis=0))
-    return Leftover(target[:, targets] - fitted, 1 - leverage)
+    return Leftover(target - fitted, 1 - leverage)

@@ -121,7 +121,7 @@ def _model(inputs: tuple[Data, Array], frozen: Problem, at_once: int, plan: Plan
     def some_targets(_: Array, targets: Array) -> tuple[_Scores, None]:
         @jax.checkpoint
         def at(lam: Array) -> _Scores:
-            return _summarise(factorised(data, frozen, lam, targets, plan), weight)
+            return _summarise(factorised(data, frozen, lam, targets, plan, is_derived=True), weight)
 
         return for_each(at, lams[:, targets[0]]), None
 

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg.arrays import Numbers
-from jaxreg.outputs.schema import Schema, pytree
+from jaxreg.outputs.described import Schema, pytree
 from jaxreg.results import Batched, Fit, is_concrete, is_converged, span
 
 
@@ -74,6 +74,9 @@ class Selection(Batched):
         fit, fit_1se = self.fit.with_schema(schema), self.fit_1se.with_schema(schema)
         return replace(self, schema=schema, fit=fit, fit_1se=fit_1se)
 
+    def _linear(self) -> Any:
+        return self.fit._linear()
+
     def _chosen(self, rule: str) -> Fit:
         if rule not in ("min", "1se"):
             raise ValueError(f"rule must be 'min' or '1se', not {rule!r}")
@@ -107,8 +110,7 @@ class CrossValidation(Selection):
 
     Attributes:
         fold_error: ``([R,] K, L[, T])``. NaN for a fold whose test rows have no weight.
-        n_nonzero: Shaped like ``mean``: the features that the fit to all rows uses. None in a
-            result that was pickled without it.
+        n_nonzero: Shaped like ``mean``: the features that the fit to all rows uses.
         predictions: ``([R,] L, n[, T])``, if they were kept: each row's mean response by the folds
             that test it, and NaN if none does. Multinomial classes take the place of T.
         measure: The name that was given as ``error``, if any.

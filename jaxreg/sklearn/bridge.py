@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from jaxreg.arrays import cast_columns
-from jaxreg.backend.programs import numpy_results
 from jaxreg.inputs.reporter import quietly
 
 Result = TypeVar("Result")
@@ -42,6 +41,6 @@ def solve(function: Callable[..., Result], sample: Sample, **options: Any) -> Re
     options = {name: value for name, value in options.items() if value is not None}
     if np.any(weights != weights[0]):
         options["weights"] = weights / weights.max()
-    # All three settings hold for this thread alone.
-    with jax.enable_x64(dtype == np.float64), quietly(), numpy_results():
-        return jax.tree.map(np.asarray, function(X.astype(dtype, copy=False), y, **options))
+    with quietly():
+        result = function(X.astype(dtype, copy=False), y, **options)
+    return jax.tree.map(np.array, result)  # An estimator's attributes may be written to.

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_scalar
 
-from jaxreg.arrays import Numbers, as_numbers, is_frame
+from jaxreg.arrays import Numbers, as_numbers
+from jaxreg.frames import is_frame
 from jaxreg.notices import warn
 
 _TIMES = np.datetime64, np.timedelta64

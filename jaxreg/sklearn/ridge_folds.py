@@ -7,6 +7,7 @@ import numpy as np
 from jaxreg.arrays import cast
 from jaxreg.inputs.reading import read_controls, read_data, read_plan
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
+from jaxreg.outputs.described import Schema
 from jaxreg.inputs.reporter import report
 from jaxreg.selection.folds import Folds, read_folds
 from jaxreg.selection.ridge_sweep import squared_errors
@@ -51,9 +52,9 @@ def _errors(
     observed, grid = Observed(X, y, weights, None, fit_intercept), Lams(lams[0])
     shrinkage = Shrinkage("ridge", 0.0, **shrinking)
     data, plan = read_data(observed, shrinkage), read_plan(observed, shrinkage, grid)
-    controls = read_controls(data, grid, Solving(tol, max_iter), keeps_path=False)
+    controls = read_controls(data, Schema(), grid, Solving(tol, max_iter), keeps_path=False)
     splits, controls = (
-        read_folds(folds, None, len(X), X.dtype),
+        read_folds(folds, None, False, None, data),
         controls._replace(lams=cast(lams, X.dtype)),
     )
     outcomes, faults = squared_errors(data, controls, splits, plan=plan)

@@ -4,6 +4,7 @@ from jax import Array
 
 from jaxreg.backend.control import if_any
 from jaxreg.backend.way import xp
+from jaxreg.penalties.confined import Confined
 from jaxreg.penalties.interface import Penalty
 from jaxreg.problem.data import Data
 from jaxreg.problem.glm import Glm
@@ -32,6 +33,9 @@ def null_fit(
         coef, lost = solution.iterate.coef, solution.status == Status.NO_OPTIMUM
         if solution.slopes is not None:
             glm = glm.with_loss(glm.loss.rounded(solution.slopes, glm.unit))
+    # Whether there is an optimum depends on what a penalty leaves free, and not on its strength.
+    if (even := problem.penalty(xp.ones_like(glm.unit)[None]).with_even_strength()) is not None:
+        lost = lost | _recedes(glm, even, even.clip(xp.zeros_like(coef)), xp.ones_like(lost), schedule)
     if form.fit_intercept:
         lacking = glm.loss.lacks_intercept(by_target(glm.loss, glm.y), glm.weight)
         lost = lost | any_class(lacking, glm.y)
@@ -72,10 +76,34 @@ def solve(
         start = irls.sane(glm, penalty, penalty.clip(start))
         solution = textbook.solve(glm, penalty, start, goal, solver == "fista")
         lost = _recedes(glm, penalty, start, lams.ravel() == 0, schedule)
+    if not penalty.is_convex and not glm.loss.of_residual:
+        lanes = problem.design.lanes(targets)
+        lost = lost | _recedes_unchecked(lanes, penalty, solution.iterate.coef, goal.tol, schedule)
     assert null.lost is not None
     # A penalty stops every direction but the free features', which the null fit has tried.
     lost = lost | null.lost[targets]
     return solution._replace(status=xp.where(lost, Status.NO_OPTIMUM, solution.status))
+
+
+def _recedes_unchecked(
+    glm: Glm, penalty: Penalty, coef: Array, tol: Array, schedule: Schedule
+) -> Array:
+    """Whether the loss falls for ever along the coefficients whose penalty has levelled off.
+
+    Far out on a flat tail every gradient is tiny, so a path can pass for converged there. Whether
+    a loss falls for ever does not depend on the start, so those coefficients are fitted from 0.
+    """
+    slope = xp.abs(penalty.slope(coef, xp.sign(coef)))
+    is_level = ((coef != 0) & (slope * xp.abs(coef) <= tol)) | penalty.is_free[:, None]
+    pull = glm.loss.curvature(glm.predictor(coef), glm.y) * glm.weight[:, None, None]
+    on_tail = (pull * (glm.unit**2 / glm.scale)[None, None, :] < tol) & (glm.weight > 0)[:, None, None]
+    in_doubt = xp.any(on_tail, axis=(0, 1))
+    in_doubt = in_doubt & xp.any(is_level & ~penalty.is_free[:, None], axis=0)
+    by_lane = penalty.by_lane._replace(l1=xp.zeros_like(glm.unit), l2=None)
+    held = ~(is_level & in_doubt[None, :])
+    confined = Confined(penalty.by_feature._replace(l2=None), by_lane, penalty.flatness, held)
+    start = confined.clip(xp.zeros_like(coef))
+    return in_doubt & _recedes(glm, confined, start, in_doubt, schedule)
 
 
 def _recedes(
@@ -87,7 +115,7 @@ def _recedes(
         return never
 
     def by_newton() -> Array:
-        faces = (len(start),)
+        faces = schedule.face_capacities(glm.model(glm.base, None)[0], len(start))
         found = irls.solve_exactly(glm, penalty, start, EXACT_STEPS, schedule, faces, unpenalised)
         return found.status == Status.NO_OPTIMUM
 

@@ -127,7 +127,8 @@ def _run(
         strides=xp.zeros_like(start.n_iter),
         receded=never,
     )
-    watched = never if glm.loss.of_residual else unpenalised | penalty.may_level_off
+    # A concave penalty can level off, and so stop nothing.
+    watched = never if glm.loss.of_residual else unpenalised | (not penalty.is_convex)
     solution, memory = run_rounds(
         lambda memory: glm.with_loss(memory.loss),
         penalty,

@@ -3,6 +3,7 @@
 Weights are precisions here, as in R's ``lm``: row ``i`` has noise variance ``noise_var / w_i``.
 """
 
+from jaxreg.publishing import publish
 from jaxreg.stats.gibbs import Draws, bayesian_lasso
 from jaxreg.stats.least_squares import LeastSquares, ols
 from jaxreg.stats.posterior import NormalPosterior, normal_posterior
@@ -34,3 +35,5 @@ __all__ = [
     "ols",
     "ridge_risk",
 ]
+
+publish(__name__)

@@ -17,12 +17,15 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxreg import single_target
 from jaxreg.arrays import Numbers
 from jaxreg.backend.products import dot
+from jaxreg.backend.programs import program
 from jaxreg.faults import Faults, fault_unless, unless_positive
+from jaxreg.frames import by_entry
+from jaxreg.inputs.description import described
 from jaxreg.inputs.reading import count, shaped
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.inputs.reporter import report
+from jaxreg.outputs.described import pytree
 from jaxreg.outputs.models import Models
-from jaxreg.outputs.schema import pytree
 from jaxreg.outputs.tabular import Table, of_columns
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
@@ -118,16 +121,16 @@ def bayesian_lasso(
         raise ValueError(f"n_draws must be at least 4, not {n_draws}")
     if not hasattr(key, "dtype") or (key.ndim == 0 and jnp.issubdtype(key.dtype, jnp.number)):
         raise ValueError(f"key must be a random key such as jax.random.key(0), not {key!r}")
-    rate = shaped("rate", rate, dtype, (), data.X.shape[1:])
+    rate = shaped("rate", by_entry("rate", rate, schema.features), dtype, (), data.X.shape[1:])
     noise_var = None if noise_var is None else shaped("noise_var", noise_var, dtype, ())
-    result, faults = _run(data, rate, noise_var, key, form, lengths)
+    result, faults = _run(data, rate, noise_var, key, form=form, lengths=lengths)
     report(result, faults, data, _ADVICE)
-    return result.with_schema(schema)
+    return described(result, schema, data)
 
 
-@partial(jax.jit, static_argnames=("form", "lengths"))
+@program("form", "lengths", places=False)
 def _run(
-    data: Data, rate: Array, noise_var: Array | None, key: Array, form: Form, lengths: _Lengths
+    data: Data, rate: Array, noise_var: Array | None, key: Array, *, form: Form, lengths: _Lengths
 ) -> tuple[Draws, Faults]:
     data, rate, noise_var = lax.stop_gradient((data, rate, noise_var))
     columns, dtype = Columns.of(data, form), data.X.dtype

@@ -13,11 +13,12 @@ from jaxreg.backend.products import dot
 from jaxreg.backend.programs import program
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless
+from jaxreg.inputs.description import described
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.inputs.reporter import report
+from jaxreg.outputs.described import pytree
 from jaxreg.outputs.models import Models
 from jaxreg.outputs.prediction import Linear
-from jaxreg.outputs.schema import pytree
 from jaxreg.outputs.tabular import Table, of_columns
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
@@ -71,7 +72,10 @@ class LeastSquares(Outcome):
 
     def predict(self, X: Numbers) -> Array:
         """The fitted value at each row of ``X``."""
-        return Linear(self.coef, self.intercept, self.schema, noise=lambda: self.sigma).predict(X)
+        return self._linear().predict(X)
+
+    def _linear(self) -> Linear:
+        return Linear(self.coef, self.intercept, self.schema)
 
     def _models(self) -> Models:
         from scipy.special import stdtrit  # slow to import, and needed only here
@@ -118,7 +122,7 @@ def ols(
         )
     result, faults = _run(data, form=form)
     report(result, faults, data, _ADVICE)
-    return result.with_schema(schema)
+    return described(result, schema, data)
 
 
 @program("form", work=single_target.work_of_one_pass)

@@ -2,25 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 
 from jaxreg import single_target
-from jaxreg.arrays import Numbers
+from jaxreg.arrays import Numbers, densified
+from jaxreg.backend.elementwise import ndtri
 from jaxreg.backend.products import dot
+from jaxreg.backend.programs import lightly, program
+from jaxreg.backend.way import on_host, xp
 from jaxreg.faults import Faults, fault_unless, unless_positive
+from jaxreg.inputs.description import described
 from jaxreg.inputs.reading import shaped
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.inputs.reporter import report
+from jaxreg.outputs.described import pytree
 from jaxreg.outputs.models import Models
 from jaxreg.outputs.prediction import Linear, cast_rows, read_rows
-from jaxreg.outputs.schema import pytree
 from jaxreg.outputs.tabular import Table, of_columns
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
@@ -70,16 +72,11 @@ class NormalPosterior(Outcome):
     @property
     def covariance(self) -> Array:
         """``(p, p)``, formed on each use."""
-        factor = self._factor(jnp.eye(self._n_features, dtype=self.mean.dtype))
-        return dot(factor, factor.T)
+        return lightly(NormalPosterior._covariance, self)
 
     def predict(self, X: Numbers) -> Array:
         """The predictive mean for each row of ``X``."""
-        X = read_rows(X, self._n_features, self.schema)
-        prediction = self._level + dot(self._centred(X), self.mean)
-        model = Linear(self.mean, self.intercept, self.schema, noise=lambda: self.noise_var**0.5)
-        model.check_rounding(X, prediction)
-        return prediction
+        return self._at_rows(NormalPosterior._predictive_mean, X)
 
     def credible_interval(self, level: ArrayLike = 0.95) -> tuple[Array, Array]:
         """The lower and upper ends of each coefficient's central interval."""
@@ -87,10 +84,10 @@ class NormalPosterior(Outcome):
 
     def predictive_interval(self, X: Numbers, level: ArrayLike = 0.95) -> tuple[Array, Array]:
         """The same for a new ``y`` of weight 1 at each row of ``X``, noise included."""
-        X = read_rows(X, self._n_features, self.schema)
-        factor = self._factor(self._centred(X).reshape(-1, self._n_features))
-        variance = jnp.sum(factor**2, axis=1).reshape(X.shape[:-1]) + self._level_var
-        return _interval(self.predict(X), jnp.sqrt(variance + self.noise_var), level)
+        return _interval(self.predict(X), self._at_rows(NormalPosterior._predictive_sd, X), level)
+
+    def _linear(self) -> Linear:
+        return Linear(self.mean, self.intercept, self.schema)
 
     def _models(self) -> Models:
         interval = np.array(self.credible_interval())
@@ -107,17 +104,35 @@ class NormalPosterior(Outcome):
             raise ValueError("this is a batch of posteriors: call its methods inside vmap")
         return len(self.mean)
 
+    def _at_rows(self, method: Callable[..., Array], X: Numbers) -> Array:
+        X = cast_rows(
+            densified(read_rows(X, self._n_features, self.schema)), self.mean, self.schema
+        )
+        return lightly(method, jax.device_get(self) if on_host(X) else self, X)
+
+    def _covariance(self) -> Array:
+        factor = self._factor(xp.eye(self._n_features, dtype=self.mean.dtype))
+        return dot(factor, factor.T)
+
+    def _predictive_mean(self, X: Array) -> Array:
+        return self._level + dot(self._centred(X), self.mean)
+
+    def _predictive_sd(self, X: Array) -> Array:
+        factor = self._factor(self._centred(X).reshape(-1, self._n_features))
+        variance = xp.sum(factor**2, axis=1).reshape(X.shape[:-1]) + self._level_var
+        return xp.sqrt(variance + self.noise_var)
+
     def _centred(self, X: Array) -> Array:
-        return cast_rows(X, self.mean) - self._centre.reshape(*[1] * (X.ndim - 1), -1)
+        return X - self._centre.reshape(*[1] * (X.ndim - 1), -1)
 
     def _factor(self, rows: Array) -> Array:
         """A matrix whose square is the covariance of ``rows @ coef``."""
-        rows *= self._stretch[None, :]
+        rows = rows * self._stretch[None, :]
         along = dot(rows, self._vectors)
         if along.shape == rows.shape:
             return along * self._spread[None, :]
         off = rows - dot(along, self._vectors.T)
-        return jnp.hstack([along * self._spread[None, :], off * self._prior_spread])
+        return xp.hstack([along * self._spread[None, :], off * self._prior_spread])
 
 
 def normal_posterior(
@@ -149,14 +164,14 @@ def normal_posterior(
         None if value is None else shaped(name, value, data.X.dtype, ())
         for name, value in (("lam", lam), ("noise_var", noise_var))
     )
-    result, faults = _run(data, lam, noise_var, form)
+    result, faults = _run(data, lam, noise_var, form=form)
     report(result, faults, data, _ADVICE)
-    return result.with_schema(schema)
+    return described(result, schema, data)
 
 
-@partial(jax.jit, static_argnames="form")
+@program("form", places=False)
 def _run(
-    data: Data, lam: Array | None, noise_var: Array | None, form: Form
+    data: Data, lam: Array | None, noise_var: Array | None, *, form: Form
 ) -> tuple[NormalPosterior, Faults]:
     columns = Columns.of(data, form)
     axes, total = Axes.of(columns, form), columns.total_weight
@@ -250,8 +265,11 @@ def _maximise(evidence: Callable[[Array], Array], axes: Axes) -> tuple[Array, Ar
 
 
 def _interval(mean: Array, sd: Array, level: ArrayLike) -> tuple[Array, Array]:
-    level = shaped("level", level, mean.dtype, ())
-    faults = fault_unless(0, "level must lie in (0, 1)", (level > 0) & (level < 1))
+    def ends(mean: Array, sd: Array, level: Array) -> tuple[tuple[Array, Array], Faults]:
+        faults = fault_unless(0, "level must lie in (0, 1)", (level > 0) & (level < 1))
+        reach = spoil(faults, -ndtri((1 - level) / 2) * sd)
+        return (mean - reach, mean + reach), faults
+
+    interval, faults = lightly(ends, mean, sd, shaped("level", level, mean.dtype, ()))
     report(None, faults)
-    reach = spoil(faults, -ndtri((1 - level) / 2) * sd)
-    return mean - reach, mean + reach
+    return interval

@@ -15,8 +15,10 @@ from jaxreg.arrays import Numbers, is_readable
 from jaxreg.backend.programs import lightly
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless, unless_positive
-from jaxreg.inputs.description import read_schema
-from jaxreg.inputs.reading import read_data, shaped
+from jaxreg.frames import by_entry
+from jaxreg.inputs.description import described, read_call
+from jaxreg.inputs.penalties import AnyPenalty
+from jaxreg.inputs.reading import shaped
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report
 from jaxreg.penalties.elastic_net import Kind
@@ -99,10 +101,13 @@ def map_estimate(
     kind: Kind = "ridge" if isinstance(prior, Normal) else "lasso"
     shrinkage = Shrinkage(kind, float(kind == "lasso"))
     given = Observed(X, y, weights, offset, fit_intercept)
-    data, schema = read_data(given, shrinkage), read_schema(given, shrinkage)
+    data, schema = read_call(given, shrinkage)
     dtype, n_features = data.X.dtype, data.X.shape[1]
     noise_var = shaped("noise_var", noise_var, dtype, ())
-    scales = [shaped("a prior's scale", scale, dtype, (), (n_features,)) for scale in prior]
+    name = "a prior's scale"
+    scales = [
+        shaped(name, by_entry(name, s, schema.features), dtype, (), (n_features,)) for s in prior
+    ]
     weights = np.ones(len(data.X), dtype) if data.weights is None else data.weights
     lam, rates, faults = lightly(partial(_strengths, kind), scales, noise_var, weights)
     report(None, faults)
@@ -117,27 +122,36 @@ def map_estimate(
         fit = run_fit(observed, shrinkage._replace(penalty_factor=rate), Lams.one(lam), solving)
     else:
         fit = run_fit(observed, shrinkage, Lams.one(lightly(mul, lam, rate)), solving)
-    return fit.with_schema(schema)
+    if isinstance(prior, AsymmetricLaplace) or rates[0].ndim:
+        schema = schema._replace(given=(*schema.given, "penalty_factor"))
+    return described(fit, schema, data)
 
 
 def _by_density(observed: Observed, prior: Any, noise_var: Numbers, solving: Solving) -> Fit:
-    data = read_data(observed, Shrinkage(), keeps_sparse=True)
-    dtype, penalty = data.X.dtype, None
-    noise_var = shaped("noise_var", noise_var, dtype, ())
-    faults, lam = unless_positive("noise_var", noise_var), noise_var / xp.sum(data.row_weights)
+    data, _ = read_call(observed, Shrinkage(), keeps_sparse=True)
+    dtype = data.X.dtype
+    numbers: tuple[Array, ...] = ()
+    penalty: AnyPenalty
     if isinstance(prior, StudentT | GeneralisedNormal):
+        numbers = tuple(shaped("a prior's number", n, dtype, ()) for n in prior)
         kind: Any = type(prior)
-        prior = kind(*(shaped("a prior's number", n, dtype, ()) for n in prior))
-        faults |= unless_positive("a prior's numbers", xp.stack(prior))
-        penalty = Function(_negated(kind), tuple(prior))
+        penalty = Function(_negated(kind), numbers)
     elif callable(prior):
         penalty = Function(_negated(prior))
     else:
         raise ValueError(f"prior must be one of jaxreg.stats' or a log density, not {prior!r}")
+    is_bridge = isinstance(prior, GeneralisedNormal) and is_readable(numbers[0]) and numbers[0] < 1
+
+    def strength(noise_var: Array, weights: Array, numbers: tuple) -> tuple[Array, Faults]:
+        faults, lam = unless_positive("noise_var", noise_var), noise_var / xp.sum(weights)
+        faults |= unless_positive("a prior's numbers", xp.stack(numbers)) if numbers else {}
+        return spoil(faults, lam / numbers[1] ** numbers[0] if is_bridge else lam), faults
+
+    weights = np.ones(len(data.X), dtype) if data.weights is None else data.weights
+    lam, faults = lightly(strength, shaped("noise_var", noise_var, dtype, ()), weights, numbers)
     report(None, faults)
-    if isinstance(prior, GeneralisedNormal) and is_readable(prior.shape) and prior.shape < 1:
-        lam, penalty = lam / prior.scale**prior.shape, Lq(prior.shape)  # type: ignore[assignment]
-    return run_fit(observed, Shrinkage(penalty=penalty), Lams.one(spoil(faults, lam)), solving)
+    penalty = Lq(numbers[0]) if is_bridge else penalty
+    return run_fit(observed, Shrinkage(penalty=penalty), Lams.one(lam), solving)
 
 
 @lru_cache(maxsize=64)  # a new function would compile again

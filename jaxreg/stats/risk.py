@@ -11,10 +11,11 @@ from jaxreg.backend.products import dot
 from jaxreg.backend.programs import program
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless, unless_positive
+from jaxreg.frames import by_entry, column_names
 from jaxreg.inputs.reading import shaped
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.inputs.reporter import report
-from jaxreg.outputs.schema import pytree
+from jaxreg.outputs.described import pytree
 from jaxreg.outputs.tabular import Table, of_columns
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
@@ -63,7 +64,7 @@ def ridge_risk(
         noise_var: The variance of the independent noise in each row.
         lams: A number or ``(L,)``.
     """
-    X = densified(as_matrix("X", X))
+    coef, X = by_entry("coef", coef, column_names(X)), densified(as_matrix("X", X))
     y = np.zeros(X.shape[:1], float_dtype(X))
     shrinkage = Shrinkage("ridge", 0.0, standardize=standardize)
     data, form, _ = single_target.read(Observed(X, y, fit_intercept=fit_intercept), shrinkage)

@@ -7,6 +7,7 @@ from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.programs import Work, program
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless, unless_positive
+from jaxreg.frames import by_row, row_labels
 from jaxreg.inputs.reading import flag, shaped
 from jaxreg.inputs.reporter import report
 from jaxreg.single_target import spoil
@@ -29,6 +30,7 @@ def james_stein(
             the constant ``p - 3``, and needs ``p >= 4``.
         positive_part: Whether to stop the factor at 0, which lowers the error further.
     """
+    toward = by_row("toward", toward, row_labels(x))
     clipped, x = flag("positive_part", positive_part), as_numbers("x", x)
     to_mean = isinstance(toward, str)
     if to_mean and toward != "mean":

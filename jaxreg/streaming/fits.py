@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -10,7 +9,9 @@ from jax.typing import ArrayLike
 from jaxreg.api.fits import run_fit
 from jaxreg.api.selection import Folding, run_cross_validation
 from jaxreg.arrays import Numbers
+from jaxreg.backend.programs import program
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
+from jaxreg.outputs.described import Schema
 from jaxreg.problem.sources import Groups
 from jaxreg.results import Fit
 from jaxreg.selection.results import CrossValidation
@@ -40,7 +41,7 @@ def path(
         Shrinkage("elastic_net", l1_ratio, penalty_factor, lower, upper, standardize),
         Lams(lams, n_lams, lam_min_ratio),
         Solving(tol, max_iter, init, solver),
-    ).with_schema(moments.schema)
+    )
 
 
 def cross_validate(
@@ -75,16 +76,16 @@ def cross_validate(
         Shrinkage("elastic_net", l1_ratio, penalty_factor, lower, upper, standardize),
         Lams(lams, n_lams, lam_min_ratio),
         Solving(tol, max_iter, init, solver),
-        Folding(np.arange(len(parts.weight)), None, None, chunk_size, progress),
-    ).with_schema(parts.schema)
+        Folding(np.arange(len(parts.weight)), None, False, None, chunk_size, progress),
+    )
 
 
 def _observed(parts: Moments, fit_intercept: bool) -> Observed:
-    X, y, groups = _as_rows(parts)
-    return Observed(X, y, parts.weight, None, fit_intercept, summary=groups)
+    X, y, groups = _as_rows(parts.with_schema(Schema()))
+    return Observed(X, y, parts.weight, None, fit_intercept, summary=groups, names=parts.schema)
 
 
-@jax.jit
+@program(places=False)
 def _as_rows(parts: Moments) -> tuple[Array, Array, Groups]:
     """Each part stands as one weighted row, so that folds and checks treat it like any other."""
     groups, y_shape = as_groups(parts), (-1, *parts.xy.shape[2:])

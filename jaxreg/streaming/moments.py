@@ -1,6 +1,7 @@
 """A summary of rows that is enough for any squared-loss fit to them."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import itemgetter
 from typing import Self
 
@@ -10,17 +11,17 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxreg.arrays import Numbers
-from jaxreg.backend.devices import compiled
+from jaxreg.arrays import Numbers, is_too_wide, is_traced
+from jaxreg.backend.programs import lightly, program
 from jaxreg.backend.sparse import is_sparse
+from jaxreg.backend.way import xp
 from jaxreg.designs.gram import GramDesign
 from jaxreg.designs.scaling import Scaling, root
 from jaxreg.faults import nan_where
-from jaxreg.inputs.description import read_schema
-from jaxreg.inputs.reading import read_data
+from jaxreg.frames import Names, order_of, places_of
+from jaxreg.inputs.description import described, read_call
 from jaxreg.inputs.records import Observed, Shrinkage
-from jaxreg.outputs.names import Names, order_of
-from jaxreg.outputs.schema import Described, Schema, pytree
+from jaxreg.outputs.described import Described, Schema, pytree
 from jaxreg.problem.data import Data
 from jaxreg.problem.sources import Groups
 
@@ -58,8 +59,9 @@ class Moments(Described):
     @classmethod
     def of(cls, X: Numbers, y: Numbers, weights: Numbers | None = None) -> "Moments":
         """Summarise a batch. Weights count on one scale across batches, and are 1 by default."""
-        call = Observed(X, y, weights), Shrinkage()
-        return _summarise(read_data(*call, keeps_sparse=True)).with_schema(read_schema(*call))
+        data, schema = read_call(Observed(X, y, weights), Shrinkage(), keeps_sparse=True)
+        # Only the names are kept, so that a loop can merge weighted batches into an empty summary.
+        return described(_summarise(data)[0], Schema(schema.features, schema.targets), data)
 
     @classmethod
     def empty(
@@ -68,15 +70,15 @@ class Moments(Described):
         """The summary of no rows, to start a loop. ``n_targets`` is None for a 1-D ``y``."""
         columns, targets = n_features + (n_targets or 1), (n_targets,) if n_targets else ()
         shapes = (), (), *[columns] * 4, (n_features, n_features), (n_features, *targets)
-        return cls(*(jnp.zeros(shape, dtype) for shape in shapes))
+        return cls(*(np.zeros(shape, dtype) for shape in shapes))  # type: ignore[arg-type]
 
     def merge(self, other: "Moments") -> "Moments":
         """The summary of both sets of rows, in the wider of the two float types.
 
         Summaries of frames are matched by name.
         """
-        parts, schema = _aligned([self, other])
-        return _merge(*parts).with_schema(schema)
+        both = stacked([self, other])
+        return _merge(both.with_schema(Schema()))[0].with_schema(both.schema)
 
 
 def stacked(parts: list[Moments]) -> Moments:
@@ -85,29 +87,28 @@ def stacked(parts: list[Moments]) -> Moments:
         raise ValueError("expected Moments, as from Moments.of(X, y), with no batch axis")
     if len(shapes := {part.xy.shape for part in parts}) > 1:
         raise ValueError(f"Moments must have the same features and targets, not {sorted(shapes)}")
-    parts, schema = _aligned(parts)
-    return jax.tree.map(lambda *arrays: jnp.stack(arrays), *parts).with_schema(schema)
-
-
-def _aligned(parts: list[Moments]) -> tuple[list[Moments], Schema]:
-    """With the columns in the order of the first part that names them."""
-    known = [part for part in parts if isinstance(part, Moments)]
-    if len(known) < len(parts) or len({part.xy.shape for part in known}) > 1:
-        return parts, Schema()  # for stacked to refuse
     features = next((part.feature_names for part in parts if part.feature_names), None)
     targets = next((part.target_names for part in parts if part.target_names), None)
-    return [_reordered(part, features, targets) for part in parts], Schema(features, targets)
+    parts = [
+        part.with_schema(Schema()) for part in (_reordered(p, features, targets) for p in parts)
+    ]
+    if any(is_too_wide(part.xx.dtype) for part in parts) and not is_traced(parts):
+        parts = jax.device_get(parts)  # JAX would narrow the wider ones.
+    together = lightly(partial(jax.tree.map, lambda *arrays: xp.stack(arrays)), *parts)
+    return together.with_schema(Schema(features, targets))
 
 
 def _reordered(part: Moments, features: Names | None, targets: Names | None) -> Moments:
-    by_x = features and part.feature_names and order_of("X", part.feature_names, features)
-    by_y = targets and part.target_names and order_of("y", part.target_names, targets)
+    by_x = None
+    if part.feature_names and features:
+        by_x = places_of("X", part.feature_names, features)
+    by_y = order_of("y", part.target_names, targets)
     if not by_x and not by_y:
         return part
     n_features = len(part.xx)
     rows = np.array(by_x or range(n_features))
     columns = np.r_[rows, n_features + np.array(by_y or range(len(part.origin) - n_features))]
-    xx, xy = _sides(_products(part)[np.ix_(rows, columns)], part.xy.shape[1:])
+    xx, xy = _sides(lightly(_products, part)[np.ix_(rows, columns)], part.xy.shape[1:])
     by_column = "origin", "shift", "unit", "variance"
     return replace(part, xx=xx, xy=xy, **{name: getattr(part, name)[columns] for name in by_column})
 
@@ -128,8 +129,8 @@ def as_groups(parts: Moments) -> Groups:
     return Groups(parts.weight, parts.n_rows, features, targets, design)
 
 
-@compiled()
-def _summarise(data: Data) -> Moments:
+@program()
+def _summarise(data: Data) -> tuple[Moments]:
     if is_sparse(data.X) and data.X.shape[1] > _MOST_FEATURES:
         raise ValueError(
             f"Moments holds a p x p matrix, and X has more than {_MOST_FEATURES:,} columns: "
@@ -144,18 +145,17 @@ def _summarise(data: Data) -> Moments:
     products = _scaled(jnp.hstack([design.gram, design.moment]), spread)
     weight = jnp.sum(weights) * nan_where(~jnp.all(weights >= 0), weights)
     n_rows = jnp.sum(weights > 0, dtype=weights.dtype)
-    return Moments(
-        weight, n_rows, origin, shift, unit, spread**2, *_sides(products, data.target_shape)
-    )
+    xx, xy = _sides(products, data.target_shape)
+    return (Moments(weight, n_rows, origin, shift, unit, spread**2, xx, xy),)
 
 
-@compiled()
-def _merge(first: Moments, second: Moments) -> Moments:
+@program()
+def _merge(both: Moments) -> tuple[Moments]:
     """The lighter part is added as a correction, and units change only by powers of two.
 
     Rescaling the heavier part would round it the same way in every merge of a long chain.
     """
-    both, order = stacked([first, second]), (second.weight > first.weight).astype(int)
+    order = (both.weight[1] > both.weight[0]).astype(int)
     heavy, light = (jax.tree.map(itemgetter(index), both) for index in (order, 1 - order))
     weight = heavy.weight + light.weight
     share = light.weight / jnp.where(weight > 0, weight, 1)
@@ -174,15 +174,15 @@ def _merge(first: Moments, second: Moments) -> Moments:
         lambda old, new, extra: old + (share * (new - old) + extra),
         in_new_units(heavy),
         in_new_units(light),
-        (between**2, jnp.outer(between[: len(first.xx)], between)),
+        (between**2, jnp.outer(between[: len(heavy.xx)], between)),
     )
     n_rows, shift = heavy.n_rows + light.n_rows, heavy.shift + share * distance
-    xx, xy = _sides(products, first.xy.shape[1:])
-    return Moments(weight, n_rows, heavy.origin, shift, unit, variance, xx, xy)
+    xx, xy = _sides(products, heavy.xy.shape[1:])
+    return (Moments(weight, n_rows, heavy.origin, shift, unit, variance, xx, xy),)
 
 
 def _products(moments: Moments) -> Array:
-    return jnp.column_stack([moments.xx, moments.xy])
+    return xp.column_stack([moments.xx, moments.xy])
 
 
 def _sides(products: Array, target_shape: tuple[int, ...]) -> tuple[Array, Array]:

@@ -22,7 +22,9 @@ LAYERS = [  # from the top, as in docs/contributing.md
     "solvers",
     "problem",
     "designs losses penalties",
-    "arrays faults notices scalar_search extras",
+    "arrays faults scalar_search extras",
+    "frames",
+    "notices migrations publishing",
     "backend",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}

@@ -12,11 +12,10 @@ from scipy.sparse import csr_array
 
 import jaxreg
 from jaxreg.backend import programs
-from jaxreg.backend.devices import compiled
+from jaxreg.backend.devices import compiled, gpu_options
 from jaxreg.backend.indexing import flagged_first, top_k
 from jaxreg.backend.products import LONGEST_RUN
 from jaxreg.backend.sparse import from_scipy
-from jaxreg.backend.versions import gpu_options
 from jaxreg.backend.way import tracing_for
 from jaxreg.designs import raw
 from jaxreg.designs.padded import Padded

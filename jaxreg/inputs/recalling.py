@@ -1,0 +1,102 @@
+"""Poses a fit's own problem again, for a call that examines the fit on its data."""
+
+from dataclasses import fields, is_dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxreg.backend.programs import lightly
+from jaxreg.backend.way import xp
+from jaxreg.faults import Faults, fault_unless
+from jaxreg.frames import as_fitted, by_column, listed
+from jaxreg.inputs.description import read_call
+from jaxreg.inputs.families import Family, as_cox, read_family
+from jaxreg.inputs.records import Observed, Shrinkage
+from jaxreg.losses import Loss
+from jaxreg.outputs.described import Schema
+from jaxreg.outputs.prediction import check_precision
+from jaxreg.problem.data import Data
+from jaxreg.results import Fit
+
+OF_ROWS = "weights", "offset", "strata"
+OF_FEATURES = "penalty_factor", "lower", "upper"
+
+
+def recall(
+    schema: Schema, observed: Observed, shrinkage: Shrinkage, needed: tuple[str, ...]
+) -> tuple[Observed, Shrinkage]:
+    """The call, with the fit's flags in place of None and its columns in the order fitted.
+
+    A result holds no data, so each ``needed`` option that the fit had must be given again.
+    """
+    cox = as_cox(observed.family)
+    given: dict[str, Any] = observed._asdict() | shrinkage._asdict() | {"strata": cox and cox.strata}
+    if missing := [name for name in schema.given if name in needed and given[name] is None]:
+        options = ("family=Cox(strata=...)" if name == "strata" else name for name in missing)
+        raise ValueError(
+            f"this fit was made with {' and '.join(options)}, which a result does not hold: pass "
+            "the same here"
+        )
+
+    def own(name: str, default: bool) -> bool:
+        fitted = getattr(schema, name)
+        if given[name] is None:
+            return default if fitted is None else fitted
+        if fitted is not None and given[name] != fitted:
+            raise ValueError(f"this fit was made with {name}={fitted}: leave {name} out here")
+        return given[name]
+
+    observed = observed._replace(
+        X=as_fitted(observed.X, schema.features),
+        y=by_column("y", observed.y, schema.columns) if cox is None else observed.y,
+        fit_intercept=own("fit_intercept", True),
+        names=schema,
+    )
+    return observed, shrinkage._replace(standardize=own("standardize", False))
+
+
+def read_recalled(
+    schema: Schema, observed: Observed, shrinkage: Shrinkage, **options: bool
+) -> tuple[Data, Schema]:
+    """:func:`read_call` after :func:`recall`, refusing data that the fit cannot be judged on."""
+    data, now = read_call(observed, shrinkage, **options)
+    check_precision(schema, data.X.dtype)
+    if schema.classes and now.classes and schema.classes != now.classes:
+        raise ValueError(f"y must have the fitted classes, {listed(schema.classes)}")
+    return data, now
+
+
+def family_of(fit: Fit, given: Family | None) -> Family:
+    """The fit's own. The caller has to give it only for strata, or where the fit cannot say."""
+    if given is not None and (name := _name_of(given)) != fit.family:
+        raise ValueError(f"this fit's family is {fit.family!r}, not {name!r}")
+    if (cox := as_cox(given or fit.family)) is not None:
+        ties = fit.schema.ties or cox.ties
+        if cox.ties not in (ties, type(cox).ties):
+            raise ValueError(f"this fit was made with ties={ties!r}, not {cox.ties!r}")
+        return replace(cox, ties=ties)
+    if given is not None or fit.family == "gaussian":
+        return given or fit.family
+    kind, numbers = Loss.by_name.get(fit.family), fit.loss_numbers or {}
+    if kind is None or not is_dataclass(kind) or {f.name for f in fields(kind)} != set(numbers):
+        raise ValueError(f"pass the family of this {fit.family} fit, with its numbers")
+    return kind(**lightly(partial(jax.tree.map, lambda a: a.ravel()[0]), numbers))
+
+
+def loss_faults(fit: Fit, loss: Loss | None) -> Faults:
+    """For a loss whose numbers are not those of every fit in the batch."""
+    faults: Faults = {}
+    for name, fitted in (fit.loss_numbers or {}).items():
+        message = (
+            f"the family's {name} must be the fit's: leave family out, and vmap over fits in "
+            "which it differs"
+        )
+        is_same = xp.isclose(fitted, getattr(loss, name), np.finfo(np.float32).eps, 0)
+        faults |= fault_unless(0, message, is_same)
+    return faults
+
+
+def _name_of(family: Family) -> str:
+    return "gaussian" if (loss := read_family(family)) is None else loss.name

@@ -1,0 +1,63 @@
+"""Everything that exists so that data from earlier releases still opens.
+
+The first and second pickles name the private modules that held each class. Pickles now name public
+paths. ``save`` is in format 2, and docs/reference.md describes it.
+"""
+
+import sys
+from collections import namedtuple
+from typing import Any
+
+import numpy as np
+
+# A module that old pickles name and that no longer exists, and the one that now has its names.
+_MOVED = {"jaxreg.problem.losses": "jaxreg", "jaxreg.outputs.schema": __name__}
+_CONCAVE = "MCP", "SCAD", "Lq", "Function"
+
+Schema = namedtuple("Schema", "features targets classes is_numbered has_offset groups")
+"""The second pickles' record of names."""
+
+
+def restore_old_modules() -> None:
+    """Let ``pickle`` import the modules that have gone."""
+    for old, new in _MOVED.items():
+        sys.modules[old] = sys.modules[new]
+
+
+def upgraded_state(state: dict[str, Any]) -> dict[str, Any]:
+    """A pickled result's attributes, with ``schema`` as a dict.
+
+    The first pickles have no schema. The second have the tuple above, hold float64 arrays under
+    ``arrays_on_host``, and may hold a fit's classes in ``labels`` alone. A field that either lacks
+    takes its class's default.
+    """
+    if isinstance(state.get("schema"), dict):
+        return state
+    state = dict(state)
+    state |= state.pop("arrays_on_host", {})
+    old = state.get("schema", Schema(None, None, None, False, False, None))
+    if "penalty" in state:
+        state["is_convex"] = state["penalty"] not in _CONCAVE
+    state["schema"] = {
+        "features": old.features,
+        "targets": old.targets,
+        "classes": state.pop("labels", None) or old.classes,
+        "groups": old.groups,
+        "given": ("offset",) * old.has_offset,
+    }
+    return state
+
+
+def from_format_1(entries: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A saved result's entries, as format 2 has them."""
+    entries = dict(entries)
+    if entries.pop("has_offset", False):
+        entries["given"] = np.array(["offset"])
+    for prefix in "", "fit.", "fit_1se.":
+        if f"{prefix}labels" in entries:
+            entries["classes"] = entries.pop(f"{prefix}labels")
+        if f"{prefix}penalty" in entries:
+            entries[f"{prefix}is_convex"] = np.array(
+                str(entries[f"{prefix}penalty"]) not in _CONCAVE
+            )
+    return entries

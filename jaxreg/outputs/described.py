@@ -1,0 +1,83 @@
+"""What a result remembers of the call that made it, besides numbers.
+
+That is the static part of its pytree, so it survives every transform. A program is compiled again
+for other static data, so jaxreg's own programs take and return results without it.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self, TypeVar
+
+import jax
+import numpy as np
+
+from jaxreg.arrays import is_readable
+from jaxreg.frames import Names
+from jaxreg.migrations import upgraded_state
+
+Kind = TypeVar("Kind", bound=type)
+
+
+class Schema(NamedTuple):
+    """None stands for what does not apply, or was not stored."""
+
+    features: Names | None = None
+    targets: Names | None = None
+    classes: tuple | None = None  # None if they are 0 to K - 1, or -1 and 1
+    groups: Names | None = None
+    given: tuple[str, ...] = ()  # the names of the options that took data, such as "weights"
+    fit_intercept: bool | None = None
+    standardize: bool | None = None
+    ties: str | None = None
+    needs_float64: bool = False  # whether float32 would ruin the predictions
+
+    @property
+    def columns(self) -> Names | None:
+        """The names along the last axis of a prediction that has targets or classes."""
+        if self.classes is not None and len(self.targets or ()) < 2:
+            return tuple(map(str, self.classes))
+        return self.targets
+
+    def known(self) -> dict[str, Any]:
+        """The fields that differ from their defaults."""
+        return {k: v for k, v in self._asdict().items() if v != self._field_defaults[k]}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Described:
+    """A result that knows the names of its features and targets, and how it was fitted."""
+
+    schema: Schema = field(default=Schema(), kw_only=True, repr=False, metadata={"static": True})
+
+    @property
+    def feature_names(self) -> Names | None:
+        """The columns of the frame that was fitted. None for an array."""
+        return self.schema.features
+
+    @property
+    def target_names(self) -> Names | None:
+        """The same for ``y``, if it was a frame or a named series."""
+        return self.schema.targets
+
+    def with_schema(self, schema: Schema) -> Self:
+        """A copy that remembers another result's names and options, so that ``jax.tree.map`` can
+        take the two together: ``second.with_schema(first.schema)``."""
+        return self if schema == self.schema else replace(self, schema=schema)
+
+    def _linear(self) -> Any:
+        """The :class:`Linear` model behind its predictions, if it makes any."""
+        return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A float64 JAX array may narrow itself as it is unpickled, so it travels in NumPy."""
+        arrays = [leaf for leaf in jax.tree.leaves(self) if isinstance(leaf, jax.Array)]
+        is_wide = any(a.dtype == np.float64 for a in arrays) and all(map(is_readable, arrays))
+        return vars(jax.device_get(self) if is_wide else self) | {"schema": self.schema.known()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = upgraded_state(state)
+        vars(self).update(state, schema=Schema(**state["schema"]))
+
+
+def pytree(kind: Kind) -> Kind:
+    """Register a :class:`Described` dataclass."""
+    return jax.tree_util.register_dataclass(kind)

@@ -1,0 +1,109 @@
+"""Picks the answer that users expect from among those that the certificate cannot tell apart.
+
+Each candidate is taken only where the objective, measured again, leaves the gap within ``tol``.
+"""
+
+from functools import partial
+
+from jax import Array
+
+from jaxreg.backend.control import if_any, scan, with_capacity
+from jaxreg.backend.hints import stop_gradient
+from jaxreg.backend.indexing import flagged_first, put
+from jaxreg.backend.products import dot
+from jaxreg.backend.way import xp
+from jaxreg.problem.data import Data
+from jaxreg.problem.normal_form import Form, Posed, lane_targets
+from jaxreg.solvers.rounds import Solution
+
+_FEW_FREE = 64
+MOST_FREE = 2048  # unpenalised columns that are searched for dependence
+_ROUNDED_ZERO = 8  # times eps and the largest eigenvalue
+
+
+def with_exact_zeros(problem: Posed, lams: Array, solution: Solution, tol: Array) -> Solution:
+    """For a loss with a corner, whose solver approaches a zero without reaching it."""
+    penalty, found = problem.penalty(lams), solution.iterate.coef
+    objective = partial(_objective, problem, lams)
+    may_vanish = penalty.has_kink(found) & (penalty.clip(xp.zeros_like(found)) == 0)
+    before, room = objective(found), xp.maximum(tol / 2 - solution.gap, 0)
+
+    def attempt(state: tuple[Array, Array], size: Array) -> tuple[tuple[Array, Array], None]:
+        trial = xp.where(may_vanish & (xp.abs(found) < size), 0, found)
+        rise = objective(trial) - before
+        is_taken = rise <= room
+        return (xp.where(is_taken[None, :], trial, state[0]), xp.where(is_taken, rise, state[1])), None
+
+    sizes = tol ** xp.asarray([1.25, 1, 0.75, 0.5], tol.dtype)
+    (coef, rise), _ = scan(attempt, (found, xp.zeros_like(before)), sizes)
+    return solution._replace(
+        iterate=solution.iterate._replace(coef=coef),
+        objective=solution.objective + rise,
+        gap=solution.gap + xp.maximum(rise, 0),
+    )
+
+
+def of_least_norm(
+    data: Data, form: Form, problem: Posed, lams: Array, fit: tuple[Array, Array, Array], tol: Array
+) -> tuple[Array, Array, Array]:
+    """Where unpenalised columns are dependent, as full dummies are, the solution of least norm.
+
+    ``fit`` holds coefficients of shape (p, L[, classes], T), intercepts and gaps, in the caller's
+    units. The change is linear in the coefficients, so it applies to their derivatives too.
+    """
+    (coef, intercept, gap), features = fit, problem.features
+    fixed = stop_gradient(data)
+    is_free = features.used & (fixed.penalty_factor == 0)
+    for bound in fixed.lower, fixed.upper:
+        is_free = is_free if bound is None else is_free & xp.isinf(bound)
+    size = features.sd if form.standardize else xp.ones_like(features.sd)
+    count, columns = xp.sum(is_free), coef.reshape(len(coef), -1)
+
+    def null_part(capacity: int) -> Array:
+        chosen = flagged_first(is_free.astype(xp.float32), capacity)
+        used, norm = is_free[chosen], features.norm[chosen]
+        metric = xp.where(size[chosen] > 0, size[chosen], norm) / norm
+        projector = _null_projector(problem.subgram(chosen), used, metric)
+        part = dot(projector, columns[chosen] * norm[:, None]) / norm[:, None]
+        return put(xp.zeros_like(columns), chosen, part)
+
+    capacities = sorted({min(len(coef), most) for most in (_FEW_FREE, MOST_FREE)})
+    search = partial(with_capacity, count, capacities, null_part)
+    excess = if_any(count > 1, search, xp.zeros_like(columns)).reshape(coef.shape)
+    if data.loss is not None and data.loss.has_classes:  # A shift of every class changes nothing.
+        shared = xp.mean(coef - excess, axis=2, keepdims=True)
+        excess = excess + xp.where(is_free[:, None, None, None], shared, 0)
+
+    def rise_in_objective() -> Array:
+        old, new = (
+            problem.normalise(stop_gradient(b).swapaxes(0, 1)).reshape(-1, lams.size)
+            for b in (coef, coef - excess)
+        )
+        rise = _objective(problem, lams, new) - _objective(problem, lams, old)
+        return xp.maximum(rise, 0).reshape(lams.shape) * problem.objective_unit[None, :]
+
+    rise = if_any(stop_gradient(excess) != 0, rise_in_objective, xp.zeros_like(gap))
+    is_taken = rise <= xp.maximum(tol / 2 * problem.objective_unit[None, :] - gap, 0)
+    excess = xp.where(xp.expand_dims(is_taken, (0, *range(2, coef.ndim - 1))), excess, 0)
+    moved = dot(features.centre, excess.reshape(len(coef), -1)).reshape(intercept.shape)
+    if data.loss is not None and data.loss.has_classes:
+        moved = moved - xp.mean(moved, axis=1, keepdims=True)
+    return coef - excess, intercept + moved, gap + xp.where(is_taken, rise, 0)
+
+
+def _objective(problem: Posed, lams: Array, coef: Array) -> Array:
+    """For each lane, in the normal form."""
+    at = problem.design.lanes(lane_targets(lams)).evaluate(coef)
+    return at.rss / 2 + xp.sum(problem.penalty(lams).value(coef) - at.less / 2, axis=0)
+
+
+def _null_projector(gram: Array, used: Array, metric: Array) -> Array:
+    """Onto the null space of ``gram`` where ``used``, orthogonally after scaling by ``metric``."""
+    gram = xp.where(used[:, None] & used[None, :] & xp.isfinite(gram), gram, 0)
+    values, vectors = xp.linalg.eigh(gram + xp.diag((~used).astype(gram.dtype)))
+    eps = xp.finfo(gram.dtype).eps
+    null = xp.where((values <= _ROUNDED_ZERO * eps * values[-1])[None, :], vectors, 0)
+    # Traces of rounding on an unrelated column would be magnified by its metric.
+    null = xp.where((xp.sum(null**2, axis=1) > 100 * eps)[:, None], null, 0)
+    weighted = metric[None, :] ** 2 * null.T
+    return dot(null, dot(xp.linalg.pinv(dot(weighted, null), hermitian=True), weighted))
