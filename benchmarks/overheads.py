@@ -65,7 +65,7 @@ def small_jobs() -> dict[str, dict[str, Callable[[], Any]]]:
             "scikit-learn": lambda: linear_model.lasso_path(X, y - y.mean(), **theirs),
         },
         "10-fold cross-validation": {
-            "jaxreg": lambda: jaxreg.cross_validate(X, y, folds=10, tol=TOL),
+            "jaxreg": lambda: jaxreg.cross_validate(X, y, folds=10, shuffle=False, tol=TOL),
             "scikit-learn": lambda: linear_model.LassoCV(cv=10, **theirs).fit(X, y),
         },
         "An estimator's fit": {

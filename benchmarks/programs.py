@@ -32,7 +32,7 @@ def _group_path(X: Any, y: Any) -> Any:
 
 
 def _ridge_cv(X: Any, y: Any) -> Any:
-    return jaxreg.cross_validate(X, y, l1_ratio=0.0, folds=5, n_lams=20)
+    return jaxreg.cross_validate(X, y, l1_ratio=0.0, shuffle=False, n_lams=20)
 
 
 JOBS: dict[str, tuple[Callable, Recipe]] = {
@@ -40,7 +40,7 @@ JOBS: dict[str, tuple[Callable, Recipe]] = {
     "large-wide": (jaxreg.lasso_path, LARGE["large-wide"]),
     "large-targets": (jaxreg.lasso_path, LARGE["large-targets"]),
     "large-cv": (
-        partial(jaxreg.cross_validate, l1_ratio=np.linspace(0.125, 1, 8), folds=5),
+        partial(jaxreg.cross_validate, l1_ratio=np.linspace(0.125, 1, 8), shuffle=False),
         LARGE["large-cv"],
     ),
     "large-logistic": (partial(jaxreg.lasso_path, family="logistic"), LARGE["large-logistic"]),

@@ -27,7 +27,7 @@ y = X @ truth + rng.normal(size=60)
 choices = {"lasso": None, "Group": Group(groups), "SparseGroup": SparseGroup(groups), "MCP": MCP()}
 rows = {"truth": truth}
 for name, penalty in choices.items():
-    rows[name] = jaxreg.cross_validate(X, y, penalty=penalty, n_lams=30, key=0).fit_1se.coef
+    rows[name] = jaxreg.cross_validate(X, y, penalty=penalty, n_lams=30).fit_1se.coef
 coefs = np.ma.masked_equal(list(rows.values()), 0)
 image = right.imshow(coefs, cmap="coolwarm", vmin=-1.5, vmax=1.5, aspect="auto")
 right.vlines(np.arange(5, 40, 5) - 0.5, -0.5, len(rows) - 0.5, color="black", linewidth=0.5)

@@ -31,7 +31,9 @@ def unless_positive(name: str, value: Array, *, or_zero: bool = False) -> Faults
     return fault_unless(0, f"{name} must be finite and {wanted}", allowed)
 
 
-def unless_elementwise(rank: int, message: str, function: Callable[..., Array], *at: Array) -> Faults:
+def unless_elementwise(
+    rank: int, message: str, function: Callable[..., Array], *at: Array
+) -> Faults:
     """A spot check that a JAX function of vectors gives each element what it would get alone."""
     together = function(*at)
     alone = jax.vmap(function)(*(vector[:, None] for vector in at))[:, 0]

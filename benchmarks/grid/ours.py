@@ -42,7 +42,14 @@ def call(job: Job, X: Array, y: Array) -> Any:
         options["tol"] /= 10  # the scorer's measure for these is stricter than the gap
     if cell.call == "banded":
         return jaxreg.banded_ridge(
-            X, y, job.bands, job.lams, candidates=job.candidates, folds=N_FOLDS, **options
+            X,
+            y,
+            job.bands,
+            job.lams,
+            candidates=job.candidates,
+            folds=N_FOLDS,
+            shuffle=False,
+            **options,
         )
     if cell.call == "loo":
         return jaxreg.ridge_loo(X, y, job.lams, **options)
@@ -56,7 +63,7 @@ def call(job: Job, X: Array, y: Array) -> Any:
         }
     if cell.call == "cv":
         return jaxreg.cross_validate(
-            X, y, job.lams, l1_ratio=cell.l1_ratio, folds=N_FOLDS, **options
+            X, y, job.lams, l1_ratio=cell.l1_ratio, folds=N_FOLDS, shuffle=False, **options
         )
     penalties: dict[str, Any] = {
         "group": jaxreg.penalties.Group(np.arange(X.shape[1]) // GROUP_SIZE),

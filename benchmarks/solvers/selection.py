@@ -24,7 +24,7 @@ def jaxreg_cv(problem: Problem, dtype: str, on_host: bool = False) -> Runner:
 
     def call(X: Array, y: Array, lams: Array, tol: float | None) -> tuple[Any, float | None]:
         options: dict[str, Any] = {"l1_ratio": problem.l1_ratio, "folds": N_FOLDS, "tol": tol}
-        return jaxreg.cross_validate(X, y, fit_intercept=False, **options), tol
+        return jaxreg.cross_validate(X, y, fit_intercept=False, shuffle=False, **options), tol
 
     def coef(result: tuple[Any, float | None]) -> Array:
         cv, tol = result

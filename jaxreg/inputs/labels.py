@@ -13,7 +13,7 @@ _FLAGS = np.False_, np.True_
 
 def read_labels(y: Numbers, *, is_binary: bool) -> tuple[Numbers, tuple | None]:
     """``y`` as the loss takes it, and its classes in sorted order unless they are 0 to K - 1,
-    or -1 and 1.
+    or the integers -1 and 1.
 
     Numbers that cannot be labels are left for the checks on ``y`` to name.
     """
@@ -38,7 +38,8 @@ def read_labels(y: Numbers, *, is_binary: bool) -> tuple[Numbers, tuple | None]:
         if is_plain or not is_whole or (is_binary and len(classes) != 2):
             return y, None
         if is_binary and tuple(classes) == (-1, 1):
-            return y, None  # The fit itself records these, since they may be traced.
+            # The fit itself records these as integers, since they may be traced.
+            return y, tuple(classes) if classes.dtype.kind == "f" else None
     elif classes.dtype.kind in "cV":
         return y, None
     elif is_binary and len(classes) != 2:

@@ -32,7 +32,9 @@ def recall(
     A result holds no data, so each ``needed`` option that the fit had must be given again.
     """
     cox = as_cox(observed.family)
-    given: dict[str, Any] = observed._asdict() | shrinkage._asdict() | {"strata": cox and cox.strata}
+    given: dict[str, Any] = (
+        observed._asdict() | shrinkage._asdict() | {"strata": cox and cox.strata}
+    )
     if missing := [name for name in schema.given if name in needed and given[name] is None]:
         options = ("family=Cox(strata=...)" if name == "strata" else name for name in missing)
         raise ValueError(

@@ -9,8 +9,8 @@ from jaxreg.backend.elementwise import sigmoid, softplus
 from jaxreg.backend.reductions import any_row
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_where
-from jaxreg.losses.interface import ONE_CLASS
 from jaxreg.losses.densities import poisson_surprise
+from jaxreg.losses.interface import ONE_CLASS
 from jaxreg.losses.log_link import Tame, divergence, log_or_zero
 
 

@@ -6,12 +6,12 @@ import jax
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxreg.backend.control import repeat
 from jaxreg.backend.elementwise import logsumexp
+from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.reductions import any_row
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless, fault_where
-from jaxreg.backend.control import repeat
-from jaxreg.backend.hints import stop_gradient
 from jaxreg.losses.densities import CompoundSeries, gamma_surprise, poisson_surprise
 from jaxreg.losses.interface import or_one
 from jaxreg.losses.log_link import LogLink, log_or_zero

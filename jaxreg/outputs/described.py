@@ -22,7 +22,7 @@ class Schema(NamedTuple):
 
     features: Names | None = None
     targets: Names | None = None
-    classes: tuple | None = None  # None if they are 0 to K - 1, or -1 and 1
+    classes: tuple | None = None  # None if they are 0 to K - 1, or Fit.lowest_label gives them
     groups: Names | None = None
     given: tuple[str, ...] = ()  # the names of the options that took data, such as "weights"
     fit_intercept: bool | None = None

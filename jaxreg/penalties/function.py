@@ -12,7 +12,7 @@ from jax import Array
 from jaxreg.faults import Faults, unless_elementwise
 from jaxreg.penalties.nonconvex import Nonconvex
 
-_PROBES = np.float32([0.3, -2, 0.01, 0, 40, -0.07, 1.1, -600, 0.002, -0.5])
+_PROBES = np.array([0.3, -2, 0.01, 0, 40, -0.07, 1.1, -600, 0.002, -0.5], np.float32)
 
 
 @jax.tree_util.register_dataclass

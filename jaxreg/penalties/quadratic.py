@@ -109,7 +109,9 @@ class Coupled(Penalty):
         held = xp.where(values > _ROUNDING * xp.finfo(values.dtype).eps * values[-1], 1, 0)
         pattern = dot(vectors * held[None, :].astype(values.dtype), vectors.T)
         log_root = xp.log(xp.where(self.root > 0, self.root, 1))
-        typical = xp.exp(xp.sum(log_root) / xp.maximum(xp.sum(self.root > 0), 1).astype(values.dtype))
+        typical = xp.exp(
+            xp.sum(log_root) / xp.maximum(xp.sum(self.root > 0), 1).astype(values.dtype)
+        )
         by_lane = self.by_lane._replace(l2=xp.ones_like(self._strength[0]) / typical**2)
         return replace(self, pattern=pattern, by_lane=by_lane)
 

@@ -14,11 +14,13 @@ from jaxreg.backend.products import dot
 from jaxreg.backend.way import xp
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form, Posed, lane_targets
+from jaxreg.problem.row_checks import mean_squares
+from jaxreg.problem.sources import Rows, shares
 from jaxreg.solvers.rounds import Solution
 
 _FEW_FREE = 64
-MOST_FREE = 2048  # unpenalised columns that are searched for dependence
-_ROUNDED_ZERO = 8  # times eps and the largest eigenvalue
+_MOST_FREE = 2048  # unpenalised columns that are searched for dependence
+_ROUNDED_ZERO = 200  # times eps and the largest eigenvalue: dummies' roundings pile up
 
 
 def with_exact_zeros(problem: Posed, lams: Array, solution: Solution, tol: Array) -> Solution:
@@ -32,7 +34,10 @@ def with_exact_zeros(problem: Posed, lams: Array, solution: Solution, tol: Array
         trial = xp.where(may_vanish & (xp.abs(found) < size), 0, found)
         rise = objective(trial) - before
         is_taken = rise <= room
-        return (xp.where(is_taken[None, :], trial, state[0]), xp.where(is_taken, rise, state[1])), None
+        return (
+            xp.where(is_taken[None, :], trial, state[0]),
+            xp.where(is_taken, rise, state[1]),
+        ), None
 
     sizes = tol ** xp.asarray([1.25, 1, 0.75, 0.5], tol.dtype)
     (coef, rise), _ = scan(attempt, (found, xp.zeros_like(before)), sizes)
@@ -63,11 +68,13 @@ def of_least_norm(
         chosen = flagged_first(is_free.astype(xp.float32), capacity)
         used, norm = is_free[chosen], features.norm[chosen]
         metric = xp.where(size[chosen] > 0, size[chosen], norm) / norm
-        projector = _null_projector(problem.subgram(chosen), used, metric)
+        null = _null_space(fixed, problem, chosen, used)
+        weighted = metric[None, :] ** 2 * null.T
+        projector = dot(null, dot(xp.linalg.pinv(dot(weighted, null), hermitian=True), weighted))
         part = dot(projector, columns[chosen] * norm[:, None]) / norm[:, None]
         return put(xp.zeros_like(columns), chosen, part)
 
-    capacities = sorted({min(len(coef), most) for most in (_FEW_FREE, MOST_FREE)})
+    capacities = sorted({min(len(coef), most) for most in (_FEW_FREE, _MOST_FREE)})
     search = partial(with_capacity, count, capacities, null_part)
     excess = if_any(count > 1, search, xp.zeros_like(columns)).reshape(coef.shape)
     if data.loss is not None and data.loss.has_classes:  # A shift of every class changes nothing.
@@ -97,13 +104,23 @@ def _objective(problem: Posed, lams: Array, coef: Array) -> Array:
     return at.rss / 2 + xp.sum(problem.penalty(lams).value(coef) - at.less / 2, axis=0)
 
 
-def _null_projector(gram: Array, used: Array, metric: Array) -> Array:
-    """Onto the null space of ``gram`` where ``used``, orthogonally after scaling by ``metric``."""
+def _null_space(data: Data, problem: Posed, chosen: Array, used: Array) -> Array:
+    """Orthonormal combinations of the ``used`` columns that vanish, padded with zeros."""
+    gram = problem.subgram(chosen)
     gram = xp.where(used[:, None] & used[None, :] & xp.isfinite(gram), gram, 0)
     values, vectors = xp.linalg.eigh(gram + xp.diag((~used).astype(gram.dtype)))
     eps = xp.finfo(gram.dtype).eps
-    null = xp.where((values <= _ROUNDED_ZERO * eps * values[-1])[None, :], vectors, 0)
-    # Traces of rounding on an unrelated column would be magnified by its metric.
-    null = xp.where((xp.sum(null**2, axis=1) > 100 * eps)[:, None], null, 0)
-    weighted = metric[None, :] ** 2 * null.T
-    return dot(null, dot(xp.linalg.pinv(dot(weighted, null), hermitian=True), weighted))
+    is_null = values <= _ROUNDED_ZERO * eps * values[-1]
+
+    def vanishes() -> Array:
+        """A Gram matrix squares a small difference between columns, so the rows are asked."""
+        features = problem.features
+        whole = xp.zeros((len(features.norm), len(chosen)), gram.dtype)
+        whole = put(whole, chosen, vectors * (used / features.norm[chosen])[:, None])
+        return mean_squares(Rows(data.X, data.y, shares(data.row_weights)), features, whole) <= eps ** (4 / 3)
+
+    if data.summary is None:
+        is_null = is_null & if_any(is_null, vanishes, is_null)
+    null = xp.where(is_null[None, :], vectors, 0)
+    # Traces of rounding on an unrelated column would be magnified by its units.
+    return xp.where((xp.sum(null**2, axis=1) > 100 * eps)[:, None], null, 0)

@@ -162,9 +162,7 @@ class Problem(NamedTuple):
         if data.summary is not None:
             return self
         weak = unheld(self.weakest(lams), 1) & self.features.used
-        return self.flat(
-            weak & has_near_copies(data.rows, self.features, weak, self.subgram)
-        )
+        return self.flat(weak & has_near_copies(data.rows, self.features, weak, self.subgram))
 
     def of_targets(self, index: Array) -> Self:
         targets, faults = jax.tree.map(

@@ -15,10 +15,10 @@ from jaxreg.backend.way import xp
 from jaxreg.derivatives.smooth import smooth_rows
 from jaxreg.designs.columns import ColumnDesign
 from jaxreg.designs.matrix import Dense
+from jaxreg.faults import nan_where
 from jaxreg.penalties.bend import Bend
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Problem
-from jaxreg.faults import nan_where
 from jaxreg.solvers.face import with_face_solver
 from jaxreg.solvers.hessian import pseudo_solve
 from jaxreg.solvers.plan import Plan
@@ -134,7 +134,10 @@ def factorised(
     def refine(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         # The columns have no part in a singular direction, so a slight damping is all they need.
         damped = bend.plus((16 + 4 * len(face) ** 0.5) * xp.finfo(lam.dtype).eps)
-        left, capacities = columns - hessian(state[0]), plan.schedule.face_capacities(frozen.design, len(face))
+        left, capacities = (
+            columns - hessian(state[0]),
+            plan.schedule.face_capacities(frozen.design, len(face)),
+        )
         step = with_face_solver(frozen.design, face, damped, call, left, capacities, True)
         return state[0] + step, xp.sum(weight[None, :] * columns * step)
 

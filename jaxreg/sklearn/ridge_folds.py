@@ -7,8 +7,8 @@ import numpy as np
 from jaxreg.arrays import cast
 from jaxreg.inputs.reading import read_controls, read_data, read_plan
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
-from jaxreg.outputs.described import Schema
 from jaxreg.inputs.reporter import report
+from jaxreg.outputs.described import Schema
 from jaxreg.selection.folds import Folds, read_folds
 from jaxreg.selection.ridge_sweep import squared_errors
 from jaxreg.sklearn.bridge import Sample, solve

@@ -35,7 +35,9 @@ def null_fit(
             glm = glm.with_loss(glm.loss.rounded(solution.slopes, glm.unit))
     # Whether there is an optimum depends on what a penalty leaves free, and not on its strength.
     if (even := problem.penalty(xp.ones_like(glm.unit)[None]).with_even_strength()) is not None:
-        lost = lost | _recedes(glm, even, even.clip(xp.zeros_like(coef)), xp.ones_like(lost), schedule)
+        lost = lost | _recedes(
+            glm, even, even.clip(xp.zeros_like(coef)), xp.ones_like(lost), schedule
+        )
     if form.fit_intercept:
         lacking = glm.loss.lacks_intercept(by_target(glm.loss, glm.y), glm.weight)
         lost = lost | any_class(lacking, glm.y)
@@ -96,7 +98,9 @@ def _recedes_unchecked(
     slope = xp.abs(penalty.slope(coef, xp.sign(coef)))
     is_level = ((coef != 0) & (slope * xp.abs(coef) <= tol)) | penalty.is_free[:, None]
     pull = glm.loss.curvature(glm.predictor(coef), glm.y) * glm.weight[:, None, None]
-    on_tail = (pull * (glm.unit**2 / glm.scale)[None, None, :] < tol) & (glm.weight > 0)[:, None, None]
+    on_tail = (pull * (glm.unit**2 / glm.scale)[None, None, :] < tol) & (glm.weight > 0)[
+        :, None, None
+    ]
     in_doubt = xp.any(on_tail, axis=(0, 1))
     in_doubt = in_doubt & xp.any(is_level & ~penalty.is_free[:, None], axis=0)
     by_lane = penalty.by_lane._replace(l1=xp.zeros_like(glm.unit), l2=None)

@@ -169,7 +169,7 @@ def _merge(both: Moments) -> tuple[Moments]:
         factor = part.unit * inverse
         return part.variance * factor**2, _scaled(_products(part), factor)
 
-    between *= inverse
+    between = between * inverse
     variance, products = jax.tree.map(
         lambda old, new, extra: old + (share * (new - old) + extra),
         in_new_units(heavy),

@@ -1,7 +1,8 @@
-"""pandas and polars frames in the functional calls."""
+"""pandas, polars and pyarrow frames in the functional calls."""
 
 import datetime
 import decimal
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ from oracle import Exact, assert_same, base
 
 import jaxreg
 
-pl = pytest.importorskip("polars")
+pl, pa = pytest.importorskip("polars"), pytest.importorskip("pyarrow")
+ARROW = SimpleNamespace(DataFrame=pa.table, Series=pa.array)
 
 X, y, w = base(np.float64, p=4)
 COLUMNS = {
@@ -20,7 +22,7 @@ COLUMNS = {
     "price": [decimal.Decimal(f"{value:.2f}") for value in X[:, 3]],
 }
 PLAIN = np.array(list(COLUMNS.values()), float).T
-LIBRARIES = pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
+LIBRARIES = pytest.mark.parametrize("library", [pd, pl, ARROW], ids=["pandas", "polars", "pyarrow"])
 BAD_COLUMNS = {
     "text": ["a"] * 60,
     "digits": ["1"] * 60,
@@ -54,6 +56,8 @@ def test_a_column_that_is_not_numeric_is_named(library, label):
     [
         (pd.DataFrame({"city": pd.Categorical(["a", "b"] * 30)}), "column 'city' of X"),
         (pl.DataFrame({"city": pl.Series(["a", "b"] * 30, dtype=pl.Categorical)}), "column 'city'"),
+        (pd.DataFrame({"clinic": pd.Categorical([1, 2] * 30)}), "'clinic' of X holds categories"),
+        (pa.table({"clinic": pa.array([1, 2] * 30).dictionary_encode()}), "holds categories"),
         (pl.DataFrame({"pair": X}), "column 'pair' of X is nested"),
         (pl.DataFrame(COLUMNS).lazy(), r"\.collect\(\)"),
         (pl.DataFrame(COLUMNS).head(0), "X must have shape"),
@@ -69,3 +73,14 @@ def test_other_frames_are_refused_with_the_cause(frame, message):
 def test_float32_columns_beside_flags_stay_float32(library):
     frame = library.DataFrame({"dose": X[:, 0].astype(np.float32), "smoker": X[:, 1] > 0})
     assert jaxreg.arrays.as_numbers("X", frame).dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    "cell", [np.datetime64("NaT", "s"), pd.NaT, np.timedelta64(1, "s"), 1j, np.complex128(1j), None]
+)
+def test_an_object_array_must_hold_only_real_numbers(cell):
+    cells = X.astype(object)
+    assert_same(jaxreg.ridge(cells, y, 0.1).coef, jaxreg.ridge(X, y, 0.1).coef, 1e-12)
+    cells[3, 1] = cell
+    with pytest.raises(ValueError, match=r"column 1 of X .* must be numeric"):
+        jaxreg.ridge(cells, y, 0.1)

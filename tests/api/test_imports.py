@@ -26,8 +26,23 @@ def test_import_loads_no_extra_and_starts_no_device():
     ended = run(code, JAX_PLATFORMS="absent")
     loaded = set(ended.stdout.split())
     assert "jaxreg" in loaded and not loaded & EXTRAS
-    assert not loaded & {"optax", "jaxreg.stats", "jaxreg.streaming"}
+    assert not loaded & {"narwhals", "optax", "jaxreg.stats", "jaxreg.streaming"}
     assert "Unable to initialize backend 'absent'" in ended.stderr
+
+
+def test_a_fit_to_host_data_starts_no_device_and_keeps_float64(tmp_path):
+    code = f"""
+import numpy as np, jaxreg
+X = np.random.default_rng(0).normal(size=(40, 3))
+cv = jaxreg.cross_validate(X, X[:, 0] > X[:, 1] ** 2, family="logistic", n_lams=3, key=1)
+jaxreg.save({str(tmp_path / "cv")!r}, cv)
+jaxreg.load({str(tmp_path / "cv")!r}).classify(X), repr(cv)
+path = jaxreg.lasso_path(X, X[:, 0] + X[:, 1] ** 2)
+jaxreg.information_criteria(X, X[:, 0], path), jaxreg.lars_path(X, X[:, 0]).at(0.1)
+print(path[3:].predict(X, lam=0.1).dtype)
+"""
+    ended = run(code, JAX_PLATFORMS="absent")
+    assert ended.stdout.strip() == "float64", ended.stderr
 
 
 @pytest.mark.parametrize(("extra", "module"), [("sklearn", "sklearn"), ("plot", "matplotlib")])

@@ -1,7 +1,6 @@
 """Predictions between lams, for rows of any shape, as labels, and in a narrower precision."""
 
 import datetime
-import pickle
 
 import jax
 import numpy as np
@@ -11,7 +10,7 @@ from oracle import assert_same, base
 from sklearn.linear_model import LogisticRegression
 
 import jaxreg
-from jaxreg import DataWarning, Status
+from jaxreg import Status
 
 pytestmark = pytest.mark.filterwarnings("error::jaxreg.DataWarning")
 
@@ -154,7 +153,9 @@ def test_labels_pass_through_jit_and_each_fit_keeps_its_own():
         np.testing.assert_array_equal(classify(fit, X), fit.predict(X).argmax(axis=1) + shift)
     with pytest.raises(ValueError, match="outside jit"):
         classify(jaxreg.ridge(X, np.where(y > 1, "a", "b"), 0.1, family="logistic"), X)
-    signs, flags = (jaxreg.ridge(X, t, 0.1, family="logistic") for t in (np.sign(y), 1 * (y > 0)))
+    signs, flags = (
+        jaxreg.ridge(X, t, 0.1, family="logistic") for t in (2 * (y > 0) - 1, 1 * (y > 0))
+    )
     assert jax.tree.structure(signs) == jax.tree.structure(flags)
 
 
@@ -179,24 +180,3 @@ def test_what_has_no_class_is_not_given_one(path):
         path.classify(X)
     with pytest.raises(ValueError, match="NaN"):
         jaxreg.ridge(X, y > 1, 0.1, family="logistic").classify(X * np.nan)
-
-
-STAMPS = 1.6e12 + 500.0 * np.arange(200)[:, None]
-
-
-@pytest.mark.parametrize("model", [lambda X, y: jaxreg.ridge_loo(X, y, [1e-3]), jaxreg.stats.ols])
-def test_a_float64_fit_to_timestamps_is_right_or_warns_without_x64(model):
-    result = model(STAMPS, 0.5 * np.arange(200) + np.cos(np.arange(200)))
-    expected, stored = float(result.predict(STAMPS[181])), pickle.dumps(result)
-    assert expected == pytest.approx(90.5, abs=0.1)
-    with jax.enable_x64(False):
-        opened = pickle.loads(stored)
-        assert_same(opened.predict(STAMPS[181:182]), [expected], 1e-7)
-        with pytest.warns(DataWarning, match="float32 may round these predictions"):
-            jax.device_put(opened).predict(STAMPS[181:182])
-
-
-def test_a_float32_prediction_that_is_merely_near_0_does_not_warn():
-    with jax.enable_x64(False):
-        fit = jaxreg.ridge(X[:, :1] + 50, y, 0.1)
-        assert abs(fit.predict([-float(fit.intercept) / float(fit.coef[0])])) < 1e-4

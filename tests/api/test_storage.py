@@ -1,7 +1,9 @@
 """Saving and loading."""
 
 import datetime
-from dataclasses import replace
+import io
+import pickle
+import sys
 
 import jax
 import numpy as np
@@ -51,7 +53,7 @@ def assert_equal(found, expected):
 def test_a_result_comes_back_as_it_was_with_or_without_x64(name, tmp_path):
     jaxreg.save(path := str(tmp_path / "no suffix"), result := RESULTS[name]())
     assert_equal(jaxreg.load(path), result)
-    assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(jaxreg.load(path)))
+    assert all(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(jaxreg.load(path)))
     with jax.enable_x64(False):
         assert_equal(jaxreg.load(path), result)
 
@@ -61,14 +63,40 @@ def test_a_loaded_fit_remembers_its_offset_and_predicts_in_float64(file):
     path = jaxreg.ridge_path(stamps, y + np.arange(60), [1, 2], offset=w)
     jaxreg.save(file, path)
     expected = np.asarray(path.predict(stamps[9], lam=1.5, offset=0))
-    with jax.enable_x64(False), pytest.warns(jaxreg.DataWarning, match="offset"):
-        assert_same(jaxreg.load(file).predict(stamps[9], lam=1.5), expected, 1e-7)
+    with jax.enable_x64(False):
+        assert_same(jaxreg.load(file).predict(stamps[9], lam=1.5, offset=0), expected, 1e-7)
+    with pytest.raises(ValueError, match="offset"):
+        jaxreg.load(file).predict(stamps)
+
+
+def test_a_float64_jax_result_keeps_its_digits_in_a_pickle():
+    result = jax.device_put(RESULTS["classes"]())
+    stored = pickle.dumps(result)
+    with jax.enable_x64(False):
+        assert_equal(pickle.loads(stored), result)
+
+
+@pytest.mark.parametrize("name", [*RESULTS, "settings", "estimator"])
+def test_a_pickle_names_only_public_paths(name):
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            if module.startswith("jaxreg"):
+                named.append(name in getattr(sys.modules[module], "__all__", ()))
+            return super().find_class(module, name)
+
+    others = {
+        "settings": lambda: [jaxreg.Huber(1), jaxreg.penalties.Group([0]), stats.Normal(1)],
+        "estimator": lambda: jaxreg.sklearn.LassoCV(alphas=3).fit(X, y),
+    }
+    named = []
+    Recorder(io.BytesIO(pickle.dumps((RESULTS | others)[name]()))).load()
+    assert named and all(named)
 
 
 def test_numpy_alone_reads_it(file):
     with np.load(file, allow_pickle=False) as stored:
         entries = dict(stored)
-    assert (entries["jaxreg_format"], entries["kind"], entries["family"]) == (1, "Fit", "logistic")
+    assert (entries["jaxreg_format"], entries["kind"], entries["family"]) == (2, "Fit", "logistic")
     assert entries["feature_names"].tolist() == ["dose", "体重", "a.b", "7"]
     expected = jaxreg.load(file).predict(X, linear=True)
     assert_same(X @ entries["coef"] + entries["intercept"], expected, 1e-12)
@@ -92,6 +120,14 @@ def test_saving_again_keeps_a_private_file_private(file):
     assert file.stat().st_mode & 0o777 == 0o600
 
 
+def test_a_read_only_file_is_not_replaced(file):
+    before = file.read_bytes()
+    file.chmod(0o444)
+    with pytest.raises(PermissionError, match="read-only"):
+        jaxreg.save(file, jaxreg.ridge(X, y, 0.1))
+    assert file.read_bytes() == before
+
+
 def test_damage_anywhere_is_named_or_harmless(file):
     whole, expected = file.read_bytes(), jaxreg.load(file)
     for place in range(0, len(whole), 13):
@@ -110,9 +146,13 @@ def test_damage_anywhere_is_named_or_harmless(file):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"jaxreg_format": 2}, "format 2.*upgrade"),
+        ({"jaxreg_format": 3}, "format 3.*upgrade"),
         ({"jaxreg_format": None}, "not from jaxreg.save"),
         ({"family": None}, "damaged.*family"),
+        ({"coef": np.ones(3)}, "damaged.*number of features"),
+        ({"feature_names": list("abcdef")}, "damaged.*number of features"),
+        ({"intercept": np.ones(2)}, "damaged.*coef and intercept"),
+        ({"gap": np.ones(2)}, "damaged.*shapes"),
         ({"kind": "Forest"}, "unknown kind"),
         ({"coef": np.array([{}])}, "damaged.*allow_pickle"),
     ],
@@ -132,6 +172,8 @@ def test_what_cannot_be_saved_is_named(file):
     with pytest.raises(ValueError, match="outside jit"):
         jax.jit(lambda fit: jaxreg.save(file, fit))(fit)
     with pytest.raises(ValueError, match="class labels"):
-        jaxreg.save(file, replace(fit, labels=(datetime.date.min, datetime.date.max)))
+        jaxreg.save(
+            file, jaxreg.ridge(X, [datetime.date.min, datetime.date.max] * 30, 1, family="logistic")
+        )
     with pytest.raises(FileNotFoundError, match="no folder"):
         jaxreg.save(file.parent / "absent" / "model.npz", fit)

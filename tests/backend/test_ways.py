@@ -82,24 +82,20 @@ CALLS = {
 }
 
 
-RECORDS = []
-
-
-# JAX 0.8 cannot remove one listener, so this one stays.
-@jax.monitoring.register_event_duration_secs_listener
-def record_trace(event, seconds, **details):
-    if RECORDS and event.endswith("jaxpr_trace_duration"):
-        RECORDS[-1].append(details["fun_name"])
-
-
 @contextmanager
 def traces():
     """The names of the programs that JAX traces."""
-    RECORDS.append([])
+    names = []
+
+    def record(event, seconds, **details):
+        if event.endswith("jaxpr_trace_duration"):
+            names.append(details["fun_name"])
+
+    jax.monitoring.register_event_duration_secs_listener(record)
     try:
-        yield RECORDS[-1]
+        yield names
     finally:
-        RECORDS.pop()
+        jax.monitoring.unregister_event_duration_listener(record)
 
 
 @contextmanager
@@ -140,7 +136,7 @@ def variables_that_hold_float64():
     ],
 )
 @pytest.mark.filterwarnings("ignore::jaxreg.ConvergenceWarning")
-def test_plain_calls_trace_nothing_widen_nothing_and_return_jax_arrays(call, X):
+def test_plain_calls_trace_nothing_widen_nothing_and_return_numpy_arrays(call, X):
     """A float32 array that became float64 would be certified with the wrong rounding."""
     given = X.astype(np.float32), y.astype(np.float32)
     jax.clear_caches()
@@ -148,7 +144,7 @@ def test_plain_calls_trace_nothing_widen_nothing_and_return_jax_arrays(call, X):
         result = call(*given)
     assert not traced and not list(dict.fromkeys(widened))
     for leaf in jax.tree.leaves(result):
-        assert isinstance(leaf, jax.Array) and leaf.dtype != np.float64
+        assert isinstance(leaf, np.ndarray) and leaf.dtype != np.float64
     np.testing.assert_array_equal(given[0], X.astype(np.float32))
     np.testing.assert_array_equal(given[1], y.astype(np.float32))
 

@@ -2,6 +2,7 @@
 
 from itertools import permutations
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -39,12 +40,13 @@ def test_glmnets_results(case, dtype):
     assert_same(path.coef, case["coef"], share)
     assert_same(path.objective, case["objective"], share / 100)
     assert_same(jaxreg.lam_max(X, y, **options), case["lam_max"], share)
-    assert not path.intercept.any()
+    mean_row = np.average(X, axis=0, weights=options.get("weights"))
+    assert_same(path.intercept, -np.asarray(path.coef) @ mean_row, share)
 
 
 def test_y_as_people_hold_it():
     fit = jaxreg.lasso(X, Y, 0.02, family="cox")
-    assert_same(fit.predict(X), np.exp(X @ fit.coef), 1e-12)
+    assert_same(fit.predict(X), np.exp((X - X.mean(axis=0)) @ fit.coef), 1e-12)
     structured = np.rec.fromarrays([EVENT, STOP], names="dead,days").view(np.ndarray)
     for y in structured, pd.DataFrame({"days": STOP.astype(int), "dead": EVENT}), Y.tolist():
         assert_same(jaxreg.lasso(X, y, 0.02, family=jaxreg.Cox()).coef, fit.coef, 1e-12)
@@ -180,3 +182,28 @@ def test_a_feature_that_orders_the_times_has_no_optimum():
 def test_refusals(y, family, message):
     with pytest.raises(ValueError, match=message):
         jaxreg.lasso(X, y, 0.1, family=family)
+
+
+def test_risks_are_relative_to_the_mean_row_so_years_do_not_overflow():
+    r = np.random.default_rng(0)
+    rows = np.c_[r.integers(2000, 2021, 200), r.normal(size=200)]
+    t = r.exponential(np.exp(-0.08 * (rows[:, 0] - 2010) - 0.5 * rows[:, 1]))
+    rows, outcome = rows.astype(np.float32), np.c_[np.minimum(t, 2), t < 2].astype(np.float32)
+    risk = jaxreg.ridge(rows, outcome, 0.0, family="cox").predict(rows)
+    assert_same(risk[:3] / risk[0], np.array([1.061, 0.669, 1.259]) / 1.061, 2e-3)
+    assert abs(np.log(risk).mean()) < 1e-3
+    cv = jaxreg.cross_validate(rows, outcome, [0.01], family="cox", keep_predictions=True)
+    assert np.corrcoef(np.log(cv.predictions[0]), np.log(risk))[0, 1] > 0.95
+
+
+def test_the_mean_row_moves_with_the_data_in_a_derivative():
+    rng = np.random.default_rng(0)
+    rows, outcome = 3 + rng.normal(size=(30, 2)), np.c_[rng.random(30), np.ones(30)]
+    move, reweigh = rng.normal(size=(30, 2)), rng.random(30)
+
+    def intercept(step):
+        moved = rows + step * move
+        return jaxreg.ridge(moved, outcome, 0.1, family="cox", weights=1 + step * reweigh).intercept
+
+    slope = jax.jit(jax.grad(intercept))(0.0)
+    assert_same(slope, (intercept(1e-4) - intercept(-1e-4)) / 2e-4, 1e-4)

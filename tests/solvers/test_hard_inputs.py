@@ -63,7 +63,7 @@ def test_a_lossy_cast_is_refused(column):
     wide = X.astype(column.dtype)
     wide[:, 0] = column
     with jax.enable_x64(False), pytest.raises(ValueError, match=r"column 0 of X .* centre"):
-        jaxreg.lasso(wide, y, 0.05)
+        jax.jit(lambda lam: jaxreg.lasso(wide, y, lam))(0.05)
 
 
 @each_model

@@ -158,7 +158,7 @@ def test_bad_values_name_their_column():
         jaxreg.lasso(sparse.csr_array(spoilt), y, 0.1)
     spoilt[:, 9] = 1.6e12 + np.arange(80)
     with jax.enable_x64(False), pytest.raises(ValueError, match="column 9 of X runs from"):
-        jaxreg.lasso(sparse.csr_array(spoilt), y, 0.1)
+        jax.jit(lambda lam: jaxreg.lasso(sparse.csr_array(spoilt), y, lam))(0.1)
 
 
 @pytest.mark.parametrize("n_features", [12, 3000])
