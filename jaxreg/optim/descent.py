@@ -1,5 +1,6 @@
 """Gradient descent on held-out error, as one compiled loop."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -105,7 +106,7 @@ def run(
         # As a share of its first value, the error does not depend on the units of y.
         unit = jnp.where((number == 0) & (error != 0), jnp.abs(error), unit)
         slope = jax.tree.map(lambda part: part / unit, slope)
-        updates, memory = optimizer.update(
+        updates, remembered = optimizer.update(
             slope,
             memory,
             moves,
@@ -113,7 +114,16 @@ def run(
             grad=slope,
             value_fn=lambda m: assess(m)[0] / unit,
         )
-        moves = dict(optax.apply_updates(moves, updates))
+        # Above lam_max the error is flat, and no optimiser would ever leave the empty model.
+        is_flat = jnp.all(jnp.array([jnp.all(part == 0) for part in slope.values()]))
+        weaker = _weakened(moves, record)
+        moves, memory = jax.tree.map(
+            partial(jnp.where, is_flat),
+            (weaker, memory),
+            (dict(optax.apply_updates(moves, updates)), remembered),
+        )
+        if "lam" in moves:  # Each target can have its own lam, and be flat alone.
+            moves["lam"] = jnp.where(slope["lam"] == 0, weaker["lam"], moves["lam"])
         if "l1_ratio" in moves:
             moves["l1_ratio"] = jnp.clip(moves["l1_ratio"], -data.l1_ratio, 1 - data.l1_ratio)
         better = (number == 0) | (error < best[0].error)
@@ -124,10 +134,16 @@ def run(
     blank = jax.tree.map(jnp.zeros_like, assess.eval_shape(moves)[1][:2])
     first = moves, optimizer.init(moves), jnp.ones_like(data.l1_ratio), blank
     (*_, (record, fit)), (history, faults) = lax.scan(step, first, jnp.arange(search.steps))
+    faults = jax.tree.map(lambda found: found[0], faults)
+    if "lam" in search.learn:
+        can_move = jnp.any(lam != 0)
+        faults |= fault_unless(4, "lam must be above 0 to be learned on a log scale", can_move)
+        status = jnp.where(can_move, history.status, Status.INVALID_INPUT)
+        history = history._replace(status=status.astype(jnp.int32))
     converged = jnp.all(history.status == Status.CONVERGED)
     lam, ratio, factor, error, _ = record
     result = Tuning(lam, ratio, factor, error, shaped_like(data.y, fit), converged, history)
-    return result, jax.tree.map(lambda found: found[0], faults)
+    return result, faults
 
 
 def _moved(name: str, start: Array, move: Array) -> Array:
@@ -137,6 +153,14 @@ def _moved(name: str, start: Array, move: Array) -> Array:
         return jnp.where(allowed & (ratio > 1), 1, jnp.where(allowed & (ratio < 0), 0, ratio))
     finite = jnp.isfinite(start)
     return jnp.where(finite, jnp.where(finite, start, 0) * jnp.exp(move), start)
+
+
+def _weakened(moves: dict[str, Array], now: History) -> dict[str, Array]:
+    """The moves that halve the L1 term, through one of the things that are learned."""
+    for name in "lam", "penalty_factor":
+        if name in moves:
+            return moves | {name: moves[name] - math.log(2)}
+    return {"l1_ratio": moves["l1_ratio"] - now.l1_ratio / 2}
 
 
 def _cross_validation(

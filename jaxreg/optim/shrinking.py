@@ -1,6 +1,6 @@
 """A proximal step after any optax optimiser."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +12,16 @@ from jax.core import Tracer
 
 from jaxreg.faults import nan_where
 from jaxreg.penalties.elastic_net import shrink
+
+_SKIPPING = optax.MultiStepsState, optax.ApplyIfFiniteState, optax.contrib.SAMState
+"""The states of the wrappers that skip steps and record whether they did."""
+
+_REFUSED = {
+    optax.ApplyEvery: "optax.apply_every",
+    optax.ConditionallyMaskState: "optax.conditionally_mask",
+    optax.LookaheadState: "optax.lookahead",
+}
+"""The wrappers after which one step of the learning rate is not the right amount to shrink."""
 
 
 class ProximalState(NamedTuple):
@@ -34,6 +44,8 @@ def proximal(
 
     so leave the penalty out of the loss. An adaptive optimiser such as Adam rescales the
     gradient but not the penalty, and so minimises something else: see docs/optim.md.
+
+    Nothing shrinks on a step that ``optimizer`` skips, and a leaf that it freezes never shrinks.
 
     Args:
         optimizer: Its updates must be final, learning rate included. In an ``optax.chain`` the
@@ -77,22 +89,68 @@ def proximal(
 def _after_each_update(
     optimizer: optax.GradientTransformation, step: optax.GradientTransformation
 ) -> optax.GradientTransformationExtraArgs:
-    """``optax.chain``, but ``step`` rests while ``optax.MultiSteps`` only accumulates."""
+    """``optax.chain``, but ``step`` rests whenever and wherever ``optimizer`` does."""
     optimizer = optax.with_extra_args_support(optimizer)
 
-    def accumulates(node: Any) -> bool:
-        return isinstance(node, optax.MultiStepsState)
+    def init(params: Any) -> tuple:
+        inner = optimizer.init(params)
+        _check_wrappers(inner)
+        return inner, step.init(params)
 
-    def update(updates: Any, state: tuple, params: Any = None, **extra: Any) -> tuple[Any, tuple]:
-        updates, inner = optimizer.update(updates, state[0], params, **extra)
-        stepped = step.update(updates, state[1], params)
-        for node in filter(accumulates, jax.tree.leaves(inner, is_leaf=accumulates)):
-            stepped = jax.tree.map(
-                partial(jnp.where, node.mini_step == 0), stepped, (updates, state[1])
+    def update(grads: Any, state: tuple, params: Any = None, **extra: Any) -> tuple[Any, tuple]:
+        updates, inner = optimizer.update(grads, state[0], params, **extra)
+        shrunk, counter = step.update(updates, state[1], params)
+        if any(_states(inner, optax.MaskedState)):
+            # A frozen parameter and one with no gradient both have an update of 0. Only the
+            # frozen one stays put under another gradient too.
+            trial, _ = optimizer.update(
+                jax.tree.map(jnp.ones_like, grads), state[0], params, **extra
             )
+            shrunk = jax.tree.map(_unless_frozen, shrunk, updates, trial)
+        stepped = shrunk, counter
+        for old, new in zip(_states(state[0], _SKIPPING), _states(inner, _SKIPPING), strict=True):
+            if_updated = partial(jnp.where, _has_updated(old, new, updates))
+            stepped = jax.tree.map(if_updated, stepped, (updates, state[1]))
         return stepped[0], (inner, stepped[1])
 
-    return optax.GradientTransformationExtraArgs(optax.chain(optimizer, step).init, update)
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _states(tree: Any, kinds: type | tuple[type, ...]) -> Iterator[Any]:
+    """The states of those kinds within an optimiser's state, however deeply they are nested."""
+    for node in jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kinds)):
+        if isinstance(node, kinds):
+            yield node
+            yield from _states(tuple(node), kinds)  # type: ignore[arg-type]
+
+
+def _check_wrappers(state: Any) -> None:
+    for kind, name in _REFUSED.items():
+        if any(_states(state, kind)):
+            raise ValueError(
+                f"proximal cannot follow the steps that {name} skips: put proximal inside that "
+                "wrapper, or accumulate gradients with optax.MultiSteps"
+            )
+    if any(_states(list(_states(state, optax.MaskedState)), _SKIPPING)):
+        raise ValueError(
+            "proximal cannot follow an optimiser that skips steps for only some parameters: "
+            "put proximal inside each part of the partition or mask"
+        )
+
+
+def _has_updated(old: Any, new: Any, updates: Any) -> Array:
+    """Whether a wrapper let its optimiser take this step, from its state before and after."""
+    if isinstance(new, optax.MultiStepsState):
+        return jnp.not_equal(new.gradient_step, old.gradient_step)
+    if isinstance(new, optax.ApplyIfFiniteState):
+        # After too many bad gradients in a row, this wrapper gives up and applies them.
+        moved = [jnp.any(leaf != 0) for leaf in jax.tree.leaves(updates)]
+        return jnp.any(jnp.array([new.last_finite, *moved]))
+    return new.steps_since_sync == 0
+
+
+def _unless_frozen(shrunk: Array, update: Array, trial: Array) -> Array:
+    return jnp.where((update == 0) & (trial == 0), 0, shrunk)
 
 
 def _allowed(name: str, value: Any) -> Array:

@@ -158,3 +158,96 @@ def test_proximal_passes_over_a_missing_gradient():
     optimizer, params = proximal(optax.sgd(0.1), 1.0, learning_rate=0.1), [np.ones(1)] * 2
     updates, _ = optimizer.update([np.ones(1), None], optimizer.init(params), params)
     assert updates[1] is None and updates[0] == pytest.approx(-0.2)
+
+
+def halving(step):
+    return 0.2 * 0.5**step
+
+
+SKIPPERS = {
+    "apply_if_finite": lambda inner: optax.apply_if_finite(inner, 5),
+    "MultiSteps": lambda inner: optax.MultiSteps(inner, 2, True, optax.skip_not_finite),
+    "finite outside": lambda inner: optax.apply_if_finite(optax.MultiSteps(inner, 2), 5),
+    "finite inside": lambda inner: optax.MultiSteps(optax.apply_if_finite(inner, 5), 1),
+}
+
+
+@pytest.mark.parametrize("wrapper", SKIPPERS)
+def test_a_skipped_step_neither_shrinks_nor_advances_the_schedule(wrapper):
+    optimizer = proximal(SKIPPERS[wrapper](optax.sgd(halving)), 1.0, learning_rate=halving)
+    accumulates = wrapper in ("MultiSteps", "finite outside")
+    grads = [np.nan, 1, np.nan, 1, np.inf, 0, 0] if accumulates else [1, 0, np.nan]
+    params = jnp.full(1, 3.0)
+    state, update = optimizer.init(params), jax.jit(optimizer.update)
+    for grad in grads:
+        updates, state = update(jnp.full(1, float(grad)), state, params)
+        assert np.isfinite(grad) or updates == 0
+        params += updates
+    # The gradient 1 at the rate 0.2, then the gradient 0 at the rate 0.1.
+    np.testing.assert_allclose(params, 3 - 0.2 * (1 + 1) - 0.1 * (0 + 1))
+
+
+def test_proximal_shrinks_a_step_that_apply_if_finite_lets_through():
+    inner = optax.apply_if_finite(optax.chain(optax.clip(1), optax.sgd(0.1)), 0)
+    optimizer, params = proximal(inner, 1.0, learning_rate=0.1), jnp.ones(1)
+    updates, _ = optimizer.update(jnp.full(1, np.inf), optimizer.init(params), params)
+    np.testing.assert_allclose(updates, -0.2)
+
+
+def test_proximal_rests_on_an_adversarial_step():
+    inner = optax.contrib.sam(optax.sgd(halving), optax.sgd(0.0))
+    found = descend_on_a_parabola(proximal(inner, 1.0, learning_rate=halving), np.ones(1), 2)
+    np.testing.assert_allclose(found, 1 + 0.2 * (4 - 1))
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        optax.chain(optax.sgd(0.1), optax.apply_every(2)),
+        optax.conditionally_mask(optax.sgd(0.1), lambda step: step > 3),
+        optax.lookahead(optax.sgd(0.1), 2, 0.5),
+        optax.masked(optax.apply_if_finite(optax.sgd(0.1), 5), [True, False]),
+    ],
+    ids=["apply_every", "conditionally_mask", "lookahead", "some leaves"],
+)
+def test_skipped_steps_that_cannot_be_followed_are_refused(inner):
+    with pytest.raises(ValueError, match="put proximal inside"):
+        proximal(inner, 1.0, learning_rate=0.1).init([np.ones(1)] * 2)
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        optax.partition({"on": optax.sgd(0.1), "off": optax.set_to_zero()}, ["on", "off"]),
+        optax.chain(optax.freeze([False, True]), optax.sgd(0.1)),
+        optax.apply_if_finite(
+            optax.selective_transform(optax.sgd(0.1), freeze_mask=[False, True]), 5
+        ),
+    ],
+    ids=["partition", "freeze", "wrapped"],
+)
+@pytest.mark.parametrize("grad", [0.0, 2.0])
+def test_a_frozen_leaf_does_not_shrink_but_one_with_no_gradient_does(inner, grad):
+    optimizer, params = proximal(inner, 1.0, learning_rate=0.1), [jnp.ones(1)] * 2
+    updates, _ = optimizer.update([jnp.full(1, grad)] * 2, optimizer.init(params), params)
+    np.testing.assert_allclose(updates, [[-0.1 * (grad + 1)], [0]])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("learn", ["lam", "l1_ratio", "penalty_factor"])
+def test_tune_leaves_the_flat_error_above_lam_max(learn):
+    train, held = (X[:40], y[:40]), (X[40:], y[40:])
+    tuned = tune(*train, 100.0, learn=learn, validation=held, optimizer=optax.lbfgs())
+    assert tuned.error < tuned.history.error[0]
+    if learn == "lam":
+        best = min(validation_error(train, held, lam, 1) for lam in np.geomspace(1e-3, 10, 60))
+        assert tuned.error <= best * (1 + 1e-4)
+        with pytest.raises(ValueError, match="lam must be above 0"):
+            tune(*train, 0.0, validation=held)
+
+
+@pytest.mark.slow
+def test_tune_moves_a_target_that_alone_starts_above_lam_max():
+    Y = np.c_[y, y]
+    tuned = tune(X[:40], Y[:40], np.array([0.1, 100]), validation=(X[40:], Y[40:]), steps=30)
+    assert np.any(tuned.fit.coef != 0, axis=0).all()
