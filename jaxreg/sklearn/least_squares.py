@@ -13,16 +13,21 @@ from jaxreg.results import Fit
 from jaxreg.sklearn.base import LinearRegressor, atomic
 from jaxreg.sklearn.bridge import Sample, solve
 
+_DEFAULT_TOL = 1e-6
 
+
+# RANSACRegressor has a default min_samples only for an instance of scikit-learn's class.
+@linear_model.LinearRegression.register
 @dataclass(repr=False, eq=False, kw_only=True)
 class LinearRegression(LinearRegressor):
     """scikit-learn's ``LinearRegression``. Of several best fits it gives the one of least norm.
 
-    Directions whose singular value is at most ``tol`` of the largest are left out. With
-    ``positive=True`` or a sparse ``X`` none is, and there is no ``rank_`` or ``singular_``.
+    Directions whose singular value is at most ``tol`` of the largest are left out. Up to the
+    default ``tol``, one that is small only because of the columns' units is kept. With
+    ``positive=True`` or a sparse ``X`` all are kept, and there is no ``rank_`` or ``singular_``.
     """
 
-    tol: float = 1e-6
+    tol: float = _DEFAULT_TOL
     positive: bool = False
     copy_X: bool = True
     n_jobs: int | None = None
@@ -57,11 +62,25 @@ class LinearRegression(LinearRegressor):
             centre = origin + np.average(X - origin, 0, weights).astype(X.dtype)
         X = X - centre
         weighted = np.sqrt(weights).astype(X.dtype)[:, None] * X
-        _, singular, directions = np.linalg.svd(np.linalg.qr(weighted, "r"), full_matrices=False)
+        triangle = np.linalg.qr(weighted, "r")
+        _, singular, directions = np.linalg.svd(triangle, full_matrices=False)
         kept = singular > max(self.tol, np.finfo(X.dtype).eps) * singular[0]
+        if self.tol <= _DEFAULT_TOL and not kept.all():
+            level = np.abs(centre) * np.sqrt(weights.sum())
+            kept[: _rank_in_any_units(triangle, level, sample.X.dtype)] = True
+            kept &= singular > len(singular) * np.finfo(float).eps * singular[0]
         self.rank_, self.singular_ = int(kept.sum()), singular.astype(sample.X.dtype)
         # Orthogonal columns also spare the engine the square of X's condition number.
         directions = np.where(kept[:, None], directions, 0)
         fit = self._solve(sample._replace(X=X @ directions.T))
         coef = directions.T @ fit.coef
         return replace(fit, coef=coef, intercept=fit.intercept - centre @ coef)
+
+
+def _rank_in_any_units(triangle: np.ndarray, level: np.ndarray, dtype: np.dtype) -> int:
+    """The rank once the columns have equal norms. Centring took ``level`` from those norms."""
+    # A column that varies only by the rounding of its mean must not be scaled up into a feature.
+    rounding = 10 * np.finfo(dtype).eps * level
+    scale = np.maximum(np.linalg.norm(triangle.astype(float), axis=0), rounding / _DEFAULT_TOL)
+    singular = np.linalg.svdvals(triangle / np.where(scale > 0, scale, 1))
+    return int(np.sum(singular > _DEFAULT_TOL * max(singular[0], 1)))
