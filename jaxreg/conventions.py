@@ -59,9 +59,10 @@ def from_glmnet(
 ) -> tuple[Any, Any]:
     """``(lam, l1_ratio)`` that repeat a glmnet call, given the same ``penalty_factor``.
 
-    glmnet rescales the factors to mean 1. For the squared loss it also divides the ridge term by
-    ``y_sd``: the weighted population sd of ``y`` less any offset, or without an intercept the
-    root mean square. Leave ``y_sd`` at 1 for other losses. glmnet standardises by default.
+    glmnet rescales the factors to mean 1. With the string ``family = "gaussian"``, its default,
+    it also divides the ridge term by ``y_sd``: the weighted population sd of ``y`` less any
+    offset, or without an intercept the root mean square. Leave ``y_sd`` at 1 for every other
+    family, ``"mgaussian"`` and the object ``gaussian()`` included. glmnet standardises by default.
     """
     lam, alpha, y_sd = _numbers(lam=lam, alpha=alpha, y_sd=y_sd)
     share = alpha + (1 - alpha) / y_sd
