@@ -8,17 +8,19 @@ from typing import Any, ClassVar, TypeVar, cast
 import numpy as np
 from scipy import sparse
 from sklearn import exceptions
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from jaxreg.arrays import Numbers, as_numbers
+from jaxreg.frames import is_frame
 from jaxreg.notices import warn
 from jaxreg.problem import status
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit
 from jaxreg.sklearn.bridge import Sample
-from jaxreg.sklearn.checks import check_times, checked_labels
+from jaxreg.sklearn.checks import checked_labels, time_units
+from jaxreg.sklearn.labels import by_column, check_column_labels, check_row_order
 
 Method = TypeVar("Method", bound=Callable)
 
@@ -77,8 +79,19 @@ class LinearEstimator(BaseEstimator):
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         self._validate_params()
         self._column_labels = checked_labels(X)
-        check_times("y", y)
-        check_times("sample_weight", sample_weight)
+        self._target_labels = list(y.columns) if is_frame(y) else None
+        check_row_order(X=X, y=y, sample_weight=sample_weight)
+        time_units("y", y)
+        time_units("sample_weight", sample_weight)
+        self._time_units = set() if is_frame(X) else time_units("X", X)
+        if len(self._time_units) > 1:
+            raise ValueError("X holds dates or durations in several units: convert them to numbers")
+        if self._time_units:
+            warn(
+                "X holds dates or durations, so their coefficients and penalties are per count "
+                "of their own unit: convert them to numbers to choose the unit",
+                UserWarning,
+            )
         X, y = validate_data(self, X, y, dtype=_FLOATS, accept_sparse=["csr", "csc"], **checks)
         weights = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
         if not weights.any():
@@ -100,15 +113,18 @@ class LinearEstimator(BaseEstimator):
     def _penalty_factor(self) -> np.ndarray | None:
         if self.penalty_factor is None:
             return None
-        factor = np.asarray(as_numbers("penalty_factor", self.penalty_factor), float)
+        factor = np.asarray(as_numbers("penalty_factor", self._by_column("penalty_factor")), float)
         if factor.shape != (self.n_features_in_,):
             raise ValueError(
                 f"penalty_factor must have one value for each of the {self.n_features_in_} "
                 f"features, not shape {factor.shape}"
             )
-        if hasattr(self.penalty_factor, "iloc"):
-            self._check_order("penalty_factor's index", list(self.penalty_factor.index))
         return factor
+
+    def _by_column(self, option: str) -> Any:
+        """An option with a value for each column. An array's columns are labelled by number."""
+        unlabelled = getattr(self, "feature_names_in_", range(self.n_features_in_))
+        return by_column(option, getattr(self, option), self._column_labels or list(unlabelled))
 
     def _warm_start(self, sample: Sample) -> np.ndarray | None:
         if not getattr(self, "warm_start", False) or not hasattr(self, "coef_"):
@@ -136,15 +152,29 @@ class LinearEstimator(BaseEstimator):
     def _linear(self, X: Numbers) -> np.ndarray:
         check_is_fitted(self, "coef_")
         labels = checked_labels(X)
+        units = set() if is_frame(X) else time_units("X", X)
+        if units and units != getattr(self, "_time_units", units):
+            raise ValueError(
+                "X holds dates or durations in a unit that fit did not see: convert them to the "
+                "unit, or to the numbers, that were fitted"
+            )
         X = validate_data(self, X, dtype=_FLOATS, accept_sparse=["csr", "csc"], reset=False)
-        self._check_order("The columns of X", labels)
+        check_column_labels("X", labels, getattr(self, "_column_labels", None))
         return safe_sparse_dot(X, self.coef_.T, dense_output=True) + self.intercept_
 
-    def _check_order(self, what: str, labels: list | None) -> None:
-        """scikit-learn compares only labels that are strings, and only those of X."""
-        fitted = getattr(self, "_column_labels", None)
-        if labels and fitted and labels != fitted and set(labels) == set(fitted):
-            raise ValueError(f"{what} must be in the order of the columns given to fit")
+    def _check_scored(self, X: Numbers, y: Numbers, **others: Any) -> None:
+        """The labels of what ``score`` was given."""
+        check_row_order(X=X, y=y, **others)
+        fitted = getattr(self, "_target_labels", None)
+        if fitted and is_frame(y) and set(y.columns) == set(fitted):
+            check_column_labels("y", list(y.columns), fitted)
+
+
+class LinearClassifier(ClassifierMixin, LinearEstimator):
+    def score(self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None) -> float:
+        """The accuracy."""
+        self._check_scored(X, y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight=sample_weight)
 
 
 class LinearRegressor(RegressorMixin, LinearEstimator):
@@ -152,6 +182,11 @@ class LinearRegressor(RegressorMixin, LinearEstimator):
 
     def predict(self, X: Numbers) -> np.ndarray:
         return self._linear(X)
+
+    def score(self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None) -> float:
+        """The share of the variance that the model explains."""
+        self._check_scored(X, y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight=sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -8,7 +8,6 @@ from sklearn.utils import check_scalar
 
 from jaxreg.arrays import Numbers, as_numbers
 from jaxreg.frames import is_frame
-from jaxreg.notices import warn
 
 _TIMES = np.datetime64, np.timedelta64
 
@@ -33,24 +32,18 @@ def checked_labels(X: Numbers) -> list | None:
     if is_frame(X):
         as_numbers("X", X)
         return list(X.columns)
-    if check_times("X", X):
-        warn(
-            "X holds dates or durations, which count in their own unit, so that days and seconds "
-            "give different answers: convert them to numbers",
-            UserWarning,
-        )
     return None
 
 
-def check_times(name: str, value: Numbers) -> bool:
-    """Whether it holds dates or durations. A missing one would be cast to the number -9e18."""
+def time_units(name: str, value: Numbers) -> set[str]:
+    """The units of any dates or durations. A missing one would be cast to the number -9e18."""
     if sparse.issparse(value):
-        return False
+        return set()
     array = np.asarray(value)
     if array.dtype == object:
-        missing = [np.isnat(entry) for entry in array.flat if isinstance(entry, _TIMES)]
+        times = [entry for entry in array.flat if isinstance(entry, _TIMES)]
     else:
-        missing = [np.isnat(array).any()] if array.dtype.kind in "mM" else []
-    if any(missing):
+        times = [array] if array.dtype.kind in "mM" else []
+    if any(np.isnat(part).any() for part in times):
         raise ValueError(f"{name} holds a missing date or duration (NaT): fill or drop it")
-    return bool(missing)
+    return {"{1} {0}".format(*np.datetime_data(part.dtype)) for part in times}

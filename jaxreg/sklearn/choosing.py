@@ -6,13 +6,11 @@ from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.utils._param_validation import StrOptions
-from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import _check_method_params
 
-from jaxreg.arrays import Numbers
 from jaxreg.backend.programs import lightly
 from jaxreg.selection.choice import choose
 from jaxreg.sklearn.bridge import Sample
@@ -30,9 +28,11 @@ class Chosen(NamedTuple):
     alpha: np.ndarray
 
 
-def read_splits(estimator: Any, X: np.ndarray, y: np.ndarray, groups: Numbers) -> list[Split]:
+def read_splits(
+    estimator: Any, X: np.ndarray, y: np.ndarray, arguments: dict[str, Any]
+) -> list[Split]:
     splitter = check_cv(estimator.cv, y, classifier=is_classifier(estimator))
-    splits = list(splitter.split(X, y) if groups is None else splitter.split(X, y, groups))
+    splits = list(splitter.split(X, y, **arguments))
     if not splits or any(len(part) == 0 for split in splits for part in split):
         raise ValueError("cv must give at least one split, each with training and test rows")
     rows = np.arange(X.shape[0])  # indexing these turns masks and negative numbers into row numbers
@@ -60,26 +60,20 @@ def told_classes(scorer: Any, classes: np.ndarray) -> Any:
     return scorer
 
 
-def weighing(scorer: Callable, weights: Numbers | None) -> dict[str, Numbers]:
-    """A scorer's arguments. Under metadata routing it may have declined the weights."""
-    if get_config()["enable_metadata_routing"]:
-        requests = get_routing_for_object(scorer).score.requests
-        if requests.get("sample_weight") is False:
-            return {}
-    return {} if weights is None else {"sample_weight": weights}
-
-
-def score_path(
-    scorer: Callable, model: Any, path: Iterable, X: np.ndarray, y: np.ndarray, weights: Numbers
+def score_fold(
+    scorer: Callable,
+    models: Iterable,
+    X: np.ndarray,
+    y: np.ndarray,
+    arguments: dict[str, Any],
+    test: np.ndarray,
 ) -> list[float]:
-    """``model`` takes on each fit in turn. Rows with no weight have no score."""
-    if weights is not None and not weights.any():
-        return [np.nan for _ in path]
-    scores, weighted = [], weighing(scorer, weights)
-    for fit in path:
-        model._keep(fit, X.dtype)
-        scores.append(scorer(model, X, y, **weighted))
-    return scores
+    """Each model's score on the rows ``test``. Rows with no weight have no score."""
+    arguments = _check_method_params(X, arguments, test)
+    if not np.any(arguments.get("sample_weight", 1)):
+        return [np.nan for _ in models]
+    X, y = X[test], y[test]
+    return [scorer(model, X, y, **arguments) for model in models]
 
 
 def pool_folds(losses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

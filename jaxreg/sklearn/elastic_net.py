@@ -28,6 +28,7 @@ from jaxreg.sklearn.checks import read_grid
 from jaxreg.sklearn.choosing import CV_CONSTRAINTS, Split, choose_by, pool_folds, read_splits
 from jaxreg.sklearn.paths import GRID_CONSTRAINTS, enet_path, grid_options, lasso_path
 from jaxreg.sklearn.precomputed import check_gram
+from jaxreg.sklearn.routing import CrossValidated
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -108,7 +109,7 @@ class Lasso(SparseAtOneAlpha):
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class SparseOverAlphas(_SparseRegressor):
+class SparseOverAlphas(_SparseRegressor, CrossValidated):
     alphas: int | Numbers = 100
     eps: float = 1e-3
     cv: Any = None
@@ -122,14 +123,20 @@ class SparseOverAlphas(_SparseRegressor):
 
     @atomic
     def fit(
-        self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None, groups: Numbers = None
+        self,
+        X: Numbers,
+        y: Numbers,
+        sample_weight: Numbers | None = None,
+        groups: Numbers = None,
+        **params: Any,
     ) -> Self:
-        """``groups`` goes to the splitter."""
+        """``groups`` goes to the splitter. ``params`` are routed to whatever requests them."""
         sample = self._sample(X, y, sample_weight)
+        metadata = self._fit_metadata(sample, X, y, sample_weight, groups, params)
         ratios = read_grid("l1_ratio", self.l1_ratio, upper=1)
         grid = grid_options(self.alphas, self.eps, ratios)
         automatic = "lams" not in grid
-        splits = read_splits(self, sample.X, sample.y[:, 0], groups)
+        splits = read_splits(self, sample.X, sample.y[:, 0], metadata.split)
         sweep = _sweep(sample, splits, l1_ratio=ratios, **grid, **self._options())
 
         lams = np.reshape(sweep.lams, (len(ratios), -1, 1))

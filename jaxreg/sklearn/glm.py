@@ -68,6 +68,7 @@ class _LogLinked(_WithLoss):
 
     def score(self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None) -> float:
         """The share of the deviance that the model explains."""
+        self._check_scored(X, y, sample_weight=sample_weight)
         return d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=self.power)
 
     def __sklearn_tags__(self) -> Any:

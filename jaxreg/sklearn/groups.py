@@ -98,7 +98,7 @@ class GroupLasso(SparseAtOneAlpha):
     }
 
     def _options(self) -> dict[str, Any]:
-        labels = range(self.n_features_in_) if self.groups is None else self.groups
+        labels = range(self.n_features_in_) if self.groups is None else self._by_column("groups")
         penalty = Group(labels, self.group_factor)
         self.groups_ = tuple(map(str, penalty.groups))
         if self.l1_share:

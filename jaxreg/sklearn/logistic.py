@@ -3,15 +3,16 @@
 scikit-learn 1.10 renamed ``C`` and dropped ``penalty``. Both spellings work here.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.special import log_softmax, softmax
-from sklearn.base import ClassifierMixin
-from sklearn.metrics import check_scoring
+from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.utils._metadata_requests import _raise_for_params
 from sklearn.utils._param_validation import Hidden, Interval, StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
@@ -19,7 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxreg.arrays import Numbers
 from jaxreg.notices import warn
-from jaxreg.sklearn.base import SHARED_CONSTRAINTS, LinearEstimator, atomic
+from jaxreg.sklearn.base import SHARED_CONSTRAINTS, LinearClassifier, atomic
 from jaxreg.sklearn.bridge import Sample
 from jaxreg.sklearn.checks import read_grid
 from jaxreg.sklearn.choosing import (
@@ -27,21 +28,29 @@ from jaxreg.sklearn.choosing import (
     choose_by,
     pool_folds,
     read_splits,
-    score_path,
+    score_fold,
     told_classes,
     training_rows,
-    weighing,
 )
 from jaxreg.sklearn.logistic_solver import Solved, class_totals, solve_logistic
+from jaxreg.sklearn.routing import CrossValidated, Metadata, is_routing
 
 _UNSET = Hidden(StrOptions({"deprecated", "warn"}))  # scikit-learn's placeholders
 _GRID = [Interval(Integral, 1, None, closed="left"), "array-like"]
+# Those of scikit-learn 1.10, which are a superset of those of 1.9.
+_SOLVERS = {"auto", "lbfgs", "liblinear", "sag", "saga"} | {
+    f"newton-{kind}" for kind in ("cd", "cd-gram", "cg", "cholesky")
+}
 _CONSTRAINTS: dict[str, list] = SHARED_CONSTRAINTS | {
     "penalty": [StrOptions({"l1", "l2", "elasticnet"}), None, _UNSET],
     "class_weight": [dict, StrOptions({"balanced"}), None],
     "tol": [Interval(Real, 0, None, closed="left")],
     "max_iter": [Interval(Integral, 0, None, closed="left")],
-    "solver": [str],
+    "solver": [StrOptions(_SOLVERS)],
+    "dual": ["boolean"],
+    "random_state": ["random_state"],
+    "verbose": ["verbose"],
+    "n_jobs": [Integral, None],
     "intercept_scaling": [Interval(Real, 0, None, closed="neither"), _UNSET],
 }
 
@@ -51,7 +60,7 @@ class _Unstated(float):
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class _Classifier(ClassifierMixin, LinearEstimator):
+class _Classifier(LinearClassifier):
     penalty: str | None = "deprecated"
     class_weight: dict | str | None = None
     tol: float = 1e-4
@@ -180,9 +189,12 @@ class LogisticRegression(_Classifier):
     def fit(self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None) -> Self:
         sample, _ = self._sample(X, y, sample_weight)
         inverse = 1 if _is_unset(self.C) else self.C
-        if inverse != 1 and self.alpha != 1:
+        if inverse == 1 or self.alpha == 1:
+            alpha = self.alpha / inverse
+        elif np.isclose(self.alpha, 1 / inverse, rtol=1e-12, atol=0):
+            alpha = self.alpha
+        else:
             raise ValueError("Set either C or alpha = 1 / C, not both")
-        alpha = self.alpha / inverse
         if self.penalty is None:
             if alpha not in (0, 1):
                 warn("penalty=None overrides C and alpha", UserWarning)
@@ -195,7 +207,7 @@ class LogisticRegression(_Classifier):
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class LogisticRegressionCV(_Classifier):
+class LogisticRegressionCV(_Classifier, CrossValidated):
     """scikit-learn's ``LogisticRegressionCV``, with ``penalty_factor``, ``standardize``, ``rule``.
 
     Give either ``Cs`` or ``alphas``. ``rule="1se"`` takes the strongest penalty within one
@@ -213,6 +225,7 @@ class LogisticRegressionCV(_Classifier):
     refit: bool = True
     use_legacy_attributes: bool = False
 
+    _methods_that_score = "fit", "score"
     _parameter_constraints: ClassVar = {
         **_CONSTRAINTS,
         **CV_CONSTRAINTS,
@@ -220,29 +233,40 @@ class LogisticRegressionCV(_Classifier):
         "Cs": [*_GRID, _UNSET],
         "alphas": _GRID,
         "l1_ratios": ["array-like", None, _UNSET],
+        "scoring": [
+            StrOptions(set(get_scorer_names())),
+            callable,
+            None,
+            Hidden(StrOptions({"warn"})),
+        ],
         "refit": ["boolean"],
         "use_legacy_attributes": ["boolean", _UNSET],
     }
 
     @atomic
     def fit(
-        self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None, groups: Numbers = None
+        self,
+        X: Numbers,
+        y: Numbers,
+        sample_weight: Numbers | None = None,
+        groups: Numbers = None,
+        **params: Any,
     ) -> Self:
-        """``groups`` goes to the splitter."""
+        """``groups`` goes to the splitter. ``params`` are routed to whatever requests them."""
         sample, labels = self._sample(X, y, sample_weight)
         if self.rule == "1se" and not self.refit:
             raise ValueError("rule='1se' needs refit=True, since one fold has no standard error")
         self.alphas_, self.Cs_ = self._grids()
         self.l1_ratios_ = read_grid("l1_ratios", self._mix(self.l1_ratios), upper=1)
 
-        weighted = sample_weight is not None or self.class_weight is not None
-        scores, folds = self._score_folds(sample, labels, groups, weighted)
+        metadata = self._fit_metadata(sample, X, y, sample_weight, groups, params)
+        scores, folds, is_complete = self._score_folds(sample, labels, metadata)
         pooled = pool_folds(-scores[..., None])
         if self.refit:
             table, status = self._refit(sample, *self._choose(sample, *pooled))
             self._report(folds.status, status)
         else:
-            table = self._average(sample, scores, folds.table)
+            table = self._average(sample, scores[is_complete], folds.table[is_complete])
             self._report(folds.status)
         self._keep(table, sample.X.dtype)
         paths = folds.table if self.fit_intercept else folds.table[..., :-1]
@@ -253,15 +277,24 @@ class LogisticRegressionCV(_Classifier):
             self._reshape_as_legacy()
         return self
 
-    def score(self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None) -> float:
-        """By ``scoring``."""
-        scorer = self._scorer(self)
+    def score(
+        self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None, **params: Any
+    ) -> float:
+        """By ``scoring``. ``params`` are routed to the scorer."""
+        _raise_for_params(params, self, "score")
+        self._check_scored(X, y, sample_weight=sample_weight, **params)
+        arguments = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if is_routing():
+            routed = self._route("score", arguments, params).scorer.score
+            arguments = arguments if self._given_scorer() is None else routed
+            if sample_weight is not None and not any(
+                v is sample_weight for v in arguments.values()
+            ):
+                raise TypeError("The scorer has declined sample_weight: see its set_score_request")
+        scorer = self._scorer()
         if self.scoring in ("neg_log_loss", "neg_brier_score"):  # undefined without every class
             scorer = told_classes(scorer, self.classes_)
-        weighted = weighing(scorer, sample_weight)
-        if sample_weight is not None and not weighted:
-            raise TypeError("The scorer has declined sample_weight: see its set_score_request")
-        return scorer(self, X, y, **weighted)
+        return scorer(self, X, y, **arguments)
 
     def _grids(self) -> tuple[np.ndarray, np.ndarray]:
         """The alphas and the Cs."""
@@ -278,29 +311,43 @@ class LogisticRegressionCV(_Classifier):
             return read_grid("1 / Cs", 1 / Cs), Cs
 
     def _score_folds(
-        self, sample: Sample, labels: np.ndarray, groups: Numbers, weighted: bool
-    ) -> tuple[np.ndarray, Solved]:
-        """The scores and the fits, with axes for the folds, the ratios and the penalties."""
+        self, sample: Sample, labels: np.ndarray, metadata: Metadata
+    ) -> tuple[np.ndarray, Solved, np.ndarray]:
+        """The scores and the fits, with axes for the folds, the ratios and the penalties.
+
+        Also, for each fold, whether its training rows have every class that has weight.
+        """
         # A named metric such as "f1" needs numbered classes. A caller's own may name a class.
-        model = LogisticRegression()
-        model.classes_ = self.classes_ if callable(self.scoring) else np.arange(len(self.classes_))
-        scorer = told_classes(self._scorer(model), model.classes_)
-        paths, scores, unseen = [], [], set()
-        for train, test in read_splits(self, sample.X, labels, groups):
+        classes = self.classes_ if callable(self.scoring) else np.arange(len(self.classes_))
+        scorer, y = told_classes(self._scorer(), classes), classes[labels]
+        paths, scores, unseen = [], [], []
+        for train, test in read_splits(self, sample.X, labels, metadata.split):
             training = training_rows(sample, train)
-            unseen.update(self._absent(training))
-            weights = sample.weights[test] if weighted else None
-            held_out = sample.X[test], model.classes_[labels[test]], weights
+            unseen.append(set(self._absent(training)).difference(self._absent(sample)))
             for ratio in self.l1_ratios_:
                 paths.append(self._solve(training, self.alphas_, ratio))
-                scores.append(score_path(scorer, model, paths[-1].table, *held_out))
-        if lost := sorted(unseen.difference(self._absent(sample))):
+                models = self._candidates(classes, ratio, paths[-1].table, sample.X.dtype)
+                scores.append(score_fold(scorer, models, sample.X, y, metadata.score, test))
+        if lost := sorted(set.union(*unseen)):
             warn(f"A training fold lacks the classes {lost}: use a stratified cv", UserWarning)
 
         def by_fold(values: Any) -> np.ndarray:
             return np.reshape(values, (-1, len(self.l1_ratios_), *np.shape(values[0])))
 
-        return by_fold(scores), Solved(*map(by_fold, zip(*paths, strict=True)))
+        is_complete = np.array([not lacking for lacking in unseen])
+        return by_fold(scores), Solved(*map(by_fold, zip(*paths, strict=True))), is_complete
+
+    def _candidates(
+        self, classes: np.ndarray, ratio: float, tables: np.ndarray, dtype: np.dtype
+    ) -> Iterator[LogisticRegression]:
+        """What a scorer is shown: for each penalty, an estimator with its parameters and fit."""
+        shared = {field.name: getattr(self, field.name) for field in fields(_Classifier)}
+        shared |= {"penalty_factor": self._penalty_factor(), "l1_ratio": float(ratio)}
+        for C, alpha, table in zip(self.Cs_.tolist(), self.alphas_.tolist(), tables, strict=True):
+            model = LogisticRegression(C=C, alpha=alpha, **shared)
+            model.classes_, model.n_features_in_ = classes, self.n_features_in_
+            model._keep(table, dtype)
+            yield model
 
     def _choose(self, sample: Sample, loss: np.ndarray, se: Any) -> tuple[int, int]:
         """Indices of a ratio and of a penalty."""
@@ -316,8 +363,15 @@ class LogisticRegressionCV(_Classifier):
         return path.table[0], path.status[0]
 
     def _average(self, sample: Sample, scores: np.ndarray, tables: np.ndarray) -> np.ndarray:
-        """Over the folds that could be scored, each at its own best point."""
+        """Over the folds that could be scored, each at its own best point.
+
+        A fold that lacks a class must not be given, since its intercept would rule the class out.
+        """
         folds = np.flatnonzero(~np.isnan(scores).all(axis=(1, 2)))
+        if len(folds) == 0:
+            raise ValueError(
+                "refit=False needs a scored fold that trains on every class: change cv"
+            )
         ratio, index = np.transpose([self._choose(sample, -scores[k, ..., None], 0) for k in folds])
         self.C_, self.l1_ratio_ = (
             float(self.Cs_[index].mean()),
@@ -341,8 +395,8 @@ class LogisticRegressionCV(_Classifier):
         for name in "C_", "l1_ratio_":
             setattr(self, name, np.full(len(classes), getattr(self, name)))
 
-    def _scorer(self, model: _Classifier) -> Any:
-        return check_scoring(model, "accuracy" if self.scoring in (None, "warn") else self.scoring)
+    def _scorer(self) -> Any:
+        return self._given_scorer() or get_scorer("accuracy")
 
 
 def _is_unset(value: Any) -> bool:

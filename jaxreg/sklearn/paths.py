@@ -32,8 +32,17 @@ class _Path(LinearRegressor):
     positive: bool
     tol: float
     max_iter: int
+    copy_X: bool
+    check_input: bool
+    verbose: int
+    random_state: Any
+    selection: str
+    do_screening: bool
+    return_n_iter: bool
 
-    _parameter_constraints: ClassVar = GRID_CONSTRAINTS
+    _parameter_constraints: ClassVar = GRID_CONSTRAINTS | {
+        name: ["boolean"] for name in ("check_input", "do_screening", "return_n_iter")
+    }
 
 
 def grid_options(alphas: int | Numbers, eps: float, ratios: np.ndarray) -> dict[str, Any]:
@@ -86,6 +95,13 @@ def enet_path(
         tol=tol,
         max_iter=max_iter,
         fit_intercept=False,
+        copy_X=copy_X,
+        check_input=check_input,
+        verbose=verbose,
+        random_state=random_state,
+        selection=selection,
+        do_screening=do_screening,
+        return_n_iter=return_n_iter,
     )
     sample = settings._sample(X, y, None)
     if is_joint := bool(settings._target_shape):
@@ -146,4 +162,10 @@ def lasso_path(
         positive=positive,
         tol=tol,
         max_iter=max_iter,
+        copy_X=copy_X,
+        check_input=check_input,
+        verbose=verbose,
+        random_state=random_state,
+        selection=selection,
+        do_screening=do_screening,
     )

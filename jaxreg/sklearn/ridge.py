@@ -1,12 +1,11 @@
 """Ridge regression, whose ``alpha`` is jaxreg's ``lam`` times the sum of the weights."""
 
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn import get_config, linear_model
+from sklearn import linear_model
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 
@@ -31,12 +30,12 @@ from jaxreg.sklearn.choosing import (
     choose_by,
     pool_folds,
     read_splits,
-    score_path,
+    score_fold,
     training_rows,
-    weighing,
 )
 from jaxreg.sklearn.left_out import predict_left_out
 from jaxreg.sklearn.ridge_folds import fold_scores
+from jaxreg.sklearn.routing import CrossValidated, Metadata
 
 _SQUARED_SCORES = None, "neg_mean_squared_error", "r2"  # which `ridge_loo` gives
 
@@ -71,7 +70,7 @@ class AtOneAlpha(LinearEstimator):
 
 
 @dataclass(repr=False, eq=False)
-class OverAlphas(LinearEstimator):
+class OverAlphas(CrossValidated):
     """What the two ``CV`` forms share."""
 
     alphas: Numbers = (0.1, 1.0, 10.0)
@@ -83,28 +82,52 @@ class OverAlphas(LinearEstimator):
 
     @atomic
     def fit(
-        self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None, groups: Numbers = None
+        self,
+        X: Numbers,
+        y: Numbers,
+        sample_weight: Numbers | None = None,
+        groups: Numbers = None,
+        **params: Any,
     ) -> Self:
-        """``groups`` goes to the splitter."""
+        """``groups`` goes to the splitter. ``params`` are routed to whatever requests them."""
         sample, alphas = self._sample(X, y, sample_weight), read_alphas(self.alphas)
-        weighted = sample_weight is not None or bool(getattr(self, "class_weight", None))
+        metadata = self._fit_metadata(sample, X, y, sample_weight, groups, params)
         self._forget("cv_results_")
         if self.cv is not None:
-            fit, statuses = self._over_folds(sample, alphas, groups, weighted)
-        elif groups is None:
-            fit, statuses = self._leave_one_out(sample, alphas, weighted)
+            fit, statuses = self._over_folds(sample, alphas, metadata)
+        elif not metadata.split:
+            fit, statuses = self._leave_one_out(sample, alphas, metadata)
         else:
             raise ValueError("groups needs a cv that splits by group")
         self._keep(fit, sample.X.dtype)
         self._report(fit.status, *statuses)
         return self
 
-    def _scoring_task(self, sample: Sample) -> tuple[LinearEstimator, np.ndarray]:
-        """An estimator to hold each fit for the scorer, and the ``y`` that it should predict."""
+    def _unfitted(self, sample: Sample) -> LinearEstimator:
+        """The estimator for one alpha, with whatever it needs to predict but coefficients."""
         raise NotImplementedError
 
+    def _scored_target(self, sample: Sample) -> np.ndarray:
+        """The ``y`` that a scorer compares the predictions with."""
+        raise NotImplementedError
+
+    def _candidate(self, sample: Sample, alpha: float, fit: Fit | None = None) -> LinearEstimator:
+        """What a scorer is shown. Without a ``fit``, the X that it gets is the prediction."""
+        model = self._unfitted(sample).set_params(
+            alpha=float(alpha),
+            fit_intercept=self.fit_intercept,
+            standardize=self.standardize,
+            penalty_factor=self._penalty_factor(),
+        )
+        model.n_features_in_ = self.n_features_in_
+        if fit is None:
+            model._linear = np.asarray
+        else:
+            model._keep(fit, sample.X.dtype)
+        return model
+
     def _over_folds(
-        self, sample: Sample, alphas: np.ndarray, groups: Numbers, weighted: bool
+        self, sample: Sample, alphas: np.ndarray, metadata: Metadata
     ) -> tuple[Fit, list]:
         if self.alpha_per_target:
             raise ValueError("alpha_per_target=True needs cv=None")
@@ -117,25 +140,25 @@ class OverAlphas(LinearEstimator):
             lams = from_sklearn_ridge(rows.weights.sum(), alphas)
             return solve(ridge_path, rows, lams=lams, **self._options())
 
-        model, y = self._scoring_task(sample)
-        splits = read_splits(self, sample.X, y, groups)
-        is_plain = not is_classifier(self) and not get_config()["enable_metadata_routing"]
-        if is_plain and not sparse.issparse(sample.X) and self.scoring in _SQUARED_SCORES:
+        y = self._scored_target(sample)
+        splits = read_splits(self, sample.X, y, metadata.split)
+        is_dense_regression = not is_classifier(self) and not sparse.issparse(sample.X)
+        if is_dense_regression and self.scoring in _SQUARED_SCORES:
             by_r2 = self.scoring != "neg_mean_squared_error"
             if quick := fold_scores(sample, splits, alphas, by_r2, self._options()):
                 index = self._choose(sample, alphas, *pool_folds(-quick[0][..., None]))
                 return _fit_at(alphas[index], sample, self._options()), [quick[1]]
-        scorer, scores, statuses = check_scoring(model, self.scoring), [], []
+        scorer, scores, statuses = check_scoring(self._unfitted(sample), self.scoring), [], []
         for train, test in splits:
             path = path_on(training_rows(sample, train))
-            weights = sample.weights[test] if weighted else None
-            scores.append(score_path(scorer, model, path, sample.X[test], y[test], weights))
+            models = (self._candidate(sample, *each) for each in zip(alphas, path, strict=True))
+            scores.append(score_fold(scorer, models, sample.X, y, metadata.score, test))
             statuses.append(path.status)
         loss, se = pool_folds(-np.array(scores)[..., None])
         return path_on(sample)[self._choose(sample, alphas, loss, se)[0]], statuses
 
     def _leave_one_out(
-        self, sample: Sample, alphas: np.ndarray, weighted: bool
+        self, sample: Sample, alphas: np.ndarray, metadata: Metadata
     ) -> tuple[Fit, list]:
         if np.count_nonzero(sample.weights) < 2:
             raise ValueError("Leave-one-out needs more than one sample with weight")
@@ -155,23 +178,26 @@ class OverAlphas(LinearEstimator):
         if summarised:
             fit, more = self._by_squared_error(sample, alphas)
             return fit, statuses + more
-        loss = -self._score_predictions(sample, predictions, sample.weights if weighted else None)
+        loss = -self._score_predictions(sample, alphas, predictions, metadata.score)
         if np.isnan(loss).all(axis=0).any():
             raise ValueError("Every alpha's score is NaN: change scoring")
         index = self._choose(sample, alphas, loss, 0)
         return _fit_at(alphas[index], sample, self._options()), statuses
 
     def _score_predictions(
-        self, sample: Sample, predictions: np.ndarray, weights: np.ndarray | None
+        self, sample: Sample, alphas: np.ndarray, predictions: np.ndarray, arguments: dict[str, Any]
     ) -> np.ndarray:
         """(alphas, choices): one choice for all targets, or one for each."""
-        model, y = self._scoring_task(sample)
-        model._linear = np.asarray  # type: ignore[method-assign, assignment]  # X is the prediction
-        scorer = check_scoring(model, self.scoring)
-        score = partial(scorer, model, **weighing(scorer, weights))
-        if self.alpha_per_target:
-            return np.array([list(map(score, each.T, sample.y.T)) for each in predictions])
-        return np.array([[score(per_target(each.T).T, y)] for each in predictions])
+        scorer, y, scores = self._given_scorer(), self._scored_target(sample), []
+        assert scorer is not None
+        for alpha, predicted in zip(alphas, predictions, strict=True):
+            model = self._candidate(sample, alpha)
+            if self.alpha_per_target:
+                pairs = list(zip(predicted.T, sample.y.T, strict=True))
+            else:
+                pairs = [(per_target(predicted.T).T, y)]
+            scores.append([scorer(model, *pair, **arguments) for pair in pairs])
+        return np.array(scores)
 
     def _by_squared_error(self, sample: Sample, alphas: np.ndarray) -> tuple[Fit, list]:
         (_, y, weights, _), options = sample, self._options()
@@ -224,10 +250,13 @@ class RidgeCV(LinearRegressor, OverAlphas):
         linear_model.RidgeCV._parameter_constraints | SHARED_CONSTRAINTS | CV_CONSTRAINTS
     )
 
-    def _scoring_task(self, sample: Sample) -> tuple[LinearEstimator, np.ndarray]:
-        model, y = Ridge(fit_intercept=self.fit_intercept), per_target(sample.y.T).T
-        model._target_shape = y.shape[1:]
-        return model, y
+    def _unfitted(self, sample: Sample) -> LinearEstimator:
+        model = Ridge()
+        model._target_shape = self._scored_target(sample).shape[1:]
+        return model
+
+    def _scored_target(self, sample: Sample) -> np.ndarray:
+        return per_target(sample.y.T).T
 
 
 def _fit_at(alpha: np.ndarray, sample: Sample, options: dict[str, Any]) -> Fit:

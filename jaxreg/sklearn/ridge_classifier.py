@@ -5,21 +5,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn import linear_model
-from sklearn.base import ClassifierMixin
 from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from jaxreg.arrays import Numbers
-from jaxreg.sklearn.base import SHARED_CONSTRAINTS, LinearEstimator
+from jaxreg.sklearn.base import SHARED_CONSTRAINTS, LinearClassifier, LinearEstimator
 from jaxreg.sklearn.bridge import Sample
 from jaxreg.sklearn.checks import read_grid
 from jaxreg.sklearn.choosing import CV_CONSTRAINTS
 from jaxreg.sklearn.ridge import AtOneAlpha, OverAlphas
 
 
-class _BySigns(ClassifierMixin, LinearEstimator):
+class _BySigns(LinearClassifier):
     def decision_function(self, X: Numbers) -> np.ndarray:
         """A score for the second class, or with more classes or labels one for each."""
         return self._linear(X)
@@ -79,8 +78,11 @@ class RidgeClassifierCV(_BySigns, OverAlphas):
         linear_model.RidgeClassifierCV._parameter_constraints | SHARED_CONSTRAINTS | CV_CONSTRAINTS
     )
 
-    def _scoring_task(self, sample: Sample) -> tuple[LinearEstimator, np.ndarray]:
-        model = RidgeClassifier(fit_intercept=self.fit_intercept)
+    def _unfitted(self, sample: Sample) -> LinearEstimator:
+        model = RidgeClassifier(class_weight=self.class_weight)
         model.classes_, model._binarizer = self.classes_, self._binarizer
         model._target_shape = self._target_shape
-        return model, self._decode(sample.y)
+        return model
+
+    def _scored_target(self, sample: Sample) -> np.ndarray:
+        return self._decode(sample.y)

@@ -131,3 +131,14 @@ def test_a_scorer_may_decline_the_weights():
         train, test = next(StratifiedKFold().split(X, y))
         twin = linear_model.LogisticRegression(C=0.03, **EXACT).fit(X[train], y[train], w[train])
         assert_same(ours.scores_[0, 0, 0], scorer(twin, X[test], y[test]), 1e-6)
+
+
+def test_a_fold_that_lacks_a_class_is_not_averaged_into_the_model():
+    rows = np.arange(len(y))
+    splits = [(rows[y > 0], rows), (rows[::2], rows[1::2])]
+    ours = LogisticRegressionCV(Cs=[1], cv=splits, refit=False, **TIGHT)
+    twin = linear_model.LogisticRegression(**EXACT).fit(X[::2], y[::2])
+    with pytest.warns(UserWarning, match="lacks the classes"):
+        assert_same(ours.fit(X, y).predict_proba(X), twin.predict_proba(X), 1e-6)
+        with pytest.raises(ValueError, match="trains on every class"):
+            ours.set_params(cv=splits[:1]).fit(X, y)

@@ -1,5 +1,7 @@
 """Input that the estimators refuse, and the state that a refusal leaves."""
 
+from inspect import signature
+
 import numpy as np
 import pytest
 from oracle import assert_same
@@ -71,3 +73,30 @@ def test_a_refused_fit_changes_nothing(kind):
     with pytest.raises(ValueError, match="sample_weight"):
         estimator.fit(*refused)
     np.testing.assert_array_equal(estimator.predict(X), before)
+
+
+def test_dates_in_another_unit_than_the_fits_are_refused():
+    with pytest.warns(UserWarning, match="their own unit"):
+        ours = Ridge().fit(DATES, y)
+    twin = linear_model.Ridge().fit(DATES.astype(float), y)
+    assert_same(ours.predict(DATES), twin.predict(DATES.astype(float)), 1e-9)
+    seconds = DATES.astype("datetime64[s]")
+    with pytest.raises(ValueError, match="a unit that fit did not see"):
+        ours.predict(seconds)
+    with pytest.raises(ValueError, match="several units"):
+        Ridge().fit(as_objects([*DATES[:75], *seconds[75:]]), y)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_parameter_takes_a_misspelt_word(kind):
+    target = np.c_[y, -y] if kind.__name__.startswith("MultiTask") else y + 1
+    for name in kind().get_params():
+        with pytest.raises(ValueError, match=f"'{name}' parameter"):
+            kind(**{name: "lbgfs"}).fit(X, target)
+
+
+@pytest.mark.parametrize("path", [jaxreg.sklearn.lasso_path, jaxreg.sklearn.enet_path])
+def test_no_argument_of_a_path_takes_a_misspelt_word(path):
+    for name in list(signature(path).parameters)[2:]:
+        with pytest.raises(ValueError, match=name.removeprefix("n_")):
+            path(X, y, **{name: "cylcic"})

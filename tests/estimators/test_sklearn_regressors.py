@@ -334,7 +334,7 @@ def test_containers(hold):
         (Ridge(), {"sample_weight": -w}, "sample_weight"),
         (Ridge([1, 2]), {}, "alpha must be a number or one for each"),
         (Ridge(penalty_factor=[1, 2]), {}, "one value for each of the 10 features"),
-        (Ridge(penalty_factor=frame.std()[::-1]), {}, "penalty_factor's index"),
+        (Ridge(penalty_factor=frame.std().rename(str.upper)), {}, "penalty_factor's index"),
         (Ridge(penalty_factor=-np.ones(10)), {}, "penalty_factor must not be negative"),
         (Lasso(-1), {}, "'alpha' parameter"),
         (Lasso(precompute=X.T @ X + 1e4 * np.eye(10)[::-1]), {}, "not the Gram matrix"),

@@ -1,0 +1,43 @@
+"""Keeps the labels of pandas objects from being ignored."""
+
+from collections import Counter
+from typing import Any
+
+
+def check_row_order(**arguments: Any) -> None:
+    """Refuse two arguments that label the same rows in different orders.
+
+    Unrelated indices say nothing about the order, so those rows pair by position.
+    """
+    indices = [(name, value.index) for name, value in arguments.items() if _is_pandas(value)]
+    for place, (name, index) in enumerate(indices):
+        for other, expected in indices[:place]:
+            if not index.equals(expected) and Counter(index) == Counter(expected):
+                raise ValueError(
+                    f"{name} has the index of {other} in another order: align it, as with "
+                    f"{name}.loc[{other}.index], or pass an array to pair the rows by position"
+                )
+
+
+def check_column_labels(name: str, labels: list | None, fitted: list | None) -> None:
+    """scikit-learn compares only labels that are strings, and only those of X."""
+    # A label of NaN equals another only as text.
+    if labels and fitted and labels != fitted and list(map(str, labels)) != list(map(str, fitted)):
+        raise ValueError(f"The columns of {name} must be those given to fit, in the same order")
+
+
+def by_column(name: str, value: Any, columns: list) -> Any:
+    """A series in the order of ``columns``. Anything else is taken to be in that order already."""
+    if not _is_pandas(value) or list(value.index) == columns:
+        return value
+    places = {label: place for place, label in enumerate(value.index)}
+    if not (len(value) == len(places) == len(columns) and places.keys() == set(columns)):
+        raise ValueError(
+            f"{name}'s index must hold each column label of X once: relabel it, or pass an array "
+            "to pair it with the columns by position"
+        )
+    return value.iloc[[places[label] for label in columns]]
+
+
+def _is_pandas(value: Any) -> bool:
+    return hasattr(value, "iloc")
