@@ -41,7 +41,7 @@ def time_units(name: str, value: Numbers) -> set[str]:
         return set()
     array = np.asarray(value)
     if array.dtype == object:
-        times = [entry for entry in array.flat if isinstance(entry, _TIMES)]
+        times: list = [entry for entry in array.flat if isinstance(entry, _TIMES)]
     else:
         times = [array] if array.dtype.kind in "mM" else []
     if any(np.isnat(part).any() for part in times):

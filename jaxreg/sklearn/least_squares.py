@@ -62,7 +62,7 @@ class LinearRegression(LinearRegressor):
             centre = origin + np.average(X - origin, 0, weights).astype(X.dtype)
         X = X - centre
         weighted = np.sqrt(weights).astype(X.dtype)[:, None] * X
-        triangle = np.linalg.qr(weighted, "r")
+        triangle = np.asarray(np.linalg.qr(weighted, "r"))
         _, singular, directions = np.linalg.svd(triangle, full_matrices=False)
         kept = singular > max(self.tol, np.finfo(X.dtype).eps) * singular[0]
         if self.tol <= _DEFAULT_TOL and not kept.all():

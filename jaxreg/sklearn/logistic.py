@@ -47,7 +47,7 @@ _CONSTRAINTS: dict[str, list] = SHARED_CONSTRAINTS | {
     "tol": [Interval(Real, 0, None, closed="left")],
     "max_iter": [Interval(Integral, 0, None, closed="left")],
     "solver": [StrOptions(_SOLVERS)],
-    "dual": ["boolean"],
+    "dual": ["boolean", _UNSET],
     "random_state": ["random_state"],
     "verbose": ["verbose"],
     "n_jobs": [Integral, None],

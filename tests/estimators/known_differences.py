@@ -70,7 +70,6 @@ KNOWN = {
         "test_logistic_regression_callback_support": CALLBACKS,
         "test_logistic_regression_callback_fitted_estimator": CALLBACKS,
         "test_logistic_regression_callback_support_warning": CALLBACKS,
-        "test_passing_params_without_enabling_metadata_routing": KEYWORD,
         "test_lr_penalty_l1ratio_incompatible": DEFAULT_RATIO,
     },
 }

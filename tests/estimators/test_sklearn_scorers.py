@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from oracle import assert_same
-from sklearn import clone, config_context, linear_model
+from sklearn import clone, config_context, get_config, linear_model
 from sklearn.datasets import load_wine
 from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.metrics import get_scorer, make_scorer
@@ -189,7 +189,9 @@ def test_a_scorer_may_request_the_groups(routing):
 
 @pytest.mark.parametrize("kind", [RidgeCV, RidgeClassifierCV, LogisticRegressionCV])
 def test_routing_does_not_guess(routing, kind):
-    with pytest.raises(UnsetMetadataPassedError):
+    # From scikit-learn 1.10 a scorer requests the weights itself, unless that is turned off.
+    unset = {name: False for name in get_config() if name == "enable_metadata_auto_requests"}
+    with config_context(**unset), pytest.raises(UnsetMetadataPassedError):
         kind(scoring="r2").fit(X, y, w)
     with pytest.raises(TypeError, match="not routed to any object"):
         kind().fit(X, y, sample_weights=w)
