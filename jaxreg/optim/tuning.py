@@ -56,9 +56,9 @@ def tune(
 ) -> Tuning:
     """Learn the penalty by gradient descent on held-out error, in one compiled loop.
 
-    ``lam``, ``l1_ratio`` and ``penalty_factor`` are the starting point. Start below
-    :func:`jaxreg.lam_max`, above which the error is flat. The arguments not listed are those of
-    :func:`jaxreg.elastic_net` and :func:`jaxreg.cross_validate`.
+    ``lam``, ``l1_ratio`` and ``penalty_factor`` are the starting point. While the error is
+    flat, as it is above :func:`jaxreg.lam_max`, each step halves the penalty. The arguments not
+    listed are those of :func:`jaxreg.elastic_net` and :func:`jaxreg.cross_validate`.
 
     Args:
         learn: Any of ``"lam"``, ``"l1_ratio"`` and ``"penalty_factor"``, which is one per

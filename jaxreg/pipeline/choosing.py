@@ -14,7 +14,7 @@ from jaxreg.backend.products import dot
 from jaxreg.backend.way import xp
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form, Posed, lane_targets
-from jaxreg.problem.row_checks import mean_squares
+from jaxreg.problem.row_checks import fitted_squares
 from jaxreg.problem.sources import Rows, shares
 from jaxreg.solvers.rounds import Solution
 
@@ -117,7 +117,9 @@ def _null_space(data: Data, problem: Posed, chosen: Array, used: Array) -> Array
         features = problem.features
         whole = xp.zeros((len(features.norm), len(chosen)), gram.dtype)
         whole = put(whole, chosen, vectors * (used / features.norm[chosen])[:, None])
-        return mean_squares(Rows(data.X, data.y, shares(data.row_weights)), features, whole) <= eps ** (4 / 3)
+        return fitted_squares(
+            Rows(data.X, data.y, shares(data.row_weights)), features, whole
+        ) <= eps ** (4 / 3)
 
     if data.summary is None:
         is_null = is_null & if_any(is_null, vanishes, is_null)

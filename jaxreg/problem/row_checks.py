@@ -111,11 +111,13 @@ def rss_by_rows(rows: Rows, features: Scaling, targets: Scaling, coef: Array) ->
     return raw.over_rows(squares, _chunk(rows, max(coef.shape)), rows.weight, rows.X, rows.Y)
 
 
-def mean_squares(rows: Rows, features: Scaling, coef: Array) -> Array:
-    """Of the centred columns times each column of ``coef``, which is in the caller's units."""
+def fitted_squares(rows: Rows, features: Scaling, coef: Array) -> Array:
+    """The mean square of the centred X times each column of ``coef``, in the caller's units."""
 
     def squares(weight: Array, X: Array) -> Array:
-        return row_mean(weight, xp.where(weight[:, None] > 0, raw.fitted(X, features, coef), 0) ** 2)
+        return row_mean(
+            weight, xp.where(weight[:, None] > 0, raw.fitted(X, features, coef), 0) ** 2
+        )
 
     return raw.over_rows(squares, _chunk(rows, max(coef.shape)), rows.weight, rows.X)
 

@@ -4,6 +4,7 @@ from jaxreg.extras import require
 
 require("sklearn", extra="sklearn")
 
+from jaxreg.publishing import publish
 from jaxreg.sklearn.elastic_net import ElasticNet, ElasticNetCV, Lasso, LassoCV
 from jaxreg.sklearn.glm import GammaRegressor, PoissonRegressor, QuantileRegressor, TweedieRegressor
 from jaxreg.sklearn.groups import (
@@ -43,3 +44,5 @@ __all__ = [
     "enet_path",
     "lasso_path",
 ]
+
+publish(__name__)

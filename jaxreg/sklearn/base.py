@@ -20,7 +20,7 @@ from jaxreg.problem.status import Status
 from jaxreg.results import Fit
 from jaxreg.sklearn.bridge import Sample
 from jaxreg.sklearn.checks import checked_labels, time_units
-from jaxreg.sklearn.labels import by_column, check_column_labels, check_row_order
+from jaxreg.sklearn.labels import by_column, check_column_labels, check_row_order, column_labels
 
 Method = TypeVar("Method", bound=Callable)
 
@@ -79,7 +79,7 @@ class LinearEstimator(BaseEstimator):
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         self._validate_params()
         self._column_labels = checked_labels(X)
-        self._target_labels = list(y.columns) if is_frame(y) else None
+        self._target_labels = column_labels(y)
         check_row_order(X=X, y=y, sample_weight=sample_weight)
         time_units("y", y)
         time_units("sample_weight", sample_weight)
@@ -166,8 +166,8 @@ class LinearEstimator(BaseEstimator):
         """The labels of what ``score`` was given."""
         check_row_order(X=X, y=y, **others)
         fitted = getattr(self, "_target_labels", None)
-        if fitted and is_frame(y) and set(y.columns) == set(fitted):
-            check_column_labels("y", list(y.columns), fitted)
+        if fitted and set(labels := column_labels(y) or []) == set(fitted):
+            check_column_labels("y", labels, fitted)
 
 
 class LinearClassifier(ClassifierMixin, LinearEstimator):

@@ -8,6 +8,7 @@ from sklearn.utils import check_scalar
 
 from jaxreg.arrays import Numbers, as_numbers
 from jaxreg.frames import is_frame
+from jaxreg.sklearn.labels import column_labels
 
 _TIMES = np.datetime64, np.timedelta64
 
@@ -31,8 +32,7 @@ def checked_labels(X: Numbers) -> list | None:
     """A frame's column labels. scikit-learn's own message would not name a bad column."""
     if is_frame(X):
         as_numbers("X", X)
-        return list(X.columns)
-    return None
+    return column_labels(X)
 
 
 def time_units(name: str, value: Numbers) -> set[str]:

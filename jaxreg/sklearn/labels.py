@@ -3,13 +3,22 @@
 from collections import Counter
 from typing import Any
 
+from jaxreg.frames import column_names, is_frame, is_pandas
+
+
+def column_labels(value: Any) -> list | None:
+    """A frame's, which in pandas need not be text."""
+    if not is_frame(value):
+        return None
+    return list(value.columns if is_pandas(value) else column_names(value) or ())
+
 
 def check_row_order(**arguments: Any) -> None:
     """Refuse two arguments that label the same rows in different orders.
 
     Unrelated indices say nothing about the order, so those rows pair by position.
     """
-    indices = [(name, value.index) for name, value in arguments.items() if _is_pandas(value)]
+    indices = [(name, value.index) for name, value in arguments.items() if is_pandas(value)]
     for place, (name, index) in enumerate(indices):
         for other, expected in indices[:place]:
             if not index.equals(expected) and Counter(index) == Counter(expected):
@@ -28,7 +37,7 @@ def check_column_labels(name: str, labels: list | None, fitted: list | None) -> 
 
 def by_column(name: str, value: Any, columns: list) -> Any:
     """A series in the order of ``columns``. Anything else is taken to be in that order already."""
-    if not _is_pandas(value) or list(value.index) == columns:
+    if not is_pandas(value) or list(value.index) == columns:
         return value
     places = {label: place for place, label in enumerate(value.index)}
     if not (len(value) == len(places) == len(columns) and places.keys() == set(columns)):
@@ -37,7 +46,3 @@ def by_column(name: str, value: Any, columns: list) -> Any:
             "to pair it with the columns by position"
         )
     return value.iloc[[places[label] for label in columns]]
-
-
-def _is_pandas(value: Any) -> bool:
-    return hasattr(value, "iloc")

@@ -123,7 +123,9 @@ def test_stored_results_know_what_they_knew(release, suffix):
     path = found[f"path{suffix}"]
     df, aic, _ = jaxreg.information_criteria(values["X"], values["y"], path)
     error = np.mean((path.predict(values["X"]) - values["y"]) ** 2, axis=1)
-    np.testing.assert_allclose(aic - 2 * df, len(values["y"]) * np.log(2 * np.pi * np.e * error), 1e-4)
+    np.testing.assert_allclose(
+        aic - 2 * df, len(values["y"]) * np.log(2 * np.pi * np.e * error), 1e-4
+    )
 
 
 def test_stored_moments_merge_with_new_ones(release):
