@@ -28,7 +28,9 @@ def with_exact_zeros(problem: Posed, lams: Array, solution: Solution, tol: Array
     penalty, found = problem.penalty(lams), solution.iterate.coef
     objective = partial(_objective, problem, lams)
     may_vanish = penalty.has_kink(found) & (penalty.clip(xp.zeros_like(found)) == 0)
-    before, room = objective(found), xp.maximum(tol / 2 - solution.gap, 0)
+    # Restoring the intercept will add to the gap too.
+    rounding = problem.intercept_rounding(found.reshape(-1, *lams.shape)).ravel()
+    before, room = objective(found), xp.maximum(tol / 2 - solution.gap - rounding, 0) / 2
 
     def attempt(state: tuple[Array, Array], size: Array) -> tuple[tuple[Array, Array], None]:
         trial = xp.where(may_vanish & (xp.abs(found) < size), 0, found)
