@@ -30,8 +30,8 @@ def is_frame(value: Any) -> bool:
 
 
 def as_frame(value: Any) -> Any:
-    """A narwhals frame, or None for anything else. Those of pandas have their columns numbered,
-    since narwhals refuses a name that repeats."""
+    """A narwhals frame, or None for anything else. The columns of a pandas frame are renamed 0 to
+    p - 1, since narwhals refuses a name that repeats."""
     if isinstance(value, _UNLABELLED):
         return None
     import narwhals  # Importing it takes longer than a small fit to arrays does.
@@ -83,13 +83,13 @@ def by_row(name: str, value: Any, rows: Rows) -> Any:
 
 def by_entry(name: str, value: Any, names: Names | None) -> Any:
     """A series or a frame with one entry or row for each of ``names``, in their order."""
-    order = order_of(name, entry_names(value), names) if names else None
+    order = reordering(name, entry_names(value), names) if names else None
     return value if order is None else value.iloc[order]
 
 
 def by_column(name: str, value: Any, names: Names | None) -> Any:
     """A frame with one column for each of ``names``, in their order."""
-    return _columns(value, order_of(name, column_names(value), names) if names else None)
+    return _columns(value, reordering(name, column_names(value), names) if names else None)
 
 
 def by_target(name: str, value: Any, targets: Names | None) -> Any:
@@ -97,7 +97,7 @@ def by_target(name: str, value: Any, targets: Names | None) -> Any:
     return (by_column if is_frame(value) else by_entry)(name, value, targets)
 
 
-def order_of(name: str, given: Names | None, wanted: Names | None) -> list[int] | None:
+def reordering(name: str, given: Names | None, wanted: Names | None) -> list[int] | None:
     """Where each wanted name is among those given, or None if there is nothing to reorder.
 
     A wrong length is left to the shape checks, and a single entry cannot be out of order.
@@ -122,7 +122,8 @@ def as_fitted(X: Any, fitted: Names | None) -> Any:
 
 def listed(names: Sequence[Any]) -> str:
     more = len(names) - _MOST_LISTED
-    return ", ".join(map(repr, names[:_MOST_LISTED])) + (f" and {more} more" if more > 0 else "")
+    shown = (str(name) if isinstance(name, str) else name for name in names[:_MOST_LISTED])
+    return ", ".join(map(repr, shown)) + (f" and {more} more" if more > 0 else "")
 
 
 def places_of(name: str, given: Names, wanted: Names) -> list[int] | None:

@@ -1,7 +1,7 @@
 """Everything that exists so that data from earlier releases still opens.
 
-The first and second pickles name the private modules that held each class. Pickles now name public
-paths. ``save`` is in format 2, and docs/reference.md describes it.
+Pickles of the releases c9cafbc and 07c4543 name the private module that held each class. Pickles
+now name public paths. ``save`` is in format 2, and docs/reference.md describes it.
 """
 
 import sys
@@ -15,7 +15,7 @@ _MOVED = {"jaxreg.problem.losses": "jaxreg", "jaxreg.outputs.schema": __name__}
 _CONCAVE = "MCP", "SCAD", "Lq", "Function"
 
 Schema = namedtuple("Schema", "features targets classes is_numbered has_offset groups")
-"""The second pickles' record of names."""
+"""Release 07c4543's record of names."""
 
 
 def restore_old_modules() -> None:
@@ -27,9 +27,9 @@ def restore_old_modules() -> None:
 def upgraded_state(state: dict[str, Any]) -> dict[str, Any]:
     """A pickled result's attributes, with ``schema`` as a dict.
 
-    The first pickles have no schema. The second have the tuple above, hold float64 arrays under
-    ``arrays_on_host``, and may hold a fit's classes in ``labels`` alone. A field that either lacks
-    takes its class's default.
+    Those of c9cafbc have no schema. Those of 07c4543 have the tuple above, hold float64 arrays
+    under ``arrays_on_host``, and may hold a fit's classes in ``labels`` alone. A field that either
+    lacks takes its class's default.
     """
     if isinstance(state.get("schema"), dict):
         return state

@@ -213,7 +213,8 @@ class Fit(Batched):
         return found
 
     def _linear(self, family: str = "gaussian") -> Linear:
-        return Linear(self.coef, self.intercept, self.schema, family, self._has_columns)
+        parts = self.schema, family, self._has_columns, self.deviance_explained
+        return Linear(self.coef, self.intercept, *parts)
 
     @property
     def _has_classes(self) -> bool:

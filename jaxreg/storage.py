@@ -65,7 +65,9 @@ def save(path: str | os.PathLike, result: Any) -> None:
     """
     kind = type(result).__name__
     if kind not in _KINDS or type(result) is not pkgutil.resolve_name(_KINDS[kind]):
-        raise TypeError(f"save(path, result) takes a result of jaxreg's functions, not a {kind}")
+        raise TypeError(
+            f"save(path, result) takes a fit or another stored kind of result, not a {kind}"
+        )
     if not all(map(is_readable, jax.tree.leaves(result))):
         raise ValueError("a result can be saved only outside jit, vmap and grad")
     entries = _entries(result)
@@ -73,7 +75,7 @@ def save(path: str | os.PathLike, result: Any) -> None:
         entries |= {_SCHEMA[name]: np.array(value) for name, value in result.schema.known().items()}
     if any(array.dtype == object for array in entries.values()):
         raise ValueError("only class labels that are text, numbers or NumPy dates can be saved")
-    # The list of contents shows up a lost entry, which would otherwise take its default.
+    # The contents let `load` detect a missing entry, which would otherwise take its default.
     header = {"jaxreg_format": FORMAT_VERSION, "kind": kind, "contents": sorted(entries)}
     _write(Path(path).resolve(), header | entries)
 
@@ -122,7 +124,7 @@ def _entries(result: Any, prefix: str = "") -> Entries:
 def _write(path: Path, entries: dict[str, Any]) -> None:
     if not path.parent.is_dir():
         raise FileNotFoundError(f"there is no folder {path.parent} to save into")
-    # Replacing a file asks only its folder for permission.
+    # A rename ignores the file's own permissions, so they are checked here.
     if path.is_file() and not (path.stat().st_mode & _WRITABLE and os.access(path, os.W_OK)):
         raise PermissionError(f"{path} is read-only")
     with TemporaryDirectory(dir=path.parent, prefix=".jaxreg-") as folder:
@@ -177,7 +179,10 @@ def _check_shapes(result: Any) -> None:
         feature_counts.add(per_model.pop(-1 - model.has_columns))
         if tuple(per_model) != model.intercept.shape:
             raise ValueError("the shapes of coef and intercept do not match")
-        if model.has_columns and len(columns := schema.columns or ()) not in (0, per_model[-1]):
+        if model.has_columns and len(columns := schema.column_names(0) or ()) not in (
+            0,
+            per_model[-1],
+        ):
             raise ValueError(f"it names {len(columns)} targets or classes, and has {per_model[-1]}")
     if isinstance(result, Fit) and result.intercept.shape[: result.lam.ndim] != result.lam.shape:
         raise ValueError("the shapes of lam and intercept do not match")

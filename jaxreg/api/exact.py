@@ -29,7 +29,7 @@ from jaxreg.inputs.reading import (
     read_tol,
     shaped,
 )
-from jaxreg.inputs.recalling import OF_FEATURES, OF_ROWS, read_recalled, recall
+from jaxreg.inputs.recalling import FEATURE_OPTIONS, ROW_OPTIONS, read_recalled, recall
 from jaxreg.inputs.records import Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report, report_fits
 from jaxreg.outputs.described import Schema
@@ -226,7 +226,7 @@ def optimality(
         fitted,
         Observed(X, y, weights, offset, fit_intercept),
         Shrinkage("elastic_net", 1.0, penalty_factor, lower, upper, standardize),
-        OF_ROWS + OF_FEATURES,
+        ROW_OPTIONS + FEATURE_OPTIONS,
     )
     (data, schema), plan = (
         read_recalled(fitted, observed, shrinkage),

@@ -20,7 +20,7 @@ from jaxreg.inputs.reading import (
     read_controls,
     read_plan,
 )
-from jaxreg.inputs.recalling import OF_FEATURES, OF_ROWS, family_of, read_recalled, recall
+from jaxreg.inputs.recalling import FEATURE_OPTIONS, ROW_OPTIONS, family_of, read_recalled, recall
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report, report_fits
 from jaxreg.outputs.described import Schema
@@ -191,7 +191,7 @@ def information_criteria(
         fit.schema,
         Observed(X, y, weights, offset, fit_intercept, family_of(fit, family)),
         Shrinkage("elastic_net", 1.0, penalty_factor, lower, upper, standardize),
-        OF_ROWS + OF_FEATURES,
+        ROW_OPTIONS + FEATURE_OPTIONS,
     )
     data, schema = read_recalled(fit.schema, observed, shrinkage)
     dtype, shape = data.X.dtype, (data.X.shape[1], *data.y.shape[1:2])

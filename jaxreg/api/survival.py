@@ -14,7 +14,7 @@ from jaxreg.frames import as_fitted, by_row, is_frame, listed, row_labels
 from jaxreg.inputs.description import in_row_order
 from jaxreg.inputs.families import as_cox
 from jaxreg.inputs.reading import read_data
-from jaxreg.inputs.recalling import OF_ROWS, family_of, recall
+from jaxreg.inputs.recalling import ROW_OPTIONS, family_of, recall
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.inputs.reporter import report
 from jaxreg.inputs.survival import survival_table
@@ -68,7 +68,7 @@ def survival_curves(
             "this fit has an offset: pass new_offset=, or 0 to leave it out on purpose"
         )
     given = Observed(X, y, weights, offset, None, family_of(fit, family))
-    observed, _ = recall(fit.schema, given, Shrinkage(standardize=None), OF_ROWS)
+    observed, _ = recall(fit.schema, given, Shrinkage(standardize=None), ROW_OPTIONS)
     observed = in_row_order(observed)
     table = np.asarray(survival_table(observed.y), float)
     if times is None:

@@ -1,4 +1,4 @@
-"""Random numbers that are the same either way, so that a key gives the same folds."""
+"""Random numbers that are the same in NumPy and compiled, so that a key gives the same folds."""
 
 import jax
 import numpy as np
@@ -36,4 +36,4 @@ def _by_numpy(key: np.ndarray, count: int) -> np.ndarray:
     return left ^ right
 
 
-random_ranks = or_at_once(_by_numpy)(_by_jax)
+random_bits = or_at_once(_by_numpy)(_by_jax)

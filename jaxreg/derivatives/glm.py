@@ -73,7 +73,7 @@ def fit_model(inputs: tuple[Data, Array], found: Found, plan: Plan) -> tuple[Arr
     coef, intercept = problem.restore(coef.reshape(-1, *lams.shape))
     if design.loss.joins_rows:
         # The columns' centres are frozen, and the mean row moves with X and the weights.
-        drift = row_mean(design.columns.weight, eta - design.base)
+        drift = row_mean(design.columns.weight, eta)
         intercept = intercept - drift.reshape(intercept.shape)
     return coef, intercept, objective.reshape(lams.shape)
 

@@ -15,6 +15,7 @@ from jaxreg.backend.way import xp
 from jaxreg.derivatives.rules import modelled
 from jaxreg.exact.results import LarsPath
 from jaxreg.faults import Faults, unless_positive
+from jaxreg.pipeline.choosing import of_least_norm
 from jaxreg.problem.certificate import certify
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form, Problem, build_problem
@@ -47,6 +48,12 @@ def follow_path(
     values = spoil(faults, (knots.lams, *_restore(problem, knots.coef), objective * units))
     model = partial(_model, form=form)
     lams, coef, intercept, objective = modelled(values, model, data, knots, is_invalid(faults))
+    gap = gap * units
+    if data.penalty_factor is not None:
+        fit, grid = (coef.T[..., None], intercept[:, None], gap[:, None]), knots.lams[:, None]
+        coef, intercept, gap = (
+            a[..., 0].T for a in of_least_norm(data, form, problem, grid, fit, tol)
+        )
     status = xp.where(knots.action[-1] == 0, Status.CONVERGED, Status.MAX_ITER)
     path = LarsPath(
         status=status_of(faults, xp.where(xp.all(passed), status, Status.STALLED)),
@@ -57,7 +64,7 @@ def follow_path(
         feature=knots.feature,
         n_knots=knots.n_knots,
         objective=objective if is_lasso else None,
-        gap=spoil(faults, gap * units) if is_lasso else None,
+        gap=spoil(faults, gap) if is_lasso else None,
     )
     return path, faults
 

@@ -1,4 +1,4 @@
-"""Reads what the numbers of a call leave out: names, labels, and the options that it gave."""
+"""Reads a call's column names, class labels and options, for its result to remember."""
 
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from jaxreg.frames import (
     by_row,
     column_names,
     is_frame,
-    order_of,
+    reordering,
     row_labels,
 )
 from jaxreg.inputs.families import as_cox, read_family
@@ -36,8 +36,8 @@ def read_call(observed: Observed, shrinkage: Shrinkage, **options: bool) -> tupl
 
     The options are those of :func:`read_data`.
     """
-    observed, schema = _with_ids(in_row_order(observed), _read_schema(observed, shrinkage))
-    observed = observed._replace(offset=by_column("offset", observed.offset, schema.columns))
+    observed, schema = _encode_labels(in_row_order(observed), _read_schema(observed, shrinkage))
+    observed = observed._replace(offset=schema.by_column("offset", observed.offset))
     shrinkage = _by_feature(shrinkage, schema)
     if isinstance(shrinkage.penalty, Group):
         schema = schema._replace(groups=tuple(map(str, shrinkage.penalty.groups)))
@@ -58,7 +58,7 @@ def _read_schema(observed: Observed, shrinkage: Shrinkage) -> Schema:
     title, cox = getattr(observed.y, "name", None), as_cox(observed.family)
     targets = column_names(observed.y) or (None if title is None else (str(title),))
     options = {
-        "weights": observed.weights if observed.summary is None else None,
+        "weights": observed.weights if _is_weighted(observed) else None,
         "offset": observed.offset if _is_offset(observed.offset) else None,
         "strata": cox and cox.strata,
         "penalty_factor": shrinkage.penalty_factor,
@@ -74,6 +74,14 @@ def _read_schema(observed: Observed, shrinkage: Shrinkage) -> Schema:
         standardize=flag("standardize", shrinkage.standardize),
         ties=None if cox is None else cox.ties,
     )
+
+
+def _is_weighted(observed: Observed) -> bool:
+    """Moments always have a total weight, which without weights is their count of rows."""
+    if observed.summary is None:
+        return True
+    total, n_rows = observed.summary.weight, observed.summary.n_rows
+    return is_readable(total) and not np.allclose(total, n_rows, 1e-6, 0)
 
 
 def _is_offset(offset: Numbers | None) -> bool:
@@ -95,16 +103,18 @@ def in_row_order(observed: Observed) -> Observed:
     return observed._replace(family=family, **matched)
 
 
-def _with_ids(observed: Observed, schema: Schema) -> tuple[Observed, Schema]:
+def _encode_labels(observed: Observed, schema: Schema) -> tuple[Observed, Schema]:
     """With any class labels turned into numbers."""
     loss = read_family(observed.family)
     if loss is None or not loss.classifies:
         return observed, schema
+    schema = schema._replace(is_multinomial=loss.has_classes)
     if loss.has_classes and is_frame(observed.y):  # one-hot columns
         return observed, schema._replace(targets=None, classes=schema.targets)
     y, classes = read_labels(observed.y, is_binary=not loss.has_classes)
     if loss.name == "binomial" and classes and np.asarray(classes).dtype.kind in "iuf":
-        return observed, schema  # Counts must not pass for labels.
+        return observed, schema  # A numeric binomial y holds proportions, and not classes.
+    classes = classes or (observed.names or Schema()).classes
     return observed._replace(y=y), schema._replace(classes=classes)
 
 
@@ -123,6 +133,6 @@ def _penalty_by_feature(penalty: Any, features: Names | None) -> Any:
     if isinstance(penalty, Quadratic):
         name = "Quadratic's matrix"
         return Quadratic(by_column(name, by_entry(name, penalty.matrix, features), features))
-    if isinstance(penalty, Group) and (order := order_of("groups", penalty._columns, features)):
+    if isinstance(penalty, Group) and (order := reordering("groups", penalty._columns, features)):
         return replace(penalty, groups=tuple(penalty.groups[j] for j in order), _columns=features)
     return penalty

@@ -55,7 +55,7 @@ def ids_of(name: str, y: Numbers, classes: tuple) -> np.ndarray:
     values, known = np.asarray(y), np.array(classes)
     if not (is_known := np.isin(values, known)).all():
         stray = list(dict.fromkeys(values[~is_known].tolist()))
-        raise ValueError(f"{name} has labels that y lacks: {listed(stray)}")
+        raise ValueError(f"{name} has labels that were not fitted: {listed(stray)}")
     return np.argmax(values[..., None] == known, axis=-1)
 
 

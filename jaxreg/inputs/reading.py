@@ -18,7 +18,7 @@ from jaxreg.arrays import (
 )
 from jaxreg.backend.programs import lightly
 from jaxreg.backend.way import xp
-from jaxreg.frames import by_column, by_entry, by_target, order_of
+from jaxreg.frames import by_column, by_entry, by_target, reordering
 from jaxreg.inputs.families import as_cox, one_hot, read_family, with_numbers_cast
 from jaxreg.inputs.penalties import kind_of, read_penalty
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
@@ -193,13 +193,13 @@ def read_coef(name: str, given: Fit | Numbers, data: Data, schema: Schema) -> Nu
     if isinstance(given, Fit):
         # A start from other columns is still a start, so only a reordering is undone.
         is_reordered = sorted(given.feature_names or ()) == sorted(schema.features or ())
-        order = order_of(name, given.feature_names, schema.features) if is_reordered else None
+        order = reordering(name, given.feature_names, schema.features) if is_reordered else None
         if order is None:
             return given.coef
         return lightly(lambda b: xp.take(b, np.array(order), -1 - given._has_columns), given.coef)
     if data.y.ndim == 1:
         return by_target(name, given, schema.features)
-    return by_column(name, by_entry(name, given, schema.features), schema.columns)
+    return schema.by_column(name, by_entry(name, given, schema.features))
 
 
 def _read_lams(given: Numbers, data: Data, schema: Schema) -> Array:

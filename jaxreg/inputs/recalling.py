@@ -1,4 +1,4 @@
-"""Poses a fit's own problem again, for a call that examines the fit on its data."""
+"""Rebuilds the problem that a fit solved, for a call that examines the fit on its data."""
 
 from dataclasses import fields, is_dataclass, replace
 from functools import partial
@@ -7,12 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxreg.arrays import Numbers, is_readable
 from jaxreg.backend.programs import lightly
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless
-from jaxreg.frames import as_fitted, by_column, listed
+from jaxreg.frames import as_fitted, listed
 from jaxreg.inputs.description import read_call
 from jaxreg.inputs.families import Family, as_cox, read_family
+from jaxreg.inputs.labels import ids_of
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.losses import Loss
 from jaxreg.outputs.described import Schema
@@ -20,8 +22,8 @@ from jaxreg.outputs.prediction import check_precision
 from jaxreg.problem.data import Data
 from jaxreg.results import Fit
 
-OF_ROWS = "weights", "offset", "strata"
-OF_FEATURES = "penalty_factor", "lower", "upper"
+ROW_OPTIONS = "weights", "offset", "strata"
+FEATURE_OPTIONS = "penalty_factor", "lower", "upper"
 
 
 def recall(
@@ -42,7 +44,7 @@ def recall(
             "the same here"
         )
 
-    def own(name: str, default: bool) -> bool:
+    def fitted_flag(name: str, default: bool) -> bool:
         fitted = getattr(schema, name)
         if given[name] is None:
             return default if fitted is None else fitted
@@ -52,11 +54,19 @@ def recall(
 
     observed = observed._replace(
         X=as_fitted(observed.X, schema.features),
-        y=by_column("y", observed.y, schema.columns) if cox is None else observed.y,
-        fit_intercept=own("fit_intercept", True),
+        y=_in_fitted_order(observed.y, schema),
+        fit_intercept=fitted_flag("fit_intercept", True),
         names=schema,
     )
-    return observed, shrinkage._replace(standardize=own("standardize", False))
+    return observed, shrinkage._replace(standardize=fitted_flag("standardize", False))
+
+
+def _in_fitted_order(y: Numbers, schema: Schema) -> Numbers:
+    """One-hot columns can have named the classes in any order, and as text."""
+    if schema.is_multinomial and schema.classes and np.ndim(y) == 1 and is_readable(y):
+        is_text = isinstance(schema.classes[0], str)
+        return ids_of("y", np.asarray(y, str if is_text else None), schema.classes)
+    return schema.by_column("y", y)
 
 
 def read_recalled(
@@ -64,14 +74,14 @@ def read_recalled(
 ) -> tuple[Data, Schema]:
     """:func:`read_call` after :func:`recall`, refusing data that the fit cannot be judged on."""
     data, now = read_call(observed, shrinkage, **options)
-    check_precision(schema, data.X.dtype)
+    check_precision(schema, "model", data.X.dtype)
     if schema.classes and now.classes and schema.classes != now.classes:
         raise ValueError(f"y must have the fitted classes, {listed(schema.classes)}")
     return data, now
 
 
 def family_of(fit: Fit, given: Family | None) -> Family:
-    """The fit's own. The caller has to give it only for strata, or where the fit cannot say."""
+    """The fit's family. The caller has to give it only for strata, or for a loss of their own."""
     if given is not None and (name := _name_of(given)) != fit.family:
         raise ValueError(f"this fit's family is {fit.family!r}, not {name!r}")
     if (cox := as_cox(given or fit.family)) is not None:

@@ -21,7 +21,7 @@ _FIT_ADVICE = {
     Status.STALLED: "stalled on rounding error: {wider}centre and standardize X, "
     "or raise tol or lam",
     Status.NO_OPTIMUM: "have no optimum, as when unpenalised features separate the classes or "
-    "the zero counts: use a lam and a penalty_factor above 0",
+    "the zero counts: use a lam and a penalty_factor above 0, and no penalty that levels off",
 }
 
 

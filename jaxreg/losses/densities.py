@@ -48,15 +48,15 @@ class CompoundSeries(NamedTuple):
     @classmethod
     def of(cls, shape: Array) -> Self:
         rate = xp.asarray(np.exp(np.arange(_LOWEST, _HIGHEST + _STEP, _STEP))[:, None], shape.dtype)
-        # The terms form a smooth bell, so where that is wide a few evenly spaced ones give its sum.
+        # The terms are nearly Gaussian in the count, so every stride-th one gives their sum.
         stride = xp.maximum(xp.floor(xp.sqrt(rate / (1 + shape)) / 2), 1)
         first = xp.maximum(xp.round(rate) - _TERMS_BELOW * stride, 1)
         count = first + stride * xp.arange(_N_TERMS, dtype=shape.dtype)[None, :]
         divergence = count * xp.log1p((count - rate) / rate) - (count - rate)
         terms = -(1 + shape) * divergence - poisson_surprise(count) - gamma_surprise(count * shape)
         total = logsumexp(terms, axis=1, keepdims=True)
-        surplus = xp.sum(xp.exp(terms - total) * (count - rate), axis=1)
-        return cls((total + xp.log(stride))[:, 0], (1 + shape) * surplus)
+        mean_excess = xp.sum(xp.exp(terms - total) * (count - rate), axis=1)
+        return cls((total + xp.log(stride))[:, 0], (1 + shape) * mean_excess)
 
     def at(self, log_rate: Array) -> tuple[Array, Array, Array]:
         """The log density, and its first two derivatives in ``log_rate``."""

@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreg.arrays import Numbers, as_matrix, cast_columns, densified, is_readable
-from jaxreg.frames import as_fitted, by_column, by_row, row_labels
+from jaxreg.frames import as_fitted, by_row, row_labels
 from jaxreg.inputs.description import described, read_call
 from jaxreg.inputs.families import Family, one_hot
 from jaxreg.inputs.labels import ids_of
@@ -100,7 +100,7 @@ def _read_validation(validation: tuple[Numbers, Numbers], data: Data, schema: Sc
     if data.offset is not None:
         raise ValueError("validation has no offset: subtract it from each y, or use folds")
     X, y = validation
-    y = by_column("validation's y", by_row("validation's y", y, row_labels(X)), schema.columns)
+    y = schema.by_column("validation's y", by_row("validation's y", y, row_labels(X)))
     is_one_hot = data.y.ndim == 3 and np.ndim(y) == 2
     if schema.classes and not is_one_hot and is_readable(y):
         y = ids_of("validation", y, schema.classes)

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxreg.arrays import is_readable
-from jaxreg.frames import Names
+from jaxreg.frames import Names, by_column, is_frame
 from jaxreg.migrations import upgraded_state
 
 Kind = TypeVar("Kind", bound=type)
@@ -22,20 +22,26 @@ class Schema(NamedTuple):
 
     features: Names | None = None
     targets: Names | None = None
-    classes: tuple | None = None  # None if they are 0 to K - 1, or Fit.lowest_label gives them
+    classes: tuple | None = None  # None for 0 to K - 1, and for -1 and 1: see Fit.lowest_label
+    is_multinomial: bool = False
     groups: Names | None = None
     given: tuple[str, ...] = ()  # the names of the options that took data, such as "weights"
     fit_intercept: bool | None = None
     standardize: bool | None = None
     ties: str | None = None
-    needs_float64: bool = False  # whether float32 would ruin the predictions
+    needs_float64: tuple[str, ...] = ()  # where float32 would ruin predictions: see precision.py
 
-    @property
-    def columns(self) -> Names | None:
-        """The names along the last axis of a prediction that has targets or classes."""
-        if self.classes is not None and len(self.targets or ()) < 2:
-            return tuple(map(str, self.classes))
+    def column_names(self, count: int) -> Names | None:
+        """Those of the targets or the classes, along a last axis of this length."""
+        if self.is_multinomial or (self.classes and len(self.targets or ()) < 2):
+            return tuple(map(str, self.classes or range(count)))
         return self.targets
+
+    def by_column(self, name: str, value: Any) -> Any:
+        """A frame with a column for each target or class, in their order."""
+        return (
+            by_column(name, value, self.column_names(value.shape[1])) if is_frame(value) else value
+        )
 
     def known(self) -> dict[str, Any]:
         """The fields that differ from their defaults."""

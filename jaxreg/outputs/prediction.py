@@ -23,7 +23,7 @@ from jaxreg.backend.products import dot
 from jaxreg.backend.programs import NEEDS_JAX, Work, program
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
-from jaxreg.frames import as_fitted, by_column, by_row, is_frame, row_labels
+from jaxreg.frames import as_fitted, by_row, is_frame, row_labels
 from jaxreg.losses import Loss
 from jaxreg.outputs.described import Schema
 
@@ -37,6 +37,7 @@ class Linear:
     schema: Schema
     family: str = "gaussian"  # whose mean is taken
     has_columns: bool = False
+    explained: Any = None  # each fit's share of the deviance, if it is known
 
     def predict(self, X: Numbers, offset: Numbers | None = None) -> Array:
         """``(*batch, *rows[, T])``, for ``X`` of shape ``(*rows, p)``."""
@@ -44,7 +45,9 @@ class Linear:
             raise ValueError(f"import the module that defines the loss {self.family!r}, to predict")
         if offset is not None:
             offset = by_row("offset", offset, row_labels(X) if is_frame(X) else None)
-            offset = as_numbers("offset", by_column("offset", offset, self.schema.columns))
+            offset = as_numbers("offset", self.schema.by_column("offset", offset))
+            if offset.ndim:
+                check_precision(self.schema, "offset", offset.dtype)
         elif "offset" in self.schema.given:
             raise ValueError(
                 "this model was fitted with an offset: pass offset= for these rows, or offset=0 "
@@ -77,18 +80,21 @@ def read_rows(X: Numbers, n_features: int, schema: Schema) -> Any:
     return X
 
 
-def check_precision(schema: Schema, *dtypes: np.dtype) -> None:
-    if schema.needs_float64 and any(dtype != np.float64 for dtype in dtypes):
+def check_precision(schema: Schema, part: str, *dtypes: np.dtype) -> None:
+    """``part`` is the model itself, or an input that may have been rounded already."""
+    is_narrow = any(dtype.kind not in "biu" and dtype != np.float64 for dtype in dtypes)
+    if is_narrow and part in schema.needs_float64:
         raise ValueError(
-            "float32 would ruin this model's predictions, since its data is large beside its own "
-            "spread. Predict from NumPy arrays outside JAX transforms, enable jax_enable_x64, or "
-            "centre X and y and fit again"
+            "float32 would ruin this model's predictions, since a mean in its data is far larger "
+            "than its residuals. Predict from float64 NumPy arrays outside JAX transforms, enable "
+            "jax_enable_x64, or centre X and y and fit again"
         )
 
 
 def cast_rows(X: Any, coef: Array, schema: Schema) -> Array:
     dtype = float_dtype(X, coef)
-    check_precision(schema, dtype, coef.dtype)
+    check_precision(schema, "model", dtype, coef.dtype)
+    check_precision(schema, "X", X.dtype)
     if X.ndim == 2:
         return cast_columns("X", X, dtype)
     if isinstance(X, Array):

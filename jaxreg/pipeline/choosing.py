@@ -1,4 +1,4 @@
-"""Picks the answer that users expect from among those that the certificate cannot tell apart.
+"""Among the solutions within ``tol``, prefers exact zeros and the least norm.
 
 Each candidate is taken only where the objective, measured again, leaves the gap within ``tol``.
 """
@@ -20,33 +20,33 @@ from jaxreg.solvers.rounds import Solution
 
 _FEW_FREE = 64
 _MOST_FREE = 2048  # unpenalised columns that are searched for dependence
-_ROUNDED_ZERO = 200  # times eps and the largest eigenvalue: dummies' roundings pile up
+_ROUNDED_ZERO = 200  # times eps and the largest eigenvalue: errors add up over dummies
 
 
 def with_exact_zeros(problem: Posed, lams: Array, solution: Solution, tol: Array) -> Solution:
-    """For a loss with a corner, whose solver approaches a zero without reaching it."""
+    """For a loss that is not smooth, whose solver approaches a zero without reaching it."""
     penalty, found = problem.penalty(lams), solution.iterate.coef
     objective = partial(_objective, problem, lams)
     may_vanish = penalty.has_kink(found) & (penalty.clip(xp.zeros_like(found)) == 0)
     # Restoring the intercept will add to the gap too.
     rounding = problem.intercept_rounding(found.reshape(-1, *lams.shape)).ravel()
-    before, room = objective(found), xp.maximum(tol / 2 - solution.gap - rounding, 0) / 2
+    before, budget = objective(found), xp.maximum(tol / 2 - solution.gap - rounding, 0) / 2
 
     def attempt(state: tuple[Array, Array], size: Array) -> tuple[tuple[Array, Array], None]:
         trial = xp.where(may_vanish & (xp.abs(found) < size), 0, found)
-        rise = objective(trial) - before
-        is_taken = rise <= room
+        increase = objective(trial) - before
+        is_taken = increase <= budget
         return (
             xp.where(is_taken[None, :], trial, state[0]),
-            xp.where(is_taken, rise, state[1]),
+            xp.where(is_taken, increase, state[1]),
         ), None
 
     sizes = tol ** xp.asarray([1.25, 1, 0.75, 0.5], tol.dtype)
-    (coef, rise), _ = scan(attempt, (found, xp.zeros_like(before)), sizes)
+    (coef, increase), _ = scan(attempt, (found, xp.zeros_like(before)), sizes)
     return solution._replace(
         iterate=solution.iterate._replace(coef=coef),
-        objective=solution.objective + rise,
-        gap=solution.gap + xp.maximum(rise, 0),
+        objective=solution.objective + increase,
+        gap=solution.gap + xp.maximum(increase, 0),
     )
 
 
@@ -61,8 +61,6 @@ def of_least_norm(
     (coef, intercept, gap), features = fit, problem.features
     fixed = stop_gradient(data)
     is_free = features.used & (fixed.penalty_factor == 0)
-    for bound in fixed.lower, fixed.upper:
-        is_free = is_free if bound is None else is_free & xp.isinf(bound)
     size = features.sd if form.standardize else xp.ones_like(features.sd)
     count, columns = xp.sum(is_free), coef.reshape(len(coef), -1)
 
@@ -78,26 +76,36 @@ def of_least_norm(
 
     capacities = sorted({min(len(coef), most) for most in (_FEW_FREE, _MOST_FREE)})
     search = partial(with_capacity, count, capacities, null_part)
-    excess = if_any(count > 1, search, xp.zeros_like(columns)).reshape(coef.shape)
+    null_component = if_any(count > 1, search, xp.zeros_like(columns)).reshape(coef.shape)
     if data.loss is not None and data.loss.has_classes:  # A shift of every class changes nothing.
-        shared = xp.mean(coef - excess, axis=2, keepdims=True)
-        excess = excess + xp.where(is_free[:, None, None, None], shared, 0)
+        shared = xp.mean(coef - null_component, axis=2, keepdims=True)
+        null_component = null_component + xp.where(is_free[:, None, None, None], shared, 0)
 
-    def rise_in_objective() -> Array:
+    def increase_in_objective() -> Array:
         old, new = (
             problem.normalise(stop_gradient(b).swapaxes(0, 1)).reshape(-1, lams.size)
-            for b in (coef, coef - excess)
+            for b in (coef, coef - null_component)
         )
-        rise = _objective(problem, lams, new) - _objective(problem, lams, old)
-        return xp.maximum(rise, 0).reshape(lams.shape) * problem.objective_unit[None, :]
+        increase = _objective(problem, lams, new) - _objective(problem, lams, old)
+        return xp.maximum(increase, 0).reshape(lams.shape) * problem.objective_unit[None, :]
 
-    rise = if_any(stop_gradient(excess) != 0, rise_in_objective, xp.zeros_like(gap))
-    is_taken = rise <= xp.maximum(tol / 2 * problem.objective_unit[None, :] - gap, 0)
-    excess = xp.where(xp.expand_dims(is_taken, (0, *range(2, coef.ndim - 1))), excess, 0)
-    moved = dot(features.centre, excess.reshape(len(coef), -1)).reshape(intercept.shape)
+    increase = if_any(stop_gradient(null_component) != 0, increase_in_objective, xp.zeros_like(gap))
+    is_taken = increase <= xp.maximum(tol / 2 * problem.objective_unit[None, :] - gap, 0)
+    if fixed.lower is not None or fixed.upper is not None:
+        candidate = xp.moveaxis(stop_gradient(coef - null_component), 0, -1)
+        lower, upper = (
+            b if b is None else xp.broadcast_to(b, candidate.shape)
+            for b in (fixed.lower, fixed.upper)
+        )
+        is_feasible = xp.clip(candidate, lower, upper) == candidate
+        is_taken = is_taken & xp.all(is_feasible, axis=(*range(1, coef.ndim - 2), -1))
+    null_component = xp.where(
+        xp.expand_dims(is_taken, (0, *range(2, coef.ndim - 1))), null_component, 0
+    )
+    shift = dot(features.centre, null_component.reshape(len(coef), -1)).reshape(intercept.shape)
     if data.loss is not None and data.loss.has_classes:
-        moved = moved - xp.mean(moved, axis=1, keepdims=True)
-    return coef - excess, intercept + moved, gap + xp.where(is_taken, rise, 0)
+        shift = shift - xp.mean(shift, axis=1, keepdims=True)
+    return coef - null_component, intercept + shift, gap + xp.where(is_taken, increase, 0)
 
 
 def _objective(problem: Posed, lams: Array, coef: Array) -> Array:
@@ -115,7 +123,7 @@ def _null_space(data: Data, problem: Posed, chosen: Array, used: Array) -> Array
     is_null = values <= _ROUNDED_ZERO * eps * values[-1]
 
     def vanishes() -> Array:
-        """A Gram matrix squares a small difference between columns, so the rows are asked."""
+        """A Gram matrix squares a small difference between columns, so X itself must confirm it."""
         features = problem.features
         whole = xp.zeros((len(features.norm), len(chosen)), gram.dtype)
         whole = put(whole, chosen, vectors * (used / features.norm[chosen])[:, None])

@@ -109,7 +109,8 @@ class GlmProblem(NamedTuple):
         intercept = intercept + self.origin[:, None]
         if self.design.loss.joins_rows:
             # Any constant fits equally well. This one keeps risks relative to the mean row.
-            intercept = -effect.reshape(intercept.shape)
+            mean_offset = row_mean(self.design.weight, self.design.base)
+            intercept = -effect.reshape(intercept.shape) - mean_offset[:, None]
         if self.class_axis is None:
             return slopes[:, 0], intercept[0]
         if self.design.loss.has_classes:

@@ -101,7 +101,7 @@ def _likelihood_weights(loss: Loss, weights: Array) -> tuple[Array, Array]:
     rows = (weights > 0).astype(weights.dtype)
     if loss.weighs_exposure:
         return weights, rows
-    repeats = xp.all(weights == xp.round(weights)) & (not loss.has_dispersion)
+    repeats = xp.all(xp.isclose(weights, xp.round(weights), 1e-6, 0)) & (not loss.has_dispersion)
     relative = shares(weights) * xp.sum(rows)
     return xp.where(repeats, weights, relative), xp.where(repeats, weights, rows)
 
@@ -128,7 +128,9 @@ def _degrees_of_freedom(problem: Problem, lams: Array, coef: Array, schedule: Sc
     (face, l2), used = _faces(problem, lams, coef), problem.features.used[:, None]
     df = xp.sum(face, axis=0).astype(coef.dtype)
     lam, ratio = lams.ravel(), problem.l1_ratio.ravel()
-    waiting = ratio < 1
+    # Unpenalised columns may be dependent, and then count as their rank.
+    has_free = xp.sum(face & (problem.elastic_net(lams).l1 == 0), axis=0) > 1
+    waiting = (ratio < 1) | has_free
     plain_ridge = (ratio == 0) & xp.all((face & (l2 > 0)) == used, axis=0)
 
     def by_spectrum() -> tuple[Array, Array]:
@@ -143,7 +145,8 @@ def _degrees_of_freedom(problem: Problem, lams: Array, coef: Array, schedule: Sc
 
     df, waiting = if_any(plain_ridge, by_spectrum, (df, waiting))
     lanes = df, waiting, face.T, l2.T
-    return for_each(lambda lane: by_factorising(*lane), lanes).reshape(lams.shape)
+    df = for_each(lambda lane: by_factorising(*lane), lanes)
+    return xp.where(ratio == 1, xp.round(df), df).reshape(lams.shape)
 
 
 def _trace(design: Hessian, face: Array, l2: Array, schedule: Schedule) -> Array:

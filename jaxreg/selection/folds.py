@@ -12,7 +12,7 @@ from jaxreg.arrays import Numbers, as_numbers, cast, distinct_labels
 from jaxreg.backend.devices import is_spread
 from jaxreg.backend.indexing import put
 from jaxreg.backend.products import dot
-from jaxreg.backend.randomness import key_of_seed, random_ranks
+from jaxreg.backend.randomness import key_of_seed, random_bits
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
 from jaxreg.frames import Rows, by_row, is_pandas
@@ -108,7 +108,7 @@ class Blocks:
         n_rows, n_counted = len(counted), xp.sum(counted)
         rank = xp.cumsum(counted) - 1
         if self.key is not None:
-            rank = random_ranks(self.key, n_rows)[rank]
+            rank = random_bits(self.key, n_rows)[rank]
         order = xp.lexsort((rank, ~counted))
         if classes is not None:
             order, place = xp.lexsort((rank, classes, ~counted)), xp.arange(n_rows)
@@ -155,11 +155,17 @@ def read_folds(
     if key is not None:
         raise ValueError("key shuffles a count of folds, and cannot be used with given folds")
     if isinstance(folds, Folds):
-        masks = (by_row("folds", mask.T, rows).T if is_pandas(mask) else mask for mask in folds)
+        masks = (_mask_by_row(mask, rows) for mask in folds)
         return _from_masks(Folds(*masks), n_rows, data.X.dtype)
     if isinstance(folds, Tracer):
         raise ValueError("folds is traced: make it a static count or ids, or pass Folds masks")
     return _from_ids(by_row("folds", folds, rows), n_rows)
+
+
+def _mask_by_row(mask: Numbers, rows: Rows) -> Numbers:
+    if isinstance(mask, list | tuple):
+        return [by_row("folds", one, rows) for one in mask]
+    return by_row("folds", mask.T, rows).T if is_pandas(mask) else mask
 
 
 def _read_key(key: Any) -> Any:

@@ -18,7 +18,7 @@ from jaxreg.backend.way import xp
 from jaxreg.designs.gram import GramDesign
 from jaxreg.designs.scaling import Scaling, root
 from jaxreg.faults import nan_where
-from jaxreg.frames import Names, order_of, places_of
+from jaxreg.frames import Names, places_of, reordering
 from jaxreg.inputs.description import described, read_call
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.outputs.described import Described, Schema, pytree
@@ -102,7 +102,7 @@ def _reordered(part: Moments, features: Names | None, targets: Names | None) -> 
     by_x = None
     if part.feature_names and features:
         by_x = places_of("X", part.feature_names, features)
-    by_y = order_of("y", part.target_names, targets)
+    by_y = reordering("y", part.target_names, targets)
     if not by_x and not by_y:
         return part
     n_features = len(part.xx)

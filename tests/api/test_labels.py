@@ -85,6 +85,10 @@ COLUMNS = {
         pd.DataFrame(np.c_[RAMP, 1 / RAMP], NAMES, TARGETS),
         lambda a: lasso(y=Y, penalty_factor=a),
     ),
+    "numbered classes": (
+        pd.DataFrame(X[:, :3], columns=["0", "1", "2"], index=ROWS),
+        lambda a: lasso(y=IDS, family="multinomial", offset=a).predict(FRAME, offset=a),
+    ),
     "y": (Y, lambda a: jaxreg.optimality(FRAME, a, lasso(y=Y))),
     "masks": (
         pd.DataFrame(IDS[None] > 0, columns=ROWS),
@@ -109,7 +113,7 @@ def test_labels_are_matched_or_refused(labelled, call, axis):
     assert np.abs(flat(call(reordered.to_numpy())) - expected).max() > 1e-4
     assert_same(flat(call(reordered)), expected, 1e-9)
     with pytest.raises(ValueError, match=r"lacks the .*pass \.to_numpy\(\)"):
-        call(labelled.set_axis(range(len(labels)), axis=axis))
+        call(labelled.set_axis(range(1, len(labels) + 1), axis=axis))
 
 
 def test_both_axes_of_a_penalty_matrix_are_matched():
@@ -117,6 +121,24 @@ def test_both_axes_of_a_penalty_matrix_are_matched():
     found, expected = (
         jaxreg.fit(FRAME, y, 0.5, penalty=penalties.Quadratic(a)).coef
         for a in (matrix.iloc[::-1, [1, 2, 3, 0]], matrix.to_numpy())
+    )
+    assert_same(found, expected, 1e-12)
+
+
+def test_class_ids_and_one_hot_columns_are_matched_to_each_other():
+    reversed_columns = 1.0 * pd.get_dummies(by_row(IDS)).iloc[:, ::-1]
+    found = [
+        jaxreg.information_criteria(FRAME, scored, lasso(y=fitted, lam=0.01, family="multinomial"))
+        for fitted, scored in ((IDS, IDS), (IDS, reversed_columns), (reversed_columns, IDS))
+    ]
+    assert_same([criteria.aic for criteria in found], [found[0].aic] * 3, 1e-3)
+
+
+def test_masks_that_are_series_are_matched():
+    mask = by_row(IDS > 0)
+    found, expected = (
+        jaxreg.cross_validate(FRAME, y, [0.1], folds=jaxreg.Folds([a], [~a])).mean
+        for a in (mask[::-1], mask.to_numpy())
     )
     assert_same(found, expected, 1e-12)
 
@@ -144,5 +166,5 @@ def test_validation_data_is_matched_by_name_and_class():
 
     words = by_row(np.where(y > 1, "yes", "no"))
     assert_same(error(words, FRAME[NAMES[::-1]], words[::-1]), error(y > 1, X, y > 1), 1e-9)
-    with pytest.raises(ValueError, match="labels that y lacks: 'Yes'"):
+    with pytest.raises(ValueError, match="labels that were not fitted: 'Yes'"):
         error(words, FRAME, words.replace("yes", "Yes"))

@@ -137,6 +137,30 @@ def test_predicting_in_float32_raises_where_it_would_be_ruined(model, target):
             narrowed()
 
 
+@pytest.mark.parametrize("case", ["a year", "many columns", "moments"])
+def test_it_raises_for_other_shapes_of_data_too(case):
+    z, start, end = (a[:400] for a in timed_events())
+    late = 11 * (start - 1.7e9) * (case == "a year")
+    rows, end = np.c_[start + late, z], end + late
+    if case == "many columns":
+        rows = np.c_[rows, np.random.default_rng(1).normal(size=(400, 250))]
+    fit = jaxreg.ridge(rows, end, 0) if case == "a year" else jaxreg.lasso(rows, end, 0.1)
+    if case == "moments":
+        fit = streaming.path(streaming.Moments.of(rows, end), [0.1])
+    with pytest.raises(ValueError, match="float32 would ruin"):
+        jax.jit(jaxreg.Fit.predict)(fit, rows)
+
+
+def test_an_input_that_was_rounded_is_refused_only_if_that_matters():
+    z, start, end = timed_events()
+    fit = jaxreg.lasso(z, end, 0.01, offset=start)
+    assert np.std(fit.predict(z.astype("f4"), offset=start) - end) < 1.1
+    with pytest.raises(ValueError, match="float32 would ruin"):
+        fit.predict(z, offset=jnp.asarray(start))
+    with pytest.raises(ValueError, match="float32 would ruin"):
+        jaxreg.ridge(np.c_[start, z], end, 0).predict(np.c_[start, z].astype("f4"))
+
+
 @pytest.mark.parametrize(
     ("rows", "truth"),
     [

@@ -97,6 +97,19 @@ def test_an_option_that_held_data_must_be_given_again(call, option):
         call(X, y, fit)
 
 
+def test_so_must_the_weights_behind_moments():
+    plain, weighted = (
+        jaxreg.streaming.path(jaxreg.streaming.Moments.of(X, y, weights), [0.1])
+        for weights in (None, w)
+    )
+    assert (
+        jaxreg.optimality(X, y, plain).optimal
+        and jaxreg.optimality(X, y, weighted, weights=w).optimal
+    )
+    with pytest.raises(ValueError, match="made with weights"):
+        jaxreg.optimality(X, y, weighted)
+
+
 def test_an_option_that_contradicts_the_fit_is_refused():
     with pytest.raises(ValueError, match="standardize=False"):
         jaxreg.optimality(X, y, jaxreg.lasso(X, y, 0.1), standardize=True)

@@ -192,6 +192,9 @@ def test_risks_are_relative_to_the_mean_row_so_years_do_not_overflow():
     risk = jaxreg.ridge(rows, outcome, 0.0, family="cox").predict(rows)
     assert_same(risk[:3] / risk[0], np.array([1.061, 0.669, 1.259]) / 1.061, 2e-3)
     assert abs(np.log(risk).mean()) < 1e-3
+    offset = 0.08 * rows[:, 0]
+    shifted = jaxreg.ridge(rows, outcome, 0.0, family="cox", offset=offset)
+    assert_same(shifted.predict(rows, offset=offset), risk, 2e-3)
     cv = jaxreg.cross_validate(rows, outcome, [0.01], family="cox", keep_predictions=True)
     assert np.corrcoef(np.log(cv.predictions[0]), np.log(risk))[0, 1] > 0.95
 
@@ -203,7 +206,8 @@ def test_the_mean_row_moves_with_the_data_in_a_derivative():
 
     def intercept(step):
         moved = rows + step * move
-        return jaxreg.ridge(moved, outcome, 0.1, family="cox", weights=1 + step * reweigh).intercept
+        options = {"weights": 1 + step * reweigh, "offset": (1 + step) * reweigh}
+        return jaxreg.ridge(moved, outcome, 0.1, family="cox", **options).intercept
 
     slope = jax.jit(jax.grad(intercept))(0.0)
     assert_same(slope, (intercept(1e-4) - intercept(-1e-4)) / 2e-4, 1e-4)

@@ -8,7 +8,7 @@ from oracle import assert_same, base
 from shared_data import path_to
 
 import jaxreg
-from jaxreg.backend.randomness import key_of_seed, random_ranks
+from jaxreg.backend.randomness import key_of_seed, random_bits
 from jaxreg.backend.way import running_at_once
 
 X, y, _ = base(np.float64, p=4)
@@ -52,5 +52,5 @@ def test_an_integer_key_is_a_seed_and_the_default_is_0():
 @pytest.mark.parametrize("seed", [0, 7, 2**31 + 5, 2**40 + 3])
 def test_numpy_draws_jaxs_numbers(seed):
     with running_at_once():
-        found = random_ranks(key_of_seed(seed), 1001)
+        found = random_bits(key_of_seed(seed), 1001)
     np.testing.assert_array_equal(found, jax.random.bits(jax.random.key(seed), (1001,), np.uint32))

@@ -111,6 +111,17 @@ def test_free_dummies_get_the_effects_of_least_norm(family, y, hold, dtype):
     assert_same(path.predict(X), contrasts.predict(X[:, 1:]), 2e-3)
 
 
+def test_so_do_exact_paths_and_fits_with_idle_bounds_and_their_df_is_the_rank():
+    expected = jaxreg.lasso(DUMMIES, PRICE, 5.0, penalty_factor=FACTOR)
+    assert_same(
+        jaxreg.lars_path(DUMMIES, PRICE, penalty_factor=FACTOR).coef[0], expected.coef, 1e-8
+    )
+    bounded = jaxreg.lasso(DUMMIES, PRICE, 5.0, penalty_factor=FACTOR, upper=10)
+    assert_same(bounded.coef, expected.coef, 1e-8)
+    assert jaxreg.lasso(DUMMIES, PRICE, 5.0, penalty_factor=FACTOR, lower=0).coef.min() >= 0
+    assert jaxreg.information_criteria(DUMMIES, PRICE, expected, penalty_factor=FACTOR).df == 4
+
+
 def test_least_norm_is_in_the_penaltys_units_and_has_derivatives():
     def coef(y):
         return jaxreg.ridge(DUMMIES, y, 0.1, penalty_factor=FACTOR, standardize=True).coef
