@@ -4,6 +4,8 @@ The objective is ``|y - X b|^2 / 2n + l1 |b|_1 + l2 |b|^2 / 2``, where ``l1 = la
 ``l2 = lam * (1 - l1_ratio)``. The dual point is the residual, shrunk to feasibility for the lasso.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from benchmarks.problems import Array, Problem
@@ -27,15 +29,30 @@ def duality_gap(
     return (1 - shrink) ** 2 * residual_square / 2 + penalty + conjugate - shrink * alignment
 
 
+def float64_rows(X: Array) -> Iterator[tuple[slice, Array]]:
+    """Runs of rows, in one NumPy buffer. A product with a JAX array would be left to JAX."""
+    X = np.asarray(X)
+    buffer = np.empty_like(X[: max(1, CHUNK_ELEMENTS // X.shape[1])], np.float64)
+    for start in range(0, len(X), len(buffer)):
+        rows, chunk = slice(start, start + len(buffer)), buffer[: len(X) - start]
+        chunk[:] = X[rows]
+        yield rows, chunk
+
+
 def worst_logistic_gap(problem: Problem, coef: Array) -> float:
     """For the lasso with the mean log-loss, whose null objective is log 2."""
-    coef, signs = np.asarray(coef, np.float64).reshape(len(coef), -1), 2 * problem.y - 1
-    margin = coef @ problem.X.T * signs
-    miss = np.exp(-np.logaddexp(0, margin))
-    pull = np.abs((miss * signs) @ problem.X).max(axis=-1) / len(signs)
-    miss *= np.minimum(problem.lams / pull, 1)[:, None]
+    coef = np.asarray(coef, np.float64).reshape(len(coef), -1)
+    signs, lams = 2 * np.asarray(problem.y, np.float64) - 1, np.asarray(problem.lams, np.float64)
+    miss, pull, loss = np.empty((len(coef), len(signs))), np.zeros_like(coef), np.zeros(len(coef))
+    for rows, chunk in float64_rows(problem.X):
+        margin = coef @ chunk.T * signs[rows]
+        losses = np.logaddexp(0, -margin)
+        miss[:, rows] = -np.expm1(-losses)
+        pull += (miss[:, rows] * signs[rows]) @ chunk / len(signs)
+        loss += losses.sum(axis=-1) / len(signs)
+    miss *= np.minimum(lams / np.abs(pull).max(axis=-1), 1)[:, None]
     entropy = -sum(share * np.log(np.where(share > 0, share, 1)) for share in (miss, 1 - miss))
-    primal = np.logaddexp(0, -margin).mean(axis=-1) + problem.lams * np.abs(coef).sum(axis=-1)
+    primal = loss + lams * np.abs(coef).sum(axis=-1)
     return float(np.max(primal - np.mean(entropy, axis=-1)) / np.log(2))
 
 
@@ -51,8 +68,7 @@ def worst_gap(problem: Problem, coef: Array) -> float:
     if problem.X.ndim == 3 or np.ndim(problem.l1_ratio):
         paths = zip(problem.paths(), np.moveaxis(coef, -1, 0), strict=True)
         return float(np.max([worst_gap(*path) for path in paths]))
-    X = np.asarray(problem.X)
-    n, p = X.shape
+    n, p = problem.X.shape
     n_lams = len(problem.lams)
     targets = scored_targets(problem.y.size // n)
     y = np.asarray(problem.y).reshape(n, -1).T[targets].astype(np.float64)
@@ -61,11 +77,7 @@ def worst_gap(problem: Problem, coef: Array) -> float:
     coef = np.ascontiguousarray(coef.swapaxes(1, 2), np.float64)
 
     pull, residual_square = np.zeros_like(coef), np.zeros_like(lams)
-    buffer = np.empty_like(X[: max(1, CHUNK_ELEMENTS // p)], np.float64)
-    for start in range(0, n, len(buffer)):
-        rows = slice(start, start + len(buffer))
-        chunk = buffer[: n - start]
-        chunk[:] = X[rows]
+    for rows, chunk in float64_rows(problem.X):
         residual = y[:, rows] - np.tensordot(coef, chunk.T, 1)
         pull += np.tensordot(residual, chunk, 1)
         residual_square += np.square(residual).sum(axis=-1)

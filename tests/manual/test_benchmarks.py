@@ -75,6 +75,17 @@ def test_the_logistic_gap_is_zero_at_the_optimum_and_bounds_the_excess_elsewhere
         assert scoring.worst_gap(problem, wrong[None]) >= excess > 1e-5
 
 
+def test_the_logistic_gap_is_in_float64_for_data_on_a_device(monkeypatch):
+    problem = small_problem("logistic", "logistic-tall")
+    X, y = (array.astype(np.float32) for array in (problem.X, problem.y))
+    coef = np.random.default_rng(0).normal(size=(len(problem.lams), X.shape[1]))
+    wanted = scoring.worst_gap(replace(problem, X=X.astype(float)), coef)
+    monkeypatch.setattr(scoring, "CHUNK_ELEMENTS", 7 * X.shape[1])
+    with jax.enable_x64(False):
+        found = scoring.worst_gap(replace(problem, X=jax.device_put(X), y=jax.device_put(y)), coef)
+    assert found == pytest.approx(wanted, rel=1e-12)
+
+
 @pytest.mark.slow
 def test_streaming_prints_both_sizes(capsys):
     with jax.enable_x64(False):
