@@ -8,7 +8,7 @@ import sys
 import time
 import timeit
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,8 +27,9 @@ from benchmarks.solvers import TARGET_GAP
 from benchmarks.solvers.selection import N_FOLDS
 from benchmarks.suites import Job
 from benchmarks.tasks import N_LAMS, TASKS
+from jaxreg.backend.versions import gpu_options
 
-TOLS = 1e-4, 1e-5  # the default, then what the scorer may need, since it allows for no rounding
+TOLS = 1e-4, 1e-5, 1e-6  # the default, then what the scorer may need: it allows for no rounding
 REPEATED_SECONDS = 3.0  # a slower fit is timed once
 
 
@@ -52,7 +53,8 @@ def public_call(job: Job) -> Callable[..., Any]:
     return jax.vmap(path, (0, 1, 1, None), -1) if problems.RECIPES[job.problem].separate else path
 
 
-def compile_ahead(job: Job, scale: float) -> Program:
+def compile_ahead(job: Job, scale: float, pool: Executor) -> Future[Program]:
+    """Tracing stays in this thread: it holds Python's lock, so threads would time each other."""
     recipe = problems.RECIPES[job.problem].scaled(scale)
     targets = (recipe.n_targets,) * (recipe.n_targets > 1)
     shapes = (
@@ -61,9 +63,16 @@ def compile_ahead(job: Job, scale: float) -> Program:
         (N_LAMS, *targets, *np.shape(TASKS[job.task].l1_ratio)),
         (),
     )
+    call = jax.jit(public_call(job), compiler_options=gpu_options())  # as a plain call compiles
     start = time.perf_counter()
-    lowered = jax.jit(public_call(job)).lower(*(jax.ShapeDtypeStruct(s, "float32") for s in shapes))
-    return Program(lowered.compile(), time.perf_counter() - start)
+    lowered = call.lower(*(jax.ShapeDtypeStruct(s, "float32") for s in shapes))
+    traced = time.perf_counter() - start
+
+    def finish() -> Program:
+        resumed = time.perf_counter()
+        return Program(lowered.compile(), traced + time.perf_counter() - resumed)
+
+    return pool.submit(finish)
 
 
 def posed(job: Job, scale: float) -> Problem:
@@ -114,7 +123,7 @@ def measure(job: Job, program: Program, scale: float) -> Measurement:
 def carry_out(jobs: Sequence[Job], run: Run, file: Path) -> None:
     """Add to ``run``, saving it after each step."""
     with ThreadPoolExecutor() as pool:
-        compiling = [pool.submit(compile_ahead, job, run.scale) for job in jobs]
+        compiling = [compile_ahead(job, run.scale, pool) for job in jobs]
         for check in pool.map(partial(rounding.check, scale=run.scale), rounding.CASES):
             print(check, file=sys.stderr)
             run.checks.append(check)

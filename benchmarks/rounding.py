@@ -11,6 +11,7 @@ import numpy as np
 
 import jaxreg
 from benchmarks.problems import Array
+from jaxreg.backend.versions import gpu_options
 
 N_ROWS, N_FEATURES = 2_000_000, 24
 CASES = [(kind, family) for family in ("gaussian", "logistic") for kind in ("sorted", "binary")]
@@ -59,7 +60,8 @@ def check(case: tuple[str, str], scale: float) -> dict[str, Any]:
     X, y = draw(kind, family, n_rows)
     exact = np.column_stack([X.astype(float), np.ones(n_rows)])
     lams = SHARES_OF_LAM_MAX * np.abs((y - y.mean(dtype=float)) @ exact).max() / n_rows
-    path = jax.device_get(jax.jit(partial(jaxreg.lasso_path, family=family))(X, y, lams))
+    fit = jax.jit(partial(jaxreg.lasso_path, family=family), compiler_options=gpu_options())
+    path = jax.device_get(fit(X, y, lams))
     starts = np.column_stack([path.coef, path.intercept]).astype(float)
     errors = [excess(exact, y, family, float(a), b) for a, b in zip(path.lam, starts, strict=True)]
     return {
