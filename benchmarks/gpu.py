@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxreg.backend.versions import gpu_options
 
 import jaxreg
 from benchmarks import large_problems, problems, rounding
@@ -27,7 +28,6 @@ from benchmarks.solvers import TARGET_GAP
 from benchmarks.solvers.selection import N_FOLDS
 from benchmarks.suites import Job
 from benchmarks.tasks import N_LAMS, TASKS
-from jaxreg.backend.versions import gpu_options
 
 TOLS = 1e-4, 1e-5, 1e-6  # the default, then what the scorer may need: it allows for no rounding
 REPEATED_SECONDS = 3.0  # a slower fit is timed once
@@ -44,7 +44,9 @@ def public_call(job: Job) -> Callable[..., Any]:
     def path(X: Array, y: Array, lams: Array, tol: Array) -> Any:
         options: dict[str, Any] = {"fit_intercept": False, "tol": tol}
         if task.call == "cv":
-            return jaxreg.cross_validate(X, y, l1_ratio=task.l1_ratio, folds=N_FOLDS, **options)
+            return jaxreg.cross_validate(
+                X, y, l1_ratio=task.l1_ratio, folds=N_FOLDS, shuffle=False, **options
+            )
         fit_path: Any = jaxreg.ridge_path if task.l1_ratio == 0 else jaxreg.lasso_path
         if task.l1_ratio not in (0, 1):
             fit_path, options["l1_ratio"] = jaxreg.elastic_net_path, task.l1_ratio

@@ -1,7 +1,7 @@
 """A problem made ready for any lams, in the way that suits its loss and solver."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar
 
@@ -17,6 +17,7 @@ from jaxreg.derivatives.solution import Found
 from jaxreg.designs.raw import has_square
 from jaxreg.faults import any_fault
 from jaxreg.pipeline import grid
+from jaxreg.pipeline.on_host import can_search, search_then_prove, suits_search
 from jaxreg.problem.data import Data
 from jaxreg.problem.glm_form import GlmProblem, build_glm_problem, class_columns
 from jaxreg.problem.normal_form import Posed, Problem, build_problem, lane_targets
@@ -46,7 +47,8 @@ class Setting(ABC):
         data, source = stop_gradient((data, source))
         if data.loss is not None:
             general = build_glm_problem(data, plan.form)
-            return OtherLoss(*glm_paths.null_fit(general, data, plan.form, plan.schedule))
+            general, null = glm_paths.null_fit(general, data, plan.form, plan.schedule)
+            return OtherLoss(general, null, suits_search(data, plan))
         problem = build_problem(
             data, plan.form, source, source is None and plan.reads_columns(data)
         )
@@ -54,7 +56,8 @@ class Setting(ABC):
             return (
                 ClosedForm(problem, spectral.decompose(problem)) if plan.path else OneRidge(problem)
             )
-        return Squared(problem, null_fit(problem, may_have_free(data, plan.form), plan.schedule))
+        null = null_fit(problem, may_have_free(data, plan.form), plan.schedule)
+        return Squared(problem, null, suits_search(data, plan))
 
     @property
     def invalid(self) -> Array:
@@ -167,6 +170,7 @@ class _FromNull(Setting):
     """For the solvers that walk down from the null fit."""
 
     null: NullFit
+    searches: bool = field(metadata={"static": True})  # on the host, by the active-set method
 
     _lam_max_model: ClassVar[Any] = staticmethod(anchors.lam_max_model)
 
@@ -178,10 +182,23 @@ class _FromNull(Setting):
         goal = goal._replace(tol=xp.maximum(goal.tol - _ROOM_FOR_ROUNDING * rounding, goal.tol / 4))
         if init is not None:
             starts = self.problem.normalise(init)
+
+        def batched(lams: Array, resumed: Array | None = None) -> Solution:
+            is_cold = init is None and resumed is None
+            return self._batched(lams, starts if resumed is None else resumed, is_cold, goal, plan)
+
+        if not self.searches or not can_search(self.null, self.invalid, lams, starts, goal):
+            return batched(lams)
+        first_lams = xp.maximum(xp.max(lams, axis=0), self.null.lam_max * (init is None))
+        return search_then_prove(self.problem, lams, starts, first_lams, goal, batched)
+
+    def _batched(
+        self, lams: Array, starts: Array, is_cold: bool, goal: Goal, plan: Plan
+    ) -> Solution:
         is_null = lams >= _NEAR_LAM_MAX * self.null.lam_max[None, :]
         depth, is_wide = None, self.problem.design.is_wide
         is_coarse = is_wide and plan.form.kind != "ridge" and len(lams) < _FINE_GRID
-        if init is None and (is_coarse or not self.problem.penalty(lams).is_convex):
+        if is_cold and (is_coarse or not self.problem.penalty(lams).is_convex):
             depth = xp.log(self.null.lam_max[None, :] / lams)
             depth = xp.where(xp.isfinite(depth), xp.maximum(depth, 0), 0)
         return self._iterate(lams, starts, is_null, depth, goal, plan)

@@ -19,7 +19,7 @@ LAYERS = [  # from the top, as in docs/contributing.md
     "results",
     "outputs",
     "derivatives",
-    "solvers",
+    "search solvers",
     "problem",
     "designs losses penalties",
     "arrays faults scalar_search extras",
