@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxreg.backend.versions import gpu_options
 
 import jaxreg
 from benchmarks import large_problems, problems, rounding
@@ -28,6 +27,7 @@ from benchmarks.solvers import TARGET_GAP
 from benchmarks.solvers.selection import N_FOLDS
 from benchmarks.suites import Job
 from benchmarks.tasks import N_LAMS, TASKS
+from jaxreg.backend.devices import gpu_options
 
 TOLS = 1e-4, 1e-5, 1e-6  # the default, then what the scorer may need: it allows for no rounding
 REPEATED_SECONDS = 3.0  # a slower fit is timed once

@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxreg.backend.versions import gpu_options
 
 import jaxreg
 from benchmarks.problems import Array
+from jaxreg.backend.devices import gpu_options
 
 N_ROWS, N_FEATURES = 2_000_000, 24
 CASES = [(kind, family) for family in ("gaussian", "logistic") for kind in ("sorted", "binary")]
