@@ -245,8 +245,9 @@ def _units(
         scale = 2 * row_mean(weight, xp.fmin(excess, _OUTLYING * typical[None, :]))
 
     def size(values: Array) -> Array:
-        rough = xp.sum(row_mean(weight, xp.abs(values)), axis=0)
-        scaled = values / xp.where(rough > 0, rough, 1)[None, None, :]
+        # A floor avoids the division by 0. XLA miscompiles a select here for a GPU, in float32.
+        rough = xp.maximum(xp.sum(row_mean(weight, xp.abs(values)), axis=0), xp.finfo(y.dtype).tiny)
+        scaled = values / rough[None, None, :]
         return rough * xp.sqrt(xp.sum(row_mean(weight, scaled**2), axis=0))
 
     slope = size(loss.slope(base, y))

@@ -78,7 +78,7 @@ def test_each_devices_tiles_and_reductions(device):
 
 
 def test_the_device_is_the_datas_or_else_the_default():
-    on_cpu = jax.device_put(1.0)
+    on_cpu = jax.device_put(1.0, jax.devices("cpu")[0])
     with jax.default_device("tpu"):  # a name, so nothing is started
         assert [device_of(a) for a in (on_cpu, np.ones(1))] == ["cpu", "tpu"]
 
