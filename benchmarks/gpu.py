@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -123,13 +124,23 @@ def measure(job: Job, program: Program, scale: float) -> Measurement:
 
 
 def carry_out(jobs: Sequence[Job], run: Run, file: Path) -> None:
-    """Add to ``run``, saving it after each step."""
+    """Add to ``run``, saving it after each step.
+
+    The large problems are compiled and timed before the rest are compiled, since compiling them
+    all can take up the whole deadline.
+    """
     with ThreadPoolExecutor() as pool:
-        compiling = [compile_ahead(job, run.scale, pool) for job in jobs]
         for check in pool.map(partial(rounding.check, scale=run.scale), rounding.CASES):
             print(check, file=sys.stderr)
             run.checks.append(check)
             run.save(file)
+    for _, group in groupby(jobs, lambda job: job.problem in problems.LARGE):
+        compile_then_time(list(group), run, file)
+
+
+def compile_then_time(jobs: Sequence[Job], run: Run, file: Path) -> None:
+    with ThreadPoolExecutor() as pool:
+        compiling = [compile_ahead(job, run.scale, pool) for job in jobs]
     for job, program in zip(jobs, compiling, strict=True):
         try:
             record = measure(job, program.result(), run.scale)
