@@ -250,7 +250,7 @@ def test_a_function_gives_the_fit_of_the_same_built_in_loss(name, function):
         X, y, options = draw_options(name, N, P, seed)
         own, built_in = (path_of(X, y, f, [0.2, 0.01, 0], **options) for f in (function, name))
         np.testing.assert_array_equal(own.status, built_in.status)
-        assert_same(own.predict(X), built_in.predict(X, linear=True), 1e-5)
+        assert_same(own.predict(X, offset=0), built_in.predict(X, offset=0, linear=True), 1e-5)
         assert_same(own.objective, built_in.objective, 1e-8)
     assert (path_of(X, 0 * y, function, 0.1).status == Status.NO_OPTIMUM).all()
     with pytest.raises(ValueError, match="bounded below"):

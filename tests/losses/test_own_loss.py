@@ -46,7 +46,7 @@ def test_a_path_and_its_predictions_match_scikit_learn():
 
 @pytest.mark.slow
 def test_cross_validation_scores_the_deviance():
-    cv = jaxreg.cross_validate(X, y, [0.1], l1_ratio=0, folds=2, family="waiting")
+    cv = jaxreg.cross_validate(X, y, [0.1], l1_ratio=0, folds=2, shuffle=False, family="waiting")
     expected = mean_gamma_deviance(y[:30], twin(0.1, slice(30, None)).predict(X[:30]))
     assert cv.fold_error[0, 0] == pytest.approx(expected, rel=1e-5)
 
