@@ -64,7 +64,9 @@ def test_every_input_of_a_path_on_its_default_grid(model, size):
     @jax.jit
     def function(given, tol=None):
         path = getattr(jaxreg, f"{model}_path")(**given, n_lams=4, standardize=True, tol=tol)
-        return summary(path.coef, path.intercept, path.objective, path.predict(given["X"][:3]))
+        return summary(
+            path.coef, path.intercept, path.objective, path.predict(given["X"][:3], offset=0)
+        )
 
     gradient = jax.jit(jax.grad(function))
     for shared in (0.9, 0.99):
@@ -162,7 +164,9 @@ def test_every_input_under_other_losses(name, family, model, size):
     @jax.jit
     def function(given, tol=None):
         path = getattr(jaxreg, f"{model}_path")(**fixed | given, tol=tol)[1:]
-        return summary(path.coef, path.intercept, path.objective, path.predict(given["X"][:3]))
+        return summary(
+            path.coef, path.intercept, path.objective, path.predict(given["X"][:3], offset=0)
+        )
 
     step = 1e-5 if name == "quantile" else 1e-6  # a linear program is solved to fewer digits
     assert_matches_differences(function, jax.jit(jax.grad(function)), given, step=step)

@@ -106,7 +106,17 @@ def test_tune_finds_the_lam_of_least_validation_error_in_any_units(optimizer):
 def test_tune_descends_the_cross_validation_error_in_everything():
     factor = np.array([0, 1, 1, 1, 1, 1, 1, np.inf])
     learn = "lam", "l1_ratio", "penalty_factor"
-    tuned = tune(X, y, 0.5, l1_ratio=0.5, penalty_factor=factor, learn=learn, folds=2, steps=40)
+    tuned = tune(
+        X,
+        y,
+        0.5,
+        l1_ratio=0.5,
+        penalty_factor=factor,
+        learn=learn,
+        folds=2,
+        shuffle=False,
+        steps=40,
+    )
     assert tuned.error < tuned.history.error[0] / 2
     ratios, factors = tuned.history.l1_ratio, tuned.history.penalty_factor
     assert 0 <= ratios.min() < ratios.max() <= 1

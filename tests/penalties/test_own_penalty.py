@@ -53,7 +53,7 @@ def test_a_path_matches_cvxpy(shape, options):
 @pytest.mark.slow
 def test_cross_validation_on_the_default_grid():
     (X, y), first = correlated(60, 8), np.arange(60) < 30
-    cv = jaxreg.cross_validate(X, y, penalty=Berhu(KNEE), folds=2, n_lams=4)
+    cv = jaxreg.cross_validate(X, y, penalty=Berhu(KNEE), folds=2, shuffle=False, n_lams=4)
     assert cv.lams[0] == pytest.approx(jaxreg.lam_max(X, y))  # the slope at 0 is the lasso's
     for lam, error in zip(cv.lams.tolist(), cv.fold_error[0], strict=True):
         _, coef, intercept = by_cvxpy(X[~first], y[~first], lam)

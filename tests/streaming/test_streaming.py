@@ -159,7 +159,7 @@ def test_derivatives_equal_those_of_the_rows():
 
     def from_rows(X, y, W, ratio):
         options = OPTIONS | {"l1_ratio": ratio}
-        return summary(jaxreg.cross_validate(X, y, weights=W, folds=3, **options))
+        return summary(jaxreg.cross_validate(X, y, weights=W, folds=3, shuffle=False, **options))
 
     def from_moments(X, y, W, ratio):
         folds = jax.vmap(Moments.of)(X[BATCHES], y[BATCHES], W[BATCHES])
