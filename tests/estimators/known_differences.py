@@ -28,7 +28,6 @@ KNOWN = {
         "test_lasso_alpha_warning": LIMITATION,
         "test_check_input_false": LIMITATION,
         "test_overridden_gram_matrix": LIMITATION,
-        "test_warm_start": ROUNDING,
         "test_warm_start_convergence_with_regularizer_decrement": SOLVER,
         "test_enet_copy_X_False_check_input_False": SOLVER,
         "test_lassoCV_does_not_set_precompute": PRIVATE,
