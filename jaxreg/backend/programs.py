@@ -67,14 +67,19 @@ def setting(variable: ContextVar, value: Any) -> Iterator[None]:
 
 
 def program(
-    *static: str, work: Callable[..., Work] = lambda *_, **__: NEEDS_JAX, places: bool = True
+    *static: str,
+    work: Callable[..., Work] = lambda *_, **__: NEEDS_JAX,
+    widens: Callable[..., bool] = lambda *_, **__: False,
+    places: bool = True,
 ) -> Callable[[F], F]:
     """A function that runs either way, and returns a result and then any checks on it.
 
     Its first array is the data. If that is host data, the results are NumPy's, and float64 stays
     float64. ``static`` names the keyword arguments. ``work`` is given the same arguments as the
-    function, which without it is always compiled. Unless it ``places`` its results on every device
-    of a mesh, they lie where its operations leave them.
+    function, which without it is always compiled. So is ``widens``, which says whether a call at
+    once gets all its other arrays in float64, and has its results rounded to the data's precision.
+    Unless it ``places`` its results on every device of a mesh, they lie where its operations leave
+    them.
     """
 
     def decorate(function: F) -> F:
@@ -87,7 +92,11 @@ def program(
                 return by_xla(*arguments, **named)
             start = monotonic()
             with running_at_once():
-                results = function(*_read_only(arguments), **named)
+                given = _read_only(arguments)
+                if leaves[0].dtype == np.float32 and widens(*arguments, **named):
+                    results = _cast(function(*_widened(given), **named), np.float32)
+                else:
+                    results = function(*given, **named)
             _count(function, tuple(map(np.shape, leaves)), monotonic() - start)
             if isinstance(leaves[0], Array):
                 return jax.device_put(_owned(results[0])), *results[1:]
@@ -145,6 +154,16 @@ def _read_only(tree: Any) -> Any:
         return array
 
     return jax.tree.map(view, tree)
+
+
+def _cast(tree: Any, dtype: type) -> Any:
+    return jax.tree.map(lambda a: a.astype(dtype) if a.dtype in (np.float32, float) else a, tree)
+
+
+def _widened(arguments: tuple) -> Any:
+    """The first array may be large, and is widened a piece at a time where it is read."""
+    (data, *others), structure = jax.tree.flatten(arguments)
+    return jax.tree.unflatten(structure, [data, *_cast(others, float)])
 
 
 def _owned(results: Any) -> Any:

@@ -52,7 +52,7 @@ class ColumnDesign(Design):
         return replace(self, target=self.target[:, index], total=self.total[index])
 
     def only(self, features: Array) -> Self:
-        part = self._of(features)
+        part = self if len(features) == self.n_features else self._of(features)
         is_small = part.columns.repays_gram(2 * self.max_rank)
         return replace(part, shared_gram=part.full_gram()) if is_small else part
 

@@ -159,9 +159,13 @@ class CurvedDesign(Hessian):
         whole = self.outgrown_by(len(features))
         part = self if whole else self.subset(features)
         columns = part.columns.for_steps(dtype)
-        part = jax.tree.map(partial(_floats_as, dtype), replace(part, columns=None))  # type: ignore[arg-type]
-        part = replace(part, columns=columns)
+        part = replace(part.in_precision(dtype), columns=columns)
         return _Among(part, self.n_features, features) if whole else part
+
+    def in_precision(self, dtype: DTypeLike) -> Self:
+        """But for the columns."""
+        rest = jax.tree.map(partial(_floats_as, dtype), replace(self, columns=None))  # type: ignore[arg-type]
+        return replace(rest, columns=self.columns)
 
     def full_gram(self) -> Array:
         return self.subgram(xp.arange(self.n_features))

@@ -42,15 +42,15 @@ class GramDesign(Design):
         return replace(self, moment=self.moment[:, index], total=self.total[index])
 
     def only(self, features: Array) -> Self:
+        return self if len(features) == len(self.gram) else self.subset(features)
+
+    def subset(self, features: Array) -> Self:
         return replace(self, gram=self.subgram(features), moment=self.moment[features])
 
     def for_rounds(self) -> "GramDesign":
         if not needs_padding(self.gram):
             return self
         return _PaddedGram(for_products(self.gram), self.moment, self.total)
-
-    def subset(self, features: Array) -> Self:
-        return self.only(features)
 
     def evaluate(self, coef: Array) -> Evaluation:
         neg_grad = self.neg_grad_at(coef)

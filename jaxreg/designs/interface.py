@@ -76,7 +76,7 @@ class Smooth(Protocol):
         """Laid out for many products."""
 
     def only(self, features: Array) -> Self:
-        """The same loss, with every other coefficient held at 0."""
+        """The same loss, with every other coefficient held at 0. The features are in order."""
 
     def evaluate(self, coef: Array) -> Evaluation: ...
 
@@ -233,6 +233,12 @@ class Design(Hessian):
     """The squared loss. It is :class:`Smooth`, and its Hessian is constant."""
 
     n_classes: ClassVar[int] = 1
+    has_corner: ClassVar[bool] = False
+    may_recede: ClassVar[bool] = False
+
+    @property
+    def has_gram(self) -> bool:
+        return self.shared_gram is not None
 
     @property
     def is_wide(self) -> bool:

@@ -2,8 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from functools import reduce
+from operator import iadd
+from typing import Any, ClassVar, Self
 
 import jax
 from jax import Array
@@ -14,9 +17,10 @@ from jaxreg.backend.hints import stored_transpose, transposes
 from jaxreg.backend.indexing import flagged_first
 from jaxreg.backend.products import Tiling, dot, long_dot, lower_blocks, symmetric_from
 from jaxreg.backend.reductions import reduce_rows, sum_over_chunks
-from jaxreg.backend.way import xp
+from jaxreg.backend.way import is_at_once, xp
 
 _WORTH_GATHERING = 2**18  # elements of Z
+_GRAM_ELEMENTS = 2**18
 _LONG = 2000  # rows, from which half the products repay more kernels
 MOST_FACTORISED = 2048  # features, unless the data is as large as their Gram matrix
 MOST_FACTORISED_DENSE = 8192  # the factorisation takes several copies of a Gram matrix
@@ -141,6 +145,8 @@ class Dense(Matrix):
         return long_dot(self.array, values)
 
     def gram(self, weight: Array | None = None) -> Array:
+        if is_at_once() and weight is not None:
+            return weighted_gram(lambda rows: self.array[:, rows], len(self), weight)
         columns = self.array if weight is None else self.array * xp.sqrt(weight)[None, :]
         if columns.shape[1] < _LONG:
             return dot(columns, columns.T)
@@ -161,3 +167,10 @@ class Dense(Matrix):
 
     def repays_gram(self, most: int) -> bool:
         return len(self) <= max(most, SMALL_GRAM)
+
+
+def weighted_gram(columns_of: Callable[[slice], Any], count: int, weight: Array) -> Array:
+    """On the host, some rows at a time, so that no temporary is as large as the columns."""
+    length, root = max(_GRAM_ELEMENTS // count, 1024), xp.sqrt(weight)
+    chunks = (slice(first, first + length) for first in range(0, len(weight), length))
+    return reduce(iadd, ((part := columns_of(rows) * root[rows]) @ part.T for rows in chunks))

@@ -10,8 +10,9 @@ from jaxreg.backend.hints import laid_out
 from jaxreg.backend.products import dot, needs_padding
 from jaxreg.backend.reductions import sum_over_rows
 from jaxreg.backend.sparse import Sparse, is_sparse
-from jaxreg.backend.way import xp
+from jaxreg.backend.way import is_at_once, xp
 from jaxreg.designs import scaling, sparse
+from jaxreg.designs.implicit import Implicit
 from jaxreg.designs.matrix import Dense, Matrix
 from jaxreg.designs.padded import Padded, lengthened
 from jaxreg.designs.scaling import Scaling
@@ -39,6 +40,8 @@ def normal_columns(X: Raw, features: Scaling, scale: Array, ones: bool | None = 
     if is_sparse(X):
         first = None if ones is None else float(ones)
         return SparseMatrix.of(X, features, features.factor, scale, first)
+    if is_at_once() and (implicit := Implicit.unless_small(X, features, scale, ones)) is not None:
+        return implicit
     if needs_padding(X):
         return _padded_columns(X, features, scale, ones)
     columns = features.normalise(X.T, scale)
@@ -89,7 +92,9 @@ def products(X: Raw, features: Scaling, values: Array) -> Array:
 def mean_squares(X: Raw, features: Scaling, weight: Array) -> Array:
     """Those of the centred columns, in units of their norms."""
     if is_sparse(X):
-        columns = SparseMatrix.of(X, features, 1 / features.norm, xp.ones(len(X), X.dtype))
+        columns = SparseMatrix.of(
+            X, features, 1 / features.norm, xp.ones(len(X), features.norm.dtype)
+        )
         return columns.diagonal(weight[:, None])[:, 0]
     return dot(weight, (features.centred(X) / features.norm[None, :]) ** 2)
 
@@ -102,4 +107,6 @@ def over_rows(term: Callable[..., Any], most: int, weight: Array, X: Raw, *array
 
 
 def _centred(X: Sparse, features: Scaling) -> Matrix:
-    return SparseMatrix.of(X, features, xp.ones_like(features.norm), xp.ones(len(X), X.dtype))
+    return SparseMatrix.of(
+        X, features, xp.ones_like(features.norm), xp.ones(len(X), features.norm.dtype)
+    )

@@ -82,7 +82,7 @@ class Scaling(NamedTuple):
 
 def measure(values: Array, weight: Array, centre: bool) -> Scaling:
     """Weighted column statistics of ``values``, for weights that sum to 1."""
-    origin = row_at(values, xp.argmax(weight))
+    origin = row_at(values, xp.argmax(weight)).astype(weight.dtype)
     rows = unfused_rows(values)
 
     def first_moments(weight: Array, chunk: Array) -> list[Array]:

@@ -52,6 +52,7 @@ class SparseMatrix(Matrix):
 
         A column of ``ones`` goes first, if given.
         """
+        X = _in(X, scale.dtype)
         centre, zeros = features.centre, xp.zeros(X.shape[1], xp.int32)
         if not ones and surely_zero(centre):
             X = X.with_values(X.values * X.spread(factor) * take(scale, X.rows))
@@ -156,6 +157,7 @@ class SparseMatrix(Matrix):
 
 def measure_sparse(X: Sparse, weight: Array, centre: bool) -> Scaling:
     """As :func:`scaling.measure`."""
+    X = _in(X, weight.dtype)
 
     def sums(values: Array) -> Array:
         return _sums(X, xp.where(X.values == 0, 0, values), weight)
@@ -178,7 +180,7 @@ def measure_sparse(X: Sparse, weight: Array, centre: bool) -> Scaling:
 
 def sparse_flatness(X: Sparse, features: Scaling, is_quadratic: bool) -> Array:
     """As :func:`scaling.flatness`, from all the stored entries."""
-    X, features = stop_gradient((X, features))
+    X, features = stop_gradient((_in(X, features.norm.dtype), features))
     share, is_stored = xp.full(len(X), 1 / len(X), X.dtype), X.values != 0
     filled = _sums(X, is_stored.astype(X.dtype), share)
     follows = is_stored & (X.rows > xp.roll(X.rows, 1))
@@ -195,6 +197,10 @@ def sparse_flatness(X: Sparse, features: Scaling, is_quadratic: bool) -> Array:
     offset = xp.abs(features.centre) / features.norm
     unfilled = put(offset, _filled(X, offset), 0)
     return flatness_from(xp.maximum(1 / curvature, unfilled**2), features, is_quadratic)
+
+
+def _in(X: Sparse, dtype: DTypeLike) -> Sparse:
+    return X if X.dtype == dtype else X.with_values(X.values.astype(dtype))
 
 
 def _sums(X: Sparse, values: Array, weight: Array) -> Array:

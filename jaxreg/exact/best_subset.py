@@ -86,7 +86,8 @@ def _search(data: Data, tol: Array, form: Form, max_size: int) -> tuple[_Models,
     gap = lax.stop_gradient(jnp.maximum(rss - best.floor, 0))
     exact = (_EXACT_FIT * jnp.finfo(rss.dtype).eps) ** 2
     passed = gap <= jnp.minimum(tol, jnp.maximum(jnp.sqrt(tol) * rss, exact))
-    rounding = problem.intercept_rounding(lax.stop_gradient(normal)[:, :, None])[:, 0]
+    eps = float(jnp.finfo(normal.dtype).eps)
+    rounding = problem.intercept_rounding(lax.stop_gradient(normal)[:, :, None], eps)[:, 0]
     passed &= settled & jnp.isfinite(intercept[:, 0]) & (rounding <= tol / 2)
     variance = problem.targets.norm[0] ** 2
     units = variance * jnp.sum(data.row_weights)

@@ -70,7 +70,7 @@ def penalty_of(data: Data, coef: Array, sd: Array | None) -> Array:
     return xp.sum(each.reshape(-1, n_targets), axis=0)
 
 
-@program("plan", work=lambda data, *_, plan: plan.work(data, _USUAL_TRIALS))
+@program("plan", work=lambda data, *_, plan: plan.work(data, _USUAL_TRIALS), widens=programs.widens)
 def meet_bound(data: Data, bound: Array, controls: Controls, *, plan: Plan) -> tuple[Fit, Faults]:
     l1_ratio, bound = data.l1_ratio, xp.broadcast_to(bound, data.n_targets)
     # No finite lam takes ridge to 0, but the lasso has the same fit there.

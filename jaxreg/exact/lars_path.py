@@ -87,7 +87,8 @@ def _check(problem: Problem, knots: lars.Knots, tol: Array, is_lasso: bool) -> t
         rows = chunks[index]
         coef, penalty = knots.coef[rows].T, problem.elastic_net(knots.lams[rows, None])
         found = certify(design, penalty, coef, knots.sensitivity[rows])
-        rounding = problem.intercept_rounding(coef[:, :, None])[:, 0]
+        eps = float(xp.finfo(coef.dtype).eps)
+        rounding = problem.intercept_rounding(coef[:, :, None], eps)[:, 0]
         gap = found.gap * (design.total > 0) + rounding * xp.any(coef != 0, axis=0)
         if is_lasso:
             # At a tiny lam rounding keeps the gap from falling with the objective.

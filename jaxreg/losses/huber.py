@@ -23,6 +23,7 @@ class Huber(Loss):
     delta: ArrayLike
     name = "huber"
     of_residual = True
+    is_piecewise = True
     needs_jax = False
 
     def value(self, eta: Array, y: Array) -> Array:
@@ -34,6 +35,9 @@ class Huber(Loss):
 
     def curvature(self, eta: Array, y: Array) -> Array:
         return slope_of_clip(eta - y, xp.negative(self.delta), self.delta)
+
+    def unclipped(self, eta: Array, y: Array) -> tuple:
+        return eta - y, 1, xp.negative(self.delta), self.delta
 
     def faults(self, y: Array, weight: Array, least: Array) -> Faults:
         return fault_unless(0, "Huber's delta must be above 0", xp.asarray(self.delta) > 0)

@@ -30,6 +30,7 @@ class Loss:
     has_classes: ClassVar[bool] = False  # y is one-hot, and each class has its own predictor
     of_residual: ClassVar[bool] = False  # it depends on y - eta alone, so it has a minimiser
     has_corner: ClassVar[bool] = False  # solvers then work on its `rounded` form
+    is_piecewise: ClassVar[bool] = False  # its slope is a line, which `unclipped` gives
     is_quadratic: ClassVar[bool] = False  # its curvature is 1 everywhere
     joins_rows: ClassVar[bool] = False  # in risk sets, so a shift of all predictors changes nothing
     has_dispersion: ClassVar[bool] = False  # which divides the excess in its log density
@@ -67,6 +68,10 @@ class Loss:
     def curvature(self, eta: Array, y: Array) -> Array:
         """A row's Hessian is ``diag(curvature)``, less the outer product of :meth:`coupling`."""
         return jax.jvp(lambda eta: self.slope(eta, y), (eta,), (xp.ones_like(eta),))[1]
+
+    def unclipped(self, eta: Array, y: Array) -> tuple:
+        """The line that a piecewise loss's slope follows, its steepness, and where it is cut."""
+        raise NotImplementedError
 
     def coupling(self, eta: Array) -> Array | None:
         return None

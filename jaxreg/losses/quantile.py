@@ -60,6 +60,7 @@ class Augmented(Loss):
     multiplier: Array
     width: Array  # (lanes,)
     of_residual = True
+    is_piecewise = True
     has_corner = True
     needs_jax = False
 
@@ -69,14 +70,16 @@ class Augmented(Loss):
         return slope * (eta - y) + self.width[None, None, :] * (self.multiplier**2 - turn**2) / 2
 
     def slope(self, eta: Array, y: Array) -> Array:
-        return xp.clip(*self._unclipped(eta, y))
+        line, _, low, high = self.unclipped(eta, y)
+        return xp.clip(line, low, high)
 
     def curvature(self, eta: Array, y: Array) -> Array:
-        return slope_of_clip(*self._unclipped(eta, y)) / self.width[None, None, :]
+        line, steepness, low, high = self.unclipped(eta, y)
+        return slope_of_clip(line, low, high) * steepness
 
-    def _unclipped(self, eta: Array, y: Array) -> tuple:
-        free = self.multiplier + (eta - y) / self.width[None, None, :]
-        return free, xp.negative(self.exact.q), 1 - self.exact.q
+    def unclipped(self, eta: Array, y: Array) -> tuple:
+        width, q = self.width[None, None, :], self.exact.q
+        return self.multiplier + (eta - y) / width, 1 / width, xp.negative(q), 1 - q
 
     @property
     def corner(self) -> tuple[Array, Array]:

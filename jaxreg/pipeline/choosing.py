@@ -6,6 +6,7 @@ Each candidate is taken only where the objective, measured again, leaves the gap
 from functools import partial
 
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxreg.backend.control import if_any, scan, with_capacity
 from jaxreg.backend.hints import stop_gradient
@@ -23,13 +24,15 @@ _MOST_FREE = 2048  # unpenalised columns that are searched for dependence
 _ROUNDED_ZERO = 200  # times eps and the largest eigenvalue: errors add up over dummies
 
 
-def with_exact_zeros(problem: Posed, lams: Array, solution: Solution, tol: Array) -> Solution:
+def with_exact_zeros(
+    problem: Posed, lams: Array, solution: Solution, tol: Array, eps: float
+) -> Solution:
     """For a loss that is not smooth, whose solver approaches a zero without reaching it."""
     penalty, found = problem.penalty(lams), solution.iterate.coef
     objective = partial(_objective, problem, lams)
     may_vanish = penalty.has_kink(found) & (penalty.clip(xp.zeros_like(found)) == 0)
     # Restoring the intercept will add to the gap too.
-    rounding = problem.intercept_rounding(found.reshape(-1, *lams.shape)).ravel()
+    rounding = problem.intercept_rounding(found.reshape(-1, *lams.shape), eps).ravel()
     before, budget = objective(found), xp.maximum(tol / 2 - solution.gap - rounding, 0) / 2
 
     def attempt(state: tuple[Array, Array], size: Array) -> tuple[tuple[Array, Array], None]:
@@ -43,6 +46,19 @@ def with_exact_zeros(problem: Posed, lams: Array, solution: Solution, tol: Array
 
     sizes = tol ** xp.asarray([1.25, 1, 0.75, 0.5], tol.dtype)
     (coef, increase), _ = scan(attempt, (found, xp.zeros_like(before)), sizes)
+    return solution._replace(
+        iterate=solution.iterate._replace(coef=coef),
+        objective=solution.objective + increase,
+        gap=solution.gap + xp.maximum(increase, 0),
+    )
+
+
+def rounded_to(dtype: DTypeLike, problem: Posed, lams: Array, solution: Solution) -> Solution:
+    """With coefficients that a narrower ``dtype`` holds exactly, and their cost in the gap."""
+    found = solution.iterate.coef
+    exact = problem.restore(found.reshape(-1, *lams.shape))[0].swapaxes(0, 1)
+    coef = found + problem.normalise(exact.astype(dtype) - exact).reshape(found.shape)
+    increase = _objective(problem, lams, coef) - _objective(problem, lams, found)
     return solution._replace(
         iterate=solution.iterate._replace(coef=coef),
         objective=solution.objective + increase,

@@ -1,159 +1,218 @@
-"""Search, then prove: the host's active-set method, and one certificate over all its fits.
+"""Search, then prove, for a call that runs at once.
 
-The gap rests on nothing from the search but the coefficients. Lams that the search did not reach,
-or that fail the proof, go to the batched engine.
+The proof takes only the coefficients from the search. A fit that fails it is searched again with
+more care, and is then reported as it is.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
-from jaxreg.backend.way import is_at_once
 from jaxreg.problem.certificate import certify
-from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import lane_targets
 from jaxreg.problem.status import Status
-from jaxreg.search.active_set import Stop
-from jaxreg.search.path import Path, Penalties, search_path
-from jaxreg.search.smooth import Quadratic
-from jaxreg.solvers.plan import Plan
+from jaxreg.search.goals import Ending, Found, Stop
+from jaxreg.search.grid import search_carefully, search_grid
+from jaxreg.search.lanes import highest_scores
+from jaxreg.search.textbook import search_by_gradients
+from jaxreg.solvers import spectral
+from jaxreg.solvers.jumps import best_jump
+from jaxreg.solvers.null import Exact
 from jaxreg.solvers.rounds import Goal, Iterate, Solution
 
-MOST_STEPS = 100  # at one lam
-_WIDE_DROP, _TALL_DROP = 0.5, 2.0  # in the logarithm of lam. A longer one is taken in stages.
-_ROUGH = Stop(1e-4, 1.0, MOST_STEPS)  # for such a stage
+_EXACT_STEPS = 100_000
+_REFINEMENTS = 2
 _NEARLY_ACTIVE = 0.95  # of its threshold: a feature with a smaller gradient adds nothing to the gap
-_PROOF_ELEMENTS = 2**18  # in an array over rows and lanes, which then stays in the cache
+_PROOF_ELEMENTS = 2**16  # in an array over rows and lanes, which then stays in the cache
+_FEWEST_LANES = 12  # that share a pass over the columns
 
 
-def suits_search(data: Data, plan: Plan) -> bool:
-    """Whether it is an elastic net with an L1 term and no bounds, in float64 on the host."""
-    if not is_at_once() or data.X.dtype != np.float64 or plan.solver != "auto":
-        return False
-    is_plain = data.penalty is None and data.lower is None and data.upper is None
-    if not is_plain or plan.form.kind == "ridge" or not np.all(data.l1_ratio > 0):
-        return False
-    if data.loss is not None:
-        return not data.loss.of_residual
-    # Batched steps on a Gram matrix are quicker for large supports, and for several targets.
-    n_rows, n_features = data.X.shape
-    if data.summary is None and n_rows < n_features:
-        return n_rows <= Quadratic.most_active
-    return n_features <= Quadratic.most_active and data.n_targets == 1
+class Proof(NamedTuple):
+    """For each lane."""
+
+    objective: np.ndarray
+    rss: np.ndarray
+    gap: np.ndarray
+    allowed_gap: np.ndarray
+    breach: np.ndarray  # the largest violation, as a multiple of what rounding may cause
+
+    @property
+    def passes(self) -> np.ndarray:
+        return self.gap <= self.allowed_gap
 
 
-def can_search(null: Any, invalid: Any, lams: Any, starts: Any, goal: Goal) -> bool:
-    """The search walks down from one fit to each target, towards lams that have an optimum.
+class Lanes(NamedTuple):
+    """Problems that share a design, whose own lanes are the targets."""
 
-    It has nothing to offer if it is cut short, so it also needs room for its steps.
-    """
-    is_posed = not np.any(invalid) and not np.any(null.lost) and np.all(null.lam_max < np.inf)
-    return bool(
-        is_posed and starts.shape[1] == 1 and np.all(lams > 0) and goal.max_iter >= MOST_STEPS
-    )
+    design: Any
+    penalty: Any
+    targets: np.ndarray
+
+    @classmethod
+    def of(cls, problem: Any, lams: Any) -> "Lanes":
+        return cls(problem.design, problem.penalty(lams), np.asarray(lane_targets(lams)))
 
 
-def search_then_prove(
-    problem: Any,
-    lams: Any,
-    starts: Any,
-    first_lams: Any,
-    goal: Goal,
-    batched: Callable[[Array, Array | None], Solution],
+def solve_path(
+    problem: Any, lams: Any, null: Any, starts: Any, is_cold: bool, goal: Any
 ) -> Solution:
-    """Solve an (L, T) grid of positive lams, from ``starts`` that are fits at ``first_lams``.
+    """Solve an (L, T) grid. ``starts`` is (p, 1, T) to start each path, or (p, L, T)."""
+    lanes, stop = Lanes.of(problem, lams), _stop(goal, problem.design.n_classes)
+    may_recede = lanes.design.may_recede & (lanes.penalty.is_off | (not lanes.penalty.is_convex))
+    found = search_grid(problem, lams, null.lam_max if is_cold else None, starts, stop)
+    is_unpenalised = may_recede & lanes.penalty.is_off
+    if is_unpenalised.any():
+        if problem.inner.held is None:
+            # From far out on a flat tail, steps could not show that there is no optimum.
+            found.coef[is_unpenalised] = null.coef.T[lanes.targets[is_unpenalised]]
+        search_carefully(*lanes, found, is_unpenalised, stop._replace(may_recede=True))
 
-    ``batched`` solves some rows of the grid, from a fit to each target or from its own start.
-    """
-    order, targets = np.argsort(-lams, axis=0, kind="stable"), np.arange(lams.shape[1])
-    paths = [
-        _search(problem, target, np.r_[first_lams[target], own], starts[:, 0, target], goal)
-        for target, own in enumerate(lams[order, targets].T)
-    ]
-    ranks = np.argsort(order, axis=0)
-    found = Path(*(np.stack(parts, 1)[ranks, targets] for parts in zip(*paths, strict=True)))
-    solution = _prove(problem, lams, found, goal)
-
-    is_proved: Any = (solution.status == Status.CONVERGED).reshape(lams.shape)
-    if len(left := np.flatnonzero(~is_proved.all(axis=1))):
-        # Each target goes on from its last proved fit above the lams that are left.
-        is_above = is_proved & (lams >= lams[left].max(axis=0))
-        nearest: Any = found.coef[np.where(is_above, lams, np.inf).argmin(axis=0), targets].T
-        rest = batched(lams[left], nearest[:, None] if is_above.any(axis=0).all() else None)
-        lanes = (left[:, None] * len(targets) + targets).ravel()
-        for whole, part in zip(jax.tree.leaves(solution), jax.tree.leaves(rest), strict=True):
-            whole[..., lanes] = part
-    return solution
-
-
-def _search(problem: Any, target: int, lams: np.ndarray, start: np.ndarray, goal: Goal) -> Path:
-    """One target's path at the ``lams`` after the first, for which ``start`` is the fit."""
-    design, n_targets = problem.design.lanes(np.array([target])), len(problem.design.total)
-    staged, is_asked = _with_stages(lams, _WIDE_DROP if design.is_wide else _TALL_DROP)
-    grid = np.broadcast_to(staged[:, None], (len(staged), n_targets))
-    net = problem.penalty(grid).lanes(np.arange(len(staged)) * n_targets + target)
-    l1_factor, l1_level = net.by_feature.l1.copy(), net.by_lane.l1
-    if design.n_classes > 1:  # A shift of every class changes nothing, so the last stays put.
-        last_class = l1_factor[design.n_classes - 1 :: design.n_classes]
-        last_class[last_class == 0] = np.inf
-    l2_factor = net.by_feature.l2 if np.any(net.by_lane.l2 > 0) else None
-
-    gap = float(goal.tol) / 8 / design.n_classes
-    exact = Stop(gap, float(goal.accuracy) / 4, MOST_STEPS)
-    stops = [exact if asked else _ROUGH for asked in is_asked]
-    penalties = Penalties(l1_factor, l1_level, l2_factor, net.by_lane.l2)
-    path = search_path(design, penalties, start, stops)
-    # A stage's steps count towards the next lam that was asked for.
-    n_steps = np.diff(np.cumsum(path.n_steps)[is_asked], prepend=0)
-    return Path(
-        path.coef[is_asked], n_steps, path.is_reached[is_asked] & (n_steps <= goal.max_iter)
+    proof = prove(lanes, found, goal.tol)
+    is_doubted = ~proof.passes & ~is_unpenalised & (found.ending != Ending.RECEDED)
+    careful = stop._replace(may_recede=bool(may_recede.all()))
+    _search_again(
+        lanes,
+        found,
+        proof,
+        is_doubted,
+        goal,
+        lambda *more: search_carefully(*lanes, *more, careful),
     )
+    return _solution(lanes, found, proof)
 
 
-def _with_stages(lams: np.ndarray, longest_drop: float) -> tuple[np.ndarray, np.ndarray]:
-    """The lams after the first with stages in each long drop, and which ones were asked for."""
-    logs = np.log(lams)
-    ends = np.cumsum(np.maximum(np.ceil(-np.diff(logs) / longest_drop), 1).astype(int))
-    staged = np.exp(np.interp(np.arange(1, ends[-1] + 1), np.r_[0, ends], logs))
-    is_asked = np.zeros(len(staged), bool)
-    staged[ends - 1], is_asked[ends - 1] = lams[1:], True
-    return staged, is_asked
+def solve_by_gradients(problem: Any, lams: Any, start: Any, goal: Any, momentum: bool) -> Solution:
+    """ISTA, or with ``momentum`` FISTA, from a start for each lane."""
+    lanes = Lanes.of(problem, lams)
+    found = Found.starting_at(start.T.copy(), lanes.design, lanes.targets)
+    design = lanes.design.lanes(lanes.targets)
+    search_by_gradients(design, lanes.penalty, found, goal.tol, goal.max_iter, momentum)
+    return _solution(lanes, found, prove(lanes, found, goal.tol))
 
 
-def _prove(problem: Any, lams: Any, found: Path, goal: Goal) -> Solution:
-    """The objective, gap and status of each lane that the search reached."""
-    penalty, targets = problem.penalty(lams), lane_targets(lams)
-    coef, reached = found.coef.reshape(lams.size, -1), np.flatnonzero(found.is_reached)
-    objective, rss, gap, sensitivity = np.full((4, lams.size), np.inf)
-    status: Any = np.full(lams.size, Status.MAX_ITER, np.int32)
-    at_once = max(_PROOF_ELEMENTS // problem.design.lane_length, 8)
-    for first in range(0, len(reached), at_once):
-        lanes = reached[first : first + at_once]
-        design, own, values = (
-            problem.design.lanes(targets[lanes]),
-            penalty.lanes(lanes),
-            coef[lanes].T,
+def solve_exactly(design: Any, penalty: Any, start: Any, wanted: Any) -> Exact:
+    """The ``wanted`` lanes, by Newton steps until rounding stops them."""
+    targets = np.arange(len(wanted))
+    found = Found.starting_at(start.T.astype(float), design, targets)
+    stop = Stop(0, 0, _EXACT_STEPS, float(np.finfo(start.dtype).eps), design.may_recede)
+    search_carefully(design, penalty, targets, found, wanted, stop)
+    coef: Any = found.coef.T.astype(start.dtype)
+    lost: Any = found.ending == Ending.RECEDED
+    return Exact(coef, lost, _slopes(found.design_of(design, targets), coef))
+
+
+def solve_ridge(problem: Any, lams: Any, spectrum: Any, goal: Any) -> Solution:
+    """In closed form. Columns on very different scales defeat the decomposition, and it leaves out
+    free features. So refinement follows, and then a factorisation for each lane that needs one."""
+    lanes = design, penalty, targets = Lanes.of(problem, lams)
+    inverse, coef = spectral.first_solution(design, penalty, spectrum, targets, goal)  # type: ignore[arg-type]
+    found = Found.starting_at(np.asarray(coef).T, design, targets)
+    proof = prove(lanes, found, goal.tol)
+
+    def refine(found: Found, chosen: np.ndarray) -> None:
+        own, part = found.coef[chosen].T, design.lanes(targets[chosen])
+        slope = part.neg_grad_at(own) - penalty.lanes(np.flatnonzero(chosen)).l2 * own
+        found.coef[chosen] += inverse._replace(filters=inverse.filters[:, chosen]).solve(slope).T
+
+    def factorise(found: Found, chosen: np.ndarray) -> None:
+        search_carefully(*lanes, found, chosen, _stop(goal, 1))
+        singular = np.flatnonzero(found.sensitivity * np.finfo(lams.dtype).eps > spectral.SINGULAR)
+        if len(singular) and not design.is_wide:
+            own = found.coef[singular].T
+            found.coef[singular] = spectral.of_least_norm(design, penalty.lanes(singular), own).T
+
+    for mend in [refine] * _REFINEMENTS + [factorise]:
+        _search_again(lanes, found, proof, ~(proof.passes & (proof.breach <= 1)), goal, mend)
+    solution = _solution(lanes, found, proof)
+    return spectral.unless_undecided(design, solution)
+
+
+def certified(problem: Any, lams: Any, coef: Any, goal: Any) -> Solution:
+    """For ridge coefficients that come from a factorisation. Only exact ones count as converged."""
+    lanes = Lanes.of(problem, lams)
+    found = Found.starting_at(coef.T, lanes.design, lanes.targets)
+    proof = prove(lanes, found, goal.tol)
+    found.ending[~(proof.breach <= 1)] = Ending.OUT_OF_STEPS
+    return _solution(lanes, found, proof)
+
+
+def prove(lanes: Lanes, found: Found, tol: Any, chosen: np.ndarray | None = None) -> Proof:
+    """The certificates of all the lanes, or of those whose numbers are ``chosen``."""
+    chosen = np.arange(len(lanes.targets)) if chosen is None else chosen
+    proof, dtype = np.empty((len(Proof._fields), len(chosen))), lanes.design.total.dtype
+    at_once = max(_PROOF_ELEMENTS // lanes.design.lane_length, _FEWEST_LANES)
+    at_once = -(-len(chosen) // -(-len(chosen) // at_once))
+    for first in range(0, len(chosen), at_once):
+        some = chosen[first : first + at_once]
+        part, penalty = found.lanes(some), lanes.penalty.lanes(some)
+        design, coef = (
+            part.design_of(lanes.design, lanes.targets[some]),
+            part.coef.T.astype(dtype, copy=False),
         )
-        if (near := _nearly_active(design, own, values)) is not None:
-            design, own, values = design.only(near), own.features(near), values[near]
-        proof = certify(design, own, values, sensitivity[lanes])  # type: ignore[arg-type]
-        objective[lanes], rss[lanes], gap[lanes] = proof.objective, proof.rss, proof.gap
-        status[lanes[proof.gap <= proof.allowed_gap(goal.tol, design.total)]] = Status.CONVERGED
-    n_iter = found.n_steps.ravel().astype(np.int32)
-    parts: Any = coef.T, n_iter, sensitivity, np.zeros(lams.size, bool)
-    return Solution(Iterate(*parts), objective, rss, gap, status)
+        left = best_jump(design, penalty, coef).left if penalty.jumps else 0  # type: ignore[arg-type]
+        if (near := _nearly_active(design, penalty, coef)) is not None:
+            design, penalty, coef = design.only(near), penalty.features(near), coef[near]
+        at = certify(design, penalty, coef, part.sensitivity.astype(dtype))  # type: ignore[arg-type]
+        allowed = at.allowed_gap(tol, design.total)
+        breach = at.violation / np.maximum(at.noise, np.finfo(dtype).tiny)
+        proof[:, first : first + at_once] = at.objective, at.rss, at.gap + left, allowed, breach
+    return Proof(*proof)
+
+
+def _search_again(
+    lanes: Lanes,
+    found: Found,
+    proof: Proof,
+    is_doubted: np.ndarray,
+    goal: Any,
+    search: Callable[[Found, np.ndarray], None],
+) -> None:
+    """Each doubted lane keeps the better of its two fits."""
+    is_doubted = is_doubted & (found.n_steps < goal.max_iter)
+    if len(chosen := np.flatnonzero(is_doubted)) == 0:
+        return
+    before = found.lanes(chosen)
+    search(found, is_doubted)
+    again = prove(lanes, found, goal.tol, chosen)
+    is_better = again.passes | (again.gap <= proof.gap[chosen]) | np.isnan(proof.gap[chosen])
+    is_better |= again.objective + again.gap < proof.objective[chosen] + proof.gap[chosen]
+    for whole, part in zip(proof, again, strict=True):
+        whole[chosen[is_better]] = part[is_better]
+    before = before._replace(n_steps=found.n_steps[chosen], ending=found.ending[chosen])
+    found.update(chosen[~is_better], before.lanes(~is_better))
+
+
+def _solution(lanes: Lanes, found: Found, proof: Proof) -> Solution:
+    """The one place where a fit that runs at once gets its status."""
+    status = np.where(proof.passes, Status.CONVERGED, Status.STALLED)
+    status[found.ending == Ending.OUT_OF_STEPS] = Status.MAX_ITER
+    status[found.ending == Ending.RECEDED] = Status.NO_OPTIMUM
+    dtype = lanes.design.total.dtype
+    coef, sensitivity, *numbers = jax.tree.map(
+        lambda array: array.astype(dtype, copy=False), (found.coef.T, found.sensitivity, *proof[:3])
+    )
+    parts: Any = coef, found.n_steps, sensitivity, np.zeros(len(status), bool)
+    objective, rss, gap = numbers
+    return Solution(Iterate(*parts), objective, rss, gap, status.astype(np.int32))  # type: ignore[arg-type]
+
+
+def _stop(goal: Goal, n_classes: int) -> Stop:
+    gap, eps = float(goal.tol) / 8 / n_classes, float(np.finfo(goal.tol.dtype).eps)
+    return Stop(gap, float(goal.accuracy) / 4, int(goal.max_iter), eps)
+
+
+def _slopes(design: Any, coef: np.ndarray) -> Any:
+    return design.loss.slope(design.predictor(coef), design.y) if design.has_corner else None
 
 
 def _nearly_active(design: Any, penalty: Any, coef: np.ndarray) -> np.ndarray | None:
     """The features that the certificate needs, or None if that is most of them."""
     is_near = coef.any(axis=1) | penalty.is_free
-    if 2 * np.count_nonzero(is_near) > len(coef):
+    if len(coef) < 100 or 3 * np.count_nonzero(is_near) > len(coef) or penalty.is_dense:
         return None
-    pull = (np.abs(design.neg_grad_at(coef)) / penalty.by_lane.l1).max(axis=1)
-    is_near |= ~(pull <= _NEARLY_ACTIVE * penalty.by_feature.l1)
+    is_near |= ~(highest_scores(penalty, coef, design.neg_grad_at(coef)) <= _NEARLY_ACTIVE)
     is_near[0] = True  # so that the set is never empty
     by_column = is_near.reshape(-1, design.n_classes).any(axis=1)
     return np.flatnonzero(np.repeat(by_column, design.n_classes))

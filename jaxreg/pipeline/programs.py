@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxreg.backend.control import even_chunks, if_any
 from jaxreg.backend.hints import stop_gradient, stored
@@ -16,7 +17,7 @@ from jaxreg.backend.way import xp
 from jaxreg.designs.raw import has_square
 from jaxreg.faults import Faults, any_fault, nan_where
 from jaxreg.pipeline import grid
-from jaxreg.pipeline.choosing import of_least_norm, with_exact_zeros
+from jaxreg.pipeline.choosing import of_least_norm, rounded_to, with_exact_zeros
 from jaxreg.pipeline.settings import Setting
 from jaxreg.pipeline.targets import controls_of, of_targets, over_targets
 from jaxreg.problem.data import Data
@@ -39,7 +40,13 @@ def work(data: Data, controls: Controls, *_: Any, plan: Plan) -> Work:
     return plan.work(data, controls.count_lams(plan))
 
 
-@program("plan", work=work)
+def widens(data: Data, *_: Any, plan: Plan) -> bool:
+    """Streamed moments are already rounded, and a closed form needs no search."""
+    is_closed = plan.form.kind == "ridge" and plan.allows_closed_form(data)
+    return data.summary is None and not is_closed
+
+
+@program("plan", work=work, widens=widens)
 def fit(data: Data, controls: Controls, *, plan: Plan) -> tuple[Fit, Faults]:
     return fit_then(data, controls, plan, lambda data, setting, path, controls: path)
 
@@ -60,10 +67,10 @@ def fit_then(data: Data, controls: Controls, plan: Plan, finish: Finish) -> tupl
     ), faults
 
 
-@program("plan", work=lambda data, plan: plan.work(data, 1))
+@program("plan", work=lambda data, plan: plan.work(data, 1), widens=widens)
 def lam_max(data: Data, *, plan: Plan) -> tuple[Array, Faults]:
     def of_some(part: Data, setting: Setting, _: Array | None) -> tuple[Array, Faults]:
-        return setting.lam_max(part, plan), setting.problem.faults
+        return _rounded_up(setting.lam_max(part, plan), data), setting.problem.faults
 
     top, faults = _by_factors(of_some, data, plan)
     return top.reshape(data.target_shape), faults
@@ -107,7 +114,15 @@ def choose_lams(data: Data, setting: Setting, controls: Controls, plan: Plan) ->
             span = jax.tree.map(choose, setting.ridge_span(data, plan), span)
     if controls.lam_min_ratio is not None:
         span = span._replace(ratio=controls.lam_min_ratio[None])
-    return grid.log_grid(span, plan.n_lams)
+    lams = grid.log_grid(span._replace(top=_rounded_up(span.top, data)), plan.n_lams)
+    return lams.astype(data.X.dtype).astype(data.dtype)
+
+
+def _rounded_up(lam: Array, data: Data) -> Array:
+    """To the results' precision, so that the fit at a reported ``lam_max`` is still null."""
+    if data.X.dtype == data.dtype:
+        return lam
+    return (lam * (1 + float(xp.finfo(data.X.dtype).eps))).astype(data.X.dtype).astype(data.dtype)
 
 
 def solve(
@@ -121,15 +136,17 @@ def solve(
     # An invalid lane must not keep its neighbours waiting.
     max_iter = any_row(~invalid.ravel()) * setting.iteration_limit(controls.max_iter)
     goal = Goal.at(controls.tol, max_iter.astype(xp.int32))
-    fixed = stop_gradient(data)
+    fixed, eps = stop_gradient(data), float(xp.finfo(data.X.dtype).eps)
     setting = replace(setting, problem=problem.wary(fixed, safe_lams))
     solution = setting.solve(safe_lams, controls.init, goal, plan)
     if problem.design.holds_gram and data.summary is None:
         solution = _with_true_objective(solution, problem, fixed, controls.tol)
     if data.loss is not None and data.loss.has_corner and plan.form.kind != "ridge":
-        solution = with_exact_zeros(problem, safe_lams, solution, controls.tol)
+        solution = with_exact_zeros(problem, safe_lams, solution, controls.tol, eps)
+    if data.X.dtype != data.dtype:
+        solution = rounded_to(data.X.dtype, problem, safe_lams, solution)
 
-    values, gap, status = _report(problem, solution, controls.tol, invalid)
+    values, gap, status = _report(problem, solution, controls.tol, invalid, data.X.dtype)
     found = setting.found(safe_lams, solution)
     coef, intercept, objective = setting.with_derivatives(values, data, lams, found, invalid, plan)
     if data.penalty_factor is not None:
@@ -169,22 +186,25 @@ def _explained(problem: Posed, deviance: Array, invalid: Array) -> Array:
 
 
 def _report(
-    problem: Posed, solution: Solution, tol: Array, invalid: Array
+    problem: Posed, solution: Solution, tol: Array, invalid: Array, dtype: DTypeLike
 ) -> tuple[tuple[Array, Array, Array], Array, Array]:
     """Coefficients, intercepts and objectives in the caller's units, then gaps and statuses."""
     solution = jax.tree.map(lambda a: a.reshape(*a.shape[:-1], *invalid.shape), solution)
     coef, intercept = problem.restore(solution.iterate.coef)
-    gap = solution.gap + problem.intercept_rounding(solution.iterate.coef)
+    eps = float(xp.finfo(dtype).eps)
+    gap = solution.gap + problem.intercept_rounding(solution.iterate.coef, eps)
     # Restoring rounds each coefficient too, which a steep penalty magnifies.
-    gap = gap + (4 * xp.finfo(gap.dtype).eps) ** 2 * solution.objective
+    gap = gap + (4 * eps) ** 2 * solution.objective
     # So small a gap rests on a sampled curvature, and a margin costs nothing there.
-    small = xp.clip(xp.finfo(gap.dtype).eps, tol / _MARGIN**2, tol / 4)
+    small = xp.clip(eps, tol / _MARGIN**2, tol / 4)
     gap = xp.maximum(gap, xp.minimum(_MARGIN * gap, small))
     # Nor can a caller resolve less than the rounding in the objective itself.
-    gap = xp.maximum(gap, xp.minimum(8 * xp.finfo(gap.dtype).eps * solution.objective, tol / 16))
+    gap = xp.maximum(gap, xp.minimum(8 * eps * solution.objective, tol / 16))
     gap = gap * problem.rounds
     classes = range(1, intercept.ndim - 1)
-    overflowed = ~xp.isfinite(intercept.sum(tuple(classes)) + gap + solution.objective)
+    overflowed = ~xp.isfinite(
+        intercept.astype(dtype).sum(tuple(classes)) + gap + solution.objective
+    )
     spoilt = overflowed | (problem.targets.used[None, :] & (gap > tol / 2))
     status = xp.where(
         spoilt & (solution.status == Status.CONVERGED), Status.STALLED, solution.status

@@ -1,7 +1,8 @@
 """A problem made ready for any lams, in the way that suits its loss and solver."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
@@ -10,21 +11,20 @@ from jax import Array
 
 from jaxreg.backend.control import if_any, placeholder, unless_swept
 from jaxreg.backend.hints import stop_gradient
-from jaxreg.backend.way import xp
+from jaxreg.backend.way import is_at_once, xp
 from jaxreg.derivatives import anchors, glm, solution
 from jaxreg.derivatives.rules import modelled
 from jaxreg.derivatives.solution import Found
 from jaxreg.designs.raw import has_square
 from jaxreg.faults import any_fault
-from jaxreg.pipeline import grid
-from jaxreg.pipeline.on_host import can_search, search_then_prove, suits_search
+from jaxreg.pipeline import grid, on_host
 from jaxreg.problem.data import Data
 from jaxreg.problem.glm_form import GlmProblem, build_glm_problem, class_columns
 from jaxreg.problem.normal_form import Posed, Problem, build_problem, lane_targets
 from jaxreg.problem.sources import Source, shares
 from jaxreg.problem.status import Status
-from jaxreg.solvers import blocks, cholesky, glm_paths, spectral, textbook
-from jaxreg.solvers.null import NullFit, may_have_free, null_fit
+from jaxreg.solvers import blocks, cholesky, glm_paths, irls, spectral, textbook
+from jaxreg.solvers.null import Exactly, NullFit, fit_free, may_have_free, null_fit
 from jaxreg.solvers.plan import DEFAULT_MAX_ITER, Plan
 from jaxreg.solvers.rounds import Goal, Solution
 from jaxreg.solvers.spectral import Spectrum
@@ -32,6 +32,10 @@ from jaxreg.solvers.spectral import Spectrum
 _NEAR_LAM_MAX = 0.999  # from this share of it a lane starts at the null fit, whatever rounding did
 _FINE_GRID = 50  # lams, which are near enough to each other to need no stages between
 _ROOM_FOR_ROUNDING = 4  # twice the intercept's, in units of `tol`, whose null objective is 1/2
+
+
+def _exactly(compiled: Callable, plan: Plan) -> Exactly:
+    return on_host.solve_exactly if is_at_once() else partial(compiled, schedule=plan.schedule)
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,8 @@ class Setting(ABC):
         data, source = stop_gradient((data, source))
         if data.loss is not None:
             general = build_glm_problem(data, plan.form)
-            general, null = glm_paths.null_fit(general, data, plan.form, plan.schedule)
-            return OtherLoss(general, null, suits_search(data, plan))
+            solvers = (_exactly(way, plan) for way in (glm_paths.fit_free, glm_paths.solve_exactly))
+            return OtherLoss(*glm_paths.null_fit(general, data, plan.form, *solvers))
         problem = build_problem(
             data, plan.form, source, source is None and plan.reads_columns(data)
         )
@@ -56,8 +60,8 @@ class Setting(ABC):
             return (
                 ClosedForm(problem, spectral.decompose(problem)) if plan.path else OneRidge(problem)
             )
-        null = null_fit(problem, may_have_free(data, plan.form), plan.schedule)
-        return Squared(problem, null, suits_search(data, plan))
+        null = null_fit(problem, may_have_free(data, plan.form), _exactly(fit_free, plan))
+        return Squared(problem, null)
 
     @property
     def invalid(self) -> Array:
@@ -119,6 +123,8 @@ class ClosedForm(_Ridge):
     spectrum: Spectrum
 
     def solve(self, lams: Array, init: Array | None, goal: Goal, plan: Plan) -> Solution:
+        if is_at_once():
+            return on_host.solve_ridge(self.problem, lams, self.spectrum, goal)
         design, penalty = self.problem.design, self.problem.elastic_net(lams)
         return spectral.solve(
             design, penalty, self.spectrum, lane_targets(lams), goal, plan.schedule
@@ -145,7 +151,11 @@ class OneRidge(_Ridge):
 
         def by_factor(problem: Problem, lams: Array, goal: Goal) -> Solution:
             penalty, scale = problem.elastic_net(lams), spectral.metric(problem)
-            attempt = cholesky.solve(problem.design, penalty, scale, goal)
+            if is_at_once():
+                coef = cholesky.coefficients(problem.design, penalty, scale)
+                attempt = on_host.certified(problem, lams, coef, goal)
+            else:
+                attempt = cholesky.solve(problem.design, penalty, scale, goal)
             failed = attempt.status != Status.CONVERGED
             return if_any(failed, partial(by_spectrum, problem, lams, goal), attempt)
 
@@ -170,7 +180,6 @@ class _FromNull(Setting):
     """For the solvers that walk down from the null fit."""
 
     null: NullFit
-    searches: bool = field(metadata={"static": True})  # on the host, by the active-set method
 
     _lam_max_model: ClassVar[Any] = staticmethod(anchors.lam_max_model)
 
@@ -178,30 +187,45 @@ class _FromNull(Setting):
         starts = self.null.coef[:, None, :]
         # Leave room for what restoring the intercept will add to the gap.
         typical = xp.abs(starts) + 1 / len(starts)  # the coefficients will add up to about 1
-        rounding = xp.max(xp.nan_to_num(self.problem.intercept_rounding(typical)))
+        eps = float(xp.finfo(lams.dtype).eps)
+        rounding = xp.max(xp.nan_to_num(self.problem.intercept_rounding(typical, eps)))
         goal = goal._replace(tol=xp.maximum(goal.tol - _ROOM_FOR_ROUNDING * rounding, goal.tol / 4))
+        is_null = lams >= _NEAR_LAM_MAX * self.null.lam_max[None, :]
         if init is not None:
             starts = self.problem.normalise(init)
+        if plan.solver != "auto":
+            return self._by_gradients(lams, starts, is_null, goal, plan.solver == "fista")
+        if not is_at_once():
+            depth = self._depth(lams, plan) if init is None else None
+            return self._in_blocks(lams, starts, is_null, depth, goal, plan)
+        if init is not None:
+            is_null = is_null if starts.shape[1] > 1 else xp.any(is_null, axis=0, keepdims=True)
+            starts = self._usable(self.null.in_place_of(starts, is_null), is_null).reshape(
+                starts.shape
+            )
+        return on_host.solve_path(self.problem, lams, self.null, starts, init is None, goal)
 
-        def batched(lams: Array, resumed: Array | None = None) -> Solution:
-            is_cold = init is None and resumed is None
-            return self._batched(lams, starts if resumed is None else resumed, is_cold, goal, plan)
-
-        if not self.searches or not can_search(self.null, self.invalid, lams, starts, goal):
-            return batched(lams)
-        first_lams = xp.maximum(xp.max(lams, axis=0), self.null.lam_max * (init is None))
-        return search_then_prove(self.problem, lams, starts, first_lams, goal, batched)
-
-    def _batched(
-        self, lams: Array, starts: Array, is_cold: bool, goal: Goal, plan: Plan
+    def _by_gradients(
+        self, lams: Array, starts: Array, is_null: Array, goal: Goal, momentum: bool
     ) -> Solution:
-        is_null = lams >= _NEAR_LAM_MAX * self.null.lam_max[None, :]
-        depth, is_wide = None, self.problem.design.is_wide
-        is_coarse = is_wide and plan.form.kind != "ridge" and len(lams) < _FINE_GRID
-        if is_cold and (is_coarse or not self.problem.penalty(lams).is_convex):
-            depth = xp.log(self.null.lam_max[None, :] / lams)
-            depth = xp.where(xp.isfinite(depth), xp.maximum(depth, 0), 0)
-        return self._iterate(lams, starts, is_null, depth, goal, plan)
+        penalty = self.problem.penalty(lams)
+        start = penalty.clip(self._usable(self.null.in_place_of(starts, is_null), lams))
+        if is_at_once():
+            return on_host.solve_by_gradients(self.problem, lams, start, goal, momentum)
+        design = self.problem.design.lanes(lane_targets(lams))
+        return textbook.solve(design, penalty, start, goal, momentum)
+
+    def _depth(self, lams: Array, plan: Plan) -> Array | None:
+        """How far each lam is below ``lam_max``, if long drops must be taken in stages."""
+        is_coarse = len(lams) < _FINE_GRID and plan.form.kind != "ridge"
+        if self.problem.penalty(lams).is_convex and not (is_coarse and self.problem.design.is_wide):
+            return None
+        depth = xp.log(self.null.lam_max[None, :] / lams)
+        return xp.where(xp.isfinite(depth), xp.maximum(depth, 0), 0)
+
+    def _usable(self, start: Array, grid: Array) -> Array:
+        """For the lanes of a grid of this shape."""
+        return start
 
     def lam_max(self, data: Data, plan: Plan) -> Array:
         top = xp.where(self.invalid, xp.nan, self.null.lam_max)
@@ -209,7 +233,7 @@ class _FromNull(Setting):
         return modelled(top, model, data, (self.problem, self.null.coef), self.invalid)
 
     @abstractmethod
-    def _iterate(
+    def _in_blocks(
         self,
         lams: Array,
         starts: Array,
@@ -228,7 +252,7 @@ class Squared(_FromNull):
     def ridge_span(self, data: Data, plan: Plan) -> grid.Span:
         return self._span_of(data, self.problem, plan)
 
-    def _iterate(
+    def _in_blocks(
         self,
         lams: Array,
         starts: Array,
@@ -238,13 +262,9 @@ class Squared(_FromNull):
         plan: Plan,
     ) -> Solution:
         design, penalty, null = self.problem.design, self.problem.penalty(lams), self.null.coef
-        if plan.solver == "auto":
-            return blocks.solve(
-                design, penalty, lams, starts, null, is_null, depth, goal, plan.schedule
-            )
-        start = penalty.clip(self.null.in_place_of(starts, is_null))
-        design = design.lanes(lane_targets(lams))
-        return textbook.solve(design, penalty, start, goal, plan.solver == "fista")
+        return blocks.solve(
+            design, penalty, lams, starts, null, is_null, depth, goal, plan.schedule
+        )
 
 
 @jax.tree_util.register_dataclass
@@ -264,7 +284,7 @@ class OtherLoss(_FromNull):
         span = self._span_of(data, build_problem(stop_gradient(data), plan.form), plan)
         return span._replace(top=span.top * curvature)
 
-    def _iterate(
+    def _in_blocks(
         self,
         lams: Array,
         starts: Array,
@@ -273,6 +293,25 @@ class OtherLoss(_FromNull):
         goal: Goal,
         plan: Plan,
     ) -> Solution:
-        return glm_paths.solve(
-            self.problem, lams, self.null, starts, is_null, depth, goal, plan.solver, plan.schedule
+        glm, penalty, null = self.problem.design, self.problem.penalty(lams), self.null.coef
+        if glm.may_recede and self.problem.inner.held is None:
+            # From far out on a flat tail, steps could not show that there is no optimum.
+            is_null = is_null | (lams == 0)
+        order = xp.log(lams)  # These paths are nearer to straight in the logarithm.
+        return blocks.solve(
+            glm, penalty, order, starts, null, is_null, depth, goal, plan.schedule, irls.solve
         )
+
+    def solve(self, lams: Array, init: Array | None, goal: Goal, plan: Plan) -> Solution:
+        found, exactly = (
+            super().solve(lams, init, goal, plan),
+            _exactly(glm_paths.solve_exactly, plan),
+        )
+        return glm_paths.with_missing_optima(
+            self.problem, lams, self.null, found, goal.tol, plan.solver == "auto", exactly
+        )
+
+    def _usable(self, start: Array, grid: Array) -> Array:
+        """A start that is far worse than none, or overflows, is dropped."""
+        glm = self.problem.design.lanes(lane_targets(grid))
+        return xp.where(irls.is_sane(glm, start)[None, :], start, 0)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxreg.backend.hints import stored
 from jaxreg.backend.reductions import any_row, row_mean
@@ -18,7 +19,7 @@ _WORTH_FOLDING = 10_000
 
 
 class Data(NamedTuple):
-    """The caller's arrays in one dtype. None is an option left out."""
+    """The caller's arrays. None is an option left out."""
 
     X: Raw  # (n, p)
     y: Array  # (n,), (n, T), or (n, classes, T): one-hot, or targets that a penalty joins
@@ -31,6 +32,11 @@ class Data(NamedTuple):
     loss: Loss | None = None  # None is the squared loss
     summary: Groups | None = None  # if given, each row is only a placeholder for one of these
     penalty: Shape | None = None  # None is the elastic net
+
+    @property
+    def dtype(self) -> DTypeLike:
+        """The precision to work in. Results have that of X, which may be narrower."""
+        return self.y.dtype
 
     @property
     def n_targets(self) -> int:
@@ -61,7 +67,7 @@ class Data(NamedTuple):
     def row_weights(self) -> Array:
         if self.weights is not None:
             return self.weights
-        ones = xp.ones(len(self.X), self.X.dtype)
+        ones = xp.ones(len(self.X), self.dtype)
         return ones if len(ones) <= _WORTH_FOLDING else stored(ones)
 
     @property

@@ -50,6 +50,19 @@ class Glm(NamedTuple):
         return False
 
     @property
+    def has_gram(self) -> bool:
+        return self.gram is not None
+
+    @property
+    def has_corner(self) -> bool:
+        return self.loss.has_corner
+
+    @property
+    def may_recede(self) -> bool:
+        """Whether the loss can fall for ever, where no penalty stops it."""
+        return not self.loss.of_residual
+
+    @property
     def matrix(self) -> Array:
         return self.columns.stored
 
@@ -72,6 +85,8 @@ class Glm(NamedTuple):
 
     def only(self, features: Array) -> Self:
         """For the intercept and some columns, each with all its classes."""
+        if len(features) == len(self.columns) * self.n_classes:
+            return self
         chosen = features[:: self.n_classes] // self.n_classes
         gram = None if self.gram is None else submatrix(self.gram, chosen)
         return self._replace(columns=self.columns.take(chosen), gram=gram)
@@ -167,10 +182,14 @@ class Glm(NamedTuple):
         )
         return model, mean_curvature
 
-    def with_best_intercept(self, coef: Array, eta: Array) -> Array:
+    def with_best_intercept(self, coef: Array, eta: Array, is_near: bool = False) -> Array:
         """Newton steps on the intercept alone. Its slope must vanish for a dual point to exist."""
         if self.ones is None:
             return coef
+        if is_near:
+            step = self._intercept_step(eta, row_mean(self.weight, self.loss.slope(eta, self.y)))
+            step = xp.where(xp.abs(step) < 1e-3 * self.unit[None, :], step, 0)
+            return add_at(coef, slice(self.n_classes), -step / self.unit[None, :])
 
         def attempt(_: Array, state: tuple) -> tuple:
             best, least_neg_grad, trial = state

@@ -117,12 +117,12 @@ class GlmProblem(NamedTuple):
             intercept = intercept - xp.mean(intercept, axis=0, keepdims=True)
         return slopes.swapaxes(1, 2), intercept.swapaxes(0, 1)
 
-    def intercept_rounding(self, coef: Array) -> Array:
+    def intercept_rounding(self, coef: Array, eps: float) -> Array:
         glm, coef = self.design, coef.reshape(-1, self.design.n_classes, *coef.shape[1:])
         error = centring_error(self.features, coef[1:]) + xp.abs(coef[0])
         error = error * glm.unit[None, None, :]
         error = error * (not glm.loss.joins_rows)
-        error = xp.finfo(coef.dtype).eps * (error + xp.abs(self.origin)[:, None])
+        error = eps * (error + xp.abs(self.origin)[:, None])
         if glm.loss.has_corner:
             cost = error / 2  # the error is a whole ulp, where rounding loses half of one
         else:
@@ -181,7 +181,9 @@ def build_glm_problem(data: Data, form: Form) -> GlmProblem:
     faults = loss.faults(by_target(loss, given), weight, by_target(loss, least))
     faults = {message: any_class(found, given) for message, found in faults.items()}
     faults |= fault_where(
-        6, f"the loss with no features overflows {y.dtype}: rescale y or offset", ~(scale < xp.inf)
+        6,
+        f"the loss with no features overflows {data.X.dtype}: rescale y or offset",
+        ~(scale <= xp.finfo(data.X.dtype).max),
     )
     loss = loss.rounded(xp.zeros_like(y), unit)
     glm = Glm(
@@ -211,7 +213,7 @@ def pose_enlarged(data: Data, form: Form, glm: Glm, features: Scaling, targets: 
         return xp.repeat(xp.concatenate([xp.full(1, first, value.dtype), value]), glm.n_classes)
 
     form = with_true_intercept(form, glm.loss)
-    factor = xp.ones((), data.X.dtype) if data.penalty_factor is None else data.penalty_factor
+    factor = xp.ones((), data.dtype) if data.penalty_factor is None else data.penalty_factor
     data = data._replace(
         penalty=data.penalty and data.penalty.enlarged(glm.n_classes),
         penalty_factor=enlarged(factor, 0),

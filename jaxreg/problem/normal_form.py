@@ -85,7 +85,7 @@ class Posed(Protocol):
     def restore(self, coef: Array) -> tuple[Array, Array]:
         """From (features, L, T) to the caller's coefficients and intercepts."""
 
-    def intercept_rounding(self, coef: Array) -> Array:
+    def intercept_rounding(self, coef: Array, eps: float) -> Array:
         """What rounding the intercept may add to the normal form's objective, per (L, T)."""
 
 
@@ -193,10 +193,10 @@ class Problem(NamedTuple):
         centre_effect = dot(self.features.centre, flat).reshape(coef.shape[1:])
         return flat.reshape(coef.shape), self.targets.centre[None, :] - centre_effect
 
-    def intercept_rounding(self, coef: Array) -> Array:
+    def intercept_rounding(self, coef: Array, eps: float) -> Array:
         error = centring_error(self.features, coef)
         error = error + xp.abs(self.targets.centre / self.targets.norm)[None, :]
-        error = error * xp.finfo(coef.dtype).eps
+        error = error * eps
         return xp.where(self.targets.used[None, :], error**2 / 2, 0)
 
 
@@ -226,7 +226,7 @@ def as_penalised(data: Data, form: Form, features: Scaling) -> Scaling:
 
 def pose(data: Data, form: Form, design: Any, features: Scaling, targets: Scaling) -> Problem:
     """Put the penalty and the bounds in the units of ``features``."""
-    n_features, dtype, kind = len(features.norm), data.X.dtype, form.kind
+    n_features, dtype, kind = len(features.norm), data.dtype, form.kind
 
     def per_feature(value: Array | None, default: float) -> Array:
         return xp.broadcast_to(xp.asarray(default if value is None else value, dtype), n_features)
@@ -249,13 +249,14 @@ def pose(data: Data, form: Form, design: Any, features: Scaling, targets: Scalin
     faults = option_faults(data)
     faults |= fault_unless(2, "X holds NaN or infinity", features.finite)
     faults |= fault_where(2, "y holds NaN or infinity", ~targets.finite)
+    given, largest = data.X.dtype, xp.finfo(data.X.dtype).max
     faults |= fault_where(
-        3, f"y is too large to square in {dtype}: rescale it", ~xp.isfinite(targets.norm**2)
+        3, f"y is too large to square in {given}: rescale it", ~(targets.norm**2 <= largest)
     )
     faults |= fault_unless(
         3,
-        f"a column of X is too small for its penalty_factor in {dtype}: rescale or standardize",
-        xp.isfinite(factor * size * (1 if kind == "lasso" else size)),
+        f"a column of X is too small for its penalty_factor in {given}: rescale or standardize",
+        xp.abs(factor * size * (1 if kind == "lasso" else size)) <= largest,
     )
     shape = None if data.penalty is None else (data.penalty, size, factor)
     return Problem(

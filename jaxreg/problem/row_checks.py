@@ -43,7 +43,7 @@ def has_near_copies(
     Inverse iteration, with products from the rows, keeps only the directions that the Gram matrix
     finds flat. Those of true copies and of full dummies leave nothing in the rows.
     """
-    dtype, (count,) = rows.X.dtype, reduce_rows(sums=[among])
+    dtype, (count,) = rows.weight.dtype, reduce_rows(sums=[among])
     eps, never = xp.finfo(dtype).eps, xp.zeros((), bool)
 
     most = min(rows.X.shape)

@@ -35,7 +35,7 @@ class Rows(NamedTuple):
         return ColumnDesign(
             normal_columns(self.X, features, root_weight),
             _normal_targets(targets, self.Y, root_weight),
-            targets.used.astype(self.X.dtype),
+            targets.used.astype(self.Y.dtype),
         )
 
     def gram_design(self, features: Scaling, targets: Scaling) -> GramDesign:
@@ -49,7 +49,7 @@ class Rows(NamedTuple):
             strips, target = list(map(laid_out, strips)), _normal_targets(targets, Y, root_weight)
             return lower_blocks(strips), [rows_dot(strip, target) for strip in strips]
 
-        root_weight, total = xp.sqrt(self.weight), targets.used.astype(self.X.dtype)
+        root_weight, total = xp.sqrt(self.weight), targets.used.astype(self.Y.dtype)
         blocks, moments = sum_over_rows(products, tiling.rows, root_weight, self.X, self.Y)
         return GramDesign(symmetric_from(blocks), xp.concatenate(moments), total)
 

@@ -1,202 +1,239 @@
-"""The elastic net at one lam: Newton steps on the features in use, which enter and leave.
+"""One lam at a time: Newton steps on the features in use, which enter and leave.
 
-With the signs of those features fixed, the objective is smooth. A step that would change a sign
-stops where that coefficient reaches 0, and the feature leaves. A feature enters when its gradient
-exceeds its penalty.
+Away from the penalty's kinks and bounds, the objective is smooth. A step stops where a coefficient
+meets such an *edge*, and that feature leaves. A feature enters when its gradient exceeds its
+penalty's slope.
 """
 
-from typing import NamedTuple
-
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 
+from jaxreg.search.face import Face
+from jaxreg.search.factors import Cholesky
+from jaxreg.search.goals import Ending, Stop
+from jaxreg.search.lanes import Edges, Lane
 from jaxreg.search.smooth import SmoothPart
 
-_JITTER = 1e-13  # lets a singular Hessian factorise; its long step then ends at a sign change
-_SHARED_AMONG_THREADS = 128  # features, from which OpenBLAS factorises on several threads
-_ROUNDING = 2e-15  # a gradient this small, for each unit of the coefficients, is noise
-
-
-class Stop(NamedTuple):
-    """When a fit is good enough to be offered for proof."""
-
-    gap: float
-    accuracy: float  # the next Newton step, as a share of the largest coefficient
-    most_steps: int
-
-
-class Found(NamedTuple):
-    n_steps: int
-    is_reached: bool  # False if the search gave up
+_SUFFICIENT = 0.01  # of the fall that a step's first slope promises
+_NEARLY_LEVEL = 0.2  # of that slope: a step that ends no steeper uphill needs no other test
+_TRUSTING_STEPS = 15  # after which every step must be seen to lower the objective
+_MOST_TRIALS = 60  # of a step's length
+_FLAT = 1e-10  # a breach this small, beside a long Newton step, shows that there is no optimum
+_PATIENCE = 3  # steps that gain nothing beyond rounding
 
 
 class ActiveSet:
-    """The search's state, which carries over from one lam to the next."""
+    """The search's state on one working set. It carries over from one lam to the next."""
 
-    def __init__(self, smooth: SmoothPart, coef: np.ndarray, l1_factor: np.ndarray) -> None:
-        """A feature with a factor of 0 is free: it is always active, and may change its sign. One
-        with an infinite factor never is."""
-        self.smooth, self.coef = smooth, coef
-        self.neg_grad = smooth.move_to(coef)
-        self.active = np.flatnonzero((l1_factor == 0) | ((coef != 0) & (l1_factor < np.inf)))
-        self.sign = np.where(l1_factor == 0, 0, np.sign(coef))[self.active]
-        self._hessian = np.empty((0, 0))  # of the active features, and some that may join them
-        self._places = np.full(len(coef), -1)  # of each feature in that, or -1
-        self._factor: np.ndarray | None = None  # Cholesky's, for the active features
+    def __init__(self, smooth: SmoothPart, size: int, eps: float) -> None:
+        self.smooth, self.face = smooth, Face(smooth, size, eps)
 
-    def guess(self, coef: np.ndarray) -> None:
-        """Start the next lam from these coefficients, except where they change a sign."""
-        values = coef[self.active]
-        self.coef[self.active] = np.where(values * self.sign < 0, self.coef[self.active], values)
-        self.neg_grad = self.smooth.move_to(self.coef)
+    def start_at(self, coef: np.ndarray) -> None:
+        self.coef, self.neg_grad = coef, self.smooth.move_to(coef)
 
-    def minimise(self, l1: np.ndarray, l2: np.ndarray | None, stop: Stop) -> Found:
-        """For these strengths on each feature of the working set.
+    def try_guess(self, penalty: Lane, guess: np.ndarray) -> None:
+        """Move towards ``guess`` as far as the edges allow, unless the loss is steep there."""
+        before = self.coef
+        step = (guess - before) * penalty.smooth_at(before)
+        self.start_at(_along(before, step, penalty.edges(before, step, step), 1.0))
+        if not self.neg_grad @ self.neg_grad < len(before):
+            self.start_at(before)
 
-        A *breach* is the objective's gradient in an active feature. An *excess* is how far an
-        inactive feature's gradient exceeds its L1 strength. At the minimum neither is above 0.
+    def minimise(self, penalty: Lane, stop: Stop) -> tuple[int, Ending]:
+        """Returns the number of steps, and why they stopped.
+
+        The *breach* is the largest violation of the optimality conditions on the face, and the
+        *excess* is the largest off it.
         """
-        self._l1, self._l2 = l1, l2
-        if l2 is not None:
-            self._factor = None
-        gap, last_breach = stop.gap, np.inf
-        if self.smooth.needs_relative_breach and stop.accuracy < 1:
-            gap *= l1.min(where=l1 > 0, initial=1)
+        face, smooth = self.face, self.smooth
+        face.become(penalty.smooth_at(self.coef))
+        if not penalty.is_straight:
+            face.penalty_changed()
+        gap = 0 if penalty.is_off else stop.gap
+        if smooth.needs_relative_breach and stop.accuracy < 1:
+            gap *= penalty.least_threshold
+        is_wary = stop.is_careful or stop.may_recede
+        last_breach, idle = np.inf, 0.0
+
         for n_steps in range(stop.most_steps + 1):
-            downhill = self._downhill()
-            breach = _largest(np.abs(downhill))
-            excess = np.abs(self.neg_grad) - l1
-            excess[self.active] = 0
-            size = 1 + blas.dasum(self.coef)
-            enough = max(gap / size, _ROUNDING * size)
+            violation = penalty.violation(self.coef, self.neg_grad)
+            sizes = np.abs(violation)
+            breach = _largest(sizes[face.features])
+            sizes[face.features] = 0
+            excess, size = _largest(sizes), 1 + blas.dasum(self.coef)
+            if not breach + excess < np.inf:
+                return n_steps, Ending.STALLED
+            noise = stop.eps * size
+            enough = max(gap / size, noise)
 
             # A column's gradients sum to 0 over the classes, so one can carry the others' errors.
-            least_excess = self.smooth.n_classes * max(enough, 2 * breach)
-            is_growing = _largest(excess) > least_excess
+            least_excess = smooth.n_classes * max(enough, 4 * noise, 2 * breach)
+            is_growing = excess > least_excess
+            is_near = breach <= enough and not is_growing
+            if is_near and breach <= noise and not is_wary:
+                return n_steps, Ending.REACHED
+            smooth.damp(breach + excess)
+            if is_wary or (not is_near and self._is_stale(breach / last_breach)):
+                face.forget_hessian()
+            elif penalty.is_curved:
+                face.penalty_changed()
             if is_growing:
-                self._enter(excess, least_excess)
-                downhill = self._downhill()
-            elif breach > enough and self._is_stale(breach / last_breach):
-                self._forget_hessian()
-            if len(self.active) > self.smooth.most_active:
-                break
-            if (step := self._newton_step(downhill)) is None:
+                self._enter(penalty, sizes, least_excess)
+            step = face.solve(penalty, self.coef, self.neg_grad, violation)
+
+            is_receding = stop.may_recede and smooth.is_long(step)
+            if is_receding and max(breach, excess) <= _FLAT and not is_growing:
+                if penalty.edges(self.coef, violation, step) is None:
+                    return n_steps, Ending.RECEDED
+            elif is_near and not is_receding:
+                error = _largest(np.abs(step))
+                if breach <= noise or error <= stop.accuracy * _largest(np.abs(self.coef)):
+                    return n_steps, Ending.REACHED
+            if idle >= _PATIENCE or n_steps == stop.most_steps:
+                face.become(penalty.smooth_at(self.coef))
                 break
 
-            if breach <= enough and not is_growing:
-                error = _largest(np.abs(step))
-                if error <= stop.accuracy * _largest(np.abs(self.coef)) + 10 * _ROUNDING:
-                    return Found(n_steps, True)
-                if breach >= last_breach / 2:  # Rounding has stopped it on a singular support.
-                    break
-            is_same_support = self._advance(step, downhill) and not is_growing
-            last_breach = max(breach, _ROUNDING) if is_same_support else np.inf
-        return Found(n_steps, False)
+            count = len(face.features) - is_growing
+            is_trusting = n_steps < _TRUSTING_STEPS and not is_wary
+            promise = self._advance(penalty, violation, step, is_trusting)
+            is_same_face = len(face.features) == count and not is_growing
+            if promise <= stop.eps * size / 100 and breach > last_breach / 2:
+                idle += 1
+            elif promise <= noise**2:
+                idle += 1 if is_same_face else 1 / 16
+            last_breach = max(breach, noise) if is_same_face else np.inf
+        return n_steps, Ending.STALLED if idle >= _PATIENCE else Ending.OUT_OF_STEPS
+
+    def settled(self, penalty: Lane) -> np.ndarray:
+        """With one exact Newton step on the free features: the proof needs their gradient at 0."""
+        free, coef = penalty.free_at(self.coef), self.coef
+        if len(free) == 0 or not 0 < _largest(np.abs(self.neg_grad[free])) < 1e-3:
+            return coef
+        step = np.zeros(len(coef))
+        step[free] = free_step(self.smooth.hessian(free), self.neg_grad[free])
+        return coef + step if penalty.edges(coef, step, step) is None else coef
 
     def _is_stale(self, share_left: float) -> bool:
-        """Whether the last step left so much of the gradient that a new Hessian would pay.
+        """Whether the last step left so much of the breach that a new Hessian would pay.
 
-        The more features are active, the more a Hessian costs beside a step.
+        The more features are in use, the more a Hessian costs beside a step.
         """
-        limit = min(max(len(self.active) / self.smooth.most_active, 0.05), 0.3)
-        return share_left > limit and not self.smooth.is_quadratic
+        count = len(self.face.features)
+        return share_left > min(max(count / 600, 0.03), 0.3)
 
-    def polished(self) -> np.ndarray:
-        """With one exact Newton step on the free features: the proof needs their gradient at 0."""
-        free, coef = self.active[self.sign == 0], self.coef.copy()
-        if np.count_nonzero(self.neg_grad[free]):
-            hessian = self.smooth.hessian(free) + _JITTER * np.eye(len(free))
-            _, step, failure = lapack.dposv(hessian, self.neg_grad[free])
-            coef[free] += 0 if failure else step
-        return coef
-
-    def _downhill(self) -> np.ndarray:
-        """The objective's negative gradient in the active features."""
-        active = self.active
-        downhill = self.neg_grad[active] - self._l1[active] * self.sign
-        return downhill if self._l2 is None else downhill - self._l2[active] * self.coef[active]
-
-    def _enter(self, excess: np.ndarray, least: float) -> None:
+    def _enter(self, penalty: Lane, excess: np.ndarray, least: float) -> None:
         """Only the most urgent enter at once, since correlated ones would push each other out."""
-        new, count = (excess > least).nonzero()[0], len(self.active)
-        room = max(min(4 + count // 4, self.smooth.rank - 2 - count), 1)
-        if len(new) > 1:
+        new, count = (excess > least).nonzero()[0], len(self.face.features)
+        room = 4 + count // 4
+        if penalty.is_straight:  # More features than rows would make the Hessian singular.
+            room = max(min(room, self.smooth.rank - 2 - count), 1)
+        if penalty.is_curved:  # A group's members must enter together.
+            score = penalty.score(self.coef, self.neg_grad)
+            new = ((excess > 0) & (score >= np.sort(score[new])[-room:][0])).nonzero()[0]
+        elif len(new) > 1:
             new = new[np.argsort(-excess[new])[:room]]
             # All the classes of a column together could drift, so they enter one at a time.
-            if self.smooth.n_classes > 1:
+            if self.smooth.n_classes > 1 and penalty.is_straight:
                 new = new[np.unique(new // self.smooth.n_classes, return_index=True)[1]]
-        self.active = np.concatenate([self.active, new])
-        self.sign = np.concatenate([self.sign, np.sign(self.neg_grad[new])])
-        self._factor = None
+        self.face.add(new)
 
-    def _forget_hessian(self) -> None:
-        self._places, self._factor = np.full(len(self.coef), -1), None
+    def _advance(
+        self, penalty: Lane, violation: np.ndarray, step: np.ndarray, is_trusting: bool
+    ) -> float:
+        """Take the Newton step, or a part of it. Returns the fall that its first slope promised."""
+        face, coef, neg_grad = self.face, self.coef, self.neg_grad
+        # A feature that has just entered, and would go the wrong way, leaves again.
+        while (edges := penalty.edges(coef, violation, step)) is not None and edges[0].min() <= 0:
+            face.remove(edges[0] <= 0)
+            step = face.solve(penalty, coef, neg_grad, violation)
 
-    def _form_hessian(self) -> None:
-        urgency = np.abs(self.neg_grad) / self._l1
-        urgency[self.active] = np.inf
-        count = len(urgency) if self.smooth.is_quadratic else 3 * len(self.active) // 2 + 16
-        features = np.sort(np.argsort(-urgency)[:count])
-        self._hessian, self._places = self.smooth.hessian(features), np.full(len(urgency), -1)
-        self._places[features] = np.arange(len(features))
+        target = None
+        if edges is None:
+            target = coef + step
+        elif face.is_factorised and not self.smooth.is_piecewise:
+            target = self._past_edges(penalty, violation, step, edges)
+        if target is not None and face.is_fresh and is_trusting and not penalty.is_curved:
+            self.start_at(target)  # The model is the objective itself.
+            return violation @ step
 
-    def _newton_step(self, downhill: np.ndarray) -> np.ndarray | None:
-        """None if the Hessian does not factorise."""
-        if len(downhill) == 0:
-            return downhill
-        if self._factor is None:
-            if _largest(-self._places[self.active]) > 0:
-                self._form_hessian()
-            places = self._places[self.active]
-            matrix = self._hessian.take(places, axis=0).take(places, axis=1)
-            l2 = 0 if self._l2 is None else self._l2[self.active]
-            matrix.ravel()[:: len(matrix) + 1] += _JITTER + l2
-            if (factor := _cholesky(matrix)) is None:
-                return None
-            self._factor = factor
-        return lapack.dpotrs(self._factor, downhill)[0]
+        promise = self._search_line(penalty, violation, step, target, is_trusting)
+        face.become(penalty.smooth_at(self.coef))
+        return promise
 
-    def _advance(self, step: np.ndarray, downhill: np.ndarray) -> bool:
-        """Minimise the quadratic model over the present signs. True if no feature left."""
-        target = self.coef.copy()
-        target[self.active] = 0
-        active, sign = self.active, self.sign
-        values = self.coef[self.active]
-        while np.count_nonzero(crosses := (values + step) * self.sign < 0):
-            reach = np.where(crosses, -values / step, np.inf)
-            length = reach.min()
-            stays = reach > length
-            values, downhill = (values + length * step)[stays], (1 - length) * downhill[stays]
-            self.active, self.sign, self._factor = self.active[stays], self.sign[stays], None
-            found = self._newton_step(downhill)
-            step = 0 * downhill if found is None else found
-        target[self.active] = values + step
+    def _past_edges(
+        self, penalty: Lane, violation: np.ndarray, step: np.ndarray, edges: Edges | None
+    ) -> np.ndarray:
+        """Minimise the quadratic model. At each edge a feature leaves, and the others go on."""
+        point = self.coef
+        while edges is not None:
+            length = max(edges[0].min(), 0)
+            point, violation = _along(point, step, edges, length), (1 - length) * violation
+            self.face.remove(edges[0] <= length)
+            step = self.face.solve(penalty, self.coef, self.neg_grad, violation)
+            edges = penalty.edges(point, violation, step)
+        return point + step
 
-        length = self.smooth.step_length(target - self.coef)
-        if length < 1:  # Features that were to leave have then not reached 0.
-            target = self.coef + length * (target - self.coef)
-            stays = (target[active] != 0) | (sign == 0)
-            self.active, self.sign = active[stays], sign[stays]
-            self._forget_hessian()
-        self.coef, self.neg_grad = target, self.smooth.move_to(target)
-        return len(self.active) == len(active)
+    def _search_line(
+        self,
+        penalty: Lane,
+        violation: np.ndarray,
+        step: np.ndarray,
+        target: np.ndarray | None,
+        is_trusting: bool,
+    ) -> float:
+        """Try ``target``, and then ever shorter steps, until the objective falls."""
+        smooth, coef, neg_grad, length = self.smooth, self.coef, self.neg_grad, 1.0
+        if smooth.is_piecewise:
+            bend = penalty.bend(coef, violation)
+            curvature = 0 if bend is None else max(step @ bend.apply(step[:, None])[:, 0], 0)
+            length, target = smooth.best_length(step, violation @ step, curvature), None
+            if not 0.8 < length < 1.25:
+                self.face.forget_hessian()
+            step, length = length * step, 1.0
+        before = smooth.mark()
+
+        for _ in range(_MOST_TRIALS):
+            edges = None if target is not None else penalty.edges(coef, violation, step)
+            self.start_at(_along(coef, step, edges, length) if target is None else target)
+            move, extra = self.coef - coef, penalty.change(coef, self.coef)
+            promise = neg_grad @ move - extra
+            # The loss is convex, so its slope at the end bounds the objective's change.
+            ceiling = extra - self.neg_grad @ move
+            if promise > 0 and ceiling < np.inf:
+                if ceiling <= (_NEARLY_LEVEL * promise if is_trusting else 0):
+                    return promise
+                rise = smooth.rise_since(before)
+                change = (ceiling - promise) / 2 if rise is None else rise + extra
+                if -np.inf < change <= -_SUFFICIENT * promise:
+                    return promise
+            if not np.count_nonzero(move):
+                break
+            self.face.forget_hessian()
+            if target is None or penalty.edges(coef, violation, step) is None:
+                # It aims for where the slope, taken as linear, would be 0.
+                share = promise / (promise + ceiling) if promise > 0 and ceiling > 0 else 0.3
+                shorter = length * (min(share, 0.7) if share > 0.1 else 0.1)
+                first_edge = np.inf if edges is None else edges[0].min()
+                length = first_edge if shorter < first_edge < length else shorter
+            target = None
+        self.start_at(coef)
+        return 0.0
+
+
+def free_step(hessian: np.ndarray, neg_grad: np.ndarray) -> np.ndarray:
+    """The Newton step on a few features, whose columns may be dependent."""
+    if len(hessian) == 1:
+        return neg_grad / hessian[0, 0] if hessian[0, 0] > 0 else 0 * neg_grad
+    factor = Cholesky.of(hessian, 1e-10)
+    return 0 * neg_grad if factor is None else factor.solve(neg_grad)
+
+
+def _along(coef: np.ndarray, step: np.ndarray, edges: Edges | None, length: float) -> np.ndarray:
+    """Each coefficient stops at its edge."""
+    moved = coef + length * step
+    return moved if edges is None else np.where(edges[0] <= length, edges[1], moved)
 
 
 def _largest(values: np.ndarray) -> float:
     """On a short array this takes a fraction of the time that ``max`` does."""
     return values[values.argmax()] if len(values) else 0.0
-
-
-def _cholesky(matrix: np.ndarray) -> np.ndarray | None:
-    """The upper factor, in LAPACK's layout.
-
-    NumPy and SciPy each have a pool of threads, and the idle one spins. So SciPy's routine, which
-    is quicker to call, gets only matrices too small to be shared among threads.
-    """
-    if len(matrix) < _SHARED_AMONG_THREADS:
-        factor, failure = lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)
-        return None if failure else factor
-    try:
-        return np.linalg.cholesky(matrix).T
-    except np.linalg.LinAlgError:
-        return None

@@ -1,106 +1,226 @@
-"""The smooth part of one target's objective on a working set, as the active-set method sees it."""
+"""One target's loss on a working set, as Newton steps see it."""
 
+from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from jaxreg.designs.interface import Design
+from jaxreg.designs.matrix import MOST_FACTORISED
 from jaxreg.problem.glm import Glm
+from jaxreg.solvers.irls import is_long
 
-_SURELY_SHORT = 0.02  # A step of this norm moves by 1 only a row that is 50 deviations out.
+_ROUNDING = 64 * np.finfo(float).eps  # of a mean loss: a smaller change in it says nothing
+_WRITTEN_OUT = 2**22  # elements, up to which a Hessian is formed from a dense copy of its columns
+_MOST_DAMPING = 0.01
 
 
-class SmoothPart(Protocol):
+class SmoothPart(ABC):
     """It stands at one point, which :meth:`move_to` changes."""
 
-    is_quadratic: bool
-    n_classes: int
-    most_active: int  # features, beyond which the batched engine's gradient steps are quicker
-    needs_relative_breach: bool  # whether the gap counts a breach as a share of the L1 strength
-    rank: int  # a bound on that of its Hessian
+    is_quadratic = False
+    repays_guess = True  # whether a start is worth extrapolating from the lams before
+    is_piecewise = False  # quadratic in pieces, so that it has a :meth:`best_length`
+    needs_relative_breach = False  # whether the gap counts a breach as a share of the L1 strength
 
+    def __init__(self, design: Any, rank: int) -> None:
+        self.design, self.n_classes = design, design.n_classes
+        self.rank = rank  # a bound on that of its Hessian
+        self.most_factorised = most_factorised(design)
+
+    @abstractmethod
     def move_to(self, coef: np.ndarray) -> np.ndarray:
         """Returns the negative gradient there."""
 
-    def hessian(self, features: np.ndarray) -> np.ndarray: ...
+    @abstractmethod
+    def hessian(self, features: np.ndarray) -> np.ndarray:
+        """Of these features, which are in order."""
 
-    def step_length(self, step: np.ndarray) -> float:
-        """The share of a Newton step from here that is sure to lower the loss."""
+    @abstractmethod
+    def model(self) -> tuple[Any, float]:
+        """The Hessian as an operator, and the number that multiplies it."""
+
+    def worth_forming(self, count: int) -> int:
+        """How many features to form a Hessian of, if ``count`` are in use. More will enter."""
+        return count + count // 4 + 12
+
+    def mark(self) -> Any:
+        """What :meth:`rise_since` needs of the present point."""
+        return None
+
+    def rise_since(self, mark: Any) -> float | None:
+        """In the loss. None if the slopes at the two ends tell it better."""
+        return None
+
+    def is_long(self, step: np.ndarray) -> bool:
+        """Whether a Newton step is too long to show that a minimiser is near."""
+        return False
+
+    def damp(self, violation: float) -> None:  # noqa: B027
+        """Tells a loss that is straight in places how far the search has to go."""
+
+    def best_length(self, step: np.ndarray, fall: float, curvature: float) -> float:
+        """For an objective that starts with the slope ``-fall``, and a penalty's ``curvature``."""
+        raise NotImplementedError
 
 
-def smooth_part(design: Any, features: np.ndarray) -> SmoothPart:
+def most_factorised(design: Any) -> int:
+    """The features whose Hessian there is room to write out."""
+    return max(MOST_FACTORISED, int(design.matrix.size**0.5))
+
+
+def smooth_part(design: Any, is_careful: bool) -> SmoothPart:
     """For a design with one lane."""
     if not isinstance(design, Glm):
-        return Quadratic(design, features)
-    return (PartialLikelihood if design.loss.joins_rows else Likelihood)(design, features)
+        return Quadratic(design, is_careful)
+    if design.loss.is_piecewise:
+        return Piecewise(design)
+    return (PartialLikelihood if design.loss.joins_rows else Likelihood)(design)
 
 
-class Quadratic:
-    """The squared loss, through the working set's Gram matrix."""
+class Quadratic(SmoothPart):
+    """The squared loss. A careful search takes its gradients from the rows, if they are there."""
 
-    is_quadratic, n_classes, most_active = True, 1, 200
-    needs_relative_breach = False
+    is_quadratic, repays_guess = True, False
 
-    def __init__(self, design: Design, features: np.ndarray) -> None:
-        part: Any = design.only(features)  # type: ignore[arg-type]
-        self.gram, self.moment = part.full_gram(), part.null_neg_grad()[:, 0]
-        self.rank = design.max_rank
+    def __init__(self, design: Any, is_careful: bool) -> None:
+        super().__init__(design, design.max_rank + 2 * design.holds_gram)
+        self.gram = design.shared_gram
+        self.by_gram = self.gram is not None and (design.holds_gram or not is_careful)
+        self.moment = design.null_neg_grad()[:, 0].copy() if self.by_gram else None
 
     def move_to(self, coef: np.ndarray) -> np.ndarray:
-        return self.moment - self.gram @ coef
+        if self.by_gram:
+            return self.moment - self.gram.dot(coef)
+        return self.design.neg_grad_at(coef[:, None])[:, 0]
 
     def hessian(self, features: np.ndarray) -> np.ndarray:
-        return self.gram.take(features, axis=0).take(features, axis=1)
+        is_held = self.gram is not None and len(features) == len(self.gram)
+        return self.gram if is_held else self.design.subgram(features)
 
-    def step_length(self, step: np.ndarray) -> float:
-        return 1.0
+    def model(self) -> tuple[Any, float]:
+        return self.design, 1.0
+
+    def worth_forming(self, count: int) -> int:
+        return 3 * count // 2 + 32 if self.gram is None else len(self.gram)
 
 
-class Likelihood:
+class Likelihood(SmoothPart):
     """A loss of each row alone, through the rows. A feature is a pair of a column and a class."""
 
-    is_quadratic, most_active = False, 400
-    needs_relative_breach = False
-
-    def __init__(self, glm: Any, features: np.ndarray) -> None:
-        is_whole = len(features) == len(glm.columns) * glm.n_classes
-        self.glm: Any = glm if is_whole else glm.only(features)
-        self.columns, self.loss, self.unit = self.glm.columns, self.glm.loss, float(glm.unit[0])
-        self.weight = self.glm.weight[:, None] * (self.unit / float(glm.scale[0]))
-        self.rank = int(np.count_nonzero(glm.weight)) * glm.n_classes
+    def __init__(self, glm: Any) -> None:
+        super().__init__(glm, int(np.count_nonzero(glm.weight)) * glm.n_classes)
+        self.columns, self.loss, self.unit = glm.columns, glm.loss, float(glm.unit[0])
+        self.weight = glm.weight[:, None] * (-self.unit / float(glm.scale[0]))
         # With each class contiguous, NumPy sums over the classes many times faster.
-        self.base, self.y = np.asfortranarray(self.glm.base), np.asfortranarray(self.glm.y)
-        self.eta, self.n_classes = self.base, glm.n_classes
+        self.base, self.y = np.asfortranarray(glm.base), np.asfortranarray(glm.y)
+        self.eta = self.base
 
     def move_to(self, coef: np.ndarray) -> np.ndarray:
-        self.eta = self.base + self._predictor(coef)[..., None]
+        self.eta = self.base + self._shift(coef)
         slope = self.loss.slope(self.eta, self.y)[..., 0]
-        return -self.columns.products(self.weight * slope).ravel()
+        return self.columns.products(self.weight * slope).ravel()
 
     def hessian(self, features: np.ndarray) -> np.ndarray:
-        column, of_class = np.divmod(features, self.glm.n_classes)
-        columns = self.columns.take(column)
-        curvature = self.unit * self.weight * self.loss.curvature(self.eta, self.y)[..., 0]
-        if not self.loss.has_classes:
-            return columns.gram(np.maximum(curvature[:, 0], 0))
-        scaled = columns.dense() * np.sqrt(curvature.T)[of_class]
-        hessian = np.zeros((len(features), len(features)))
+        curvature = -self.unit * self.weight * self._curvature()[..., 0]
+        if self.n_classes == 1:
+            return self._columns(features).gram(np.maximum(curvature[:, 0], 0))
+        column, of_class = np.divmod(features, self.n_classes)
+        if len(features) * len(curvature) > _WRITTEN_OUT:
+            model, scale = self.model()
+            hessian = scale * model.subgram(features)
+        else:
+            hessian = self._class_hessian(self.columns.take(column).dense(), of_class, curvature)
+        if self.loss.has_classes and column[self.n_classes - 1] == 0:
+            # A shift of every intercept changes nothing, so that direction is given a curvature.
+            hessian[: self.n_classes, : self.n_classes] += hessian[0, 0] / self.n_classes
+        return hessian
+
+    def model(self) -> tuple[Any, float]:
+        model, scale = self.design.with_loss(self.loss).model(self.eta, None)
+        return model, float(scale[0])
+
+    def mark(self) -> Any:
+        return self.eta
+
+    def rise_since(self, mark: Any) -> float | None:
+        glm = self.design
+        before, after = (self.loss.excess(eta, self.y, glm.least) for eta in (mark, self.eta))
+        rise, size = glm.mean(after - before)[0], glm.mean(np.abs(before) + np.abs(glm.least))[0]
+        return None if abs(rise) <= _ROUNDING * (1 + size) else rise
+
+    def is_long(self, step: np.ndarray) -> bool:
+        return bool(is_long(self._shift(step), self.eta, self.loss.has_classes)[0])
+
+    def _shift(self, coef: np.ndarray) -> Any:
+        return self.columns.combine(self.unit * coef.reshape(-1, self.n_classes))[..., None]
+
+    def _curvature(self) -> np.ndarray:
+        return self.loss.curvature(self.eta, self.y)
+
+    def _columns(self, features: np.ndarray) -> Any:
+        return self.columns if len(features) == len(self.columns) else self.columns.take(features)
+
+    def _class_hessian(
+        self, columns: np.ndarray, of_class: np.ndarray, curvature: np.ndarray
+    ) -> np.ndarray:
+        columns *= np.sqrt(curvature.T)[of_class]
+        hessian = np.zeros((len(columns), len(columns)))
         for one_class in range(self.n_classes):
-            members = np.flatnonzero(of_class == one_class)
-            hessian[members[:, None], members] = (part := scaled[members]) @ part.T
-        scaled *= np.sqrt(self.loss.coupling(self.eta)[..., 0].T)[of_class]
-        return hessian - scaled @ scaled.T
+            members = (of_class == one_class).nonzero()[0]
+            hessian[members[:, None], members] = (part := columns[members]) @ part.T
+        if (coupling := self.loss.coupling(self.eta)) is not None:
+            columns *= np.sqrt(coupling[..., 0].T)[of_class]
+            hessian -= columns @ columns.T
+        return hessian
 
-    def step_length(self, step: np.ndarray) -> float:
-        """These losses' curvature grows by at most a factor of e for each unit of the predictor."""
-        if (step @ step) ** 0.5 * self.unit < _SURELY_SHORT:
-            return 1.0
-        longest = np.abs(self._predictor(step)).max(initial=0, where=self.weight > 0)
-        return 1.0 if longest < 1 else float(np.log1p(longest) / longest)
 
-    def _predictor(self, coef: np.ndarray) -> np.ndarray:
-        return self.columns.combine(self.unit * coef.reshape(len(self.columns), -1))
+class Piecewise(Likelihood):
+    """Huber's loss, or a rounded corner: the slope is a straight line, clipped at both ends.
+
+    Few rows may have any curvature, so every row is given a little, which fades near the minimum.
+    """
+
+    is_piecewise = needs_relative_breach = True
+    _damping = _MOST_DAMPING
+
+    def __init__(self, glm: Any) -> None:
+        super().__init__(glm)
+        self.repays_guess = not glm.has_corner
+
+    def slopes(self) -> np.ndarray:
+        return self.loss.slope(self.eta, self.y)[..., 0]
+
+    def damp(self, violation: float) -> None:
+        self._damping = min(_MOST_DAMPING * violation, _MOST_DAMPING)
+
+    def model(self) -> tuple[Any, float]:
+        model, _ = super().model()
+        curvature = -self.unit * self.weight[..., None] * self._curvature()
+        scale = max(float(curvature.sum()) / self.n_classes, np.finfo(float).tiny)
+        return replace(model, curvature=curvature / scale), scale
+
+    def best_length(self, step: np.ndarray, fall: float, curvature: float) -> float:
+        """The objective's slope along the step rises in straight pieces. This finds its zero."""
+        line, steepness, low, high = self.loss.unclipped(self.eta, self.y)
+        shift = self._shift(step)
+        rate = shift * steepness
+        bends = (rate * shift * self.weight[..., None] / -self.unit).ravel()
+        ends = ((low - line) / rate).ravel(), ((high - line) / rate).ravel()
+        enters, leaves = np.maximum(np.minimum(*ends), 0), np.maximum(*ends)
+        rows = ((leaves > 0) & (leaves < np.inf) & (bends > 0)).nonzero()[0]
+        knots = np.concatenate([[0], enters[rows], leaves[rows]])
+        order = knots.argsort()
+        knots = knots[order]
+        rises = np.concatenate([[curvature], bends[rows], -bends[rows]])[order].cumsum()
+        slopes = np.concatenate([[0], (rises[:-1] * np.diff(knots)).cumsum()]) - fall
+        last = max(np.count_nonzero(slopes < 0) - 1, 0)
+        length = knots[last] - slopes[last] / rises[last] if rises[last] > 0 else knots[last]
+        return length if 0 < length < np.inf else 1.0
+
+    def _curvature(self) -> np.ndarray:
+        return super()._curvature() + self._damping * float(self.design.scale[0]) / self.unit**2
 
 
 class PartialLikelihood(Likelihood):
@@ -108,27 +228,34 @@ class PartialLikelihood(Likelihood):
 
     needs_relative_breach = True
 
-    def __init__(self, glm: Any, features: np.ndarray) -> None:
-        super().__init__(glm, features)
+    def __init__(self, glm: Any) -> None:
+        super().__init__(glm)
         # Without tied events, Efron's rule is Breslow's, which takes half the work.
         self.loss = replace(self.loss, is_efron=bool(self.loss.events.passed.any()))
-        self.sorted_columns = self.columns.dense().take(self.loss.sets.order, axis=1)
 
     def move_to(self, coef: np.ndarray) -> np.ndarray:
-        self.hazards = self.loss.hazards(self.base + self._predictor(coef)[..., None])
+        self.eta = self.base + self._shift(coef)
+        self.hazards = self.loss.hazards(self.eta)
         self.expected = self.hazards.expected(self.hazards.jump)
         slope = self.hazards.unsorted(self.expected) - self.y
-        return -self.columns.products(self.weight * slope[..., 0])[:, 0]
+        return self.columns.products(self.weight * slope[..., 0])[:, 0]
 
     def hessian(self, features: np.ndarray) -> np.ndarray:
         """The sum over the events of the covariance of the columns within each risk set."""
-        at, columns = self.hazards, self.sorted_columns[features]
-        events = np.flatnonzero(at.events.is_event)
+        if len(features) * len(self.y) > 4 * _WRITTEN_OUT:
+            model, scale = self.model()
+            return scale * model.subgram(features)
+        at, events = self.hazards, self._events
+        columns = self._columns(features).dense().take(at.sets.order, axis=1)
         if at.sets.entry is None and at.efron is None:  # Each risk set is then a tail of the rows.
             tails = np.cumsum((columns * (at.events.weight * at.risk[:, 0]).T)[:, ::-1], axis=1)
             totals = tails.take(-1 - at.sets.tied_from[events], axis=1)
         else:
             totals = at.totals(at.risk * columns.T[:, None])[events, 0].T
-        totals *= np.sqrt(at.jump / at.denominator)[events].T
+        totals *= (np.sqrt(at.jump) / np.sqrt(at.denominator))[events].T
         columns *= np.sqrt(at.events.weight * np.maximum(self.expected, 0)).T
-        return (columns @ columns.T - totals @ totals.T) * (self.unit**2 / self.glm.scale)
+        return (columns @ columns.T - totals @ totals.T) * (self.unit**2 / self.design.scale)
+
+    @cached_property
+    def _events(self) -> np.ndarray:
+        return np.flatnonzero(self.loss.events.is_event)

@@ -19,7 +19,7 @@ from jaxreg.selection.scores import mean_error
 from jaxreg.solvers.plan import Controls, Plan
 
 
-@program("plan", work=programs.work)
+@program("plan", work=programs.work, widens=programs.widens)
 def fit(data: Data, controls: Controls, share: Array, *, plan: Plan) -> tuple[Fit, Faults]:
     def finish(data: Data, setting: Setting, path: Fit, controls: Controls) -> Fit:
         return blends(data, setting, path, controls, plan, share[None])[0]

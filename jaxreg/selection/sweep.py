@@ -61,7 +61,11 @@ def _work(
     return plan.work(data, n_lams, n_fits * int(np.sum(~closed)))
 
 
-@program("plan", "sweep", work=_work)
+def _widens(data: Data, *_: Any, plan: Plan, sweep: Sweep) -> bool:
+    return programs.widens(data, plan=plan)
+
+
+@program("plan", "sweep", work=_work, widens=_widens)
 def run(
     data: Data,
     controls: Controls,

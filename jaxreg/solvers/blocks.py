@@ -22,7 +22,7 @@ from jaxreg.backend.hints import stored, traced_once
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Smooth
 from jaxreg.penalties.interface import Penalty
-from jaxreg.solvers import jumps, screening, working_set
+from jaxreg.solvers import jumps, working_set
 from jaxreg.solvers.rounds import Goal, Iterate, Solution
 from jaxreg.solvers.schedule import Schedule
 from jaxreg.solvers.trail import Trail
@@ -75,8 +75,6 @@ def solve(
     ``is_null`` start from their target's ``null`` fit, which keeps their zeros exact. With each
     lane's ``depth``, the logarithm of ``lam_max / lam``, a long drop is taken in stages.
     """
-    if schedule.screens:
-        engine = partial(screening.solve, engine)
     if penalty.jumps:
         engine = partial(jumps.solve, engine)
     walk = partial(_walk, schedule=schedule, engine=engine)

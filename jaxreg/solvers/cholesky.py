@@ -12,22 +12,23 @@ from jaxreg.solvers.rounds import Goal, Iterate, Solution, run_rounds
 from jaxreg.solvers.spectral import SINGULAR
 
 
-def solve(design: Design, penalty: ElasticNet, scale: Array, goal: Goal) -> Solution:
-    """One attempt at every target, with the first one's lam. ``scale`` is a spectrum's."""
-    lam, l2 = penalty.by_lane.l2, xp.asarray(penalty.l2)[:, 0]
+def coefficients(design: Design, penalty: ElasticNet, scale: Array) -> Array:
+    """For every target, with the first one's lam, or else NaN. ``scale`` is a spectrum's."""
+    lam, l2 = penalty.by_lane.l2, xp.asarray(penalty.lanes(xp.arange(1)).l2)[:, 0]
     assert lam is not None
     if design.is_wide:
         kernel = plus_diagonal(design.smaller_gram(scale), xp.full(design.max_rank, lam[0]))
-        dual = cholesky_solver(kernel)(design.smaller_target(scale))
-        start = Iterate.start(design.from_smaller(scale, dual), True)
-    else:
-        gram, probe = design.full_gram(), probes(len(l2), 2, l2.dtype)
-        inverse = by_cholesky(gram, used := xp.diag(gram) > 0, l2)
-        solved = inverse(xp.column_stack([probe, design.null_neg_grad()]))
-        sensitivity = xp.minimum(xp.sum(probe * solved[:, :2]), xp.max(xp.where(used, 1 / l2, 0)))
-        regular = sensitivity * xp.finfo(l2.dtype).eps < SINGULAR
-        start = Iterate.start(solved[:, 2:] * nan_where(~regular, l2), True)
-    only_certify = goal._replace(max_iter=0 * goal.max_iter)
-    return run_rounds(design, penalty, start, only_certify, lambda now, _: (now.iterate, _), None)[
-        0
-    ]
+        return design.from_smaller(scale, cholesky_solver(kernel)(design.smaller_target(scale)))
+    gram, probe = design.full_gram(), probes(len(l2), 2, l2.dtype)
+    inverse = by_cholesky(gram, used := xp.diag(gram) > 0, l2)
+    solved = inverse(xp.column_stack([probe, design.null_neg_grad()]))
+    sensitivity = xp.minimum(xp.sum(probe * solved[:, :2]), xp.max(xp.where(used, 1 / l2, 0)))
+    regular = sensitivity * xp.finfo(l2.dtype).eps < SINGULAR
+    return solved[:, 2:] * nan_where(~regular, l2)
+
+
+def solve(design: Design, penalty: ElasticNet, scale: Array, goal: Goal) -> Solution:
+    """One attempt, which is only certified."""
+    start = Iterate.start(coefficients(design, penalty, scale), True)
+    idle = goal._replace(max_iter=0 * goal.max_iter)
+    return run_rounds(design, penalty, start, idle, lambda now, _: (now.iterate, _), None)[0]

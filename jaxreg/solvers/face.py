@@ -41,7 +41,7 @@ def with_face_solver(
         is_wide = capacity > 2 * design.max_rank + _FEW
         is_eliminable = design.has_root and is_convex and bend.vector is None
         if is_wide and is_eliminable and design.max_rank <= design.most_factorised:
-            return use(_by_elimination(*design.root_columns(), face, diagonal), rhs)
+            return use(by_elimination(*design.root_columns(), face, diagonal), rhs)
         most = MOST_FACTORISED if is_wide else design.most_factorised
         if capacity > most and bend.pattern is None:
             return iteratively(capacity)
@@ -73,7 +73,7 @@ def with_face_solver(
     return with_capacity(reduce_rows(sums=[members])[0], capacities, solve_at)
 
 
-def _by_elimination(root: Matrix, scale: Array, face: Array, diagonal: Array) -> Solve:
+def by_elimination(root: Matrix, scale: Array, face: Array, diagonal: Array) -> Solve:
     """A face of any size through n x n systems.
 
     The Woodbury identity divides by the diagonal, so the n features with the smallest, which

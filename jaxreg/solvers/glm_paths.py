@@ -1,4 +1,4 @@
-"""Null fits and paths for a loss other than least squares."""
+"""Null fits, and the tests for a missing optimum, for a loss other than least squares."""
 
 from jax import Array
 
@@ -11,33 +11,37 @@ from jaxreg.problem.glm import Glm
 from jaxreg.problem.glm_form import GlmProblem, any_class, by_target
 from jaxreg.problem.normal_form import Form, lane_targets
 from jaxreg.problem.status import Status
-from jaxreg.solvers import blocks, irls, textbook
-from jaxreg.solvers.null import NullFit, free_faces, may_have_free, null_at, pinned_penalty
-from jaxreg.solvers.rounds import Goal, Solution
+from jaxreg.solvers import irls
+from jaxreg.solvers.null import (
+    Exact,
+    Exactly,
+    NullFit,
+    free_faces,
+    may_have_free,
+    null_at,
+    pinned_penalty,
+)
+from jaxreg.solvers.rounds import Solution
 from jaxreg.solvers.schedule import Schedule
 
 EXACT_STEPS = 2000
 
 
 def null_fit(
-    problem: GlmProblem, data: Data, form: Form, schedule: Schedule
+    problem: GlmProblem, data: Data, form: Form, fit_free: Exactly, exactly: Exactly
 ) -> tuple[GlmProblem, NullFit]:
     """As :func:`null.null_fit`. A loss with a corner keeps the null fit's multipliers."""
     glm, (pinned, coef) = problem.design, pinned_penalty(problem.inner)
     lost = xp.zeros(len(glm.unit), bool)
     inexact = glm.loss.has_classes and data.offset is not None
     if may_have_free(data, form) or pinned.bounded or inexact or glm.loss.has_corner:
-        faces = free_faces(len(coef), glm.y[..., 0].size)
-        steps = EXACT_STEPS + 10 * len(coef)
-        solution = irls.solve_exactly(glm, pinned, coef, steps, schedule, faces, True)
-        coef, lost = solution.iterate.coef, solution.status == Status.NO_OPTIMUM
-        if solution.slopes is not None:
-            glm = glm.with_loss(glm.loss.rounded(solution.slopes, glm.unit))
+        coef, lost, slopes = fit_free(glm, pinned, coef, ~lost)
+        if slopes is not None:
+            glm = glm.with_loss(glm.loss.rounded(slopes, glm.unit))
     # Whether there is an optimum depends on what a penalty leaves free, and not on its strength.
     if (even := problem.penalty(xp.ones_like(glm.unit)[None]).with_even_strength()) is not None:
-        lost = lost | _recedes(
-            glm, even, even.clip(xp.zeros_like(coef)), xp.ones_like(lost), schedule
-        )
+        start = even.clip(xp.zeros_like(coef))
+        lost = lost | _recedes(glm, even, start, xp.ones_like(lost), exactly)
     if form.fit_intercept:
         lacking = glm.loss.lacks_intercept(by_target(glm.loss, glm.y), glm.weight)
         lost = lost | any_class(lacking, glm.y)
@@ -49,46 +53,47 @@ def null_fit(
     return problem._replace(inner=problem.inner._replace(design=glm)), null._replace(lost=lost)
 
 
-def solve(
+def fit_free(glm: Glm, pinned: Penalty, start: Array, wanted: Array, schedule: Schedule) -> Exact:
+    """:func:`solve_exactly`, in a program that expects few features to move."""
+    faces, steps = free_faces(len(start), glm.y[..., 0].size), EXACT_STEPS + 10 * len(start)
+    return _exact(irls.solve_exactly(glm, pinned, start, steps, schedule, faces, wanted))
+
+
+def solve_exactly(
+    glm: Glm, penalty: Penalty, start: Array, wanted: Array, schedule: Schedule
+) -> Exact:
+    faces = schedule.face_capacities(glm.model(glm.base, None)[0], len(start))
+    return _exact(irls.solve_exactly(glm, penalty, start, EXACT_STEPS, schedule, faces, wanted))
+
+
+def _exact(solution: Solution) -> Exact:
+    return Exact(solution.iterate.coef, solution.status == Status.NO_OPTIMUM, solution.slopes)
+
+
+def with_missing_optima(
     problem: GlmProblem,
     lams: Array,
     null: NullFit,
-    starts: Array,
-    is_null: Array,
-    depth: Array | None,
-    goal: Goal,
-    solver: str,
-    schedule: Schedule,
+    solution: Solution,
+    tol: Array,
+    by_newton: bool,
+    exactly: Exactly,
 ) -> Solution:
-    """As :func:`blocks.solve`."""
-    glm, penalty, targets = problem.design, problem.penalty(lams), lane_targets(lams)
-    if not glm.loss.of_residual and problem.inner.held is None:
-        # From far out on a flat tail, steps could not show that there is no optimum.
-        is_null = is_null | (lams == 0)
-    if solver == "auto":
-        # These paths are nearer to straight in the logarithm.
-        order = xp.log(lams)
-        solution = blocks.solve(
-            glm, penalty, order, starts, null.coef, is_null, depth, goal, schedule, irls.solve
-        )
-        lost = xp.zeros(lams.size, bool)
-    else:
-        start = null.in_place_of(starts, is_null)
-        glm = glm.lanes(targets)
-        start = irls.sane(glm, penalty, penalty.clip(start))
-        solution = textbook.solve(glm, penalty, start, goal, solver == "fista")
-        lost = _recedes(glm, penalty, start, lams.ravel() == 0, schedule)
-    if not penalty.is_convex and not glm.loss.of_residual:
-        lanes = problem.design.lanes(targets)
-        lost = lost | _recedes_unchecked(lanes, penalty, solution.iterate.coef, goal.tol, schedule)
+    """Marks the lanes whose objective falls for ever, where the search could not tell."""
+    penalty, targets, coef = problem.penalty(lams), lane_targets(lams), solution.iterate.coef
     assert null.lost is not None
     # A penalty stops every direction but the free features', which the null fit has tried.
-    lost = lost | null.lost[targets]
+    lost = null.lost[targets]
+    if not by_newton:
+        start, glm = penalty.clip(null.coef[:, targets]), problem.design.lanes(targets)
+        lost = lost | _recedes(glm, penalty, start, lams.ravel() == 0, exactly)
+    if not penalty.is_convex and problem.design.may_recede:
+        lost = lost | _recedes_unchecked(problem.design.lanes(targets), penalty, coef, tol, exactly)
     return solution._replace(status=xp.where(lost, Status.NO_OPTIMUM, solution.status))
 
 
 def _recedes_unchecked(
-    glm: Glm, penalty: Penalty, coef: Array, tol: Array, schedule: Schedule
+    glm: Glm, penalty: Penalty, coef: Array, tol: Array, exactly: Exactly
 ) -> Array:
     """Whether the loss falls for ever along the coefficients whose penalty has levelled off.
 
@@ -107,20 +112,12 @@ def _recedes_unchecked(
     held = ~(is_level & in_doubt[None, :])
     confined = Confined(penalty.by_feature._replace(l2=None), by_lane, penalty.flatness, held)
     start = confined.clip(xp.zeros_like(coef))
-    return in_doubt & _recedes(glm, confined, start, in_doubt, schedule)
+    return in_doubt & _recedes(glm, confined, start, in_doubt, exactly)
 
 
-def _recedes(
-    glm: Glm, penalty: Penalty, start: Array, unpenalised: Array, schedule: Schedule
-) -> Array:
+def _recedes(glm: Glm, penalty: Penalty, start: Array, wanted: Array, exactly: Exactly) -> Array:
     """Gradient steps cannot tell a missing optimum from a distant one, so Newton's are asked."""
-    never = xp.zeros_like(unpenalised)
-    if glm.loss.of_residual:
+    never = xp.zeros_like(wanted)
+    if not glm.may_recede:
         return never
-
-    def by_newton() -> Array:
-        faces = schedule.face_capacities(glm.model(glm.base, None)[0], len(start))
-        found = irls.solve_exactly(glm, penalty, start, EXACT_STEPS, schedule, faces, unpenalised)
-        return found.status == Status.NO_OPTIMUM
-
-    return if_any(unpenalised, by_newton, never)
+    return if_any(wanted, lambda: exactly(glm, penalty, start, wanted).lost, never)

@@ -61,7 +61,8 @@ def solve(
     schedule: Schedule,
 ) -> tuple[Solution, Array]:
     """As :func:`working_set.solve`."""
-    start = start._replace(coef=sane(glm, penalty, start.coef))
+    nothing = penalty.clip(xp.zeros_like(start.coef))
+    start = start._replace(coef=xp.where(is_sane(glm, start.coef)[None, :], start.coef, nothing))
     n_features, (n_rows, n_classes, _) = len(start.coef), glm.y.shape
     smooth = not glm.loss.has_corner
     shares = smooth and n_features <= min(_MOST_SHARED, n_rows * n_classes // 2)
@@ -74,10 +75,9 @@ def solve(
     return _run(glm, penalty, start, steepest, goal, minimise, penalty.is_off, shared_gram)
 
 
-def sane(glm: Glm, penalty: Penalty, start: Array) -> Array:
-    """A start that is far worse than none, or overflows, is dropped."""
-    usable = xp.abs(glm.mean(glm.excess(glm.predictor(start)))) < 1 + glm.null_deviance
-    return xp.where(usable[None, :], start, penalty.clip(xp.zeros_like(start)))
+def is_sane(glm: Glm, start: Array) -> Array:
+    """False for a start that is far worse than none, or overflows."""
+    return xp.abs(glm.mean(glm.excess(glm.predictor(start)))) < 1 + glm.null_deviance
 
 
 def solve_exactly(
@@ -175,7 +175,7 @@ def _improve(
     by_newton = memory.by_newton | needs_own
     if shared_gram is not None:
         stale = live & ~by_newton & (violation > _STALE * memory.violation)
-        shared_gram = if_any(stale, partial(_mean_hessian, model, live & ~by_newton), shared_gram)
+        shared_gram = if_any(stale, partial(mean_hessian, model, live & ~by_newton), shared_gram)
     in_model_units = Round(
         before._replace(sensitivity=before.sensitivity * mean_curvature),
         certificate.per(mean_curvature),
@@ -192,7 +192,7 @@ def _improve(
     step = line_search.search(glm, penalty, now._replace(live=live), proposal.coef)
     coef = glm.with_best_intercept(step.coef, eta + step.shift)
 
-    strode = watched & _is_long(step.shift, eta, loss.has_classes)
+    strode = watched & is_long(step.shift, eta, loss.has_classes)
     # Where the loss may be straight, the damping must not pass for its curvature.
     least_damping = eps ** (2 / 3) * (_JOINED_DAMPING if loss.joins_rows else 1)
     if loss.has_classes:  # a row damps all its classes, even one that is receding
@@ -235,7 +235,7 @@ def _improve(
     )
 
 
-def _mean_hessian(model: CurvedDesign, lanes: Array) -> Array:
+def mean_hessian(model: CurvedDesign, lanes: Array) -> Array:
     share = (lanes / xp.maximum(xp.sum(lanes), 1)).astype(model.total.dtype)[:, None]
 
     def mean(array: Array) -> Array:
@@ -250,7 +250,7 @@ def _mean_hessian(model: CurvedDesign, lanes: Array) -> Array:
     return typical.subgram(xp.arange(model.n_features), xp.float32)
 
 
-def _is_long(shift: Array, eta: Array, has_classes: bool) -> Array:
+def is_long(shift: Array, eta: Array, has_classes: bool) -> Array:
     """Rows far out on a loss's flat tail move far for the least change in a coefficient."""
     if has_classes:  # what they all share changes nothing, and so can drift
         shift, eta = (a - xp.mean(a, axis=1, keepdims=True) for a in (shift, eta))

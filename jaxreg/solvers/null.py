@@ -1,6 +1,7 @@
 """The fit that every large enough lam gives, and the lam at which it stops being optimal."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from jax import Array
 
@@ -27,16 +28,28 @@ class NullFit(NamedTuple):
         return xp.where(is_null[None], self.coef[:, None, :], starts).reshape(len(starts), -1)
 
 
+class Exact(NamedTuple):
+    """Fits by Newton steps that went on until rounding stopped them."""
+
+    coef: Array
+    lost: Array  # the loss falls for ever
+    slopes: Array | None  # each row's, for a loss with a corner
+
+
+Exactly = Callable[[Any, Penalty, Array, Array], Exact]
+"""From a design, a penalty, a start, and which lanes are wanted."""
+
+
 def may_have_free(data: Data, form: Form) -> bool:
     """Standardising leaves a constant column unpenalised, and only an intercept removes it."""
     return data.penalty_factor is not None or (form.standardize and not form.fit_intercept)
 
 
-def null_fit(problem: Problem, with_free: bool, schedule: Schedule) -> NullFit:
+def null_fit(problem: Problem, with_free: bool, exactly: Exactly) -> NullFit:
     """Penalised coefficients as near 0 as their bounds allow, and the free ones fitted."""
     design, (pinned, coef) = problem.design, pinned_penalty(problem)
     if with_free:
-        coef = _fit_free(problem, pinned, coef, schedule)
+        coef = exactly(design, pinned, coef, xp.ones(coef.shape[1], bool)).coef
     neg_grad = design.neg_grad_at(coef) if with_free or pinned.bounded else design.null_neg_grad()
     if with_free:  # they may leave nothing but rounding, which must not pass for a lam_max
         noise = xp.finfo(coef.dtype).eps * xp.sqrt(xp.sum(coef**2, axis=0))
@@ -74,8 +87,9 @@ def entry_lams(
     return penalty.entry_lams(null, neg_grad, diagonal)
 
 
-def _fit_free(problem: Problem, pinned: Penalty, start: Array, schedule: Schedule) -> Array:
-    design, n_features = problem.design, len(start)
+def fit_free(design: Any, pinned: Penalty, start: Array, _: Array, schedule: Schedule) -> Exact:
+    """For the squared loss, under XLA."""
+    n_features = len(start)
     faces = free_faces(n_features, design.max_rank)
     exactly = Goal(
         xp.zeros((), start.dtype), xp.int32(10 * n_features + 100), xp.zeros((), start.dtype)
@@ -89,4 +103,4 @@ def _fit_free(problem: Problem, pinned: Penalty, start: Array, schedule: Schedul
     solution, _ = run_rounds(
         design, pinned, Iterate.start(start), exactly, improve, None, patience=1
     )
-    return solution.iterate.coef
+    return Exact(solution.iterate.coef, xp.zeros(start.shape[1], bool), None)

@@ -97,12 +97,12 @@ def descend(
 
         rates = xp.where(active, length / state.steepest, 0), xp.where(active, carry, 0)
         (point, before), _ = scan(two_steps, (state.point, state.before), rates)
-        return _checked(base, state, point, before, count, ceiling, method.too_long)
+        return checked(base, state, point, before, count, ceiling, method.too_long)
 
     return while_any(lambda state: allowance(state) > 0, burst, start)
 
 
-def _checked(
+def checked(
     base: Local,
     state: Descent,
     point: Point,

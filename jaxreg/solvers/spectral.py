@@ -103,6 +103,44 @@ def decompose(problem: Problem) -> Spectrum:
     return Spectrum.of(scale, problem.design.smaller_gram(scale))
 
 
+def first_solution(
+    design: Design, penalty: ElasticNet, spectrum: Spectrum, targets: Array, goal: Goal
+) -> tuple[Inverse, Array]:
+    """Each lane's inverse, and the coefficients for its entry of ``targets``."""
+    lam = penalty.by_lane.l2
+    assert lam is not None
+    inverse = Inverse.at(design, spectrum, lam, spectrum.damps(lam))
+    first = inverse.fit(targets)
+    if design.is_wide:
+        return inverse, first
+
+    def refined() -> Array:
+        slope = design.lanes(targets).neg_grad_at(first) - penalty.l2 * first
+        return xp.where(rough[None, :], first + inverse.solve(slope), first)
+
+    # An error along a flat direction is too small a violation to be seen.
+    rough = ~spectrum.resolves(spectrum.values[0] + lam, goal.accuracy / _EIGH_ERROR)
+    return inverse, if_any(rough, refined, first)
+
+
+def of_least_norm(design: Design, penalty: ElasticNet, coef: Array) -> Array:
+    """For tall data whose Hessian is singular, where a lam is too weak to tell the difference."""
+    assert penalty.by_feature.l2 is not None
+    excess = _null_part(design.full_gram(), penalty.by_feature.l2, coef)
+    noise = 4 * xp.finfo(design.total.dtype).eps * (1 + xp.linalg.norm(coef, axis=0))
+    unseen = xp.max(xp.abs(penalty.l2 * excess), axis=0) <= noise
+    return coef - xp.where(unseen[None, :], excess, 0)
+
+
+def unless_undecided(design: Design, solution: Solution) -> Solution:
+    """A wide factorisation that rounding decided fits the data, but not with the least norm."""
+    if not design.is_wide:
+        return solution
+    sensitivity, eps = solution.iterate.sensitivity, xp.finfo(solution.gap.dtype).eps
+    undecided = xp.isfinite(sensitivity) & (sensitivity * eps > SINGULAR * design.n_features)
+    return solution._replace(status=xp.where(undecided, Status.STALLED, solution.status))
+
+
 def solve(
     design: Design,
     penalty: ElasticNet,
@@ -116,17 +154,13 @@ def solve(
     Columns on very different scales defeat the decomposition, and it leaves out free features.
     Refinement comes first, then a factorisation per lane, which scale does not trouble.
     """
-    l2_factor, lam = penalty.by_feature.l2, penalty.by_lane.l2
-    assert l2_factor is not None and lam is not None
-    n_features, eps = len(l2_factor), xp.finfo(lam.dtype).eps
-    inverse = Inverse.at(design, spectrum, lam, spectrum.damps(lam))
-
-    def refined(coef: Array, neg_grad: Array, live: Array) -> Array:
-        return xp.where(live[None, :], coef + inverse.solve(neg_grad - penalty.l2 * coef), coef)
+    inverse, first = first_solution(design, penalty, spectrum, targets, goal)
+    n_features, eps = len(first), xp.finfo(first.dtype).eps
 
     def refine(now: Round) -> Iterate:
-        coef = refined(now.iterate.coef, now.certificate.neg_grad, now.live)
-        return now.iterate._replace(coef=coef)
+        coef = now.iterate.coef
+        step = inverse.solve(now.certificate.neg_grad - penalty.l2 * coef)
+        return now.iterate._replace(coef=xp.where(now.live[None, :], coef + step, coef))
 
     def factorise(now: Round) -> Iterate:
         faces = (n_features,)
@@ -136,11 +170,8 @@ def solve(
         singular = now.live & (iterate.sensitivity * eps > SINGULAR)
 
         def least_norm() -> Iterate:
-            excess = _null_part(design.full_gram(), l2_factor, iterate.coef)
-            unseen = xp.max(xp.abs(penalty.l2 * excess), axis=0) <= now.certificate.noise
-            return iterate._replace(
-                coef=iterate.coef - xp.where((singular & unseen)[None, :], excess, 0)
-            )
+            least = of_least_norm(design, penalty, iterate.coef)
+            return iterate._replace(coef=xp.where(singular[None, :], least, iterate.coef))
 
         return if_any(singular, least_norm, iterate)
 
@@ -149,19 +180,9 @@ def solve(
             rounds >= _REFINEMENTS, partial(factorise, now), partial(refine, now)
         ), rounds + 1
 
-    lanes, first = design.lanes(targets), inverse.fit(targets)
-    if not design.is_wide:  # an error along a flat direction is too small a violation to be seen
-        flattest = spectrum.values[0] + lam
-        rough = ~spectrum.resolves(flattest, goal.accuracy / _EIGH_ERROR)
-        first = if_any(rough, lambda: refined(first, lanes.neg_grad_at(first), rough), first)
-    start = Iterate.start(first, True)
+    lanes, start = design.lanes(targets), Iterate.start(first, True)
     solution, _ = run_rounds(lanes, penalty, start, goal, improve, xp.int32(0))
-    if not design.is_wide:
-        return solution
-    # A wide factorisation that rounding decided fits the data, but not with the least norm.
-    sensitivity = solution.iterate.sensitivity
-    undecided = xp.isfinite(sensitivity) & (sensitivity * eps > SINGULAR * n_features)
-    return solution._replace(status=xp.where(undecided, Status.STALLED, solution.status))
+    return unless_undecided(design, solution)
 
 
 def _resolution(eigenvalues: Array) -> Array:

@@ -11,9 +11,9 @@ from jaxreg.solvers.momentum import FISTA, ISTA
 from jaxreg.solvers.proximal import Descent, descend
 from jaxreg.solvers.rounds import Goal, Iterate, Round, Solution, run_rounds
 
-_STEPS_PER_CERTIFICATE = 20
-_STEPS_PER_CHECK = 4
-_PATIENCE = 100  # rounds: on a badly conditioned problem these methods creep
+STEPS_PER_CERTIFICATE = 20
+STEPS_PER_CHECK = 4
+PATIENCE = 100  # rounds: on a badly conditioned problem these methods creep
 
 
 def solve(design: Smooth, penalty: Penalty, start: Array, goal: Goal, momentum: bool) -> Solution:
@@ -25,7 +25,7 @@ def solve(design: Smooth, penalty: Penalty, start: Array, goal: Goal, momentum: 
 
     def improve(now: Round, before: Descent) -> tuple[Iterate, Descent]:
         (coef, done, *_), neg_grad = now.iterate, now.certificate.neg_grad
-        limit = xp.where(now.live, xp.minimum(done + _STEPS_PER_CERTIFICATE, goal.max_iter), 0)
+        limit = xp.where(now.live, xp.minimum(done + STEPS_PER_CERTIFICATE, goal.max_iter), 0)
         base = penalty.around(coef, neg_grad, coef.dtype, True)
         after = descend(
             partial(design.fall_in_neg_grad, coef, neg_grad),
@@ -33,7 +33,7 @@ def solve(design: Smooth, penalty: Penalty, start: Array, goal: Goal, momentum: 
             before.rebased(),
             lambda state: limit - state.steps,
             ceiling=ceiling,
-            steps_per_check=_STEPS_PER_CHECK,
+            steps_per_check=STEPS_PER_CHECK,
             method=FISTA if momentum else ISTA,
         )
         coef = xp.where(now.live[None, :], design.settled(base.moved(after.point.move)), coef)
@@ -42,5 +42,5 @@ def solve(design: Smooth, penalty: Penalty, start: Array, goal: Goal, momentum: 
     at_rest = Descent.at_rest(start.shape, start.dtype, steepest, xp.zeros_like(steepest))
     goal = goal._replace(accuracy=xp.full_like(goal.accuracy, xp.inf))
     return run_rounds(
-        design, penalty, Iterate.start(start), goal, improve, at_rest, patience=_PATIENCE
+        design, penalty, Iterate.start(start), goal, improve, at_rest, patience=PATIENCE
     )[0]

@@ -1,0 +1,161 @@
+"""A large dense X on the host, which is centred and scaled only as it is read."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxreg.designs.matrix import SMALL_GRAM, Dense, Matrix, weighted_gram
+from jaxreg.designs.scaling import Scaling
+
+_ALWAYS_COPIED = 2**20  # elements
+_COPIED_UNLESS_DIRECT = 2**23
+_CHUNK_ELEMENTS = 2**18
+_LARGE_MEAN = 2  # times a column's norm: taking such a mean off a product would cancel digits
+_EXTREME_NORM = 1e100
+
+
+@dataclass(frozen=True)
+class Implicit(Matrix):
+    """``features.centred(X)``, times each column's factor and each row's ``scale``.
+
+    If ``is_direct``, products are with X itself, and the means are taken off afterwards. Otherwise
+    X is centred a chunk at a time.
+    """
+
+    X: Any
+    features: Any  # a Scaling
+    scale: Any
+    ones: bool | None  # as for `normal_columns`
+    is_direct: bool
+
+    is_dense = True
+
+    @classmethod
+    def unless_small(
+        cls, X: Any, features: Scaling, scale: Any, ones: bool | None
+    ) -> "Implicit | None":
+        if X.size <= _ALWAYS_COPIED or scale.dtype != np.float64:
+            return None
+        norm = np.asarray(features.norm)
+        is_mild = (np.abs(features.centre) <= _LARGE_MEAN * norm) | ~features.used
+        is_mild &= (norm > 1 / _EXTREME_NORM) & (norm < _EXTREME_NORM)
+        is_direct = X.dtype == np.float64 and X.flags.forc and bool(is_mild.all())
+        is_kept = is_direct or X.size > _COPIED_UNLESS_DIRECT
+        return cls(X, features, scale, ones, is_direct) if is_kept else None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.X.shape[1] + self._first, len(self.X)
+
+    @property
+    def stored(self) -> Any:
+        return self.X
+
+    def dense(self) -> Any:
+        return self.for_steps(np.float64).array
+
+    def take(self, features: Any) -> Any:
+        own = np.maximum(features - self._first, 0)
+        gathered = self.X.T[own] if self.X.flags.f_contiguous else self.X.take(own, axis=1).T
+        columns = self.features.only(own).normalise(gathered, self.scale)
+        columns[features < self._first] = self.scale * bool(self.ones)
+        return Dense(columns)
+
+    def for_steps(self, dtype: DTypeLike) -> Any:
+        columns = np.empty(self.shape, dtype, "C" if self.X.flags.f_contiguous else "F")
+        columns[: self._first] = self.scale * bool(self.ones)
+        for rows, own, chunk in self._chunks():
+            chunk *= self.features.factor[own]
+            np.multiply(chunk.T, self.scale[rows], out=columns[self._first :][own, rows])
+        return Dense(columns)  # type: ignore[arg-type]
+
+    def combine(self, coef: Any) -> Any:
+        slopes = coef[self._first :] * self.features.factor[:, None]
+        level = coef[0] if self.ones else 0
+        if self.is_direct:
+            fitted = (slopes.T @ self.X.T).T
+            fitted += level - self.features.centre @ slopes
+        else:
+            fitted = np.zeros((len(self.X), coef.shape[1])) + level
+            for rows, own, chunk in self._chunks():
+                fitted[rows] += chunk @ slopes[own]
+        fitted *= self.scale[:, None]
+        return fitted
+
+    def combine_few(self, coef: Any) -> Any:
+        used = np.flatnonzero(coef.any(axis=1))
+        is_few = 0 < len(used) * (4 if self.X.flags.f_contiguous else 16) < len(coef)
+        if len(used) == 0:
+            return np.zeros((len(self.X), coef.shape[1]))
+        return self.take(used).combine(coef[used]) if is_few else self.combine(coef)
+
+    def products(self, values: Any) -> Any:
+        values = values * self.scale[:, None]
+        result = np.zeros((values.shape[1], len(self))).T
+        own, total = result[self._first :], np.ones(len(values)) @ values
+        if self.is_direct:
+            own += (values.T @ self.X).T
+            own -= self.features.centre[:, None] * total
+        else:
+            for rows, columns, chunk in self._chunks():
+                own[columns] += chunk.T @ values[rows]
+        own *= self.features.factor[:, None]
+        result[: self._first] = total * bool(self.ones)
+        return result
+
+    def long_products(self, values: Any) -> Any:
+        return self.products(values)
+
+    def gram(self, weight: Any = None) -> Any:
+        def columns_of(rows: slice) -> np.ndarray:
+            part = np.empty((len(self.X[rows]), len(self)))
+            part[:, : self._first] = bool(self.ones)
+            np.subtract(self.X[rows], self.features.origin, out=part[:, self._first :])
+            part[:, self._first :] -= self.features.shift
+            part[:, self._first :] *= self.features.factor
+            return part.T
+
+        return weighted_gram(
+            columns_of, len(self), self.scale**2 * (1 if weight is None else weight)
+        )
+
+    def kernel(self, scale: Any) -> Any:
+        kernel, width = np.zeros((len(self.X),) * 2), max(_CHUNK_ELEMENTS // len(self.X), 1024)
+        for first in range(0, len(self), width):
+            some = np.arange(first, min(first + width, len(self)))
+            part = self.take(some).array
+            part *= scale[some, None]
+            kernel += part.T @ part
+        return kernel
+
+    def diagonal(self, weight: Any) -> Any:
+        weight = weight * self.scale[:, None] ** 2
+        result = np.zeros((len(self), weight.shape[1]))
+        for rows, own, chunk in self._chunks():
+            result[self._first :][own] += ((chunk * self.features.factor[own]) ** 2).T @ weight[
+                rows
+            ]
+        result[: self._first] = weight.sum(axis=0) * bool(self.ones)
+        return result
+
+    def repays_gram(self, most: int) -> bool:
+        return len(self) <= max(most, SMALL_GRAM)
+
+    @property
+    def _first(self) -> int:
+        """The number of X's first column."""
+        return int(self.ones is not None)
+
+    def _chunks(self) -> Iterator[tuple[slice, slice, np.ndarray]]:
+        """Some rows and columns, and that part of X, centred. The long side is the one cut."""
+        (n_rows, n_columns), features = self.X.shape, self.features
+        length = max(_CHUNK_ELEMENTS // min(n_rows, n_columns), 64)
+        for first in range(0, max(n_rows, n_columns), length):
+            rows, own = slice(first, first + length), slice(None)
+            rows, own = (rows, own) if n_rows >= n_columns else (own, rows)
+            chunk = self.X[rows, own] - features.origin[own]
+            chunk -= features.shift[own]
+            yield rows, own, chunk

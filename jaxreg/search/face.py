@@ -1,0 +1,195 @@
+"""The *face*: the features that a Newton step moves, and the means to solve for that step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy  # which loads `sparse.linalg` on first use
+
+from jaxreg.backend.products import probes
+from jaxreg.penalties.bend import Bend
+from jaxreg.search.factors import Cholesky, InverseFactor
+from jaxreg.search.lanes import Lane
+from jaxreg.search.smooth import SmoothPart
+from jaxreg.solvers.face import by_elimination
+
+_JITTER = 16  # times eps. It lets a singular Hessian factorise, and the step then ends at an edge.
+_WORTH_UPDATING = 72  # features, from which a new factor costs more than changing the old one
+_FEW = 256  # features beyond twice the rows, which cost less to factorise than to eliminate
+_CONCAVITY = 1.0, 0.9, 0.6, 0.0  # the shares of a negative curvature that are tried in turn
+_ITERATIVE_SHARE = 1e-3  # of the violation, which conjugate gradients may leave
+_MOST_ITERATIVE_STEPS = 1000
+
+
+class Face:
+    """The Hessian is kept while the point moves, until :meth:`forget_hessian`."""
+
+    def __init__(self, smooth: SmoothPart, size: int, eps: float) -> None:
+        self.smooth, self.eps = smooth, eps
+        self.features, self.is_member = np.zeros(0, int), np.zeros(size, bool)
+        self._hessian = np.empty((0, 0))  # of the members, and of some that may join them
+        self._places = np.full(size, -1)  # of each feature in that, or -1
+        self._factor: Any = None
+        self.is_factorised = True  # or too large for that, so that each change is dear
+        self.is_fresh = False  # whether the factor is that of the present point and penalty
+
+    def become(self, is_member: np.ndarray) -> None:
+        if np.count_nonzero(is_member != self.is_member):
+            self.remove(~is_member)
+            self.add((is_member & ~self.is_member).nonzero()[0])
+
+    def add(self, new: np.ndarray) -> None:
+        """The factor catches up at the next solve."""
+        self.features = np.concatenate([self.features, new])
+        self.is_member[new] = True
+
+    def remove(self, leaves: np.ndarray) -> None:
+        """``leaves`` is a mask over the working set."""
+        stays = ~leaves[self.features]
+        if np.count_nonzero(stays) == len(stays):
+            return
+        if isinstance(self._factor, InverseFactor) and self._factor.keep(stays[: self._solved]):
+            self._solved = np.count_nonzero(stays[: self._solved])
+        else:
+            self._factor = None
+        self.features, self.is_member = self.features[stays], self.is_member & ~leaves
+
+    def penalty_changed(self) -> None:
+        """A large factor is kept, since steps with it still converge."""
+        self.is_fresh = False
+        if not isinstance(self._factor, InverseFactor):
+            self._factor = None
+
+    def forget_hessian(self) -> None:
+        self._factor = None
+        if not self.smooth.is_quadratic:
+            self._places.fill(-1)
+
+    def solve(
+        self, penalty: Lane, coef: np.ndarray, neg_grad: np.ndarray, violation: np.ndarray
+    ) -> np.ndarray:
+        """The Newton step for this violation, over the whole working set."""
+        step, features = np.zeros(len(coef)), self.features
+        if len(features) == 0:
+            return step
+        if self._factor is None or self._solved < len(features):
+            self._prepare(penalty, coef, neg_grad, violation)
+        values = self._factor.solve(violation[features])
+        if type(self._factor) is Cholesky and self._factor.is_singular:
+            values = self._without_drift(values, 1 + np.sqrt(coef @ coef))
+        step[features] = values
+        return step
+
+    def sensitivity(self) -> float:
+        """An estimate of the inverse Hessian's trace, from the last factor."""
+        if self._factor is None or self._solved < len(self.features) or not self.is_factorised:
+            return np.inf if len(self.features) else 0.0
+        return sum(v @ self._factor.solve(v) for v in probes(len(self.features), 2, float).T)
+
+    def _without_drift(self, step: np.ndarray, size: float) -> np.ndarray:
+        """Rounding alone would move the fit far along a direction in which nothing changes."""
+        jitter = self._factor.jitter
+        if np.abs(jitter * step).max() <= 8 * self.eps * size:
+            for _ in range(3):
+                step = step - self._factor.solve(jitter * step)
+        return step
+
+    def _prepare(
+        self, penalty: Lane, coef: np.ndarray, neg_grad: np.ndarray, violation: np.ndarray
+    ) -> None:
+        smooth, count, bend = self.smooth, len(self.features), penalty.bend(coef, violation)
+        self.is_factorised = count <= min(smooth.most_factorised, 2 * smooth.rank + _FEW)
+        if not self.is_factorised and (solve := self._without_hessian(bend)) is not None:
+            self._factor, self._solved, self.is_fresh = _Solver(solve), count, False
+            return
+        self.is_factorised, places = True, self._places[self.features]
+        if places[places.argmin()] < 0:
+            self._form_hessian(penalty.score(coef, neg_grad))
+            places = self._places[self.features]
+        if isinstance(self._factor, InverseFactor):
+            old = self._solved
+            rows = self._hessian[places[old:]].take(places, axis=1)
+            corner = _with_bend(rows[:, old:], bend, self.features[old:])
+            if self._factor.append(rows[:, :old].T, corner):
+                self._solved = count
+                return
+        self._factor, self._solved = self._factorise(places, bend), count
+        self.is_fresh = smooth.is_quadratic and self._factor.solve is not _steepest
+        is_lasting = not penalty.is_curved and (bend is None or bend.vector is None)
+        is_regular = type(self._factor) is Cholesky and not self._factor.is_singular
+        if count >= _WORTH_UPDATING and is_lasting and is_regular:
+            self._factor = InverseFactor(self._factor)
+
+    def _form_hessian(self, score: np.ndarray) -> None:
+        count = self.smooth.worth_forming(len(self.features))
+        features = np.arange(len(score))
+        if count < len(score):
+            score[self.features] = np.inf
+            features = np.union1d(np.argpartition(-score, count)[:count], self.features)
+        self._hessian = self.smooth.hessian(features)
+        self._places.fill(-1)
+        self._places[features] = np.arange(len(features))
+        self._factor = None if not self.smooth.is_quadratic else self._factor
+
+    def _factorise(self, places: np.ndarray, bend: Bend | None) -> Any:
+        hessian = self._hessian.take(places, axis=0).take(places, axis=1)
+        jitter, factor = _JITTER * self.eps, None
+        if bend is None or not np.count_nonzero(bend.diagonal < 0):
+            factor = Cholesky.of(_with_bend(hessian, bend, self.features), jitter)
+            return factor or _Solver(_steepest)
+        # A concave penalty can outweigh the loss's curvature. Its tangent never does.
+        for share in _CONCAVITY:
+            eased = bend._replace(diagonal=np.maximum(bend.diagonal, share * bend.diagonal))
+            matrix = _with_bend(hessian.copy(), eased, self.features)
+            if (factor := Cholesky.of(matrix, jitter, 1 if share else 12)) is not None:
+                break
+        return factor or _Solver(_steepest)
+
+    def _without_hessian(self, bend: Bend | None) -> Callable[[np.ndarray], np.ndarray] | None:
+        """Through systems as large as the rows if there are few, or else by conjugate gradients.
+
+        None if a factorisation is still the better way.
+        """
+        smooth, features, size = self.smooth, self.features, len(self.is_member)
+        model, scale = smooth.model()
+        bend = bend or Bend(np.zeros(size))  # type: ignore[arg-type]
+        bend = bend._replace(diagonal=np.maximum(bend.diagonal, 0) + _JITTER * self.eps * scale)
+
+        def spread(values: np.ndarray) -> Any:
+            whole = np.zeros((size, 1))
+            whole[features, 0] = values
+            return whole
+
+        if bend.vector is None and model.has_root and smooth.rank <= smooth.most_factorised // 2:
+            solve = by_elimination(*model.root_columns(), self.is_member, bend.diagonal / scale)
+            return lambda rhs: np.nan_to_num(solve(spread(rhs))[features, 0] / scale)
+        if len(features) <= smooth.most_factorised:
+            return None
+
+        def product(values: np.ndarray) -> np.ndarray:
+            direction = spread(values)
+            return (scale * model.apply(direction) + bend.apply(direction))[features, 0]
+
+        linalg, shape = scipy.sparse.linalg, (len(features),) * 2
+        hessian = linalg.LinearOperator(shape, product, dtype=float)
+        eased = scipy.sparse.diags_array(1 / (scale + bend.diagonal[features]))
+        limits = {"rtol": _ITERATIVE_SHARE, "maxiter": _MOST_ITERATIVE_STEPS}
+        return lambda rhs: linalg.cg(hessian, rhs, M=eased, **limits)[0]
+
+
+class _Solver:
+    def __init__(self, solve: Callable[[np.ndarray], np.ndarray]) -> None:
+        self.solve = solve
+
+
+def _steepest(violation: np.ndarray) -> np.ndarray:
+    """Stands in for a Hessian that has overflowed."""
+    return violation
+
+
+def _with_bend(hessian: np.ndarray, bend: Bend | None, features: np.ndarray) -> np.ndarray:
+    """It may overwrite ``hessian``."""
+    if bend is not None:
+        hessian = bend.added_to(hessian, features)  # type: ignore[arg-type, assignment]
+        np.einsum("ii->i", hessian)[...] += bend.diagonal[features]
+    return hessian

@@ -1,0 +1,42 @@
+"""Proximal gradient steps with momentum, for many lanes in each matrix product."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxreg.solvers.momentum import Method
+from jaxreg.solvers.proximal import Descent, Point, checked
+
+
+def take_steps(
+    product: Callable[[Any], Any],
+    base: Any,
+    state: Descent,
+    count: np.ndarray,
+    ceiling: float,
+    method: Method,
+) -> Descent:
+    """Each lane takes its ``count`` of steps, and then one check learns from the last of them.
+
+    ``product`` multiplies by the loss's Hessian, no curvature of which exceeds ``ceiling``.
+    """
+    number = np.arange(count.max(), dtype=state.age.dtype)[:, None]
+    lengths, carries = method.rates(state.age + number, (state.flattest / state.steepest)[None])
+    # A lane with fewer steps takes the last ones, which the check sees.
+    is_active = number >= len(number) - count
+    point, before = state.point, state.before
+    for length, carry in zip(
+        lengths * is_active / state.steepest, carries * is_active, strict=True
+    ):
+        foreseen: Any = point.push - before.push
+        foreseen *= method.foresight * carry
+        foreseen += point.push
+        foreseen *= length
+        ahead: Any = point.move - before.move
+        ahead *= carry
+        ahead += point.move
+        ahead -= foreseen
+        move = base.prox(ahead, length, point.move)
+        point, before = Point(move, product(move)), point
+    return checked(base, state, point, before, count, ceiling, method.too_long)  # type: ignore[arg-type]
