@@ -36,7 +36,8 @@ def chain_dot(*factors: Array) -> Array:
 
 def _long_dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     (height, length), width = left.shape, right.shape[1]
-    if length <= _SHORT_SUM or left.dtype == np.float64 or height * width > _BLOCKED_BY_BLAS:
+    longest = LONGEST_RUN if left.dtype == np.float64 else _SHORT_SUM
+    if length <= longest or height * width > _BLOCKED_BY_BLAS:
         return left @ right
     whole = length // _SHORT_SUM * _SHORT_SUM
     lefts = left[:, :whole].reshape(height, -1, _SHORT_SUM).swapaxes(0, 1)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxreg.backend.products import long_dot
 from jaxreg.designs.matrix import SMALL_GRAM, Dense, Matrix, weighted_gram
 from jaxreg.designs.scaling import Scaling
 
@@ -92,22 +93,22 @@ class Implicit(Matrix):
             return np.zeros((len(self.X), coef.shape[1]))
         return self.take(used).combine(coef[used]) if is_few else self.combine(coef)
 
-    def products(self, values: Any) -> Any:
+    def products(self, values: Any, multiply: Any = np.matmul) -> Any:
         values = values * self.scale[:, None]
         result = np.zeros((values.shape[1], len(self))).T
-        own, total = result[self._first :], np.ones(len(values)) @ values
+        own, total = result[self._first :], multiply(np.ones((1, len(values))), values)[0]
         if self.is_direct:
-            own += (values.T @ self.X).T
+            own += multiply(values.T, self.X).T
             own -= self.features.centre[:, None] * total
         else:
             for rows, columns, chunk in self._chunks():
-                own[columns] += chunk.T @ values[rows]
+                own[columns] += multiply(chunk.T, values[rows])
         own *= self.features.factor[:, None]
         result[: self._first] = total * bool(self.ones)
         return result
 
     def long_products(self, values: Any) -> Any:
-        return self.products(values)
+        return self.products(values, long_dot)
 
     def gram(self, weight: Any = None) -> Any:
         def columns_of(rows: slice) -> np.ndarray:

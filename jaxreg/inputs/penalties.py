@@ -43,7 +43,7 @@ def read_penalty(
                 f"Quadratic's matrix must be {n_features} x {n_features}, not {matrix.shape}"
             )
         pattern, diagonal = lightly(_standardised, matrix)
-        return Correlated(pattern), diagonal
+        return Correlated(pattern, float(np.finfo(dtype).eps)), diagonal
     if isinstance(penalty, MultiTask):
         return Numbered(np.arange(n_features, dtype=np.int32), None, "MultiTask"), factor  # type: ignore[arg-type]
     if callable(penalty) and not isinstance(penalty, type):

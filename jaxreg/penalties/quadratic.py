@@ -1,6 +1,6 @@
 """Generalised ridge."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import jax
@@ -39,6 +39,7 @@ class Correlated(Shape):
     """That once it is read: its diagonal is in the penalty factors, and this has ones there."""
 
     pattern: Array
+    eps: float = field(metadata={"static": True})  # of the precision in which it was read
 
     kind = "ridge"
 
@@ -48,7 +49,7 @@ class Correlated(Shape):
 
     def faults(self) -> Faults:
         pattern = stop_gradient(self.pattern)
-        slack = _ROUNDING * len(pattern) * xp.finfo(pattern.dtype).eps
+        slack = _ROUNDING * len(pattern) * self.eps
         solve = cholesky_solver(pattern + slack * xp.eye(len(pattern), dtype=pattern.dtype))
         message = "Quadratic's matrix must be finite and positive semidefinite"
         return fault_unless(0, message, xp.isfinite(solve(pattern[:, :1])))
@@ -60,7 +61,7 @@ class Correlated(Shape):
     def normal(self, net: ElasticNet, units: Units) -> Penalty:
         positive = units.factor > 0
         root = xp.where(positive, xp.sqrt(xp.where(positive, units.factor, 1)), 0) * units.size
-        return Coupled(net.by_feature, net.by_lane, net.flatness, self.pattern, root)
+        return Coupled(net.by_feature, net.by_lane, net.flatness, self.pattern, root, self.eps)
 
 
 @jax.tree_util.register_dataclass
@@ -70,6 +71,7 @@ class Coupled(Penalty):
 
     pattern: Array
     root: Array  # of each feature's ``l2`` factor
+    eps: float = field(metadata={"static": True})  # of the pattern's rounding
 
     has_prox = False
 
@@ -106,7 +108,7 @@ class Coupled(Penalty):
 
     def with_even_strength(self) -> Self:
         values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(self.pattern), self.pattern, 0))
-        held = xp.where(values > _ROUNDING * xp.finfo(values.dtype).eps * values[-1], 1, 0)
+        held = xp.where(values > _ROUNDING * self.eps * values[-1], 1, 0)
         pattern = dot(vectors * held[None, :].astype(values.dtype), vectors.T)
         log_root = xp.log(xp.where(self.root > 0, self.root, 1))
         typical = xp.exp(

@@ -5,6 +5,7 @@ more care, and is then reported as it is.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -72,14 +73,8 @@ def solve_path(
     proof = prove(lanes, found, goal.tol)
     is_doubted = ~proof.passes & ~is_unpenalised & (found.ending != Ending.RECEDED)
     careful = stop._replace(may_recede=bool(may_recede.all()))
-    _search_again(
-        lanes,
-        found,
-        proof,
-        is_doubted,
-        goal,
-        lambda *more: search_carefully(*lanes, *more, careful),
-    )
+    search = partial(search_carefully, *lanes, stop=careful)
+    _search_again(lanes, found, proof, is_doubted, goal, search)
     return _solution(lanes, found, proof)
 
 
@@ -121,7 +116,7 @@ def solve_ridge(problem: Any, lams: Any, spectrum: Any, goal: Any) -> Solution:
         singular = np.flatnonzero(found.sensitivity * np.finfo(lams.dtype).eps > spectral.SINGULAR)
         if len(singular) and not design.is_wide:
             own = found.coef[singular].T
-            found.coef[singular] = spectral.of_least_norm(design, penalty.lanes(singular), own).T
+            found.coef[singular] = spectral.of_least_norm(design, penalty.lanes(singular), own).T  # type: ignore[arg-type]
 
     for mend in [refine] * _REFINEMENTS + [factorise]:
         _search_again(lanes, found, proof, ~(proof.passes & (proof.breach <= 1)), goal, mend)

@@ -18,6 +18,7 @@ _SUFFICIENT = 0.01  # of the fall that a step's first slope promises
 _NEARLY_LEVEL = 0.2  # of that slope: a step that ends no steeper uphill needs no other test
 _TRUSTING_STEPS = 15  # after which every step must be seen to lower the objective
 _MOST_TRIALS = 60  # of a step's length
+_TRIALS_PAST_EDGES = 4  # On a singular face a step can be any number of times too long.
 _FLAT = 1e-10  # a breach this small, beside a long Newton step, shows that there is no optimum
 _PATIENCE = 3  # steps that gain nothing beyond rounding
 
@@ -63,7 +64,7 @@ class ActiveSet:
             excess, size = _largest(sizes), 1 + blas.dasum(self.coef)
             if not breach + excess < np.inf:
                 return n_steps, Ending.STALLED
-            noise = stop.eps * size
+            noise = stop.eps * (1 + smooth.stiffness * (size - 1))
             enough = max(gap / size, noise)
 
             # A column's gradients sum to 0 over the classes, so one can carry the others' errors.
@@ -185,14 +186,14 @@ class ActiveSet:
         smooth, coef, neg_grad, length = self.smooth, self.coef, self.neg_grad, 1.0
         if smooth.is_piecewise:
             bend = penalty.bend(coef, violation)
-            curvature = 0 if bend is None else max(step @ bend.apply(step[:, None])[:, 0], 0)
+            curvature = 0 if bend is None else max(float(step @ bend.apply(step[:, None])[:, 0]), 0)  # type: ignore[arg-type]
             length, target = smooth.best_length(step, violation @ step, curvature), None
             if not 0.8 < length < 1.25:
                 self.face.forget_hessian()
             step, length = length * step, 1.0
         before = smooth.mark()
 
-        for _ in range(_MOST_TRIALS):
+        for trial in range(_MOST_TRIALS):
             edges = None if target is not None else penalty.edges(coef, violation, step)
             self.start_at(_along(coef, step, edges, length) if target is None else target)
             move, extra = self.coef - coef, penalty.change(coef, self.coef)
@@ -214,7 +215,8 @@ class ActiveSet:
                 share = promise / (promise + ceiling) if promise > 0 and ceiling > 0 else 0.3
                 shorter = length * (min(share, 0.7) if share > 0.1 else 0.1)
                 first_edge = np.inf if edges is None else edges[0].min()
-                length = first_edge if shorter < first_edge < length else shorter
+                is_near = shorter < first_edge or trial >= _TRIALS_PAST_EDGES
+                length = first_edge if is_near and first_edge < length else shorter
             target = None
         self.start_at(coef)
         return 0.0

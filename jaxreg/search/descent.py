@@ -39,7 +39,8 @@ class Descender:
     """Holds what one working set's blocks of lanes have in common."""
 
     def __init__(self, design: Any, steepest: float) -> None:
-        self.design, self.steepest, self._shared = design, steepest, None
+        self.design, self.steepest = design, steepest
+        self._shared: tuple[Any, float] | None = None  # one Hessian for all lanes, and its bound
         self._is_glm = isinstance(design, Glm)
 
     def run(
@@ -124,7 +125,7 @@ class Descender:
             if not count.any():
                 break
         self.steepest = float(state.steepest)
-        return base.moved(state.point.move), np.maximum(state.steps, 1), state.flattest * unit
+        return base.moved(state.point.move), np.maximum(state.steps, 1), state.flattest * unit  # type: ignore[return-value]
 
     def _model(self, at: "_Point") -> tuple[Callable, np.ndarray, float]:
         """The product with each lane's Hessian over its ``unit``, and a bound on its curvature."""
@@ -140,12 +141,12 @@ class Descender:
             if self._shared is None:
                 model, unit = glm.model(at.eta, damping)
                 self._shared = (
-                    mean_hessian(model, np.ones(count, bool)),
+                    mean_hessian(model, np.ones(count, bool)),  # type: ignore[arg-type]
                     float(model.curvature_bound),
                 )
-                self._units = np.zeros(at.index.max() + 1)
-                self._units[at.index] = unit
-            return self._shared[0].__matmul__, self._units[at.index], self._shared[1]
+                self._units = np.zeros(at.number.max() + 1)
+                self._units[at.number] = unit
+            return self._shared[0].__matmul__, self._units[at.number], self._shared[1]
         model, unit = glm.model(at.eta, damping)
         ceiling, single = float(model.curvature_bound), model.in_precision(np.float32)
         if glm.gram is None:
@@ -164,7 +165,7 @@ class Descender:
 
     def _search_line(self, at: "_Point", penalty: Any, proposal: np.ndarray) -> "_Point":
         """Shorten each lane's step until the objective's slope at its end is nearly level."""
-        new = self._evaluate(at.design, proposal)._replace(index=at.index)
+        new = self._evaluate(at.design, proposal)._replace(number=at.number)
         if not self._is_glm and penalty.is_convex:
             return new
         for _ in range(20):
@@ -213,7 +214,7 @@ class _Point(NamedTuple):
     coef: np.ndarray
     neg_grad: np.ndarray
     eta: np.ndarray  # the predictor, which the squared loss goes without
-    index: np.ndarray  # within the block
+    number: np.ndarray  # within the block
 
     def lanes(self, index: np.ndarray) -> "_Point":
         return _Point(self.design.lanes(index), *(a.take(index, axis=-1) for a in self[1:]))

@@ -14,6 +14,8 @@ from jaxreg.search.smooth import SmoothPart
 from jaxreg.solvers.face import by_elimination
 
 _JITTER = 16  # times eps. It lets a singular Hessian factorise, and the step then ends at an edge.
+_UNSEEN = 8  # times eps. The proof forgives a violation this small.
+_MOST_ROUNDING = 1e3  # times eps. A larger violation is not the work of rounding alone.
 _WORTH_UPDATING = 72  # features, from which a new factor costs more than changing the old one
 _FEW = 256  # features beyond twice the rows, which cost less to factorise than to eliminate
 _CONCAVITY = 1.0, 0.9, 0.6, 0.0  # the shares of a negative curvature that are tried in turn
@@ -30,6 +32,7 @@ class Face:
         self._hessian = np.empty((0, 0))  # of the members, and of some that may join them
         self._places = np.full(size, -1)  # of each feature in that, or -1
         self._factor: Any = None
+        self._solved = 0  # the members that the factor covers, which come first
         self.is_factorised = True  # or too large for that, so that each change is dear
         self.is_fresh = False  # whether the factor is that of the present point and penalty
 
@@ -49,7 +52,7 @@ class Face:
         if np.count_nonzero(stays) == len(stays):
             return
         if isinstance(self._factor, InverseFactor) and self._factor.keep(stays[: self._solved]):
-            self._solved = np.count_nonzero(stays[: self._solved])
+            self._solved = int(np.count_nonzero(stays[: self._solved]))
         else:
             self._factor = None
         self.features, self.is_member = self.features[stays], self.is_member & ~leaves
@@ -76,7 +79,7 @@ class Face:
             self._prepare(penalty, coef, neg_grad, violation)
         values = self._factor.solve(violation[features])
         if type(self._factor) is Cholesky and self._factor.is_singular:
-            values = self._without_drift(values, 1 + np.sqrt(coef @ coef))
+            values = self._without_drift(values, violation[features], 1 + np.sqrt(coef @ coef))
         step[features] = values
         return step
 
@@ -84,14 +87,22 @@ class Face:
         """An estimate of the inverse Hessian's trace, from the last factor."""
         if self._factor is None or self._solved < len(self.features) or not self.is_factorised:
             return np.inf if len(self.features) else 0.0
-        return sum(v @ self._factor.solve(v) for v in probes(len(self.features), 2, float).T)
+        vectors = probes(len(self.features), 2, float).T
+        if type(self._factor) is Cholesky:
+            vectors = vectors * ~self._factor.is_zero_column
+        return sum(vector @ self._factor.solve(vector) for vector in vectors)
 
-    def _without_drift(self, step: np.ndarray, size: float) -> np.ndarray:
+    def _without_drift(self, step: np.ndarray, violation: np.ndarray, size: float) -> np.ndarray:
         """Rounding alone would move the fit far along a direction in which nothing changes."""
-        jitter = self._factor.jitter
-        if np.abs(jitter * step).max() <= 8 * self.eps * size:
+        factor = self._factor
+        flat_violation = np.abs(factor.jitter * step).max() / (self.eps * size)
+        if flat_violation <= _UNSEEN:
             for _ in range(3):
-                step = step - self._factor.solve(jitter * step)
+                step = step - factor.solve(factor.jitter * step)
+        elif flat_violation <= _MOST_ROUNDING and self.smooth.by_gram:
+            # Rounding can give a singular Gram matrix a small negative eigenvalue. The objective
+            # is then unbounded along that eigenvector, so step to its stationary point.
+            return factor.solve_indefinite(violation, self.eps)
         return step
 
     def _prepare(
@@ -113,7 +124,11 @@ class Face:
             if self._factor.append(rows[:, :old].T, corner):
                 self._solved = count
                 return
-        self._factor, self._solved = self._factorise(places, bend), count
+        hessian = self._hessian.take(places, axis=0).take(places, axis=1)
+        if smooth.ignores_class_shift:
+            free = self.features if penalty.is_off else penalty.free_at(coef)
+            _curve_class_shifts(hessian, self.features, free, smooth.n_classes)
+        self._factor, self._solved = self._factorise(hessian, bend), count
         self.is_fresh = smooth.is_quadratic and self._factor.solve is not _steepest
         is_lasting = not penalty.is_curved and (bend is None or bend.vector is None)
         is_regular = type(self._factor) is Cholesky and not self._factor.is_singular
@@ -131,15 +146,14 @@ class Face:
         self._places[features] = np.arange(len(features))
         self._factor = None if not self.smooth.is_quadratic else self._factor
 
-    def _factorise(self, places: np.ndarray, bend: Bend | None) -> Any:
-        hessian = self._hessian.take(places, axis=0).take(places, axis=1)
+    def _factorise(self, hessian: np.ndarray, bend: Bend | None) -> Any:
         jitter, factor = _JITTER * self.eps, None
         if bend is None or not np.count_nonzero(bend.diagonal < 0):
             factor = Cholesky.of(_with_bend(hessian, bend, self.features), jitter)
             return factor or _Solver(_steepest)
         # A concave penalty can outweigh the loss's curvature. Its tangent never does.
         for share in _CONCAVITY:
-            eased = bend._replace(diagonal=np.maximum(bend.diagonal, share * bend.diagonal))
+            eased = bend._replace(diagonal=np.maximum(bend.diagonal, share * bend.diagonal))  # type: ignore[arg-type]
             matrix = _with_bend(hessian.copy(), eased, self.features)
             if (factor := Cholesky.of(matrix, jitter, 1 if share else 12)) is not None:
                 break
@@ -153,7 +167,7 @@ class Face:
         smooth, features, size = self.smooth, self.features, len(self.is_member)
         model, scale = smooth.model()
         bend = bend or Bend(np.zeros(size))  # type: ignore[arg-type]
-        bend = bend._replace(diagonal=np.maximum(bend.diagonal, 0) + _JITTER * self.eps * scale)
+        bend = bend._replace(diagonal=np.maximum(bend.diagonal, 0) + _JITTER * self.eps * scale)  # type: ignore[arg-type]
 
         def spread(values: np.ndarray) -> Any:
             whole = np.zeros((size, 1))
@@ -161,7 +175,8 @@ class Face:
             return whole
 
         if bend.vector is None and model.has_root and smooth.rank <= smooth.most_factorised // 2:
-            solve = by_elimination(*model.root_columns(), self.is_member, bend.diagonal / scale)
+            columns, rows = model.root_columns()
+            solve = by_elimination(columns, rows, self.is_member, bend.diagonal / scale)  # type: ignore[arg-type]
             return lambda rhs: np.nan_to_num(solve(spread(rhs))[features, 0] / scale)
         if len(features) <= smooth.most_factorised:
             return None
@@ -185,6 +200,18 @@ class _Solver:
 def _steepest(violation: np.ndarray) -> np.ndarray:
     """Stands in for a Hessian that has overflowed."""
     return violation
+
+
+def _curve_class_shifts(
+    hessian: np.ndarray, features: np.ndarray, free: np.ndarray, n_classes: int
+) -> None:
+    """The multinomial loss does not change if all the classes of a column shift together. Where no
+    penalty does either, that direction is given a curvature, so that steps leave it alone."""
+    columns = features // n_classes
+    for column in (np.bincount(free // n_classes) == n_classes).nonzero()[0]:
+        places = (columns == column).nonzero()[0]
+        if len(places) == n_classes:
+            hessian[places[:, None], places] += hessian.diagonal()[places].max() / n_classes
 
 
 def _with_bend(hessian: np.ndarray, bend: Bend | None, features: np.ndarray) -> np.ndarray:

@@ -39,6 +39,15 @@ class Cholesky:
     def jitter(self) -> np.ndarray:
         return self.share * self._diagonal
 
+    @property
+    def is_zero_column(self) -> np.ndarray:
+        return self._diagonal <= _ZERO_COLUMN
+
+    def solve_indefinite(self, rhs: np.ndarray, eps: float) -> np.ndarray:
+        """Without the jitter, except along eigenvectors whose eigenvalue has no certain sign."""
+        values, vectors = np.linalg.eigh(self.upper.T @ self.upper - np.diag(self.jitter))
+        return vectors @ (rhs @ vectors / np.where(np.abs(values) > 2 * eps, values, self.share))
+
     def solve(self, rhs: np.ndarray) -> np.ndarray:
         return lapack.dpotrs(self.upper, rhs)[0]
 

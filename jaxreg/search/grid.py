@@ -70,6 +70,8 @@ def search_carefully(
 ) -> None:
     """Improve the ``chosen`` lanes of ``found``, each from where it is, until rounding stops it."""
     design, penalty = _in_float64((design, penalty), stop)
+    if not design.holds_gram:  # Rounded columns are still columns, but a Gram matrix is spoilt.
+        stop = stop._replace(eps=float(np.finfo(float).eps))
     for target in np.unique(targets[chosen]):
         lanes = np.flatnonzero(chosen & (targets == target))
         part, stops = found.lanes(lanes), [stop._replace(gap=0, accuracy=0)] * len(lanes)

@@ -48,21 +48,26 @@ class Lane(Protocol):
 
 def lanes_of(penalty: Any) -> Callable[[int], Lane]:
     """From a lane's number to its penalty."""
-    if not isinstance(penalty, ElasticNet) or penalty.bounded:
+    if not _is_plain_net(penalty):
         return lambda lane: AnyPenalty(penalty.lanes(np.array([lane])))
-    shape, is_off = (len(penalty.flatness), len(penalty.is_off)), penalty.is_off.tolist()
+    is_off: Any = penalty.is_off.tolist()
+    shape = len(penalty.flatness), len(is_off)
     l1, l2 = (np.broadcast_to(part, shape).T.copy() for part in (penalty.l1, penalty.l2))
-    has_l2, free = l2.any(axis=1).tolist(), np.flatnonzero(penalty.is_free)
-    return lambda lane: Net(l1[lane], l2[lane] if has_l2[lane] else None, free, is_off[lane])
+    has_l2, free = set(np.flatnonzero(l2.any(axis=1)).tolist()), np.flatnonzero(penalty.is_free)
+    return lambda lane: Net(l1[lane], l2[lane] if lane in has_l2 else None, free, is_off[lane])
 
 
 def highest_scores(penalty: Any, coef: np.ndarray, neg_grad: np.ndarray) -> np.ndarray:
     """Each feature's highest score in any lane. That of a feature in use means nothing."""
-    if type(penalty) is not ElasticNet or penalty.bounded or penalty.by_feature.l1 is None:
+    if not _is_plain_net(penalty) or penalty.by_feature.l1 is None:
         return penalty.score(coef, neg_grad).max(axis=1)
     pull = np.abs(neg_grad.T, order="C")
     pull /= np.maximum(penalty.by_lane.l1, 1 / _HUGE)[:, None]
     return pull.max(axis=0) / np.maximum(penalty.by_feature.l1, 1 / _HUGE)
+
+
+def _is_plain_net(penalty: Any) -> bool:
+    return type(penalty) is ElasticNet and not penalty.bounded
 
 
 class Net:

@@ -38,7 +38,9 @@ class Walk:
         self.stops, self.lams, self.n_targets = stops, lams, len(design.total)
         self.features = np.zeros(0, int)
         self.descent_helps = penalty.has_prox and not penalty.jumps and not design.has_corner
-        self._steepest, self._trend = 1.0, None
+        self._steepest = 1.0
+        self._trend: np.ndarray | None = None  # the negative gradients of the last two rows
+        self._newton: dict[int, ActiveSet] = {}  # for the target that was searched last
 
     def run(self) -> None:
         per_block = min(max(_LANES_PER_BLOCK // self.n_targets, 1), _LAMS_PER_BLOCK)
@@ -121,7 +123,7 @@ class Walk:
         if not self.descent_helps or self.stops[rows[-1]].is_careful:
             return 0
         part, size = self.part, len(self.features)
-        in_use = np.count_nonzero(self.found.coef[self._lanes(rows).stop - 1])
+        in_use = int(np.count_nonzero(self.found.coef[self._lanes(rows).stop - 1]))
         # A ridge term or a group lets much of the working set in.
         count = size if penalty.is_dense else max(in_use, size // 3)
         if count > most_factorised(part):
@@ -174,8 +176,8 @@ class Walk:
         if found.n_steps[lane]:
             stop = stop._replace(most_steps=max(stop.most_steps - int(found.n_steps[lane]), 0))
         if target not in self._newton:
-            smooth = smooth_part(self.part.lanes(np.array([target])), stop.is_careful)
-            self._newton = {target: ActiveSet(smooth, len(features), stop.eps)}
+            loss = smooth_part(self.part.lanes(np.array([target])), stop.is_careful)
+            self._newton = {target: ActiveSet(loss, len(features), stop.eps)}
         search = self._newton[target]
         smooth: Any = search.smooth
         guess = self._guess(lane) if may_guess and smooth.repays_guess else None

@@ -21,6 +21,9 @@ class SmoothPart(ABC):
 
     is_quadratic = False
     repays_guess = True  # whether a start is worth extrapolating from the lams before
+    by_gram = False  # whether gradients come from a Gram matrix, and not from the rows
+    ignores_class_shift = False
+    stiffness = 1.0  # the mean curvature, up to 1: how far rounding the point moves the gradient
     is_piecewise = False  # quadratic in pieces, so that it has a :meth:`best_length`
     needs_relative_breach = False  # whether the gap counts a breach as a share of the L1 strength
 
@@ -75,8 +78,8 @@ def smooth_part(design: Any, is_careful: bool) -> SmoothPart:
     if not isinstance(design, Glm):
         return Quadratic(design, is_careful)
     if design.loss.is_piecewise:
-        return Piecewise(design)
-    return (PartialLikelihood if design.loss.joins_rows else Likelihood)(design)
+        return Piecewise(design, is_careful)
+    return (PartialLikelihood if design.loss.joins_rows else Likelihood)(design, is_careful)
 
 
 class Quadratic(SmoothPart):
@@ -109,33 +112,30 @@ class Quadratic(SmoothPart):
 class Likelihood(SmoothPart):
     """A loss of each row alone, through the rows. A feature is a pair of a column and a class."""
 
-    def __init__(self, glm: Any) -> None:
+    def __init__(self, glm: Any, is_careful: bool) -> None:
         super().__init__(glm, int(np.count_nonzero(glm.weight)) * glm.n_classes)
         self.columns, self.loss, self.unit = glm.columns, glm.loss, float(glm.unit[0])
         self.weight = glm.weight[:, None] * (-self.unit / float(glm.scale[0]))
         # With each class contiguous, NumPy sums over the classes many times faster.
         self.base, self.y = np.asfortranarray(glm.base), np.asfortranarray(glm.y)
-        self.eta = self.base
+        self.eta, self.ignores_class_shift = self.base, glm.loss.has_classes
+        self._products = self.columns.long_products if is_careful else self.columns.products
 
     def move_to(self, coef: np.ndarray) -> np.ndarray:
         self.eta = self.base + self._shift(coef)
         slope = self.loss.slope(self.eta, self.y)[..., 0]
-        return self.columns.products(self.weight * slope).ravel()
+        return self._products(self.weight * slope).ravel()
 
     def hessian(self, features: np.ndarray) -> np.ndarray:
         curvature = -self.unit * self.weight * self._curvature()[..., 0]
+        self.stiffness = min(curvature.sum(), 1)
         if self.n_classes == 1:
             return self._columns(features).gram(np.maximum(curvature[:, 0], 0))
         column, of_class = np.divmod(features, self.n_classes)
         if len(features) * len(curvature) > _WRITTEN_OUT:
             model, scale = self.model()
-            hessian = scale * model.subgram(features)
-        else:
-            hessian = self._class_hessian(self.columns.take(column).dense(), of_class, curvature)
-        if self.loss.has_classes and column[self.n_classes - 1] == 0:
-            # A shift of every intercept changes nothing, so that direction is given a curvature.
-            hessian[: self.n_classes, : self.n_classes] += hessian[0, 0] / self.n_classes
-        return hessian
+            return scale * model.subgram(features)
+        return self._class_hessian(self.columns.take(column).dense(), of_class, curvature)
 
     def model(self) -> tuple[Any, float]:
         model, scale = self.design.with_loss(self.loss).model(self.eta, None)
@@ -151,7 +151,7 @@ class Likelihood(SmoothPart):
         return None if abs(rise) <= _ROUNDING * (1 + size) else rise
 
     def is_long(self, step: np.ndarray) -> bool:
-        return bool(is_long(self._shift(step), self.eta, self.loss.has_classes)[0])
+        return bool(is_long(self._shift(step), self.eta, self.loss.has_classes)[0])  # type: ignore[arg-type]
 
     def _shift(self, coef: np.ndarray) -> Any:
         return self.columns.combine(self.unit * coef.reshape(-1, self.n_classes))[..., None]
@@ -185,8 +185,8 @@ class Piecewise(Likelihood):
     is_piecewise = needs_relative_breach = True
     _damping = _MOST_DAMPING
 
-    def __init__(self, glm: Any) -> None:
-        super().__init__(glm)
+    def __init__(self, glm: Any, is_careful: bool) -> None:
+        super().__init__(glm, is_careful)
         self.repays_guess = not glm.has_corner
 
     def slopes(self) -> np.ndarray:
@@ -215,7 +215,7 @@ class Piecewise(Likelihood):
         knots = knots[order]
         rises = np.concatenate([[curvature], bends[rows], -bends[rows]])[order].cumsum()
         slopes = np.concatenate([[0], (rises[:-1] * np.diff(knots)).cumsum()]) - fall
-        last = max(np.count_nonzero(slopes < 0) - 1, 0)
+        last = max(int(np.count_nonzero(slopes < 0)) - 1, 0)
         length = knots[last] - slopes[last] / rises[last] if rises[last] > 0 else knots[last]
         return length if 0 < length < np.inf else 1.0
 
@@ -228,8 +228,8 @@ class PartialLikelihood(Likelihood):
 
     needs_relative_breach = True
 
-    def __init__(self, glm: Any) -> None:
-        super().__init__(glm)
+    def __init__(self, glm: Any, is_careful: bool) -> None:
+        super().__init__(glm, is_careful)
         # Without tied events, Efron's rule is Breslow's, which takes half the work.
         self.loss = replace(self.loss, is_efron=bool(self.loss.events.passed.any()))
 
@@ -238,7 +238,7 @@ class PartialLikelihood(Likelihood):
         self.hazards = self.loss.hazards(self.eta)
         self.expected = self.hazards.expected(self.hazards.jump)
         slope = self.hazards.unsorted(self.expected) - self.y
-        return self.columns.products(self.weight * slope[..., 0])[:, 0]
+        return self._products(self.weight * slope[..., 0])[:, 0]
 
     def hessian(self, features: np.ndarray) -> np.ndarray:
         """The sum over the events of the covariance of the columns within each risk set."""

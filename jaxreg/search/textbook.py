@@ -23,7 +23,7 @@ def search_by_gradients(
     best_gap, best_objective, idle = unknown, unknown, np.zeros(len(unknown), int)
     is_live, lowest = np.ones(len(unknown), bool), unknown
     while True:
-        now: Any = certify(design, penalty, coef, unknown)
+        now: Any = certify(design, penalty, coef, unknown)  # type: ignore[arg-type]
         has_gained = (now.gap < 0.9 * best_gap) | (now.objective < best_objective - now.noise)
         best_gap = np.where(has_gained, np.minimum(now.gap, best_gap), best_gap)
         best_objective = np.where(has_gained, now.objective, best_objective)

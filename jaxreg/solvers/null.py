@@ -87,7 +87,9 @@ def entry_lams(
     return penalty.entry_lams(null, neg_grad, diagonal)
 
 
-def fit_free(design: Any, pinned: Penalty, start: Array, _: Array, schedule: Schedule) -> Exact:
+def fit_free(
+    design: Any, pinned: Penalty, start: Array, wanted: Array, schedule: Schedule
+) -> Exact:
     """For the squared loss, under XLA."""
     n_features = len(start)
     faces = free_faces(n_features, design.max_rank)

@@ -150,7 +150,10 @@ def test_near_copies_do_not_pass_for_copies(model, dtype):
     assert getattr(jaxreg, model)(copies, y, 0.0).converged
     fit, exact = getattr(jaxreg, model)(near, y, 0.0), Exact(near, y, 0.0)
     better = np.linalg.lstsq(exact.Z, exact.target, rcond=1e-18)[0]
-    assert 0.1 < exact.excess(fit, better) <= fit.gap and not fit.converged
+    # A search in float64 can find those coefficients for float32 data.
+    assert exact.excess(fit, better) <= fit.gap
+    assert exact.excess(fit, better) < 1e-5 if fit.converged else exact.excess(fit, better) > 0.1
+    assert dtype == np.float32 or not fit.converged
 
 
 def test_dummies_whose_gram_matrix_is_indefinite_neither_stall_nor_hide_near_copies():

@@ -230,10 +230,11 @@ def test_a_path_keeps_the_order_and_repeats_of_its_lams(model):
         assert_same(fit.coef, fit_and_check(model, X, y, lam).coef)
 
 
-def test_a_path_reports_each_lam_that_does_not_converge():
+@pytest.mark.parametrize(("way", "solver"), [("compiled", "auto"), ("at-once", "fista")])
+def test_a_path_reports_each_lam_that_does_not_converge(way, solver):
     lams = f32([99, 1e-4] * 5 + [99])
-    with pytest.warns(jaxreg.ConvergenceWarning, match="5 of 11"):
-        path = jaxreg.lasso_path(X[:, [7]] + 0.03 * X, y, lams, max_iter=1)
+    with jaxreg.running(way), pytest.warns(jaxreg.ConvergenceWarning, match="5 of 11"):
+        path = jaxreg.lasso_path(X[:, [7]] + 0.03 * X, y, lams, max_iter=1, solver=solver)
     np.testing.assert_array_equal(path.converged, lams > 1)
 
 

@@ -93,7 +93,9 @@ def test_a_warm_start_saves_work_and_a_bad_one_does_no_harm():
 def test_a_fit_cut_short_is_no_worse_than_its_start(n_features):
     X, y = correlated(60, n_features)
     exact = Exact(X, y, 0.01)
-    for max_iter in range(1, 7):
+    needed = int(jaxreg.lasso(X, y, 0.01, init=np.zeros(n_features)).n_iter)
+    assert needed > 2
+    for max_iter in range(1, min(needed, 7)):
         with pytest.warns(jaxreg.ConvergenceWarning, match="max_iter"):
             fit = jaxreg.lasso(X, y, 0.01, init=np.zeros(n_features), max_iter=max_iter)
         assert fit.n_iter == max_iter and exact.excess(fit) <= fit.gap
