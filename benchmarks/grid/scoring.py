@@ -10,7 +10,7 @@ from benchmarks.problems import Array
 from benchmarks.scoring import scored_targets
 
 
-def _loss(family: str, eta: Array, y: Array) -> tuple[Array, Array]:
+def loss_and_slope(family: str, eta: Array, y: Array) -> tuple[Array, Array]:
     """Values and slopes."""
     if family == "logistic":
         return np.logaddexp(0, eta) - y * eta, expit(eta) - y
@@ -23,7 +23,7 @@ def _loss(family: str, eta: Array, y: Array) -> tuple[Array, Array]:
     return slope * (eta - y - slope / 2), slope
 
 
-def _conjugate(family: str, slope: Array, y: Array) -> Array:
+def conjugate(family: str, slope: Array, y: Array) -> Array:
     mean = np.maximum(y + slope, 0)
     if family == "logistic":
         return xlogy(mean, mean) + xlogy(rest := np.maximum(1 - mean, 0), rest)
@@ -60,7 +60,7 @@ def has_no_dual(cell: Cell) -> bool:
 def _first_order_gap(job: Job, coef: Array) -> float:
     """Where there is no handy dual: the largest breach of optimality times the coefficients' L1
     norm, which is what a lasso's gap comes to near its minimum."""
-    loss = {"cox": _cox, "tweedie": _tweedie}.get(job.cell.family, partial(_loss, "gaussian"))
+    loss = {"cox": _cox, "tweedie": _tweedie}.get(job.cell.family, partial(loss_and_slope, "gaussian"))
     y, eta, lam = job.y.reshape(len(job.X), -1), _each(job.X, coef), job.lams[:, None, None]
     urge = -_each(job.X.T, loss(eta, y)[1]) / len(y)
     slope = np.maximum(lam - np.abs(coef) / MCP_GAMMA, 0) if job.cell.model == "mcp" else lam
@@ -82,7 +82,7 @@ def worst_gap(job: Job, coef: Array) -> float:
     def total(values: Array) -> Array:
         return values.sum(together, keepdims=True)
 
-    values, slope = _loss(family, _each(job.X, coef), y)
+    values, slope = loss_and_slope(family, _each(job.X, coef), y)
     lam = job.lams[:, None, None] * job.strength[:, None]
     l1, l2, urge = lam * ratio, lam * (1 - ratio), -_each(job.X.T, share[:, None] * slope)
     urge = np.maximum(urge, 0) if job.cell.options else sizes(job.cell, urge)
@@ -91,5 +91,5 @@ def worst_gap(job: Job, coef: Array) -> float:
         slope = slope / np.maximum((urge / l1).max(together, keepdims=True), 1)
     else:
         gap += total(np.maximum(urge - l1, 0) ** 2 / (2 * l2))
-    gap += total(share[:, None] * (values + _conjugate(family, slope, y)))
-    return float(np.max(gap / total(share[:, None] * _loss(family, 0 * values, y)[0])))
+    gap += total(share[:, None] * (values + conjugate(family, slope, y)))
+    return float(np.max(gap / total(share[:, None] * loss_and_slope(family, 0 * values, y)[0])))
