@@ -60,7 +60,9 @@ def has_no_dual(cell: Cell) -> bool:
 def _first_order_gap(job: Job, coef: Array) -> float:
     """Where there is no handy dual: the largest breach of optimality times the coefficients' L1
     norm, which is what a lasso's gap comes to near its minimum."""
-    loss = {"cox": _cox, "tweedie": _tweedie}.get(job.cell.family, partial(loss_and_slope, "gaussian"))
+    loss = {"cox": _cox, "tweedie": _tweedie}.get(
+        job.cell.family, partial(loss_and_slope, "gaussian")
+    )
     y, eta, lam = job.y.reshape(len(job.X), -1), _each(job.X, coef), job.lams[:, None, None]
     urge = -_each(job.X.T, loss(eta, y)[1]) / len(y)
     slope = np.maximum(lam - np.abs(coef) / MCP_GAMMA, 0) if job.cell.model == "mcp" else lam

@@ -87,7 +87,9 @@ def _read(name: str) -> tuple[Array, Array]:
         with np.load(file) as arrays:
             return arrays["X"], arrays["y"]
     table = np.genfromtxt(file, delimiter=",", names=True)
-    features = [n for n in table.dtype.names or () if n not in {*_RESPONSES[name], *_OTHER_RESPONSES}]
+    features = [
+        n for n in table.dtype.names or () if n not in {*_RESPONSES[name], *_OTHER_RESPONSES}
+    ]
     X, y = (np.column_stack([table[n] for n in names]) for names in (features, _RESPONSES[name]))
     return X, y.squeeze()
 

@@ -79,8 +79,10 @@ def sigmoid(x: Array) -> Array:
 
 
 def _softmax(x: np.ndarray, axis: int = -1) -> np.ndarray:
-    odds = np.exp(x - x.max(axis, keepdims=True))
-    return odds / odds.sum(axis, keepdims=True)
+    odds = x - x.max(axis, keepdims=True)
+    np.exp(odds, out=odds)
+    odds *= 1 / odds.sum(axis, keepdims=True)
+    return odds
 
 
 @or_at_once(_softmax)

@@ -117,3 +117,22 @@ def _nonzero_rows(array: np.ndarray) -> np.ndarray | None:
 def nonzero_rows(array: Array) -> Array | None:
     """Their places, if they are few and shapes may depend on values."""
     return None
+
+
+def _take_lanes(array: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """A single target is not copied. Each lane's rows are contiguous, as in a product with X."""
+    if array.shape[-1] > 1 and array.strides[-1]:
+        return array.T[index].T
+    shared, count = np.asfortranarray(array[..., :1]), len(index)
+    return shared if count == 1 else np.broadcast_to(shared, (*array.shape[:-1], count))
+
+
+@or_at_once(_take_lanes)
+def take_lanes(array: Array, index: Array) -> Array:
+    """``array[..., index]``, for an array over the rows."""
+    return array[..., index]
+
+
+def unbroadcast(array: Any) -> Any:
+    """With a single lane, if :func:`take_lanes` only repeated that one. It is for the host."""
+    return array if array.strides[-1] else array[..., :1]

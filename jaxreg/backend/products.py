@@ -38,7 +38,8 @@ def _long_dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     (height, length), width = left.shape, right.shape[1]
     longest = LONGEST_RUN if left.dtype == np.float64 else _SHORT_SUM
     if length <= longest or height * width > _BLOCKED_BY_BLAS:
-        return left @ right
+        # BLAS is quicker with the longer side of the result as its columns.
+        return (right.T @ left.T).T if height > width > 1 else left @ right
     whole = length // _SHORT_SUM * _SHORT_SUM
     lefts = left[:, :whole].reshape(height, -1, _SHORT_SUM).swapaxes(0, 1)
     sums = (lefts @ right[:whole].reshape(-1, _SHORT_SUM, width)).sum(axis=0, dtype=np.float64)

@@ -44,7 +44,7 @@ class Implicit(Matrix):
         is_mild = (np.abs(features.centre) <= _LARGE_MEAN * norm) | ~features.used
         is_mild &= (norm > 1 / _EXTREME_NORM) & (norm < _EXTREME_NORM)
         is_direct = X.dtype == np.float64 and X.flags.forc and bool(is_mild.all())
-        is_kept = is_direct or X.size > _COPIED_UNLESS_DIRECT
+        is_kept = (is_direct and ones is None) or X.size > _COPIED_UNLESS_DIRECT
         return cls(X, features, scale, ones, is_direct) if is_kept else None
 
     @property
@@ -64,6 +64,11 @@ class Implicit(Matrix):
         columns = self.features.only(own).normalise(gathered, self.scale)
         columns[features < self._first] = self.scale * bool(self.ones)
         return Dense(columns)
+
+    def rows(self, chosen: slice) -> "Implicit":
+        return Implicit(
+            self.X[chosen], self.features, self.scale[chosen], self.ones, self.is_direct
+        )
 
     def for_steps(self, dtype: DTypeLike) -> Any:
         columns = np.empty(self.shape, dtype, "C" if self.X.flags.f_contiguous else "F")

@@ -56,6 +56,10 @@ class Matrix(ABC):
     @abstractmethod
     def take(self, features: Array) -> Self: ...
 
+    def rows(self, chosen: slice) -> "Matrix":
+        """A view of these rows of the data, for dense columns on the host."""
+        raise NotImplementedError
+
     @abstractmethod
     def for_steps(self, dtype: DTypeLike) -> Self:
         """Laid out for many products."""
@@ -67,7 +71,10 @@ class Matrix(ABC):
     def combine_few(self, coef: Array) -> Array:
         """The same, where most of ``coef`` may be 0."""
         n_features, n_rows = self.shape
-        if self.stored.size < _WORTH_GATHERING or n_features < 8 * n_rows:
+        if (
+            self.stored.size * (coef.shape[1] if is_at_once() else 1) < _WORTH_GATHERING
+            or n_features < 8 * n_rows
+        ):
             return self.combine(coef)
         used = xp.sign(dot(xp.abs(coef), xp.ones(coef.shape[1], coef.dtype))).astype(xp.float32)
 
@@ -130,6 +137,9 @@ class Dense(Matrix):
 
     def take(self, features: Array) -> "Dense":
         return Dense(self.array[features])
+
+    def rows(self, chosen: slice) -> "Dense":
+        return Dense(self.array[:, chosen])
 
     def for_steps(self, dtype: DTypeLike) -> "Dense":
         array = self.array.astype(dtype)

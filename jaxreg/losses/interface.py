@@ -66,15 +66,15 @@ class Loss:
         return jax.grad(lambda eta: xp.sum(self.value(eta, y)))(eta)
 
     def curvature(self, eta: Array, y: Array) -> Array:
-        """A row's Hessian is ``diag(curvature)``, less the outer product of :meth:`coupling`."""
         return jax.jvp(lambda eta: self.slope(eta, y), (eta,), (xp.ones_like(eta),))[1]
 
     def unclipped(self, eta: Array, y: Array) -> tuple:
         """The line that a piecewise loss's slope follows, its steepness, and where it is cut."""
         raise NotImplementedError
 
-    def coupling(self, eta: Array) -> Array | None:
-        return None
+    def hessian(self, eta: Array, y: Array) -> tuple[Array, Array | None]:
+        """A row's is ``diag(curvature)``, less the outer product of any *coupling* of classes."""
+        return self.curvature(eta, y), None
 
     def across(self, eta: Array, scale: Array) -> Any:
         """What the Hessian of the weighted sum loses between rows, times each lane's ``scale``."""
@@ -112,7 +112,11 @@ class Loss:
             eta = base + constant[None]
             return row_mean(weight, self.slope(eta, y)), row_mean(weight, self.curvature(eta, y))
 
-        return minimise_each(derivatives, -row_mean(weight, base))
+        return minimise_each(derivatives, self.null_level(y, weight) - row_mean(weight, base))
+
+    def null_level(self, y: Array, weight: Array) -> Array | float:
+        """The best constant if there is no offset, or a guess at it."""
+        return 0.0
 
     def lacks_intercept(self, y: Array, weight: Array) -> Array:
         """Whether valid labels leave no best constant, for each lane."""

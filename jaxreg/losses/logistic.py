@@ -6,10 +6,10 @@ import jax
 from jax import Array
 
 from jaxreg.backend.elementwise import flattened, sigmoid, softplus
-from jaxreg.backend.reductions import any_row
+from jaxreg.backend.reductions import any_row, row_mean
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_where
-from jaxreg.losses.interface import ONE_CLASS, Loss
+from jaxreg.losses.interface import ONE_CLASS, Loss, or_one
 
 
 @jax.tree_util.register_dataclass
@@ -46,6 +46,9 @@ class Logistic(Loss):
 
     def typical_curvature(self, y: Array, weight: Array) -> Array:
         return xp.full_like(y[0, 0], 1 / 4)
+
+    def null_level(self, y: Array, weight: Array) -> Array:
+        return xp.log(or_one(row_mean(weight, y))) - xp.log(or_one(row_mean(weight, 1 - y)))
 
     def labels(self, y: Array) -> Array:
         return xp.where(xp.isfinite(y), (y > 0).astype(y.dtype), xp.nan)

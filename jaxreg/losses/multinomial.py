@@ -6,7 +6,8 @@ import jax
 from jax import Array
 
 from jaxreg.backend.control import while_any
-from jaxreg.backend.elementwise import logsumexp, softmax
+from jaxreg.backend.elementwise import softmax
+from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.reductions import any_row, row_mean
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_where
@@ -33,24 +34,26 @@ class Multinomial(Loss):
         return softmax(eta)
 
     def value(self, eta: Array, y: Array) -> Array:
-        wrong = logsumexp(xp.where(y > 0, -xp.inf, eta), axis=1, keepdims=True)
-        return xp.where(y > 0, xp.logaddexp(0, wrong - eta), 0)
+        lead = _lead(eta, y)
+        top = stop_gradient(xp.max(lead, axis=1, keepdims=True))
+        wrong = xp.sum((1 - y) * xp.exp(lead - top), axis=1, keepdims=True)
+        return y * (top + xp.log1p(wrong + xp.expm1(-top)))
 
     def slope(self, eta: Array, y: Array) -> Array:
-        wrong = xp.where(y > 0, 0, softmax(eta, axis=1))
-        return xp.where(y > 0, -xp.sum(wrong, axis=1, keepdims=True), wrong)
+        wrong = (1 - y) * softmax(eta, axis=1)
+        return wrong - y * xp.sum(wrong, axis=1, keepdims=True)
 
     def curvature(self, eta: Array, y: Array) -> Array:
         return softmax(eta, axis=1)
 
-    def coupling(self, eta: Array) -> Array:
-        return softmax(eta, axis=1)
+    def hessian(self, eta: Array, y: Array) -> tuple[Array, Array]:
+        return (shares := self.curvature(eta, y)), shares
 
     def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
         return xp.zeros_like(y)
 
     def pearson(self, eta: Array, y: Array) -> Array:
-        return xp.expm1(self.value(eta, y))
+        return (1 - y) * xp.exp(_lead(eta, y))
 
     def typical_curvature(self, y: Array, weight: Array) -> Array:
         return xp.full_like(y[0, 0], 1 / y.shape[1])
@@ -80,3 +83,8 @@ class Multinomial(Loss):
     def stray_labels(self, y: Array) -> Faults:
         one_hot = xp.all((y == 0) | (y == 1), axis=1) & (xp.sum(y, axis=1) == 1)
         return fault_where(3, "multinomial y must hold one-hot rows", any_row(~one_hot))
+
+
+def _lead(eta: Array, y: Array) -> Array:
+    """Each class's predictor, less that of the row's own class."""
+    return eta - xp.sum(y * eta, axis=1, keepdims=True)

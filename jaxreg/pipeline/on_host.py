@@ -27,7 +27,7 @@ _EXACT_STEPS = 100_000
 _REFINEMENTS = 2
 _NEARLY_ACTIVE = 0.95  # of its threshold: a feature with a smaller gradient adds nothing to the gap
 _PROOF_ELEMENTS = 2**16  # in an array over rows and lanes, which then stays in the cache
-_FEWEST_LANES = 12  # that share a pass over the columns
+_FEWEST_LANES = 25  # that share a pass over the columns
 
 
 class Proof(NamedTuple):
@@ -137,16 +137,21 @@ def prove(lanes: Lanes, found: Found, tol: Any, chosen: np.ndarray | None = None
     """The certificates of all the lanes, or of those whose numbers are ``chosen``."""
     chosen = np.arange(len(lanes.targets)) if chosen is None else chosen
     proof, dtype = np.empty((len(Proof._fields), len(chosen))), lanes.design.total.dtype
-    at_once = max(_PROOF_ELEMENTS // lanes.design.lane_length, _FEWEST_LANES)
+    whole = lanes.design.lanes(np.arange(1)) if len(lanes.design.total) == 1 else lanes.design
+    at_once = max(_PROOF_ELEMENTS // whole.lane_length, _FEWEST_LANES)
     at_once = -(-len(chosen) // -(-len(chosen) // at_once))
     for first in range(0, len(chosen), at_once):
         some = chosen[first : first + at_once]
         part, penalty = found.lanes(some), lanes.penalty.lanes(some)
         design, coef = (
-            part.design_of(lanes.design, lanes.targets[some]),
+            part.design_of(whole, lanes.targets[some]),
             part.coef.T.astype(dtype, copy=False),
         )
-        left = best_jump(design, penalty, coef).left if penalty.jumps else 0  # type: ignore[arg-type]
+        left = (
+            best_jump(design.lanes(np.arange(len(some)) % len(design.total)), penalty, coef).left  # type: ignore[arg-type]
+            if penalty.jumps
+            else 0
+        )  # type: ignore[arg-type]
         if (near := _nearly_active(design, penalty, coef)) is not None:
             design, penalty, coef = design.only(near), penalty.features(near), coef[near]
         at = certify(design, penalty, coef, part.sensitivity.astype(dtype))  # type: ignore[arg-type]

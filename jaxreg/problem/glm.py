@@ -1,20 +1,24 @@
 """The normal form's data for a loss other than least squares."""
 
+from collections.abc import Iterator
+from functools import reduce
+from operator import add
 from typing import NamedTuple, Self
 
 from jax import Array
 
 from jaxreg.backend.control import repeat
-from jaxreg.backend.indexing import add_at, submatrix
+from jaxreg.backend.indexing import add_at, submatrix, take_lanes, unbroadcast
 from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import row_mean
-from jaxreg.backend.way import xp
+from jaxreg.backend.way import is_at_once, xp
 from jaxreg.designs.curved import CurvedDesign
 from jaxreg.designs.interface import Evaluation, LossAt
 from jaxreg.designs.matrix import Matrix
 from jaxreg.losses.interface import Loss
 
 _INTERCEPT_STEPS = 3  # two to square the error, and one to judge the second
+_CHUNK_ELEMENTS = 2**15
 _MOST_BLUR = 100  # products sum in blocks, so their error stops growing
 
 
@@ -75,7 +79,7 @@ class Glm(NamedTuple):
         return max(self.columns.shape) * self.n_classes
 
     def lanes(self, index: Array) -> Self:
-        by_lane = (array[..., index] for array in self[5:])
+        by_lane = [*(take_lanes(a, index) for a in self[5:8]), *(a[index] for a in self[8:])]
         return type(self)(
             self.columns, self.weight, self.ones, self.loss.lanes(index), self.gram, *by_lane
         )
@@ -97,12 +101,34 @@ class Glm(NamedTuple):
 
     def neg_grad_at(self, coef: Array, slopes: Array | None = None) -> Array:
         """A loss with a corner needs the rows' ``slopes`` too."""
-        return self.neg_grad(self.predictor(coef)) if slopes is None else self.neg_grad_of(slopes)
+        if slopes is not None:
+            return self.neg_grad_of(slopes)
+        return reduce(
+            add, (part.neg_grad(part.predictor(coef)) for part in self.in_chunks(coef.shape[1]))
+        )
+
+    def in_chunks(self, n_lanes: int) -> Iterator[Self]:
+        """Some rows at a time, so that NumPy's temporaries stay in the cache. XLA fuses them."""
+        if not is_at_once():
+            yield self
+            return
+        length = max(_CHUNK_ELEMENTS // (self.n_classes * n_lanes), 2 * len(self.columns), 128)
+        is_whole = self.loss.joins_rows or self.loss.has_corner or not self.columns.is_dense
+        count = 1 if is_whole else max(len(self.weight) // length, 1)
+        length = -(-len(self.weight) // count)
+        for first in range(0, len(self.weight), length):
+            rows = slice(first, first + length)
+            # Lanes that share a target share its array, and what is computed from that alone.
+            y, base, least = (unbroadcast(array)[rows] for array in self[5:8])
+            columns = self.columns if count == 1 else self.columns.rows(rows)
+            yield self._replace(
+                columns=columns, weight=self.weight[rows], y=y, base=base, least=least
+            )
 
     def shift(self, coef: Array) -> Array:
         """What ``coef`` adds to the predictor."""
-        combined = self.columns.combine_few(coef.reshape(len(self.columns), -1))
-        return combined.reshape(self.base.shape) * self.unit[None, None, :]
+        scaled = (coef * self.unit[None, :]).reshape(len(self.columns), -1)
+        return self.columns.combine_few(scaled).reshape(len(self.weight), self.n_classes, -1)
 
     def predictor(self, coef: Array) -> Array:
         return self.base + self.shift(coef)
@@ -121,28 +147,45 @@ class Glm(NamedTuple):
     def neg_grad_of(self, slopes: Array) -> Array:
         slopes = self.weight[:, None, None] * slopes
         neg_grad = self.columns.long_products(slopes.reshape(len(slopes), -1))
-        return neg_grad.reshape(-1, len(self.unit)) * (-self.unit / self.scale)[None, :]
+        return neg_grad.reshape(-1, slopes.shape[2]) * (-self.unit / self.scale)[None, :]
 
     def evaluate(self, coef: Array) -> Evaluation:
-        eta, loss, zeros = self.predictor(coef), self.loss, xp.zeros_like(self.unit)
-        pearson, slopes = loss.pearson(eta, self.y), loss.slope(eta, self.y)
-        excess = by_row = self.excess(eta)
-        slack = zeros
-        if loss.has_corner:
-            excess, slack = loss.exact_excess(eta, self.y)
-            slack = self.mean(slack)
+        sums = None
+        for part in self.in_chunks(coef.shape[1]):
+            eta = part.predictor(coef)
+            by_row = part.excess(eta)
+            terms = part._means(eta, by_row)
+            sums = terms if sums is None else tuple(map(add, sums, terms))
+        assert sums is not None
+        neg_grad, excess, pearson, slack, mean_curvature, base_size, slope_size = sums
         at = LossAt(
             eta=eta,
             by_row=by_row,
-            excess=xp.maximum(self.mean(excess), 0),
-            pearson=zeros + xp.inf if pearson is None else self.mean(pearson),
+            excess=xp.maximum(excess, 0),
+            pearson=pearson,
             slack=slack,
-            mean_curvature=self._mean_curvature(loss.curvature(eta, self.y), loss.coupling(eta)),
-            reach=self.mean(xp.abs(self.base)) * self.scale / self.unit / self.n_classes,
-            blur=min(len(eta) ** 0.5, _MOST_BLUR) * self.mean(xp.abs(slopes)) * self.unit,
-            has_corner=loss.has_corner,
+            mean_curvature=mean_curvature,
+            reach=base_size * self.scale / self.unit / self.n_classes,
+            blur=min(len(self.weight) ** 0.5, _MOST_BLUR) * slope_size * self.unit,
+            has_corner=self.has_corner,
         )
-        return Evaluation(self.neg_grad_of(slopes), 2 * at.excess, xp.zeros_like(coef), at)
+        return Evaluation(neg_grad, 2 * at.excess, xp.zeros_like(coef), at)
+
+    def _means(self, eta: Array, excess: Array) -> tuple[Array, ...]:
+        loss, slack = self.loss, xp.zeros_like(self.unit)
+        pearson, slopes = loss.pearson(eta, self.y), loss.slope(eta, self.y)
+        if loss.has_corner:
+            excess, slack = loss.exact_excess(eta, self.y)
+            slack = self.mean(slack)
+        return (
+            self.neg_grad_of(slopes),
+            self.mean(excess),
+            xp.full_like(slack, xp.inf) if pearson is None else self.mean(pearson),
+            slack,
+            self._mean_curvature(*loss.hessian(eta, self.y)),
+            self.mean(xp.abs(self.base)),
+            self.mean(xp.abs(slopes)),
+        )
 
     def fall_in_neg_grad(self, coef: Array, neg_grad: Array, move: Array) -> Array:
         return neg_grad - self.neg_grad_at(coef + move)
@@ -162,8 +205,8 @@ class Glm(NamedTuple):
         has each row's slope and least value. That bends where the loss is straight, so a step
         stays finite.
         """
-        diagonal = xp.maximum(self.loss.curvature(eta, self.y), 0)
-        coupling, info = self.loss.coupling(eta), xp.finfo(eta.dtype)
+        (diagonal, coupling), info = self.loss.hessian(eta, self.y), xp.finfo(eta.dtype)
+        diagonal = xp.maximum(diagonal, 0)
         if damping is not None and not self.loss.is_quadratic:
             excess = xp.sum(xp.abs(damping[1]), axis=1, keepdims=True)
             squares = xp.sum(self.loss.slope(eta, self.y) ** 2, axis=1, keepdims=True)
@@ -182,14 +225,10 @@ class Glm(NamedTuple):
         )
         return model, mean_curvature
 
-    def with_best_intercept(self, coef: Array, eta: Array, is_near: bool = False) -> Array:
+    def with_best_intercept(self, coef: Array, eta: Array) -> Array:
         """Newton steps on the intercept alone. Its slope must vanish for a dual point to exist."""
         if self.ones is None:
             return coef
-        if is_near:
-            step = self._intercept_step(eta, row_mean(self.weight, self.loss.slope(eta, self.y)))
-            step = xp.where(xp.abs(step) < 1e-3 * self.unit[None, :], step, 0)
-            return add_at(coef, slice(self.n_classes), -step / self.unit[None, :])
 
         def attempt(_: Array, state: tuple) -> tuple:
             best, least_neg_grad, trial = state
@@ -201,26 +240,46 @@ class Glm(NamedTuple):
                 xp.where(better, trial, best),
                 xp.where(better, size, least_neg_grad),
             )
-            return best, least_neg_grad, trial - self._intercept_step(at, slope)
+            return best, least_neg_grad, trial - _solved(self._intercept_hessian(at), slope)
 
         zeros = xp.zeros_like(eta[0])
         best, _, _ = repeat(_INTERCEPT_STEPS, attempt, (zeros, zeros[:1] + xp.inf, zeros))
         return add_at(coef, slice(self.n_classes), best / self.unit[None, :])
 
+    def with_nearby_intercept(self, coef: Array) -> Array:
+        """One Newton step on the intercept alone, if that step is short."""
+        if self.ones is None:
+            return coef
+        slope = hessian = xp.zeros((), coef.dtype)
+        for part in self.in_chunks(coef.shape[1]):
+            eta = part.predictor(coef)
+            slope = slope + row_mean(part.weight, self.loss.slope(eta, part.y))
+            hessian = hessian + part._intercept_hessian(eta)
+        step = _solved(hessian, slope) / self.unit[None, :]
+        return add_at(coef, slice(self.n_classes), xp.where(xp.abs(step) < 1e-3, -step, 0))
+
     def with_loss(self, loss: Loss) -> Self:
         return self._replace(loss=loss)
 
-    def _intercept_step(self, eta: Array, slope: Array) -> Array:
-        diagonal = row_mean(self.weight, self.loss.curvature(eta, self.y))
-        if (coupling := self.loss.coupling(eta)) is None:
-            return slope / diagonal
+    def _intercept_hessian(self, eta: Array) -> Array:
+        """Its diagonal, or if the classes are coupled a whole matrix for each lane."""
+        curvature, coupling = self.loss.hessian(eta, self.y)
+        diagonal = row_mean(self.weight, curvature)
+        if coupling is None:
+            return diagonal
         rows = coupling.transpose(2, 1, 0)
         hessian = diagonal.T[:, :, None] * xp.eye(self.n_classes, dtype=diagonal.dtype)[None]
         hessian = hessian - dot(rows * self.weight[None, None, :], rows.swapaxes(1, 2))
         # A shift of every class changes nothing, so that direction is given a curvature.
-        hessian = hessian + xp.mean(diagonal, axis=0)[:, None, None] / self.n_classes
-        return xp.linalg.solve(hessian, slope.T[..., None])[..., 0].T
+        return hessian + xp.mean(diagonal, axis=0)[:, None, None] / self.n_classes
 
     def _mean_curvature(self, diagonal: Array, coupling: Array | None) -> Array:
         own = diagonal if coupling is None else diagonal - coupling**2
         return self.mean(own) * self.unit**2 / self.n_classes
+
+
+def _solved(hessian: Array, slope: Array) -> Array:
+    """The intercepts' Newton step, for either form of :meth:`Glm._intercept_hessian`."""
+    if hessian.ndim == 2:
+        return slope / hessian
+    return xp.linalg.solve(hessian, slope.T[..., None])[..., 0].T

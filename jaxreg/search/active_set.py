@@ -9,9 +9,8 @@ import numpy as np
 from scipy.linalg import blas
 
 from jaxreg.search.face import Face
-from jaxreg.search.factors import Cholesky
 from jaxreg.search.goals import Ending, Stop
-from jaxreg.search.lanes import Edges, Lane
+from jaxreg.search.lanes import Edges, Lane, Net, net_violation
 from jaxreg.search.smooth import SmoothPart
 
 _SUFFICIENT = 0.01  # of the fall that a step's first slope promises
@@ -105,22 +104,34 @@ class ActiveSet:
             last_breach = max(breach, noise) if is_same_face else np.inf
         return n_steps, Ending.STALLED if idle >= _PATIENCE else Ending.OUT_OF_STEPS
 
-    def settled(self, penalty: Lane) -> np.ndarray:
-        """With one exact Newton step on the free features: the proof needs their gradient at 0."""
-        free, coef = penalty.free_at(self.coef), self.coef
-        if len(free) == 0 or not 0 < _largest(np.abs(self.neg_grad[free])) < 1e-3:
-            return coef
-        step = np.zeros(len(coef))
-        step[free] = free_step(self.smooth.hessian(free), self.neg_grad[free])
-        return coef + step if penalty.edges(coef, step, step) is None else coef
+    def coast(self, l1: np.ndarray, shares: np.ndarray, stop: Stop) -> np.ndarray:
+        """The fits for falling ``shares`` of the ``l1`` strength that was just solved.
+
+        The path of the squared loss and the lasso is straight until a feature enters or leaves.
+        This returns as many fits as lie before that, and moves to the last.
+        """
+        net, coef, smooth = Net(l1, None, l1[:0], False), self.coef, self.smooth
+        pull = l1 * np.sign(coef)
+        direction = self.face.solve(net, coef, self.neg_grad, pull)
+        turn = smooth.move_to(coef + direction) - self.neg_grad
+        drops = 1 - shares[:, None]
+        coefs, neg_grads = coef + drops * direction, self.neg_grad + drops * turn
+        violations = np.abs(net_violation(coefs, neg_grads, shares[:, None] * l1)).max(axis=1)
+        # Only an exact solve is trusted, since nothing here measures the coefficients' error.
+        is_exact = violations <= 8 * stop.eps * (1 + blas.dasum(coef) + blas.dasum(direction))
+        count = len(shares) if is_exact.all() else int(is_exact.argmin())
+        if count:
+            self.start_at(coefs[count - 1])
+        return coefs[:count]
 
     def _is_stale(self, share_left: float) -> bool:
         """Whether the last step left so much of the breach that a new Hessian would pay.
 
-        The more features are in use, the more a Hessian costs beside a step.
+        The more features are in use, the more a Hessian costs beside a step. On short data,
+        though, Python's own overhead is most of either.
         """
         count = len(self.face.features)
-        return share_left > min(max(count / 600, 0.03), 0.3)
+        return share_left > min(max(count / 600, count * self.smooth.rank / 1e6, 0.03), 0.3)
 
     def _enter(self, penalty: Lane, excess: np.ndarray, least: float) -> None:
         """Only the most urgent enter at once, since correlated ones would push each other out."""
@@ -220,14 +231,6 @@ class ActiveSet:
             target = None
         self.start_at(coef)
         return 0.0
-
-
-def free_step(hessian: np.ndarray, neg_grad: np.ndarray) -> np.ndarray:
-    """The Newton step on a few features, whose columns may be dependent."""
-    if len(hessian) == 1:
-        return neg_grad / hessian[0, 0] if hessian[0, 0] > 0 else 0 * neg_grad
-    factor = Cholesky.of(hessian, 1e-10)
-    return 0 * neg_grad if factor is None else factor.solve(neg_grad)
 
 
 def _along(coef: np.ndarray, step: np.ndarray, edges: Edges | None, length: float) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxreg.search.active_set import ActiveSet
-from jaxreg.search.goals import Ending, Stop
+from jaxreg.search.goals import Ending, Found, Stop
 from jaxreg.search.lanes import Lane
 
 _FIRST_WIDTH = 0.3  # this and the next are shares of the residuals' typical size
@@ -20,14 +20,20 @@ _LEAST_SLACK = 1e-14
 
 
 def minimise_with_corner(
-    search: ActiveSet, penalty: Lane, stop: Stop, multiplier: np.ndarray
+    search: ActiveSet, penalty: Lane, stop: Stop, found: Found, lane: int
 ) -> tuple[int, Ending]:
-    """As :meth:`ActiveSet.minimise`. The smooth part keeps the last rounded loss."""
+    """As :meth:`ActiveSet.minimise`. It starts from the lane's multipliers, and leaves its last
+    rounding of the corner in ``found``.
+    """
     smooth: Any = search.smooth
     width, n_steps, glm = np.array([_FIRST_WIDTH * smooth.unit]), 0, smooth.design
-    slopes, inner = multiplier[..., None], stop._replace(accuracy=0.5, gap=stop.gap / 2)
+    slopes, inner = (
+        found.multiplier[lane, ..., None].copy(),
+        stop._replace(accuracy=0.5, gap=stop.gap / 2),
+    )
     for _ in range(_MOST_ROUNDS):
         smooth.loss = smooth.loss.rounded(slopes, width)
+        found.multiplier[lane], found.width[lane] = slopes[..., 0], width[0]
         search.face.forget_hessian()
         search.start_at(search.coef)
         steps, ending = search.minimise(

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreg.problem.glm import Glm
-from jaxreg.search.active_set import free_step
 from jaxreg.search.goals import Stop
 from jaxreg.search.momentum import take_steps
 from jaxreg.solvers.irls import mean_hessian
@@ -61,9 +60,6 @@ class Descender:
             is_reached = violation <= enough
             goes_on = ~is_reached & (result.n_steps[live] < limit[live]) & (violation < np.inf)
             result.coef[:, live], result.is_reached[live] = at.coef, is_reached
-            if is_reached.any():
-                done = np.flatnonzero(is_reached)
-                result.coef[:, live[done]] = self._settled(at.lanes(done), penalty.lanes(done))
             if not goes_on.any():
                 break
             if np.any(violation[goes_on] > _STALE * last[goes_on]):
@@ -189,22 +185,6 @@ class Descender:
             return _Point(design, coef, design.neg_grad_at(coef), np.empty((0, len(index))), index)
         eta = design.predictor(coef)
         return _Point(design, coef, design.neg_grad(eta), eta, index)
-
-    def _settled(self, at: "_Point", penalty: Any) -> np.ndarray:
-        """With one exact Newton step on the free features: the proof needs their gradient at 0."""
-        coef, free = at.coef, np.flatnonzero(penalty.is_free & at.neg_grad.any(axis=1))
-        if len(free) == 0:
-            return coef
-        if not self._is_glm:
-            coef[free] += free_step(at.design.subgram(free), at.neg_grad[free])
-            return penalty.clip(coef)
-        if free[-1] < at.design.n_classes:
-            return at.design.with_best_intercept(coef, at.eta, is_near=True)
-        model, unit = at.design.model(at.eta, None)
-        for lane in range(len(unit)):
-            hessian = unit[lane] * model.lanes(np.array([lane])).subgram(free)
-            coef[free, lane] += free_step(hessian, at.neg_grad[free, lane])
-        return penalty.clip(coef)
 
 
 class _Point(NamedTuple):

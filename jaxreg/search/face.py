@@ -68,6 +68,13 @@ class Face:
         if not self.smooth.is_quadratic:
             self._places.fill(-1)
 
+    def whole_hessian(self) -> np.ndarray:
+        """That of the working set at the present point. The next steps use it too."""
+        self.forget_hessian()
+        self._places = np.arange(len(self._places))
+        self._hessian = self.smooth.hessian(self._places)
+        return self._hessian
+
     def solve(
         self, penalty: Lane, coef: np.ndarray, neg_grad: np.ndarray, violation: np.ndarray
     ) -> np.ndarray:
@@ -127,7 +134,7 @@ class Face:
         hessian = self._hessian.take(places, axis=0).take(places, axis=1)
         if smooth.ignores_class_shift:
             free = self.features if penalty.is_off else penalty.free_at(coef)
-            _curve_class_shifts(hessian, self.features, free, smooth.n_classes)
+            curve_class_shifts(hessian, self.features, free, smooth.n_classes)
         self._factor, self._solved = self._factorise(hessian, bend), count
         self.is_fresh = smooth.is_quadratic and self._factor.solve is not _steepest
         is_lasting = not penalty.is_curved and (bend is None or bend.vector is None)
@@ -202,7 +209,7 @@ def _steepest(violation: np.ndarray) -> np.ndarray:
     return violation
 
 
-def _curve_class_shifts(
+def curve_class_shifts(
     hessian: np.ndarray, features: np.ndarray, free: np.ndarray, n_classes: int
 ) -> None:
     """The multinomial loss does not change if all the classes of a column shift together. Where no

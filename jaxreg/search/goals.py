@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from jaxreg.problem.glm import Glm
+
 
 class Stop(NamedTuple):
     """When a fit is good enough to be offered for proof. Sizes are in the normal form."""
@@ -19,6 +21,15 @@ class Stop(NamedTuple):
     def is_careful(self) -> bool:
         """Such a search takes only Newton steps, each with a new Hessian."""
         return self.gap == 0
+
+
+def enough_violation(design: Any, stop: Stop, l1_norm: Any, thresholds: np.ndarray) -> np.ndarray:
+    """The violation at which each lane's gap is small enough. ``thresholds`` has a row for each."""
+    gap = stop.gap
+    if isinstance(design, Glm) and (design.loss.joins_rows or design.loss.is_piecewise):
+        # The gap of these losses counts a violation as a share of the threshold.
+        gap = gap * thresholds.min(axis=1, where=thresholds > 0, initial=1)
+    return np.maximum(gap / (1 + l1_norm), 2 * stop.eps * (1 + l1_norm))
 
 
 class Ending(IntEnum):
@@ -60,8 +71,48 @@ class Found(NamedTuple):
 
     def design_of(self, design: Any, targets: np.ndarray) -> Any:
         """The design of these lanes, with any corner rounded as the search left it."""
+        if not design.has_corner:  # One target serves any number of lanes.
+            return design if len(design.total) == 1 else design.lanes(targets)
         design = design.lanes(targets)
-        if not design.has_corner:
-            return design
         slopes = np.moveaxis(self.multiplier, 0, -1)
         return design.with_loss(design.loss.rounded(slopes, self.width))
+
+
+class Grid(NamedTuple):
+    """Lanes that form a grid of lams by targets, numbered row by row.
+
+    With ``lams``, which fall, it is a path: only the first row has a start, and each other row
+    follows from those above it. Without them each lane has a start of its own.
+    """
+
+    found: Found
+    stops: list[Stop]  # for each row
+    n_targets: int
+    lams: np.ndarray | None = None  # (rows, targets)
+
+    @property
+    def is_path(self) -> bool:
+        return self.lams is not None
+
+    def lanes(self, rows: range) -> slice:
+        return slice(rows.start * self.n_targets, rows.stop * self.n_targets)
+
+    def numbers(self, rows: range) -> np.ndarray:
+        return np.arange(rows.start * self.n_targets, rows.stop * self.n_targets)
+
+    def coef(self, rows: range) -> np.ndarray:
+        """A view, with a row for each lane."""
+        return self.found.coef[self.lanes(rows)]
+
+    def strictest(self, rows: range) -> Stop:
+        return min(self.stops[rows.start : rows.stop], key=lambda stop: stop.gap)
+
+    def design_of(self, design: Any, rows: range) -> Any:
+        targets = self.numbers(rows) % self.n_targets
+        return self.found.lanes(self.lanes(rows)).design_of(design, targets)
+
+    def start_from_above(self, rows: range) -> None:
+        if self.is_path and rows.start > 0:
+            above = self.lanes(range(rows.start - 1, rows.start))
+            for array in self.found.coef, self.found.multiplier, self.found.width:
+                array[self.lanes(rows)].reshape(len(rows), -1)[:] = array[above].ravel()

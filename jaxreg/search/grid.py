@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.search.goals import Found, Stop
-from jaxreg.search.path import Walk
+from jaxreg.search.goals import Found, Grid, Stop
+from jaxreg.search.path import PathSearch
 
 # A longer drop in the logarithm of lam is taken in stages. On wide data more features would enter
 # than there are rows, and a concave penalty's minimum depends on how near the start is.
@@ -54,7 +54,8 @@ def search_grid(problem: Any, lams: np.ndarray, top: Any, starts: np.ndarray, st
             ]
         own = lanes[:, targets].ravel() if len(targets) < n_targets else slice(None)
         part, own_lams = found.lanes(own), None if order is None else grid[:, targets].astype(float)
-        Walk(design.lanes(targets), penalty.lanes(lanes.ravel()[own]), part, stops, own_lams).run()
+        own_grid = Grid(part, stops, len(targets), own_lams)
+        PathSearch(design.lanes(targets), penalty.lanes(lanes.ravel()[own]), own_grid).run()
         if len(targets) < n_targets:
             found.update(own, part)
     if order is None or (is_asked.all() and np.all(np.diff(order, axis=0) > 0)):
@@ -76,7 +77,9 @@ def search_carefully(
         lanes = np.flatnonzero(chosen & (targets == target))
         part, stops = found.lanes(lanes), [stop._replace(gap=0, accuracy=0)] * len(lanes)
         part = part._replace(coef=np.nan_to_num(part.coef.astype(float), posinf=0, neginf=0))
-        Walk(design.lanes(np.array([target])), penalty.lanes(lanes), part, stops, None).run()
+        PathSearch(
+            design.lanes(np.array([target])), penalty.lanes(lanes), Grid(part, stops, 1)
+        ).run()
         found.update(lanes, part)
 
 

@@ -48,26 +48,37 @@ class Lane(Protocol):
 
 def lanes_of(penalty: Any) -> Callable[[int], Lane]:
     """From a lane's number to its penalty."""
-    if not _is_plain_net(penalty):
+    if not is_plain_net(penalty):
         return lambda lane: AnyPenalty(penalty.lanes(np.array([lane])))
     is_off: Any = penalty.is_off.tolist()
-    shape = len(penalty.flatness), len(is_off)
-    l1, l2 = (np.broadcast_to(part, shape).T.copy() for part in (penalty.l1, penalty.l2))
+    l1, l2 = net_strengths(penalty)
     has_l2, free = set(np.flatnonzero(l2.any(axis=1)).tolist()), np.flatnonzero(penalty.is_free)
     return lambda lane: Net(l1[lane], l2[lane] if lane in has_l2 else None, free, is_off[lane])
 
 
 def highest_scores(penalty: Any, coef: np.ndarray, neg_grad: np.ndarray) -> np.ndarray:
     """Each feature's highest score in any lane. That of a feature in use means nothing."""
-    if not _is_plain_net(penalty) or penalty.by_feature.l1 is None:
+    if not is_plain_net(penalty) or penalty.by_feature.l1 is None:
         return penalty.score(coef, neg_grad).max(axis=1)
     pull = np.abs(neg_grad.T, order="C")
     pull /= np.maximum(penalty.by_lane.l1, 1 / _HUGE)[:, None]
     return pull.max(axis=0) / np.maximum(penalty.by_feature.l1, 1 / _HUGE)
 
 
-def _is_plain_net(penalty: Any) -> bool:
+def is_plain_net(penalty: Any) -> bool:
     return type(penalty) is ElasticNet and not penalty.bounded
+
+
+def net_strengths(penalty: Any) -> tuple[np.ndarray, np.ndarray]:
+    """A plain elastic net's two strengths, each with a row for every lane."""
+    l1, l2 = strengths = np.empty((2, len(penalty.is_off), len(penalty.flatness)))
+    strengths[0].T[:], strengths[1].T[:] = penalty.l1, penalty.l2
+    return l1, l2
+
+
+def net_violation(coef: np.ndarray, neg_grad: np.ndarray, l1: np.ndarray) -> np.ndarray:
+    """A coefficient that is not 0 pushes the subgradient to the end that has its sign."""
+    return neg_grad - np.minimum(np.maximum(neg_grad + _HUGE * coef, -l1), l1)
 
 
 class Net:
@@ -79,7 +90,7 @@ class Net:
         self, l1: np.ndarray, l2: np.ndarray | None, free: np.ndarray, is_off: bool
     ) -> None:
         self.l1, self.l2, self.free, self.is_off = l1, l2, free, is_off
-        self.is_straight, self._below, self._is_kinked = l2 is None, -l1, l1 > 0
+        self.is_straight, self._is_kinked = l2 is None, l1 > 0
 
     @property
     def least_threshold(self) -> float:
@@ -88,8 +99,7 @@ class Net:
     def violation(self, coef: np.ndarray, neg_grad: np.ndarray) -> np.ndarray:
         if self.l2 is not None:
             neg_grad = neg_grad - self.l2 * coef
-        # A coefficient that is not 0 pushes the subgradient to the end that has its sign.
-        return neg_grad - np.minimum(np.maximum(neg_grad + _HUGE * coef, self._below), self.l1)
+        return net_violation(coef, neg_grad, self.l1)
 
     def smooth_at(self, coef: np.ndarray) -> np.ndarray:
         return coef.astype(bool) | ~self._is_kinked

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from jaxreg.solvers.irls import is_long
 
 _ROUNDING = 64 * np.finfo(float).eps  # of a mean loss: a smaller change in it says nothing
 _WRITTEN_OUT = 2**22  # elements, up to which a Hessian is formed from a dense copy of its columns
+_CACHED = 2**17  # elements
 _MOST_DAMPING = 0.01
 
 
@@ -62,6 +64,10 @@ class SmoothPart(ABC):
 
     def damp(self, violation: float) -> None:  # noqa: B027
         """Tells a loss that is straight in places how far the search has to go."""
+
+    def slopes(self) -> np.ndarray:
+        """Each row's, at the present point."""
+        raise NotImplementedError
 
     def best_length(self, step: np.ndarray, fall: float, curvature: float) -> float:
         """For an objective that starts with the slope ``-fall``, and a penalty's ``curvature``."""
@@ -123,8 +129,7 @@ class Likelihood(SmoothPart):
 
     def move_to(self, coef: np.ndarray) -> np.ndarray:
         self.eta = self.base + self._shift(coef)
-        slope = self.loss.slope(self.eta, self.y)[..., 0]
-        return self._products(self.weight * slope).ravel()
+        return self._products(self.weight * self.slopes()).ravel()
 
     def hessian(self, features: np.ndarray) -> np.ndarray:
         curvature = -self.unit * self.weight * self._curvature()[..., 0]
@@ -132,14 +137,18 @@ class Likelihood(SmoothPart):
         if self.n_classes == 1:
             return self._columns(features).gram(np.maximum(curvature[:, 0], 0))
         column, of_class = np.divmod(features, self.n_classes)
-        if len(features) * len(curvature) > _WRITTEN_OUT:
+        used, column = np.unique(column, return_inverse=True)
+        if not self.columns.is_dense and len(used) * len(curvature) > _WRITTEN_OUT:
             model, scale = self.model()
             return scale * model.subgram(features)
-        return self._class_hessian(self.columns.take(column).dense(), of_class, curvature)
+        return self._class_hessian(self._columns(used).dense(), column, of_class, curvature)
 
     def model(self) -> tuple[Any, float]:
         model, scale = self.design.with_loss(self.loss).model(self.eta, None)
         return model, float(scale[0])
+
+    def slopes(self) -> np.ndarray:
+        return self.loss.slope(self.eta, self.y)[..., 0]
 
     def mark(self) -> Any:
         return self.eta
@@ -163,17 +172,30 @@ class Likelihood(SmoothPart):
         return self.columns if len(features) == len(self.columns) else self.columns.take(features)
 
     def _class_hessian(
-        self, columns: np.ndarray, of_class: np.ndarray, curvature: np.ndarray
+        self, columns: np.ndarray, column: np.ndarray, of_class: np.ndarray, curvature: np.ndarray
     ) -> np.ndarray:
-        columns *= np.sqrt(curvature.T)[of_class]
-        hessian = np.zeros((len(columns), len(columns)))
-        for one_class in range(self.n_classes):
-            members = (of_class == one_class).nonzero()[0]
-            hessian[members[:, None], members] = (part := columns[members]) @ part.T
-        if (coupling := self.loss.coupling(self.eta)) is not None:
-            columns *= np.sqrt(coupling[..., 0].T)[of_class]
-            hessian -= columns @ columns.T
-        return hessian
+        """``columns`` has a row for each column that the features use."""
+        hessian, coupling = (
+            np.zeros((len(column), len(column))),
+            self.loss.hessian(self.eta, self.y)[1],
+        )
+        order = np.argsort(of_class, kind="stable")
+        ends = np.searchsorted(of_class[order], np.arange(self.n_classes + 1)).tolist()
+        roots = np.sqrt(curvature.T)
+        length = max(_CACHED // len(column), 256)
+        for first in range(0, len(curvature), length):
+            rows = slice(first, first + length)
+            scaled = columns[:, rows][column[order]]
+            for one_class, (start, end) in enumerate(pairwise(ends)):
+                part = scaled[start:end]
+                part *= roots[one_class, rows]
+                hessian[start:end, start:end] += part @ part.T
+                if coupling is not None:
+                    part *= np.sqrt(coupling[rows, one_class, 0])
+            if coupling is not None:
+                hessian -= scaled @ scaled.T
+        back = np.argsort(order)
+        return hessian.take(back, axis=0).take(back, axis=1)
 
 
 class Piecewise(Likelihood):
@@ -188,9 +210,6 @@ class Piecewise(Likelihood):
     def __init__(self, glm: Any, is_careful: bool) -> None:
         super().__init__(glm, is_careful)
         self.repays_guess = not glm.has_corner
-
-    def slopes(self) -> np.ndarray:
-        return self.loss.slope(self.eta, self.y)[..., 0]
 
     def damp(self, violation: float) -> None:
         self._damping = min(_MOST_DAMPING * violation, _MOST_DAMPING)

@@ -42,7 +42,7 @@ def test_derivatives_match_autodiff(loss, y, context):
     slope, bend = jax.jvp(gradient, (ETA,), (MOVE,))
     with context():
         found = [loss.slope(ETA, y), loss.curvature(ETA, y) * MOVE]
-        if (coupling := loss.coupling(ETA)) is not None:
+        if (coupling := loss.hessian(ETA, y)[1]) is not None:
             found[1] = found[1] - coupling * (coupling * MOVE).sum(axis=1, keepdims=True)
     np.testing.assert_allclose(found, [slope, bend], atol=1e-12)
 

@@ -1,0 +1,198 @@
+"""Solves a block of lams on a working set, by the method that suits its size.
+
+Two methods let the lams share their steps: ``anchors``, while few features are in use, and
+``descent``, where there are many. Whatever they leave is finished one lam at a time by
+``active_set``, which can solve anything alone.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from jaxreg.problem.glm import Glm
+from jaxreg.search.active_set import ActiveSet
+from jaxreg.search.anchors import FEWEST_STEPS, search_by_anchors
+from jaxreg.search.corner import minimise_with_corner
+from jaxreg.search.descent import Descender
+from jaxreg.search.free import settle_free
+from jaxreg.search.goals import Ending, Grid
+from jaxreg.search.guesses import along_curve, along_line
+from jaxreg.search.jumps import minimise_with_jumps
+from jaxreg.search.lanes import Lane, is_plain_net, lanes_of
+from jaxreg.search.smooth import most_factorised, smooth_part
+
+# These sizes were measured. Each is where two methods take about the same time.
+_FEW_IN_USE = 24  # features, up to which a step costs little more than Python's overhead
+_MANY_IN_USE = 300  # from which gradient steps are tried before Newton's
+_MANY_ROWS = 500  # from which a Hessian costs so much that anchors pay with more features in use
+_LARGEST_ANCHORED_SET = 600
+_FEWEST_ANCHORED_LAMS = 5
+_MANY_TARGETS = 6
+_LONG_PASS = 2**20  # elements of a working set, from which lams gain by sharing each pass
+_MOST_MISSES = 3  # lams in a row that each have a kink, after which a path is taken as curved
+_UNFACTORISED_STEPS = 3000  # for a support that is too large for Newton steps to be cheap
+
+
+class BlockSearch:
+    """It keeps what it has learnt of a working set, for as long as that stays the same."""
+
+    def __init__(self, design: Any, penalty: Any, grid: Grid) -> None:
+        self.design, self.penalty, self.grid = design, penalty, grid
+        self.features, self._steepest = np.zeros(0, int), 1.0
+        self._newton: dict[int, ActiveSet] = {}  # for the target that was searched last
+
+        is_glm = isinstance(design, Glm)
+        is_one_net = grid.is_path and grid.n_targets == 1 and is_plain_net(penalty)
+        self.is_linear = is_one_net and penalty.is_sparse and not is_glm
+        self.anchors_help = is_one_net and not (
+            design.loss.is_piecewise if is_glm else self.is_linear
+        )
+        self.descent_helps = penalty.has_prox and not penalty.jumps and not design.has_corner
+
+    def shares_steps(self, row: int) -> bool:
+        """Whether the lams after this row can be solved many at a time, so a long block pays."""
+        in_use = self._in_use(row)
+        n_rows = len(self.design.weight) if isinstance(self.design, Glm) else 0
+        most = _MANY_IN_USE if n_rows > max(4 * in_use, _MANY_ROWS) else _FEW_IN_USE
+        return (self.anchors_help or self.is_linear) and in_use <= most
+
+    def search(self, features: np.ndarray, rows: range, penalty: Any, follows: bool) -> None:
+        """With ``follows``, no lane has been searched yet, and each follows the one above it."""
+        grid, left = self.grid, self.grid.numbers(rows)
+        if not np.array_equal(features, self.features):
+            self.features, self.part, self._newton = features, self.design.only(features), {}
+            self._descender = Descender(self.part, self._steepest)
+
+        if follows and self._suits_anchors(rows):
+            left, follows = self._by_anchors(rows, penalty), False
+        elif (limit := self._descent_limit(rows, penalty)) > 0:
+            left, follows = self._by_descent(rows, penalty, follows, limit), False
+        if len(left):
+            self.one_by_one(left, rows, penalty, follows)
+
+        if not grid.stops[rows[-1]].is_careful and penalty.is_free.any():
+            coef = grid.coef(rows)
+            coef[:, features] = settle_free(
+                grid.design_of(self.part, rows), penalty, coef[:, features].T
+            ).T
+
+    def one_by_one(self, lanes: np.ndarray, rows: range, penalty: Any, follows: bool) -> None:
+        grid, penalty_of, first = self.grid, lanes_of(penalty), self.grid.lanes(rows).start
+        left, misses = lanes[np.argsort(lanes % grid.n_targets, kind="stable")].tolist(), 0
+        while left:
+            lane = left.pop(0)
+            own, search = penalty_of(lane - first), self._active_set(lane)
+            self._start(search, lane, own, follows, goes_on=lane >= first + grid.n_targets)
+            self.solve_lane(search, lane, own)
+            if follows and self.is_linear and left and misses < _MOST_MISSES:
+                count = self._coast(search, lane, own, len(left))
+                left, misses = left[count:], 0 if count else misses + 1
+
+    def solve_lane(self, search: ActiveSet, lane: int, penalty: Lane) -> None:
+        found, stop = self.grid.found, self.grid.stops[lane // self.grid.n_targets]
+        if found.n_steps[lane]:
+            stop = stop._replace(most_steps=max(stop.most_steps - int(found.n_steps[lane]), 0))
+
+        if self.design.has_corner:
+            n_steps, ending = minimise_with_corner(search, penalty, stop, found, lane)
+        else:
+            n_steps, ending = search.minimise(penalty, stop)
+        if self.penalty.jumps:
+            n_steps, ending = minimise_with_jumps(search, penalty, stop, n_steps, ending)
+
+        found.coef[lane, self.features], found.ending[lane] = search.coef, ending
+        found.n_steps[lane] += n_steps
+        if stop.is_careful and not self.design.has_corner:
+            found.sensitivity[lane] = search.face.sensitivity()
+
+    def _active_set(self, lane: int) -> ActiveSet:
+        row, target = divmod(lane, self.grid.n_targets)
+        if target not in self._newton:
+            stop = self.grid.stops[row]
+            smooth = smooth_part(self.part.lanes(np.array([target])), stop.is_careful)
+            self._newton = {target: ActiveSet(smooth, len(self.features), stop.eps)}
+        return self._newton[target]
+
+    def _start(
+        self, search: ActiveSet, lane: int, penalty: Lane, follows: bool, goes_on: bool
+    ) -> None:
+        """If it ``follows`` and ``goes_on``, the search stands where the lam before left it."""
+        found, guess = self.grid.found, None
+        if follows and search.smooth.repays_guess and self.penalty.is_convex:
+            guess = along_curve(self.grid, lane, self.features)
+        if not (follows and goes_on):
+            search.start_at(found.coef[lane, self.features])
+        elif self.design.has_corner:
+            found.multiplier[lane] = search.smooth.slopes()
+        if guess is not None:
+            search.try_guess(penalty, guess)
+
+    def _coast(self, search: ActiveSet, lane: int, penalty: Any, most: int) -> int:
+        """Fill in the next lanes, as far as the path is straight. Returns their number."""
+        assert self.grid.lams is not None
+        found, lams = self.grid.found, self.grid.lams[lane : lane + most + 1, 0]
+        coefs = search.coast(penalty.l1, lams[1:][lams[1:] > 0] / lams[0], self.grid.stops[lane])
+        filled = slice(lane + 1, lane + 1 + len(coefs))
+        found.coef[filled, self.features], found.ending[filled] = coefs, Ending.REACHED
+        return len(coefs)
+
+    def _in_use(self, row: int) -> int:
+        coef = self.grid.coef(range(row, row + 1))[-1]
+        return len(coef) if self.penalty.is_dense else int(np.count_nonzero(coef))
+
+    def _suits_anchors(self, rows: range) -> bool:
+        if not self.anchors_help or len(rows) < _FEWEST_ANCHORED_LAMS:
+            return False
+        assert self.grid.lams is not None
+        has_steps = self.grid.stops[rows[-1]].most_steps >= FEWEST_STEPS
+        is_small = len(self.features) <= _LARGEST_ANCHORED_SET and self.shares_steps(rows[0])
+        return has_steps and is_small and self.grid.lams[rows[-1], 0] > 0
+
+    def _by_anchors(self, rows: range, penalty: Any) -> np.ndarray:
+        """Returns the lanes that are left unfinished, as :meth:`_by_descent` does."""
+        grid, search = self.grid, self._active_set(rows.start)
+        assert grid.lams is not None
+        search.start_at(grid.coef(rows)[0, self.features])
+        lams = grid.lams[rows.start : rows.stop, 0]
+        return self._kept(rows, *search_by_anchors(search, penalty, lams, grid.strictest(rows)))
+
+    def _descent_limit(self, rows: range, penalty: Any) -> int:
+        """The gradient steps that cost each lane about as much as Newton's would, or else 0."""
+        if not self.descent_helps or self.grid.stops[rows[-1]].is_careful:
+            return 0
+        part, has_many_targets = self.part, self.grid.n_targets >= _MANY_TARGETS
+        # A ridge term or a group lets much of the working set in.
+        count = max(self._in_use(rows[-1]), len(self.features) // 3 // part.n_classes)
+        if count > most_factorised(part):
+            return _UNFACTORISED_STEPS
+        is_long = part.matrix.size * part.n_classes >= _LONG_PASS and not part.has_gram
+        is_long &= len(rows) > 3
+        factorises = penalty.is_curved or len(rows) == 1 or has_many_targets
+        if count <= _MANY_IN_USE // (1 + factorises) and not has_many_targets and not is_long:
+            return 0
+        return (400 if is_long else 150) + (300 + count) * factorises
+
+    def _by_descent(self, rows: range, penalty: Any, follows: bool, limit: int) -> np.ndarray:
+        grid = self.grid
+        start = grid.coef(rows)[:, self.features].T
+        if follows and rows.start >= 2 and penalty.is_convex:
+            start = along_line(grid, rows, self.features, penalty, in_logs=not self.part.has_gram)
+        most_steps = np.repeat([grid.stops[row].most_steps for row in rows], grid.n_targets)
+        limits = np.minimum(most_steps - grid.found.n_steps[grid.lanes(rows)], limit)
+        targets = np.arange(len(limits)) % grid.n_targets
+        coef, n_steps, is_reached = self._descender.run(
+            targets, penalty, start, grid.strictest(rows), limits
+        )
+        self._steepest = self._descender.steepest
+        # A problem only gets harder along its path.
+        self.descent_helps = is_reached.mean() >= 0.5 or limit >= _UNFACTORISED_STEPS
+        return self._kept(rows, coef.T, n_steps, is_reached)
+
+    def _kept(
+        self, rows: range, coef: np.ndarray, n_steps: np.ndarray, is_reached: np.ndarray
+    ) -> np.ndarray:
+        found = self.grid.found.lanes(self.grid.lanes(rows))
+        coef[~np.isfinite(coef.sum(axis=1))] = 0
+        found.coef[:, self.features], found.ending[:] = coef, Ending.REACHED
+        found.n_steps[:] += n_steps
+        return self.grid.numbers(rows)[~is_reached]
