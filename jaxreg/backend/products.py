@@ -34,12 +34,21 @@ def chain_dot(*factors: Array) -> Array:
     return jnp.linalg.multi_dot(factors, precision=lax.Precision.HIGHEST)
 
 
+def _tall_dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return (right.T @ left.T).T if len(left) > right.shape[1] > 1 else left @ right
+
+
+@or_at_once(_tall_dot)
+def tall_dot(left: Array, right: Array) -> Array:
+    """:func:`dot` of two matrices. BLAS is quicker with the result's longer side contiguous."""
+    return dot(left, right)
+
+
 def _long_dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     (height, length), width = left.shape, right.shape[1]
     longest = LONGEST_RUN if left.dtype == np.float64 else _SHORT_SUM
     if length <= longest or height * width > _BLOCKED_BY_BLAS:
-        # BLAS is quicker with the longer side of the result as its columns.
-        return (right.T @ left.T).T if height > width > 1 else left @ right
+        return _tall_dot(left, right)
     whole = length // _SHORT_SUM * _SHORT_SUM
     lefts = left[:, :whole].reshape(height, -1, _SHORT_SUM).swapaxes(0, 1)
     sums = (lefts @ right[:whole].reshape(-1, _SHORT_SUM, width)).sum(axis=0, dtype=np.float64)

@@ -15,6 +15,8 @@ from jaxreg.designs.gram import GramDesign
 from jaxreg.designs.interface import Chain, Design, Evaluation, Product
 from jaxreg.designs.matrix import SMALL_GRAM, Matrix
 
+_CHEAP_GRAM = 1500  # features
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class ColumnDesign(Design):
 
     def only(self, features: Array) -> Self:
         part = self if len(features) == self.n_features else self._of(features)
-        is_small = part.columns.repays_gram(2 * self.max_rank)
+        is_small = part.columns.repays_gram(min(2 * self.max_rank, max(self.max_rank, _CHEAP_GRAM)))
         return replace(part, shared_gram=part.full_gram()) if is_small else part
 
     def subset(self, features: Array) -> Design:

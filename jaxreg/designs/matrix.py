@@ -15,12 +15,13 @@ from jax.typing import DTypeLike
 from jaxreg.backend.control import with_capacity
 from jaxreg.backend.hints import stored_transpose, transposes
 from jaxreg.backend.indexing import flagged_first
-from jaxreg.backend.products import Tiling, dot, long_dot, lower_blocks, symmetric_from
+from jaxreg.backend.products import Tiling, dot, long_dot, lower_blocks, symmetric_from, tall_dot
 from jaxreg.backend.reductions import reduce_rows, sum_over_chunks
 from jaxreg.backend.way import is_at_once, xp
 
 _WORTH_GATHERING = 2**18  # elements of Z
 _GRAM_ELEMENTS = 2**18
+_FEW_LANES = 32
 _LONG = 2000  # rows, from which half the products repay more kernels
 MOST_FACTORISED = 2048  # features, unless the data is as large as their Gram matrix
 MOST_FACTORISED_DENSE = 8192  # the factorisation takes several copies of a Gram matrix
@@ -149,7 +150,7 @@ class Dense(Matrix):
         return dot(coef.T, self.array).T if self.transposed is None else dot(self.transposed, coef)
 
     def products(self, values: Array) -> Array:
-        return dot(self.array, values)
+        return (tall_dot if values.shape[1] <= _FEW_LANES else dot)(self.array, values)
 
     def long_products(self, values: Array) -> Array:
         return long_dot(self.array, values)

@@ -1,6 +1,6 @@
 """The centre and scale of each column."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -16,9 +16,10 @@ from jaxreg.backend.reductions import (
     sum_over_rows,
     unfused_rows,
 )
-from jaxreg.backend.way import xp
+from jaxreg.backend.way import is_at_once, xp
 
 _SAMPLED_ROWS = 32
+_WORTH_ONE_PASS = 2**16  # elements, which is also as many as are taken at a time
 _EXTREME = 3  # times the norm. Among dummies, such differences could be half of those seen.
 _ORDINARY = 400  # rows with a tenth of a column's norm lose only two digits
 _STRAIGHT_MARGIN = 1e3  # in float32 it starts from rows a hundred times the ordinary ones
@@ -28,7 +29,7 @@ _MARGIN = 4  # for correlation among the ordinary rows, and the sample's error
 class Scaling(NamedTuple):
     """Maps columns to ``((column - origin) - shift) / norm``.
 
-    The centre is kept in two parts. ``origin`` is a row of the data, so subtracting it is exact
+    The centre is kept in two parts. ``origin`` lies among the data, so subtracting it is exact
     for a constant column and nearly so for one with a large mean.
     """
 
@@ -82,6 +83,33 @@ class Scaling(NamedTuple):
 
 def measure(values: Array, weight: Array, centre: bool) -> Scaling:
     """Weighted column statistics of ``values``, for weights that sum to 1."""
+    if not is_at_once() or values.size < _WORTH_ONE_PASS:
+        return Scaling.of(*_in_two_passes(values, weight), centre)
+    origin, shift, variance = _in_one_pass(values, weight)
+    sd, least = np.sqrt(variance), np.sqrt(np.finfo(weight.dtype).tiny)
+    doubtful = np.flatnonzero(~((shift**2 <= variance) & (variance > least) & (sd < np.inf)))
+    width = max(_WORTH_ONE_PASS * 16 // len(values), 1)
+    for some in np.split(doubtful, range(width, len(doubtful), width)) if len(doubtful) else ():
+        origin[some], shift[some], sd[some] = _in_two_passes(values[:, some], weight)
+    return Scaling.of(origin, shift, sd, centre)
+
+
+def _in_one_pass(values: Any, weight: Any) -> tuple[Any, Any, Any]:
+    """On the host. Moments about a sample's mean lose nothing, if that is near the true one."""
+    sample = np.flatnonzero(weight)[:: max(np.count_nonzero(weight) // _SAMPLED_ROWS, 1)]
+    first = values[weight.argmax()].astype(weight.dtype)
+    origin = first + (values[sample] - first).sum(axis=0) / max(len(sample), 1)
+
+    def moments(weight: Any, chunk: Any) -> list[Array]:
+        chunk = chunk - origin
+        return [row_mean(weight, chunk), row_mean(weight, np.square(chunk, out=chunk))]
+
+    shift, squares = sum_over_rows(moments, max(_WORTH_ONE_PASS // values.shape[1], 16), weight, values)
+    return origin, shift, squares - shift**2
+
+
+def _in_two_passes(values: Array, weight: Array) -> tuple[Array, Array, Array]:
+    """The origin, shift and standard deviation, whatever the scale of the values."""
     origin = row_at(values, xp.argmax(weight)).astype(weight.dtype)
     rows = unfused_rows(values)
 
@@ -98,7 +126,7 @@ def measure(values: Array, weight: Array, centre: bool) -> Scaling:
         return [row_mean(weight, unit * unit)]
 
     sd = spread * root(*sum_over_rows(second_moment, rows, weight, values))
-    return Scaling.of(origin, shift, sd, centre)
+    return origin, shift, sd
 
 
 def pool(groups: Scaling, share: Array, centre: bool) -> Scaling:

@@ -35,6 +35,8 @@ class ElasticNet(Penalty):
         return None if self.is_sparse else xp.asarray(self.l2)
 
     def value(self, coef: Array) -> Array:
+        if self.is_dense:
+            return self.l2 * coef**2 / 2
         return (self.l1 + self.l2 * xp.abs(coef) / 2) * xp.abs(coef)
 
     def value_on(self, coef: Array, side: Array) -> Array:
@@ -48,6 +50,8 @@ class ElasticNet(Penalty):
 
     def one_sided_slopes(self, coef: Array) -> tuple[Array, Array]:
         l1, smooth = self.l1, self.l2 * coef
+        if self.by_feature.l1 is None:
+            return smooth, smooth
         return xp.where(coef > 0, l1, -l1) + smooth, xp.where(coef < 0, -l1, l1) + smooth
 
     def threshold(self, direction: Array) -> Array | float:
@@ -64,11 +68,16 @@ class ElasticNet(Penalty):
         return xp.fmax(self.l2, self.l1**2 / rss[None, :])
 
     def dual_overshoot(self, dual: Array) -> Array:
+        if self.is_dense:
+            return ((self.l2 == 0) & (dual != 0)).astype(dual.dtype)
         unchecked = (self.l2 == 0) & xp.isinf(xp.where(dual > 0, self.upper, self.lower))
         excess = xp.abs(dual) - self.l1
         return xp.where(unchecked & (excess > 0), excess / xp.abs(dual), 0)
 
     def fenchel_gap(self, coef: Array, dual: Array) -> Array:
+        if self.is_dense:
+            l2 = self.l2
+            return xp.where(l2 > 0, (dual - l2 * coef) ** 2 / (2 * l2), -dual * coef)
         excess = soft(dual, self.l1)
         wall = xp.where(excess > 0, self.upper, self.lower)
         linear = xp.where((excess != 0) & xp.isfinite(wall), wall, 0)

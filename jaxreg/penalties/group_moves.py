@@ -26,11 +26,13 @@ class GroupMoves(NamedTuple):
         reach, move = step * self.radius, move + step * self.slope
         damping = 1 if self.l2 is None else 1 + step * self.l2
         # The point to shrink is `before` along the group's direction, plus the move.
-        before = xp.where(self.length > 0, self.length * damping + reach, 0)
+        before = self.length * damping + reach * xp.sign(self.length)
         rise = self._sums(move * (2 * before * self.unit + move))
         after = xp.sqrt(xp.maximum(before * before + rise, xp.finfo(move.dtype).tiny))
+        # Products are quicker than selections in NumPy, and these ones are exact.
+        stays, after = (after > reach).astype(move.dtype), xp.maximum(after, reach)
         move = move + reach / after * (self.unit * (rise / (after + before)) - move)
-        return xp.where(after > reach, move / damping, -self.coef)
+        return move * (stays / damping) - self.coef * (1 - stays)
 
     def hessian_times(self, move: Array, push: Array) -> Array:
         return push if self.l2 is None else push + self.l2 * move

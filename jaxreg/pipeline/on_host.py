@@ -27,6 +27,7 @@ _EXACT_STEPS = 100_000
 _REFINEMENTS = 2
 _NEARLY_ACTIVE = 0.95  # of its threshold: a feature with a smaller gradient adds nothing to the gap
 _PROOF_ELEMENTS = 2**16  # in an array over rows and lanes, which then stays in the cache
+_MOST_PROOF_ELEMENTS = 2**21  # where a large X makes it worth sharing each pass more widely
 _FEWEST_LANES = 25  # that share a pass over the columns
 
 
@@ -138,11 +139,14 @@ def prove(lanes: Lanes, found: Found, tol: Any, chosen: np.ndarray | None = None
     chosen = np.arange(len(lanes.targets)) if chosen is None else chosen
     proof, dtype = np.empty((len(Proof._fields), len(chosen))), lanes.design.total.dtype
     whole = lanes.design.lanes(np.arange(1)) if len(lanes.design.total) == 1 else lanes.design
-    at_once = max(_PROOF_ELEMENTS // whole.lane_length, _FEWEST_LANES)
+    elements = np.clip(whole.matrix.size // 2, _PROOF_ELEMENTS, _MOST_PROOF_ELEMENTS)
+    at_once = max(elements // whole.lane_length, _FEWEST_LANES)
     at_once = -(-len(chosen) // -(-len(chosen) // at_once))
     for first in range(0, len(chosen), at_once):
         some = chosen[first : first + at_once]
-        part, penalty = found.lanes(some), lanes.penalty.lanes(some)
+        is_run = some[-1] - some[0] == len(some) - 1
+        part = found.lanes(slice(some[0], some[-1] + 1) if is_run else some)
+        penalty = lanes.penalty.lanes(some)
         design, coef = (
             part.design_of(whole, lanes.targets[some]),
             part.coef.T.astype(dtype, copy=False),

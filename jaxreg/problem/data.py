@@ -74,7 +74,7 @@ class Data(NamedTuple):
     def rows(self) -> Rows:
         Y, offset = self.target_columns
         weight = self.row_weights / len(Y) if self.weights is None else shares(self.weights)
-        return Rows(self.X, Y - offset, weight)
+        return Rows(self.X, Y if self.offset is None else Y - offset, weight)
 
     @property
     def loss_on_rows(self) -> Loss | None:
@@ -99,7 +99,7 @@ class Data(NamedTuple):
         """``y`` and the offset, both (n[, classes], T)."""
         Y = self.y[:, None] if self.y.ndim == 1 else self.y
         if self.offset is None:
-            return Y, xp.zeros_like(Y)
+            return Y, xp.broadcast_to(xp.zeros((), Y.dtype), Y.shape)
         column = xp.expand_dims(self.offset, range(self.offset.ndim, Y.ndim))
         return Y, xp.broadcast_to(column, Y.shape)
 

@@ -10,7 +10,7 @@ from jaxreg.backend.hints import laid_out, stop_gradient
 from jaxreg.backend.products import Tiling, dot, lower_blocks, rows_dot, symmetric_from
 from jaxreg.backend.reductions import sum_over_rows
 from jaxreg.backend.sparse import is_sparse
-from jaxreg.backend.way import xp
+from jaxreg.backend.way import is_at_once, xp
 from jaxreg.designs.columns import ColumnDesign
 from jaxreg.designs.gram import GramDesign
 from jaxreg.designs.interface import Design
@@ -124,4 +124,7 @@ def shares(weights: Array) -> Array:
 
 def _normal_targets(targets: Scaling, Y: Array, root_weight: Array) -> Array:
     """A target that is not finite becomes zero, and spoils no other."""
-    return xp.where(targets.used[:, None], targets.normalise(Y.T, root_weight), 0).T
+    normal = targets.normalise(Y.T, root_weight)
+    if is_at_once() and targets.used.all():
+        return normal.T
+    return xp.where(targets.used[:, None], normal, 0).T

@@ -48,7 +48,7 @@ class ActiveSet:
         face, smooth = self.face, self.smooth
         face.become(penalty.smooth_at(self.coef))
         if not penalty.is_straight:
-            face.penalty_changed()
+            face.penalty_changed(penalty.is_curved)
         gap = 0 if penalty.is_off else stop.gap
         if smooth.needs_relative_breach and stop.accuracy < 1:
             gap *= penalty.least_threshold
@@ -63,7 +63,7 @@ class ActiveSet:
             excess, size = _largest(sizes), 1 + blas.dasum(self.coef)
             if not breach + excess < np.inf:
                 return n_steps, Ending.STALLED
-            noise = stop.eps * (1 + smooth.stiffness * (size - 1))
+            noise = stop.eps * (1 + face.stiffness * (size - 1))
             enough = max(gap / size, noise)
 
             # A column's gradients sum to 0 over the classes, so one can carry the others' errors.
@@ -76,7 +76,7 @@ class ActiveSet:
             if is_wary or (not is_near and self._is_stale(breach / last_breach)):
                 face.forget_hessian()
             elif penalty.is_curved:
-                face.penalty_changed()
+                face.penalty_changed(penalty.is_curved)
             if is_growing:
                 self._enter(penalty, sizes, least_excess)
             step = face.solve(penalty, self.coef, self.neg_grad, violation)

@@ -51,7 +51,7 @@ class BlockSearch:
 
     def shares_steps(self, row: int) -> bool:
         """Whether the lams after this row can be solved many at a time, so a long block pays."""
-        in_use = self._in_use(row)
+        in_use = self.in_use(row)
         n_rows = len(self.design.weight) if isinstance(self.design, Glm) else 0
         most = _MANY_IN_USE if n_rows > max(4 * in_use, _MANY_ROWS) else _FEW_IN_USE
         return (self.anchors_help or self.is_linear) and in_use <= most
@@ -136,7 +136,7 @@ class BlockSearch:
         found.coef[filled, self.features], found.ending[filled] = coefs, Ending.REACHED
         return len(coefs)
 
-    def _in_use(self, row: int) -> int:
+    def in_use(self, row: int) -> int:
         coef = self.grid.coef(range(row, row + 1))[-1]
         return len(coef) if self.penalty.is_dense else int(np.count_nonzero(coef))
 
@@ -162,13 +162,14 @@ class BlockSearch:
             return 0
         part, has_many_targets = self.part, self.grid.n_targets >= _MANY_TARGETS
         # A ridge term or a group lets much of the working set in.
-        count = max(self._in_use(rows[-1]), len(self.features) // 3 // part.n_classes)
+        count = max(self.in_use(rows[-1]), len(self.features) // 3 // part.n_classes)
         if count > most_factorised(part):
             return _UNFACTORISED_STEPS
         is_long = part.matrix.size * part.n_classes >= _LONG_PASS and not part.has_gram
         is_long &= len(rows) > 3
         factorises = penalty.is_curved or len(rows) == 1 or has_many_targets
-        if count <= _MANY_IN_USE // (1 + factorises) and not has_many_targets and not is_long:
+        most = _MANY_IN_USE if penalty.is_sparse and not factorises else _MANY_IN_USE // 2
+        if count <= most and not has_many_targets and not is_long:
             return 0
         return (400 if is_long else 150) + (300 + count) * factorises
 

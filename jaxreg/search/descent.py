@@ -114,9 +114,11 @@ class Descender:
         count = np.minimum(limit, _STEPS_PER_CHECK)
         # A burst that overshot is taken back and counts no steps, so the bursts have a limit too.
         for _ in range(int(limit.max()) // _STEPS_PER_CHECK + 30):
-            state = take_steps(product, base, state, count, ceiling, HEAVY_BALL)
+            before, state = state, take_steps(product, base, state, count, ceiling, HEAVY_BALL)
             aim = np.fmax(np.fmin(for_gap, for_accuracy * unit * state.flattest), floor)
-            has_arrived = (state.steps > 0) & ~(state.violation > aim)
+            # Where rounding allows no further progress, the violation stops changing.
+            is_stuck = (state.steps > before.steps) & (state.violation == before.violation)
+            has_arrived = (state.steps > 0) & (~(state.violation > aim) | is_stuck | (count == 0))
             count = np.minimum(limit - state.steps, _STEPS_PER_CHECK) * ~has_arrived
             if not count.any():
                 break

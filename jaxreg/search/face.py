@@ -18,7 +18,7 @@ _UNSEEN = 8  # times eps. The proof forgives a violation this small.
 _MOST_ROUNDING = 1e3  # times eps. A larger violation is not the work of rounding alone.
 _WORTH_UPDATING = 72  # features, from which a new factor costs more than changing the old one
 _FEW = 256  # features beyond twice the rows, which cost less to factorise than to eliminate
-_CONCAVITY = 1.0, 0.9, 0.6, 0.0  # the shares of a negative curvature that are tried in turn
+_CONCAVITY = 1, 0.9, 0.8, 0.7, 0.6, 0.4, 0  # shares of a negative curvature, tried in turn
 _ITERATIVE_SHARE = 1e-3  # of the violation, which conjugate gradients may leave
 _MOST_ITERATIVE_STEPS = 1000
 
@@ -34,6 +34,8 @@ class Face:
         self._factor: Any = None
         self._solved = 0  # the members that the factor covers, which come first
         self.is_factorised = True  # or too large for that, so that each change is dear
+        self.stiffness = 1.0  # the steepest curvature, up to 1: how rounding moves the gradient
+        self._easing = 0  # the place in `_CONCAVITY` that last gave a factor
         self.is_fresh = False  # whether the factor is that of the present point and penalty
 
     def become(self, is_member: np.ndarray) -> None:
@@ -51,16 +53,17 @@ class Face:
         stays = ~leaves[self.features]
         if np.count_nonzero(stays) == len(stays):
             return
+        self._make_updatable()
         if isinstance(self._factor, InverseFactor) and self._factor.keep(stays[: self._solved]):
             self._solved = int(np.count_nonzero(stays[: self._solved]))
         else:
             self._factor = None
         self.features, self.is_member = self.features[stays], self.is_member & ~leaves
 
-    def penalty_changed(self) -> None:
-        """A large factor is kept, since steps with it still converge."""
+    def penalty_changed(self, is_curved: bool) -> None:
+        """A large factor outlasts a change in a ridge term, since steps with it still converge."""
         self.is_fresh = False
-        if not isinstance(self._factor, InverseFactor):
+        if is_curved or not isinstance(self._factor, InverseFactor):
             self._factor = None
 
     def forget_hessian(self) -> None:
@@ -124,7 +127,7 @@ class Face:
         if places[places.argmin()] < 0:
             self._form_hessian(penalty.score(coef, neg_grad))
             places = self._places[self.features]
-        if isinstance(self._factor, InverseFactor):
+        if isinstance(self._factor, InverseFactor) and (bend is None or bend.vector is None):
             old = self._solved
             rows = self._hessian[places[old:]].take(places, axis=1)
             corner = _with_bend(rows[:, old:], bend, self.features[old:])
@@ -137,9 +140,12 @@ class Face:
             curve_class_shifts(hessian, self.features, free, smooth.n_classes)
         self._factor, self._solved = self._factorise(hessian, bend), count
         self.is_fresh = smooth.is_quadratic and self._factor.solve is not _steepest
-        is_lasting = not penalty.is_curved and (bend is None or bend.vector is None)
+        if not penalty.is_curved and (bend is None or bend.vector is None):
+            self._make_updatable()  # This factor may serve many steps.
+
+    def _make_updatable(self) -> None:
         is_regular = type(self._factor) is Cholesky and not self._factor.is_singular
-        if count >= _WORTH_UPDATING and is_lasting and is_regular:
+        if is_regular and self._solved >= _WORTH_UPDATING:
             self._factor = InverseFactor(self._factor)
 
     def _form_hessian(self, score: np.ndarray) -> None:
@@ -149,6 +155,7 @@ class Face:
             score[self.features] = np.inf
             features = np.union1d(np.argpartition(-score, count)[:count], self.features)
         self._hessian = self.smooth.hessian(features)
+        self.stiffness = min(self._hessian.diagonal().max(), 1)
         self._places.fill(-1)
         self._places[features] = np.arange(len(features))
         self._factor = None if not self.smooth.is_quadratic else self._factor
@@ -159,7 +166,8 @@ class Face:
             factor = Cholesky.of(_with_bend(hessian, bend, self.features), jitter)
             return factor or _Solver(_steepest)
         # A concave penalty can outweigh the loss's curvature. Its tangent never does.
-        for share in _CONCAVITY:
+        for self._easing in range(max(self._easing - 1, 0), len(_CONCAVITY)):
+            share = _CONCAVITY[self._easing]
             eased = bend._replace(diagonal=np.maximum(bend.diagonal, share * bend.diagonal))  # type: ignore[arg-type]
             matrix = _with_bend(hessian.copy(), eased, self.features)
             if (factor := Cholesky.of(matrix, jitter, 1 if share else 12)) is not None:

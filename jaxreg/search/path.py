@@ -14,6 +14,8 @@ from jaxreg.search.lanes import highest_scores
 _LAMS_PER_BLOCK = 10
 _LAMS_PER_QUICK_BLOCK = 20  # where lams share their steps
 _LANES_PER_BLOCK = 256
+_CLASS_WIDTH = 4  # lanes that a class counts as, since its steps pass over the rows
+_MANY_UNPENALISED = 150  # features, from which a concave penalty's path turns too often to foresee
 _SPARE_COLUMNS = 40  # that a working set may have, beyond twice those that are required
 _NEARLY_ACTIVE = 0.85  # the score from which a feature joins the working set
 _MOST_IN_SET = 0.7  # of the columns: a larger working set saves less than it costs
@@ -42,9 +44,9 @@ class PathSearch:
         """Search a working set, and widen it until no feature outside it should enter."""
         found, follows = self.grid.found.lanes(self.grid.lanes(rows)), self.grid.is_path
         required = found.coef.any(axis=0) | penalty.is_free
-        score = self._foreseen_scores(rows, penalty)
+        score, growth = self._foreseen_scores(rows, penalty), 2
         while True:
-            features = _working_set(score, required, self.design.n_classes)
+            features = _working_set(score, required, self.design.n_classes, growth)
             self.block.search(features, rows, penalty.features(features), follows)
             if len(features) == self.n_features:
                 self.screens = False
@@ -53,7 +55,8 @@ class PathSearch:
             # One product checks every feature outside the set, in all these lanes.
             neg_grad = self._neg_grad(rows)
             score = highest_scores(penalty, found.coef.T, neg_grad)
-            required[features], follows = True, False
+            # A group or a ridge term lets many features in at once.
+            required[features], follows, growth = True, False, 2 if penalty.is_sparse else 4
             self._trend = neg_grad[:, -2 * self.grid.n_targets :] if len(rows) > 1 else None
             if not np.any(score[~required] > 1):
                 return
@@ -67,10 +70,16 @@ class PathSearch:
         for first in watched(range(n_rows), n_rows if n_rows > _LAMS_PER_BLOCK else None):
             if first < last:
                 continue
-            size = min(max(_LANES_PER_BLOCK // self.grid.n_targets, 1), _LAMS_PER_BLOCK)
-            if self.block.shares_steps(max(first - 1, 0)):
-                size = _LAMS_PER_QUICK_BLOCK if self.screens else _LANES_PER_BLOCK
-            yield range(first, last := min(first + size, n_rows))
+            yield range(first, last := min(first + self._block_size(max(first - 1, 0)), n_rows))
+
+    def _block_size(self, row_above: int) -> int:
+        if self.block.shares_steps(row_above):
+            return _LAMS_PER_QUICK_BLOCK if self.screens else _LANES_PER_BLOCK
+        if not self.penalty.is_convex and self.block.in_use(row_above) > _MANY_UNPENALISED:
+            return 1
+        # Targets and classes widen each product, as lams do.
+        width = max(self.grid.n_targets, _CLASS_WIDTH * self.design.n_classes)
+        return min(max(_LANES_PER_BLOCK // width, 1), _LAMS_PER_BLOCK)
 
     def _foreseen_scores(self, rows: range, penalty: Any) -> np.ndarray:
         """Those of the block's last lams, if the gradient goes on as it has been going."""
@@ -89,16 +98,17 @@ class PathSearch:
         return self.grid.design_of(self.design, rows).neg_grad_at(self.grid.coef(rows).T)
 
 
-def _working_set(score: np.ndarray, required: np.ndarray, n_classes: int) -> np.ndarray:
+def _working_set(score: np.ndarray, required: np.ndarray, n_classes: int, growth: int) -> np.ndarray:
     """The required features and the most urgent others, each column with all its classes.
 
-    Far from the answer nearly every feature is urgent, so the set at most doubles. A group's
+    Far from the answer nearly every feature is urgent, so the set's ``growth`` is limited.
+    A group's
     members have one score, so they stay together.
     """
     score = np.where(required, np.inf, score)
     by_column = score if n_classes == 1 else score.reshape(-1, n_classes).max(axis=1)
     near = np.flatnonzero(by_column > _NEARLY_ACTIVE)
-    most = 2 * np.count_nonzero(by_column == np.inf) + _SPARE_COLUMNS
+    most = growth * np.count_nonzero(by_column == np.inf) + _SPARE_COLUMNS
     if len(near) > most:
         near = near[by_column[near] >= np.partition(by_column[near], -most)[-most]]
     if len(near) > _MOST_IN_SET * len(by_column):

@@ -25,7 +25,6 @@ class SmoothPart(ABC):
     repays_guess = True  # whether a start is worth extrapolating from the lams before
     by_gram = False  # whether gradients come from a Gram matrix, and not from the rows
     ignores_class_shift = False
-    stiffness = 1.0  # the mean curvature, up to 1: how far rounding the point moves the gradient
     is_piecewise = False  # quadratic in pieces, so that it has a :meth:`best_length`
     needs_relative_breach = False  # whether the gap counts a breach as a share of the L1 strength
 
@@ -133,7 +132,6 @@ class Likelihood(SmoothPart):
 
     def hessian(self, features: np.ndarray) -> np.ndarray:
         curvature = -self.unit * self.weight * self._curvature()[..., 0]
-        self.stiffness = min(curvature.sum(), 1)
         if self.n_classes == 1:
             return self._columns(features).gram(np.maximum(curvature[:, 0], 0))
         column, of_class = np.divmod(features, self.n_classes)
