@@ -1,11 +1,14 @@
 """NumPy's functions, where they differ from ``jax.numpy``'s or cost too much on small arrays."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+
+from jaxreg.backend.threads import shared_if_large
 
 
 def _clip(array: Any, low: Any, high: Any) -> Any:
@@ -42,7 +45,8 @@ def _expand_dims(array: Any, axes: Any) -> Any:
 def _nan_on_failure(routine: Callable) -> Callable:
     def run(matrix: np.ndarray, *rest: Any, **options: Any) -> Any:
         try:
-            return routine(matrix, *rest, **options)
+            cost = math.prod(matrix.shape[-2:]) * min(matrix.shape[-2:]) / 3
+            return shared_if_large(cost, routine, matrix, *rest, **options)
         except np.linalg.LinAlgError:
             if matrix.ndim > 2:  # one failure must not spoil the batch
                 return np.stack([run(*each, **options) for each in zip(matrix, *rest, strict=True)])
@@ -62,7 +66,7 @@ linalg = SimpleNamespace(
     **{name: _nan_on_failure(getattr(np.linalg, name)) for name in _MAY_FAIL},
     pinv=_nan_on_failure(_pinv),
     norm=np.linalg.norm,
-    qr=np.linalg.qr,
+    qr=_nan_on_failure(np.linalg.qr),
 )
 
 REPLACED = {

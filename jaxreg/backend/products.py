@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxreg.backend.devices import on_mesh
+from jaxreg.backend.threads import matmul, shared_if_large
 from jaxreg.backend.way import or_at_once, platform, xp
 
 LONGEST_RUN = 8192  # terms in one sum on an accelerator: the certificate allows for about 100^2
@@ -22,26 +23,36 @@ _NARROW = 8  # columns, which cost little more than one
 _BLOCKED_BY_BLAS = 2**14  # elements of a product. Smaller ones may get one running sum each.
 
 
-@or_at_once(np.matmul)
+@or_at_once(matmul)
 def dot(left: Array, right: Array) -> Array:
     """``left @ right``. Accelerators would otherwise round float32 to 8 or 11 bits."""
     return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
 
 
-@or_at_once(lambda *factors: np.linalg.multi_dot(factors))
+def _chain_dot(*factors: np.ndarray) -> np.ndarray:
+    least = max(factor.size for factor in factors) * min(min(factor.shape) for factor in factors)
+    return shared_if_large(least, np.linalg.multi_dot, factors)
+
+
+@or_at_once(_chain_dot)
 def chain_dot(*factors: Array) -> Array:
     """The product of several matrices, in the cheapest order."""
     return jnp.linalg.multi_dot(factors, precision=lax.Precision.HIGHEST)
 
 
 def _tall_dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return (right.T @ left.T).T if len(left) > right.shape[1] > 1 else left @ right
+    return matmul(right.T, left.T).T if len(left) > right.shape[1] > 1 else matmul(left, right)
 
 
 @or_at_once(_tall_dot)
 def tall_dot(left: Array, right: Array) -> Array:
     """:func:`dot` of two matrices. BLAS is quicker with the result's longer side contiguous."""
     return dot(left, right)
+
+
+def _blocks(lefts: np.ndarray, rights: np.ndarray) -> np.ndarray:
+    """BLAS gets them one at a time."""
+    return shared_if_large(lefts[0].size * rights.shape[-1], np.matmul, lefts, rights)
 
 
 def _long_dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -51,7 +62,7 @@ def _long_dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return _tall_dot(left, right)
     whole = length // _SHORT_SUM * _SHORT_SUM
     lefts = left[:, :whole].reshape(height, -1, _SHORT_SUM).swapaxes(0, 1)
-    sums = (lefts @ right[:whole].reshape(-1, _SHORT_SUM, width)).sum(axis=0, dtype=np.float64)
+    sums = _blocks(lefts, right[:whole].reshape(-1, _SHORT_SUM, width)).sum(axis=0, dtype=np.float64)
     return (sums + left[:, whole:] @ right[whole:]).astype(left.dtype)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg.backend.devices import compiled
+from jaxreg.backend.threads import one_thread
 from jaxreg.backend.watching import bars
 from jaxreg.backend.way import device_of, is_at_once, on_host, running_at_once, under_transform
 
@@ -34,9 +35,7 @@ class Work(NamedTuple):
     elements: float = 0  # of the arrays that every round passes over, which XLA fuses
 
     def repays_compiling(self) -> bool:
-        """NumPy takes some 0.4 microseconds more for each element, and compiling some 10 s."""
-        if self.elements > 2**25:
-            return True
+        """Only on an accelerator. On a CPU the host's search is about as fast as compiled code."""
         # The small sizes come first, since asking for the backend starts it.
         return (self.flops > 2**40 or self.elements > 2**24) and device_of(None) != "cpu"
 
@@ -91,7 +90,7 @@ def program(
             if not _suits_numpy(leaves, work(*arguments, **named)):
                 return by_xla(*arguments, **named)
             start = monotonic()
-            with running_at_once():
+            with running_at_once(), one_thread():
                 given = _read_only(arguments)
                 if leaves[0].dtype == np.float32 and widens(*arguments, **named):
                     results = _cast(function(*_widened(given), **named), np.float32)

@@ -8,6 +8,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxreg.backend.products import long_dot
+from jaxreg.backend.threads import matmul
 from jaxreg.designs.matrix import SMALL_GRAM, Dense, Matrix, weighted_gram
 from jaxreg.designs.scaling import Scaling
 
@@ -82,12 +83,12 @@ class Implicit(Matrix):
         slopes = coef[self._first :] * self.features.factor[:, None]
         level = coef[0] if self.ones else 0
         if self.is_direct:
-            fitted = (slopes.T @ self.X.T).T
+            fitted = matmul(slopes.T, self.X.T).T
             fitted += level - self.features.centre @ slopes
         else:
             fitted = np.zeros((len(self.X), coef.shape[1])) + level
             for rows, own, chunk in self._chunks():
-                fitted[rows] += chunk @ slopes[own]
+                fitted[rows] += matmul(chunk, slopes[own])
         fitted *= self.scale[:, None]
         return fitted
 
@@ -98,7 +99,7 @@ class Implicit(Matrix):
             return np.zeros((len(self.X), coef.shape[1]))
         return self.take(used).combine(coef[used]) if is_few else self.combine(coef)
 
-    def products(self, values: Any, multiply: Any = np.matmul) -> Any:
+    def products(self, values: Any, multiply: Any = matmul) -> Any:
         values = values * self.scale[:, None]
         result = np.zeros((values.shape[1], len(self))).T
         own, total = result[self._first :], multiply(np.ones((1, len(values))), values)[0]
@@ -134,7 +135,7 @@ class Implicit(Matrix):
             some = np.arange(first, min(first + width, len(self)))
             part = self.take(some).array
             part *= scale[some, None]
-            kernel += part.T @ part
+            kernel += matmul(part.T, part)
         return kernel
 
     def diagonal(self, weight: Any) -> Any:

@@ -184,4 +184,4 @@ def weighted_gram(columns_of: Callable[[slice], Any], count: int, weight: Array)
     """On the host, some rows at a time, so that no temporary is as large as the columns."""
     length, root = max(_GRAM_ELEMENTS // count, 1024), xp.sqrt(weight)
     chunks = (slice(first, first + length) for first in range(0, len(weight), length))
-    return reduce(iadd, ((part := columns_of(rows) * root[rows]) @ part.T for rows in chunks))
+    return reduce(iadd, (dot(part := columns_of(rows) * root[rows], part.T) for rows in chunks))

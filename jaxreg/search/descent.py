@@ -6,11 +6,12 @@ Lanes that these steps do not finish soon are left to Newton's.
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxreg.backend.threads import matmul
 from jaxreg.problem.glm import Glm
 from jaxreg.search.goals import Stop
 from jaxreg.search.momentum import take_steps
@@ -144,7 +145,7 @@ class Descender:
                 )
                 self._units = np.zeros(at.number.max() + 1)
                 self._units[at.number] = unit
-            return self._shared[0].__matmul__, self._units[at.number], self._shared[1]
+            return partial(matmul, self._shared[0]), self._units[at.number], self._shared[1]
         model, unit = glm.model(at.eta, damping)
         ceiling, single = float(model.curvature_bound), model.in_precision(np.float32)
         if glm.gram is None:
@@ -154,7 +155,7 @@ class Descender:
     @cached_property
     def _quadratic_product(self) -> Callable:
         if (gram := self.design.shared_gram) is not None:
-            return gram.astype(np.float32).__matmul__
+            return partial(matmul, gram.astype(np.float32))
         return self._single_columns.apply
 
     @cached_property

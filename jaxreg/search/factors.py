@@ -1,14 +1,11 @@
-"""Ways to solve with a positive semidefinite Hessian.
-
-NumPy and SciPy each have a pool of threads, and the idle one spins. So SciPy's routines, which are
-quicker to call, get only matrices that are too small to be shared among threads.
-"""
+"""Ways to solve with a positive semidefinite Hessian."""
 
 import numpy as np
 from scipy.linalg import lapack
 
-_SHARED_AMONG_THREADS = 128  # rows, from which OpenBLAS factorises on several threads
-_INVERTED_AT_ONCE = 64  # the same, for inverting a triangle
+from jaxreg.backend.threads import matmul, shared_if_large
+
+_INVERTED_AT_ONCE = 64  # rows of a triangle. Products invert a larger one faster than LAPACK does.
 _SINGULAR = 1e4  # times the jitter: a smaller pivot may be that of a singular matrix
 _ZERO_COLUMN = 1e-30  # the curvature that a column of zeros is given
 _MOST_JITTER = 1e-3
@@ -106,13 +103,8 @@ class InverseFactor:
 
 def _upper_factor(matrix: np.ndarray) -> np.ndarray | None:
     """In LAPACK's layout."""
-    if len(matrix) < _SHARED_AMONG_THREADS:
-        upper, failure = lapack.dpotrf(matrix.T)
-        return None if failure else upper
-    try:
-        return np.linalg.cholesky(matrix.T).T
-    except np.linalg.LinAlgError:
-        return None
+    upper, failure = shared_if_large(len(matrix) ** 3 / 24, lapack.dpotrf, matrix.T)
+    return None if failure else upper
 
 
 def _invert_upper(upper: np.ndarray, out: np.ndarray) -> None:
@@ -122,4 +114,4 @@ def _invert_upper(upper: np.ndarray, out: np.ndarray) -> None:
     head, tail = slice(len(upper) // 2), slice(len(upper) // 2, None)
     for part in head, tail:
         _invert_upper(upper[part, part], out[part, part])
-    out[head, tail] = -out[head, head] @ upper[head, tail] @ out[tail, tail]
+    out[head, tail] = -matmul(matmul(out[head, head], upper[head, tail]), out[tail, tail])

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxreg.backend.threads import matmul
 from jaxreg.designs.matrix import MOST_FACTORISED
 from jaxreg.problem.glm import Glm
 from jaxreg.solvers.irls import is_long
@@ -187,11 +188,11 @@ class Likelihood(SmoothPart):
             for one_class, (start, end) in enumerate(pairwise(ends)):
                 part = scaled[start:end]
                 part *= roots[one_class, rows]
-                hessian[start:end, start:end] += part @ part.T
+                hessian[start:end, start:end] += matmul(part, part.T)
                 if coupling is not None:
                     part *= np.sqrt(coupling[rows, one_class, 0])
             if coupling is not None:
-                hessian -= scaled @ scaled.T
+                hessian -= matmul(scaled, scaled.T)
         back = np.argsort(order)
         return hessian.take(back, axis=0).take(back, axis=1)
 
@@ -271,7 +272,7 @@ class PartialLikelihood(Likelihood):
             totals = at.totals(at.risk * columns.T[:, None])[events, 0].T
         totals *= (np.sqrt(at.jump) / np.sqrt(at.denominator))[events].T
         columns *= np.sqrt(at.events.weight * np.maximum(self.expected, 0)).T
-        return (columns @ columns.T - totals @ totals.T) * (self.unit**2 / self.design.scale)
+        return (matmul(columns, columns.T) - matmul(totals, totals.T)) * (self.unit**2 / self.design.scale)
 
     @cached_property
     def _events(self) -> np.ndarray:

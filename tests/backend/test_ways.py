@@ -16,10 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracle import Exact
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxreg
 from jaxreg import Huber, Quantile, stats
-from jaxreg.backend import programs
+from jaxreg.backend import programs, threads
+from jaxreg.pipeline import on_host
 from jaxreg.backend.way import running_at_once, xp
 
 pytestmark = pytest.mark.way("auto")
@@ -159,6 +161,29 @@ def is_compiled(call):
     return seen.value.args[0]
 
 
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_large_host_data_is_compiled_only_for_an_accelerator(device, monkeypatch):
+    monkeypatch.setattr(programs, "device_of", lambda _: device)
+    many_targets = np.tile(y[:7], (10**5, 1)).T
+    assert is_compiled(lambda: jaxreg.lasso_path(WIDE[:7, :11], many_targets)) == (device == "gpu")
+
+
+def test_blas_has_one_thread_for_small_work_and_gets_its_threads_back(monkeypatch):
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    def watched(*arguments):
+        seen.extend([counts(), threads.shared_if_large(1e12, counts), counts()])
+        raise KeyboardInterrupt
+
+    seen = []
+    monkeypatch.setattr(on_host, "search_grid", watched)
+    with threadpool_limits(2, "blas"):
+        with pytest.raises(KeyboardInterrupt):
+            jaxreg.lasso(X, y, 0.1)
+        assert [*seen, counts()] == [{1}, {2}, {1}, {2}]
+
+
 def test_the_rule():
     X, y = WIDE[:7, :11], WIDE[:7, 0]  # shapes that no other test compiles
     fit, lam = jaxreg.lasso(X, y, 0.1), jaxreg.lam_max(X, y)
@@ -170,7 +195,6 @@ def test_the_rule():
     }
     by_default = {
         "JAX arrays": lambda: jaxreg.lasso(jnp.asarray(X), y, 0.1),
-        "a great many lanes": lambda: jaxreg.lasso_path(X, np.tile(y, (10**5, 1)).T),
     }
     always = {
         "jit of constants": jax.jit(plain["arrays"]),
