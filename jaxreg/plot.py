@@ -137,10 +137,20 @@ def cv_curve(cv: Selection, *, target: Target = None, ax: Axes | None = None) ->
     for (label, lam), style in zip(_choices(cv).items(), ("--", ":"), strict=True):
         ax.axvline(lam, color="0.15", linestyle=style, linewidth=1.1, label=label)
     ax.set(xlabel="lam", ylabel=error_title(cv))
+    _keep_minimum_visible(ax, mean[np.argmax(lams)], mean, se)
     if (counts := getattr(cv, "n_nonzero", None)) is not None:
         _count_on_top(ax, lams, by_curve(counts)[best_cells(cv).any(axis=1).argmax()])
     _legend(ax, cv, framealpha=1)
     return ax
+
+
+def _keep_minimum_visible(ax: Axes, null_error: float, mean: np.ndarray, se: np.ndarray) -> None:
+    """Overfitting can raise the error a hundredfold, which would flatten the rest of the curve."""
+    best = np.argmin(np.nan_to_num(mean, nan=np.inf))
+    low = mean[best] - se[best]
+    span = max(null_error, mean[best] + se[best]) - low
+    if span > 0 and np.nanmax(mean + se) > low + 5 * span:
+        ax.set_ylim(low - span / 4, low + 3 * span)
 
 
 def cv_map(

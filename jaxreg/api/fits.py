@@ -416,5 +416,5 @@ def run_fit(observed: Observed, shrinkage: Shrinkage, lams: Lams, solving: Solvi
             result, faults = programs.fit(data, controls, plan=plan)
         else:
             result, faults = relaxed.fit(data, controls, share, plan=plan)
-    report_fits(result, result.status, faults, data)
+    report_fits(result, result.status, faults, data, schema.features)
     return described(result, schema, data)

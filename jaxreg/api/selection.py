@@ -11,6 +11,7 @@ from jaxreg.arrays import Numbers, as_numbers, cast
 from jaxreg.frames import row_labels
 from jaxreg.inputs.description import described, read_call
 from jaxreg.inputs.families import Family
+from jaxreg.inputs.limits import refuse_huge
 from jaxreg.inputs.penalties import AnyPenalty, kind_of
 from jaxreg.inputs.reading import (
     count,
@@ -237,8 +238,12 @@ def run_cross_validation(
         error, _chunk_size(folding.chunk_size), progress, predicts, shares is not None
     )
     controls = read_controls(data, schema, lams, solving, keeps_path=False)
+    if predicts:
+        n_curves = ratios.size * (1 if shares is None else shares.size)
+        cells = n_curves * controls.count_lams(plan) * data.y.size
+        refuse_huge("the kept predictions", cells, "use fewer lams, or leave out keep_predictions")
     result, status, faults = sweep.run(data, controls, folds, shares, plan=plan, sweep=options)
-    report_fits(result, status, faults, data)
+    report_fits(result, status, faults, data, schema.features)
     if isinstance(folding.error, str):
         result = replace(result, measure=folding.error)
     return described(result, schema, data)

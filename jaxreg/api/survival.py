@@ -13,6 +13,7 @@ from jaxreg.faults import Faults
 from jaxreg.frames import as_fitted, by_row, is_frame, listed, row_labels
 from jaxreg.inputs.description import in_row_order
 from jaxreg.inputs.families import as_cox
+from jaxreg.inputs.limits import refuse_huge
 from jaxreg.inputs.reading import read_data
 from jaxreg.inputs.recalling import ROW_OPTIONS, family_of, recall
 from jaxreg.inputs.records import Observed, Shrinkage
@@ -79,6 +80,8 @@ def survival_curves(
     X, X_new, fit = jax.device_get(
         (as_matrix("X", observed.X), as_matrix("X_new", as_fitted(X_new, fit.feature_names)), fit)
     )
+    cells = np.size(fit.intercept) * X_new.shape[0] * len(times)
+    refuse_huge("the curves", cells, "pass fewer times, or fewer rows at once")
     fit = replace(fit, coef=fit.coef.astype(float), intercept=fit.intercept.astype(float))
     with running("at-once"), jax.ensure_compile_time_eval():
         data = read_data(observed._replace(X=X, y=table), Shrinkage(), keeps_sparse=True)
@@ -94,14 +97,16 @@ def survival_curves(
         n_rows,
         risk.shape[1],
     )
-    hazard = np.empty((*risk.shape, len(times)))
-    for stratum in np.unique(wanted):
-        rows = np.flatnonzero(own == stratum)
-        rows = rows[np.argsort(table[rows, -2])]
+    curves, order = np.empty((*risk.shape, len(times))), np.lexsort((table[:, -2], own))
+    new_order = np.argsort(wanted, kind="stable")
+    strata, firsts = np.unique(wanted[new_order], return_index=True)
+    starts, ends = (np.searchsorted(own[order], strata, side) for side in ("left", "right"))
+    for start, end, members in zip(starts, ends, np.split(new_order, firsts[1:]), strict=False):
+        rows = order[start:end]
         totals = np.pad(np.cumsum(jump[rows], axis=0), ((1, 0), (0, 0)))
         baseline = totals[np.searchsorted(table[rows, -2], times, "right")].T
-        hazard[:, wanted == stratum] = risk[:, wanted == stratum, None] * baseline[:, None]
-    return SurvivalCurves(times, np.exp(-hazard).reshape(*new.shape, len(times)))
+        curves[:, members] = np.exp(risk[:, members, None] * -baseline[:, None])
+    return SurvivalCurves(times, curves.reshape(*new.shape, len(times)))
 
 
 def _baseline(data: Data, eta: Array) -> tuple[tuple[Array, Array], Faults]:
@@ -118,7 +123,9 @@ def _strata(
         raise ValueError("new_strata is needed if the family has strata, and only then")
     if new is None:
         return np.zeros(n_rows), np.zeros(n_new)
-    own, wanted = np.asarray(cox.strata), np.broadcast_to(new, n_new)
-    if unknown := [label for label in np.unique(wanted).tolist() if label not in own]:
+    labels, own = np.unique(np.asarray(cox.strata), return_inverse=True)
+    numbers = {label: number for number, label in enumerate(labels.tolist())}
+    wanted = np.broadcast_to(new, n_new).tolist()
+    if unknown := [label for label in dict.fromkeys(wanted) if label not in numbers]:
         raise ValueError(f"new_strata has labels that were not fitted: {listed(unknown)}")
-    return own, wanted
+    return own, np.array([numbers[label] for label in wanted], int)

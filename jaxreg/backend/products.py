@@ -62,7 +62,9 @@ def _long_dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return _tall_dot(left, right)
     whole = length // _SHORT_SUM * _SHORT_SUM
     lefts = left[:, :whole].reshape(height, -1, _SHORT_SUM).swapaxes(0, 1)
-    sums = _blocks(lefts, right[:whole].reshape(-1, _SHORT_SUM, width)).sum(axis=0, dtype=np.float64)
+    sums = _blocks(lefts, right[:whole].reshape(-1, _SHORT_SUM, width)).sum(
+        axis=0, dtype=np.float64
+    )
     return (sums + left[:, whole:] @ right[whole:]).astype(left.dtype)
 
 

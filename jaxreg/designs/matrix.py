@@ -144,7 +144,7 @@ class Dense(Matrix):
 
     def for_steps(self, dtype: DTypeLike) -> "Dense":
         array = self.array.astype(dtype)
-        return Dense(array, stored_transpose(array))
+        return Dense(array, None if is_at_once() else stored_transpose(array))
 
     def combine(self, coef: Array) -> Array:
         return dot(coef.T, self.array).T if self.transposed is None else dot(self.transposed, coef)

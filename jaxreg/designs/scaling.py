@@ -104,7 +104,9 @@ def _in_one_pass(values: Any, weight: Any) -> tuple[Any, Any, Any]:
         chunk = chunk - origin
         return [row_mean(weight, chunk), row_mean(weight, np.square(chunk, out=chunk))]
 
-    shift, squares = sum_over_rows(moments, max(_WORTH_ONE_PASS // values.shape[1], 16), weight, values)
+    shift, squares = sum_over_rows(
+        moments, max(_WORTH_ONE_PASS // values.shape[1], 16), weight, values
+    )
     return origin, shift, squares - shift**2
 
 

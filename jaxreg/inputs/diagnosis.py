@@ -1,14 +1,19 @@
 """Finds the place in the caller's data that an error or a warning is about."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from jaxreg.arrays import densified, is_readable
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.problem.data import Data
+from jaxreg.problem.status import Status
+from jaxreg.results import Fit
 
 _WORTH_SEARCHING = 2**24  # elements of X, for the sake of a warning
+_RUNAWAY = 10  # on the predictor's scale, where a probability or a rate is as good as 0
 _EXTREME = 1000  # times a column's median deviation: float32's squares then lose the other rows
 
 
@@ -50,6 +55,23 @@ def extreme_cells(data: Data) -> str:
         f" X has extreme values in {len(set(rows))} of its rows, such as "
         f"{X[rows[0], columns[0]]:.8g} in row {rows[0]}, column {columns[0]}."
     )
+
+
+def runaway_column(fit: Any, data: Data, names: Sequence | None) -> str:
+    """A sentence on the column that has gone furthest in a fit with no optimum, or nothing."""
+    if not isinstance(fit, Fit) or not is_readable(data.X) or not is_readable(fit.coef):
+        return ""
+    (n_rows, n_features), coef = data.X.shape, np.abs(np.asarray(fit.coef, float))
+    is_lost = np.asarray(fit.status) == Status.NO_OPTIMUM
+    if n_rows * n_features > _WORTH_SEARCHING or not is_lost.any():
+        return ""
+    coef = coef.reshape(-1, n_features, data.y.size // n_rows)
+    coef = coef * is_lost.reshape(len(coef), 1, -1)
+    effect = coef.max(axis=(0, 2)) * np.ptp(np.asarray(densified(data.X)), axis=0)
+    if not effect[column := int(effect.argmax())] > _RUNAWAY:
+        return ""
+    name = names[column] if names else column
+    return f" The coefficient that runs furthest is that of column {name!r}."
 
 
 def _first(kind: str, flags: np.ndarray | np.bool) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg.arrays import as_numbers, cast, is_readable
+from jaxreg.inputs.limits import refuse_huge
 from jaxreg.losses.cox import Cox, Survival
 from jaxreg.losses.custom import Custom
 from jaxreg.losses.interface import Loss
@@ -92,6 +93,9 @@ def one_hot(y: Any, n_classes: int | None = None) -> Any:
             f"{_MANY_CLASSES:,} it needs two rows for each: merge some, or use another family"
         )
     classes = np.arange(n_classes or len(seen))
+    refuse_huge(
+        f"the indicators of {len(classes):,} classes", len(ids) * len(classes), "merge some"
+    )
     if len(stray := np.setdiff1d(seen, classes)):
         raise ValueError(
             f"multinomial y must hold each of the ids 0 to K - 1 and no other, but has {stray[0]}: "

@@ -39,6 +39,7 @@ from jaxreg.solvers.schedule import ACCELERATOR, CPU
 MOST_LAMS = 10**7
 MOST_COEFFICIENTS = 2**35
 
+_MOST_LAMS_TO_CHOOSE_FROM = 10**5
 _SCHEDULES = {"auto-cpu": CPU, "auto-accelerator": ACCELERATOR}
 _SOLVERS = ("auto", "fista", "ista", *_SCHEDULES)
 
@@ -218,8 +219,9 @@ def default_tol(dtype: np.dtype) -> float:
 
 
 def _refuse_huge_result(data: Data, n_lams: int, keeps_path: bool) -> None:
-    if n_lams > MOST_LAMS:
-        raise ValueError(f"a path can have at most {MOST_LAMS:,} lams, not {n_lams:,}")
+    call, most = ("a path", MOST_LAMS) if keeps_path else ("a search", _MOST_LAMS_TO_CHOOSE_FROM)
+    if n_lams > most:
+        raise ValueError(f"{call} can have at most {most:,} lams, not {n_lams:,}")
     n_rows, n_features = data.X.shape
     size = n_lams * n_features * (data.y.size // n_rows)
     if keeps_path and size > MOST_COEFFICIENTS:

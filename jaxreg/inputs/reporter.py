@@ -1,6 +1,6 @@
 """The one place that turns faults into errors, and statuses into warnings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -10,7 +10,7 @@ from jax import Array
 from jaxreg.arrays import is_traced
 from jaxreg.backend.programs import setting
 from jaxreg.faults import Faults
-from jaxreg.inputs.diagnosis import extreme_cells, place_of_fault
+from jaxreg.inputs.diagnosis import extreme_cells, place_of_fault, runaway_column
 from jaxreg.notices import warn
 from jaxreg.problem.data import Data
 from jaxreg.problem.status import ConvergenceWarning, Status
@@ -43,8 +43,13 @@ def report(
             warn(f"Not converged: {text}.", ConvergenceWarning)
 
 
-def report_fits(result: Any, status: Array, faults: Faults, data: Data) -> None:
-    """:func:`report` for the fits behind a result, which have each ``status``."""
+def report_fits(
+    result: Any, status: Array, faults: Faults, data: Data, names: Sequence | None = None
+) -> None:
+    """:func:`report` for the fits behind a result, which have each ``status``.
+
+    ``names`` are those of the columns.
+    """
     if is_traced(result) or not (codes := np.asarray(status)).any():
         return
     report(result, faults, data)
@@ -56,8 +61,9 @@ def report_fits(result: Any, status: Array, faults: Faults, data: Data) -> None:
         for cause, advice in _FIT_ADVICE.items()
         if np.any(codes == cause)
     )
-    extremes = extreme_cells(data) if np.any(codes == Status.STALLED) else ""
-    message = f"Not converged: {causes}.{extremes} See .converged and .gap on the result."
+    places = extreme_cells(data) if np.any(codes == Status.STALLED) else ""
+    places += runaway_column(getattr(result, "fit", result), data, names)
+    message = f"Not converged: {causes}.{places} See .converged and .gap on the result."
     warn(message, ConvergenceWarning)
 
 

@@ -14,6 +14,9 @@ from jaxreg.backend.reductions import running_max, running_sum
 from jaxreg.backend.sparse import segment_sum
 from jaxreg.backend.way import xp
 
+_RUN = 128
+_LONG = 2000  # rows
+
 
 class RiskSets(NamedTuple):
     """Arrays are in sorted order, with rows along the first axis."""
@@ -41,6 +44,10 @@ class RiskSets(NamedTuple):
         return cls(order, put(slots, order, slots), tied_from, end, entry)
 
     def over_ties(self, values: Array) -> Array:
+        """A segment's sum runs term by term, so a long tie is first summed in short runs."""
+        if len(values) > _LONG:
+            runs = xp.maximum(self.tied_from, xp.arange(len(values)) // _RUN * _RUN)
+            values = segment_sum(values, runs, len(values))
         return take(segment_sum(values, self.tied_from, len(values)), self.tied_from)
 
     def at_risk(self, by_row: Array) -> Array:

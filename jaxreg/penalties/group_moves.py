@@ -20,13 +20,14 @@ class GroupMoves(NamedTuple):
     slope: Array  # the negative gradient, less the penalty's gradient where it has one
     radius: Array
     is_member: Array  # 1 where the radius is above 0
+    is_active: Array  # 1 where the length is
     l2: Array | None
 
     def prox(self, move: Array, step: Array, last: Array) -> Array:
         reach, move = step * self.radius, move + step * self.slope
         damping = 1 if self.l2 is None else 1 + step * self.l2
         # The point to shrink is `before` along the group's direction, plus the move.
-        before = self.length * damping + reach * xp.sign(self.length)
+        before = self.length * damping + reach * self.is_active
         rise = self._sums(move * (2 * before * self.unit + move))
         after = xp.sqrt(xp.maximum(before * before + rise, xp.finfo(move.dtype).tiny))
         # Products are quicker than selections in NumPy, and these ones are exact.

@@ -225,7 +225,7 @@ class Grouped(Penalty):
         radius, (unit, length) = xp.where(free, self._radius, 0), self._heading(coef, None)
         l2 = None if self.by_feature.l2 is None else xp.where(free, self.curvature(coef), 0)
         slope = xp.where(free, neg_grad - radius * unit - self._rest.l2 * coef, 0)
-        parts = coef, unit, length, slope, radius, radius > 0, l2
+        parts = coef, unit, length, slope, radius, radius > 0, length > 0, l2
         return GroupMoves(
             coef, self.groups, *stored(jax.tree.map(lambda a: a.astype(dtype), parts))
         )

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxreg.search.active_set import ActiveSet
 from jaxreg.search.between import MOST_ROUNDS, Anchors, search_between
-from jaxreg.search.face import curve_class_shifts
+from jaxreg.search.class_shifts import curve_class_shifts
 from jaxreg.search.goals import Stop
 from jaxreg.search.lanes import Net, net_strengths
 

@@ -162,7 +162,10 @@ class BlockSearch:
             return 0
         part, has_many_targets = self.part, self.grid.n_targets >= _MANY_TARGETS
         # A ridge term or a group lets much of the working set in.
-        count = max(self.in_use(rows[-1]), len(self.features) // 3 // part.n_classes)
+        likely = len(self.features) // 3
+        if part.n_classes > 1 and self.design.is_wide:
+            likely //= part.n_classes
+        count = max(self.in_use(rows[-1]), likely)
         if count > most_factorised(part):
             return _UNFACTORISED_STEPS
         is_long = part.matrix.size * part.n_classes >= _LONG_PASS and not part.has_gram

@@ -9,11 +9,13 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxreg.backend.threads import matmul
 from jaxreg.problem.glm import Glm
 from jaxreg.search.goals import Stop
+from jaxreg.search.lanes import is_plain_net
 from jaxreg.search.momentum import take_steps
 from jaxreg.solvers.irls import mean_hessian
 from jaxreg.solvers.momentum import HEAVY_BALL
@@ -109,7 +111,14 @@ class Descender:
         """Returns the coefficients, the steps taken, and the flattest curvature that they met."""
         product, unit, ceiling = self._model(at)
         for_gap, for_accuracy, floor, violation = aims / unit
-        base = penalty.per(unit).around(at.coef, at.neg_grad / unit, np.float32, True)
+        stretch = np.float32(1)
+        if self._is_glm and self.design.loss.has_classes and is_plain_net(penalty):
+            stretch = _class_stretch(at)
+            product, penalty = partial(_stretched, product, stretch), _in_units(penalty, stretch)
+            ceiling /= stretch.min() ** 2
+        base = penalty.per(unit).around(
+            at.coef * stretch, at.neg_grad / (unit * stretch), np.float32, True
+        )
         steepest = np.float32(max(_RELAXATION * self.steepest, 1))
         state = Descent.at_rest(at.coef.shape, np.float32, steepest, violation)  # type: ignore[arg-type]
         count = np.minimum(limit, _STEPS_PER_CHECK)
@@ -124,7 +133,8 @@ class Descender:
             if not count.any():
                 break
         self.steepest = float(state.steepest)
-        return base.moved(state.point.move), np.maximum(state.steps, 1), state.flattest * unit  # type: ignore[return-value]
+        coef = base.moved(state.point.move) / stretch
+        return coef, np.maximum(state.steps, 1), state.flattest * unit  # type: ignore[return-value]
 
     def _model(self, at: "_Point") -> tuple[Callable, np.ndarray, float]:
         """The product with each lane's Hessian over its ``unit``, and a bound on its curvature."""
@@ -145,11 +155,16 @@ class Descender:
                 )
                 self._units = np.zeros(at.number.max() + 1)
                 self._units[at.number] = unit
-            return partial(matmul, self._shared[0]), self._units[at.number], self._shared[1]
+            return partial(matmul, self._shared[0]), self._units[at.number], self._shared[1]  # type: ignore[arg-type]
         model, unit = glm.model(at.eta, damping)
         ceiling, single = float(model.curvature_bound), model.in_precision(np.float32)
         if glm.gram is None:
+            curvature, coupling = jax.tree.map(
+                _rows_contiguous, (single.curvature, single.coupling)
+            )
             single = replace(single, columns=self._single_columns)
+            if glm.columns.is_dense:
+                single = replace(single, curvature=curvature, coupling=coupling)
         return single.apply, unit, ceiling
 
     @cached_property
@@ -188,6 +203,33 @@ class Descender:
             return _Point(design, coef, design.neg_grad_at(coef), np.empty((0, len(index))), index)
         eta = design.predictor(coef)
         return _Point(design, coef, design.neg_grad(eta), eta, index)
+
+
+def _class_stretch(at: "_Point") -> np.ndarray:
+    """For each feature, a unit in which its class has about the same curvature as the others.
+
+    A rare class has little, and would otherwise need many more steps than a common one.
+    """
+    glm = at.design
+    shares = glm.loss.curvature(at.eta[..., -1:], glm.y)[..., 0]
+    by_class = glm.weight @ (shares * (1 - shares))
+    stretch = np.sqrt(np.fmax(by_class / by_class.mean(), 1e-3)).astype(np.float32)
+    return np.tile(stretch, len(glm.columns))[:, None]
+
+
+def _stretched(product: Callable, stretch: np.ndarray, move: np.ndarray) -> np.ndarray:
+    return product(move / stretch) / stretch
+
+
+def _in_units(net: Any, stretch: np.ndarray) -> Any:
+    (l1, l2, *_), unit = net.by_feature, stretch[:, 0].astype(float)
+    l1, l2 = None if l1 is None else l1 / unit, None if l2 is None else l2 / unit**2
+    return replace(net, by_feature=net.by_feature._replace(l1=l1, l2=l2))
+
+
+def _rows_contiguous(array: np.ndarray) -> np.ndarray:
+    """As in a product with X. NumPy is several times slower on operands that lie differently."""
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(array, 0, -1)), -1, 0)
 
 
 class _Point(NamedTuple):

@@ -8,6 +8,7 @@ import scipy  # which loads `sparse.linalg` on first use
 
 from jaxreg.backend.products import probes
 from jaxreg.penalties.bend import Bend
+from jaxreg.search.class_shifts import curve_class_shifts
 from jaxreg.search.factors import Cholesky, InverseFactor
 from jaxreg.search.lanes import Lane
 from jaxreg.search.smooth import SmoothPart
@@ -166,8 +167,8 @@ class Face:
             factor = Cholesky.of(_with_bend(hessian, bend, self.features), jitter)
             return factor or _Solver(_steepest)
         # A concave penalty can outweigh the loss's curvature. Its tangent never does.
-        for self._easing in range(max(self._easing - 1, 0), len(_CONCAVITY)):
-            share = _CONCAVITY[self._easing]
+        for place in range(max(self._easing - 1, 0), len(_CONCAVITY)):
+            self._easing, share = place, _CONCAVITY[place]
             eased = bend._replace(diagonal=np.maximum(bend.diagonal, share * bend.diagonal))  # type: ignore[arg-type]
             matrix = _with_bend(hessian.copy(), eased, self.features)
             if (factor := Cholesky.of(matrix, jitter, 1 if share else 12)) is not None:
@@ -215,18 +216,6 @@ class _Solver:
 def _steepest(violation: np.ndarray) -> np.ndarray:
     """Stands in for a Hessian that has overflowed."""
     return violation
-
-
-def curve_class_shifts(
-    hessian: np.ndarray, features: np.ndarray, free: np.ndarray, n_classes: int
-) -> None:
-    """The multinomial loss does not change if all the classes of a column shift together. Where no
-    penalty does either, that direction is given a curvature, so that steps leave it alone."""
-    columns = features // n_classes
-    for column in (np.bincount(free // n_classes) == n_classes).nonzero()[0]:
-        places = (columns == column).nonzero()[0]
-        if len(places) == n_classes:
-            hessian[places[:, None], places] += hessian.diagonal()[places].max() / n_classes
 
 
 def _with_bend(hessian: np.ndarray, bend: Bend | None, features: np.ndarray) -> np.ndarray:

@@ -98,7 +98,9 @@ class PathSearch:
         return self.grid.design_of(self.design, rows).neg_grad_at(self.grid.coef(rows).T)
 
 
-def _working_set(score: np.ndarray, required: np.ndarray, n_classes: int, growth: int) -> np.ndarray:
+def _working_set(
+    score: np.ndarray, required: np.ndarray, n_classes: int, growth: int
+) -> np.ndarray:
     """The required features and the most urgent others, each column with all its classes.
 
     Far from the answer nearly every feature is urgent, so the set's ``growth`` is limited.

@@ -272,7 +272,9 @@ class PartialLikelihood(Likelihood):
             totals = at.totals(at.risk * columns.T[:, None])[events, 0].T
         totals *= (np.sqrt(at.jump) / np.sqrt(at.denominator))[events].T
         columns *= np.sqrt(at.events.weight * np.maximum(self.expected, 0)).T
-        return (matmul(columns, columns.T) - matmul(totals, totals.T)) * (self.unit**2 / self.design.scale)
+        return (matmul(columns, columns.T) - matmul(totals, totals.T)) * (
+            self.unit**2 / self.design.scale
+        )
 
     @cached_property
     def _events(self) -> np.ndarray:

@@ -6,7 +6,7 @@ The whole data is one more fold, so that the refits need no second copy of the s
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 from jax import Array
@@ -32,10 +32,6 @@ from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.scores import mean_error, predictor_of, summary_error
 from jaxreg.solvers.plan import Controls, Plan
 
-_UNRANKED: dict[Any, str] = {
-    "auc": "both classes among",
-    "concordance": "an event with a survivor in",
-}
 _SMALL_SUMMARY = 2**22  # elements
 _LARGE_SUMMARY = 2**28  # from which memory counts for more than the products saved
 
@@ -134,11 +130,10 @@ def _scored(
         path.status,
         {},
     )
-    if error in _UNRANKED:
+    if error == "auc":
         unranked = xp.isnan(errors) & (splits.tested_shares(data.row_weights)[fold] > 0)
-        faults = fault_where(
-            7, f"error={error!r} needs {_UNRANKED[error]} each fold's test rows", unranked
-        )
+        message = "error='auc' needs both classes among each fold's test rows"
+        faults = fault_where(7, message, unranked)
         status = xp.where(unranked, Status.INVALID_INPUT, status).astype(xp.int32)
         errors = xp.where(xp.isnan(errors) & ~unranked, 0, errors)
     if not predicts:
@@ -192,14 +187,19 @@ def fold_curves(
     by_fold = jax.tree.map(
         lambda a: a.reshape(-1, *a.shape[2:])[:n_folds], outcomes._replace(faults={})
     )
-    return pooled(data, splits, by_fold._replace(faults=outcomes.faults)), whole
+    return pooled(data, splits, by_fold._replace(faults=outcomes.faults), error), whole
 
 
-def pooled(data: Data, splits: Splits, outcomes: Outcomes) -> Curves:
+def pooled(data: Data, splits: Splits, outcomes: Outcomes, error: Error = None) -> Curves:
     (errors, status, faults, predictions), weights = outcomes, data.row_weights
     weight = splits.tested_shares(shares(weights))
     tests = xp.any(weight > 0) | ~xp.any(weights > 0)
     own_faults = fault_unless(1, "folds must hold test rows with weight", tests)
+    if error == "concordance":  # A fold with no pair to compare has no say.
+        is_ranked = ~xp.all(xp.isnan(errors), axis=(1, 2))
+        weight, errors = weight * is_ranked, xp.where(is_ranked[:, None, None], errors, 0)
+        message = "error='concordance' needs an event with a survivor in some fold's test rows"
+        own_faults |= fault_unless(7, message, xp.any(is_ranked))
     if isinstance(splits, Masks):
         masks = xp.concatenate([splits.train, splits.test])
         allowed = xp.isfinite(masks) & (masks >= 0)
@@ -211,6 +211,21 @@ def pooled(data: Data, splits: Splits, outcomes: Outcomes) -> Curves:
     status = xp.where(invalid, Status.INVALID_INPUT, status).astype(xp.int32)
     predictions = None if predictions is None else splits.by_row(predictions).swapaxes(0, 1)
     return Curves(errors, mean, se, status, faults | own_faults, predictions)
+
+
+def without_missing_optima(curves: Curves, whole_status: Array) -> Curves:
+    """Leaves out of the choice the refits that have no optimum, in some fold or on all rows.
+
+    A large support separates the classes as a matter of course, so that is no failure of the call.
+    """
+    is_lost = xp.any(curves.fold_status == Status.NO_OPTIMUM, axis=0)
+    is_lost = is_lost | (whole_status == Status.NO_OPTIMUM)
+    is_lost = is_lost & ~xp.all(is_lost, axis=0, keepdims=True)
+    status = xp.where(is_lost[None], Status.CONVERGED, curves.fold_status).astype(xp.int32)
+    fold_error, mean, se = (
+        xp.where(xp.broadcast_to(is_lost, a.shape), xp.nan, a) for a in curves[:3]
+    )
+    return curves._replace(fold_error=fold_error, mean=mean, se=se, fold_status=status)
 
 
 def selected(

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from jax import Array
 
+from jaxreg.backend.reductions import running_sum
 from jaxreg.backend.way import xp
 from jaxreg.losses.interface import Loss
 
@@ -56,7 +57,7 @@ def one_less_auc(weight: Array, eta: Array, y: Array) -> Array:
         xp.take_along_axis(a, order, axis=0) for a in (eta, weight * y, weight * (1 - y))
     )
     through, is_new, edge = (
-        xp.cumsum(ones, axis=0),
+        running_sum(ones),
         eta[1:] != eta[:-1],
         xp.ones_like(eta[:1], bool),
     )

@@ -5,7 +5,7 @@ from typing import cast
 from jax import Array
 
 from jaxreg.backend.indexing import add_at
-from jaxreg.backend.reductions import row_mean, sum_over_chunks
+from jaxreg.backend.reductions import row_mean
 from jaxreg.backend.way import xp
 from jaxreg.losses.cox import Survival
 from jaxreg.losses.interface import or_one
@@ -13,11 +13,10 @@ from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Posed
 from jaxreg.problem.sources import shares
 from jaxreg.results import Fit
+from jaxreg.selection.concordance import discordance
 from jaxreg.selection.folds import Splits
 from jaxreg.selection.measures import Error
 from jaxreg.selection.scores import predictor_of
-
-_PAIRS = 2**22  # times the lanes, compared at a time
 
 
 def held_out(
@@ -32,7 +31,7 @@ def held_out(
     eta = predictor_of(path, problem)(data.X, data.target_columns[1])
     lanes, (rows, multiplier) = eta.reshape(len(eta), 1, -1), splits.testing(fold)
     if error == "concordance":
-        scores = _discordance(loss, rows, weight[rows] * multiplier, lanes[rows, 0])
+        scores = discordance(loss, rows, weight[rows] * multiplier, lanes[rows, 0])
         return scores.reshape(eta.shape[1:])
     training = weight * splits.training(fold)
     tested = add_at(xp.zeros_like(weight), rows, weight[rows] * multiplier)
@@ -43,23 +42,3 @@ def held_out(
 
     extra = deviance(training + tested) - deviance(training)
     return extra.reshape(eta.shape[1:]) / or_one(xp.sum(tested))
-
-
-def _discordance(loss: Survival, rows: Array | slice, weight: Array, eta: Array) -> Array:
-    """1 less Harrell's concordance. Each event is paired with the rows that outlive it."""
-    stop, is_event = loss.stop[rows], loss.is_event[rows]
-
-    def some_events(counted: Array, index: Array) -> tuple[Array, Array]:
-        time = stop[index, None]
-        later = (stop[None, :] > time) | ((stop[None, :] == time) & ~is_event[None, :])
-        if loss.start is not None:
-            later = later & (loss.start[rows][None, :] < time)
-        if loss.strata is not None:
-            later = later & (loss.strata[rows][None, :] == loss.strata[rows][index, None])
-        pairs = later * counted[:, None] * weight[None, :]
-        order = xp.sign(eta[None] - eta[index, None]).reshape(pairs.size, -1)
-        return row_mean(pairs.ravel(), order), xp.sum(pairs)
-
-    most = max(_PAIRS // eta.size, 1)
-    wrong, total = sum_over_chunks(some_events, most, weight * is_event, xp.arange(len(stop)))
-    return (1 + wrong / total) / 2

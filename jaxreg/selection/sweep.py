@@ -22,7 +22,14 @@ from jaxreg.problem.data import Data
 from jaxreg.results import Fit, shaped_like
 from jaxreg.selection import ridge_sweep
 from jaxreg.selection.choice import choose
-from jaxreg.selection.curves import Curves, by_ratio, fold_curves, selected, summarise
+from jaxreg.selection.curves import (
+    Curves,
+    by_ratio,
+    fold_curves,
+    selected,
+    summarise,
+    without_missing_optima,
+)
 from jaxreg.selection.folds import Blocks, Splits, settle
 from jaxreg.selection.measures import Error
 from jaxreg.selection.progress import progress_bar
@@ -164,6 +171,8 @@ def _of_paths(
             sweep.predicts,
             shares,
         )
+        if shares is not None:
+            curves = without_missing_optima(curves, whole.status)
         return _select(
             curves, whole, len(ratios) * (1 if shares is None else shares.size)
         ), curves.faults

@@ -21,8 +21,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import jaxreg
 from jaxreg import Huber, Quantile, stats
 from jaxreg.backend import programs, threads
-from jaxreg.pipeline import on_host
 from jaxreg.backend.way import running_at_once, xp
+from jaxreg.pipeline import on_host
 
 pytestmark = pytest.mark.way("auto")
 
