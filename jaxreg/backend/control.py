@@ -18,7 +18,7 @@ from jax.custom_batching import custom_vmap, sequential_vmap
 
 from jaxreg.backend.devices import on_mesh
 from jaxreg.backend.watching import watched
-from jaxreg.backend.way import identity_at_once, or_at_once
+from jaxreg.backend.way import or_at_once
 
 T = TypeVar("T")
 
@@ -35,7 +35,6 @@ def _batch_max_rule(size: int, batched: Sequence[bool], value: Array) -> tuple[A
     return _batch_max(jnp.max(value, axis=0) if batched[0] else value), False
 
 
-@identity_at_once
 def batch_max(value: Array) -> Array:
     """The identity, which under ``vmap`` is the unbatched maximum over the batch."""
     return _batch_max(value)
@@ -71,7 +70,6 @@ def if_any(live: Array, body: Callable[[], T], otherwise: T) -> T:
     return branch(live, body, lambda: otherwise)
 
 
-@or_at_once(lambda live, body, given, otherwise: if_any(live, partial(body, *given), otherwise))
 def in_turn(live: Array, body: Callable[..., T], arguments: tuple, otherwise: T) -> T:
     """:func:`if_any`, decided and run for one member of a batch at a time.
 
@@ -85,7 +83,6 @@ def in_turn(live: Array, body: Callable[..., T], arguments: tuple, otherwise: T)
     return one_member(live, arguments, otherwise)
 
 
-@or_at_once(lambda body, arguments, matrix, elements: body(*arguments))
 def few_at_a_time(body: Callable[..., T], arguments: tuple, matrix: Array, elements: int) -> T:
     """``body(*arguments)``. A batch whose members each have their own ``matrix`` is cut into
     chunks with about that many ``elements``, which wait only for their own slowest member.
@@ -108,7 +105,6 @@ def few_at_a_time(body: Callable[..., T], arguments: tuple, matrix: Array, eleme
     return one_member(matrix, arguments)
 
 
-@or_at_once(lambda single, swept, arguments, matrix: single(*arguments))
 def unless_swept(
     single: Callable[..., T], swept: Callable[..., T], arguments: tuple, matrix: Array
 ) -> T:

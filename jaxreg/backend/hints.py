@@ -62,4 +62,4 @@ def surely_zero(values: Array) -> bool:
 
 def labelled(function: F) -> F:
     """Its kernels bear its name, in a profile and in the compiled program."""
-    return or_at_once(function)(jax.named_scope(function.__name__)(function))  # type: ignore[return-value]
+    return jax.named_scope(function.__name__)(function)

@@ -1,7 +1,8 @@
 """Matrix products, all at full precision."""
 
+from collections.abc import Iterable
 from functools import cache
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +15,7 @@ from jaxreg.backend.way import or_at_once, platform, xp
 
 LONGEST_RUN = 8192  # terms in one sum on an accelerator: the certificate allows for about 100^2
 _MOST_STRIPS = 8
+_STRIP = 1024  # rows of a Gram matrix that the host adds to at a time
 _VECTOR = 8  # columns that a CPU multiplies together
 _ACCELERATOR_CHUNK = 2**25  # elements
 _UNSPLIT = 512  # terms, up to which XLA does not split a sum among a GPU's cores
@@ -113,6 +115,22 @@ class Tiling(NamedTuple):
         size = -(-width // (_VECTOR * min(max(width // 160, 1), _MOST_STRIPS))) * _VECTOR
         rows = min(max(2**19 // width, 512), 8192)
         return cls(rows, [slice(start, start + size) for start in range(0, width, size)])
+
+
+def summed_squares(parts: Iterable[np.ndarray]) -> Any:
+    """The sum of each ``part part'``, on the host, with no temporary as large as the result."""
+    total = None
+    for part in parts:
+        if total is None:
+            total = _long_dot(part, part.T)
+            continue
+        for first in range(0, len(part), _STRIP):
+            rows, strip = slice(first, first + _STRIP), part[first : first + _STRIP]
+            total[rows, rows] += _long_dot(strip, strip.T)
+            if first:
+                total[rows, :first] += (block := matmul(strip, part[:first].T))
+                total[:first, rows] += block.T
+    return total
 
 
 def lower_blocks(strips: list[Array]) -> list[list[Array]]:

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg.certificate.gap import certify
 from jaxreg.derivatives.rules import root
 from jaxreg.derivatives.smooth import SmoothDesign, smooth_problem
 from jaxreg.designs.interface import Design
 from jaxreg.penalties.bend import Bend
 from jaxreg.penalties.interface import Penalty
-from jaxreg.problem.certificate import certify
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Problem, lane_targets
 from jaxreg.solvers import hessian, newton

@@ -138,7 +138,7 @@ class CurvedDesign(Hessian):
         """``Z' H eta``."""
         bent = self.curvature * eta
         if self.coupling is not None:
-            bent -= self.coupling * xp.sum(self.coupling * eta, axis=1, keepdims=True)
+            bent = bent - self.coupling * xp.sum(self.coupling * eta, axis=1, keepdims=True)
         if self.across is not None:
             bent = bent - self.across.apply(eta)
         push = self.columns.products(bent.reshape(len(eta), -1)).reshape(-1, *eta.shape[1:])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxreg.backend.products import long_dot
+from jaxreg.backend.products import long_dot, summed_squares
 from jaxreg.backend.threads import matmul
 from jaxreg.designs.matrix import SMALL_GRAM, Dense, Matrix, weighted_gram
 from jaxreg.designs.scaling import Scaling
@@ -130,13 +130,9 @@ class Implicit(Matrix):
         )
 
     def kernel(self, scale: Any) -> Any:
-        kernel, width = np.zeros((len(self.X),) * 2), max(_CHUNK_ELEMENTS // len(self.X), 1024)
-        for first in range(0, len(self), width):
-            some = np.arange(first, min(first + width, len(self)))
-            part = self.take(some).array
-            part *= scale[some, None]
-            kernel += matmul(part.T, part)
-        return kernel
+        width = max(_CHUNK_ELEMENTS // len(self.X), 1024)
+        parts = np.split(np.arange(len(self)), range(width, len(self), width))
+        return summed_squares((self.take(some).array * scale[some, None]).T for some in parts)
 
     def diagonal(self, weight: Any) -> Any:
         weight = weight * self.scale[:, None] ** 2

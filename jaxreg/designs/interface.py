@@ -51,6 +51,10 @@ class Smooth(Protocol):
         """Twice each lane's null objective: 1, or 0 if there is nothing to fit."""
 
     @property
+    def has_corner(self) -> bool:
+        """Whether the loss itself is not smooth, so that searches work on a rounded form."""
+
+    @property
     def n_classes(self) -> int:
         """How many neighbouring features share a column."""
 
@@ -235,6 +239,7 @@ class Design(Hessian):
     n_classes: ClassVar[int] = 1
     has_corner: ClassVar[bool] = False
     may_recede: ClassVar[bool] = False
+    needs_all_rows: ClassVar[bool] = False
 
     @property
     def has_gram(self) -> bool:
@@ -256,6 +261,10 @@ class Design(Hessian):
 
     @abstractmethod
     def evaluate(self, coef: Array) -> Evaluation: ...
+
+    def value(self, coef: Array) -> Array:
+        at = self.evaluate(coef)
+        return (at.rss - xp.sum(at.less, axis=0)) / 2
 
     @abstractmethod
     def neg_grad_at(self, coef: Array, slopes: Array | None = None) -> Array: ...

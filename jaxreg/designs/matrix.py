@@ -4,8 +4,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
-from operator import iadd
 from typing import Any, ClassVar, Self
 
 import jax
@@ -15,7 +13,15 @@ from jax.typing import DTypeLike
 from jaxreg.backend.control import with_capacity
 from jaxreg.backend.hints import stored_transpose, transposes
 from jaxreg.backend.indexing import flagged_first
-from jaxreg.backend.products import Tiling, dot, long_dot, lower_blocks, symmetric_from, tall_dot
+from jaxreg.backend.products import (
+    Tiling,
+    dot,
+    long_dot,
+    lower_blocks,
+    summed_squares,
+    symmetric_from,
+    tall_dot,
+)
 from jaxreg.backend.reductions import reduce_rows, sum_over_chunks
 from jaxreg.backend.way import is_at_once, xp
 
@@ -184,4 +190,4 @@ def weighted_gram(columns_of: Callable[[slice], Any], count: int, weight: Array)
     """On the host, some rows at a time, so that no temporary is as large as the columns."""
     length, root = max(_GRAM_ELEMENTS // count, 1024), xp.sqrt(weight)
     chunks = (slice(first, first + length) for first in range(0, len(weight), length))
-    return reduce(iadd, (dot(part := columns_of(rows) * root[rows], part.T) for rows in chunks))
+    return summed_squares(columns_of(rows) * root[rows] for rows in chunks)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 from jax import Array
 
 from jaxreg.backend.hints import laid_out
@@ -17,6 +18,8 @@ from jaxreg.designs.matrix import Dense, Matrix
 from jaxreg.designs.padded import Padded, lengthened
 from jaxreg.designs.scaling import Scaling
 from jaxreg.designs.sparse import SparseMatrix
+
+_CACHED_ELEMENTS = 2**16
 
 Raw = Any
 """An array or a :class:`Sparse`."""
@@ -44,10 +47,22 @@ def normal_columns(X: Raw, features: Scaling, scale: Array, ones: bool | None = 
         return implicit
     if needs_padding(X):
         return _padded_columns(X, features, scale, ones)
+    if is_at_once() and ones is not None:
+        return _with_ones_on_host(X, features, scale, ones)
     columns = features.normalise(X.T, scale)
     if ones is not None:
         columns = xp.concatenate([scale[None, :] * ones, columns])
     return Dense(laid_out(columns))
+
+
+def _with_ones_on_host(X: Any, features: Scaling, scale: Array, ones: bool) -> Dense:
+    """Filled some rows at a time, which keeps the transposing within the cache."""
+    columns: Any = np.empty((X.shape[1] + 1, len(X)), scale.dtype)
+    columns[0], length = scale * ones, max(_CACHED_ELEMENTS // X.shape[1], 256)
+    for first in range(0, len(X), length):
+        rows = slice(first, first + length)
+        columns[1:, rows] = features.normalise(X[rows].T, scale[rows])
+    return Dense(columns)
 
 
 def _padded_columns(X: Array, features: Scaling, scale: Array, ones: bool | None) -> Padded:

@@ -12,11 +12,11 @@ from jaxreg.backend.products import dot
 from jaxreg.backend.programs import program
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
+from jaxreg.certificate.gap import certify
 from jaxreg.derivatives.rules import modelled
 from jaxreg.exact.results import LarsPath
 from jaxreg.faults import Faults, unless_positive
 from jaxreg.pipeline.choosing import of_least_norm
-from jaxreg.problem.certificate import certify
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form, Problem, build_problem
 from jaxreg.problem.status import Status

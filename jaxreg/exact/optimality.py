@@ -13,13 +13,13 @@ from jaxreg.backend.products import dot
 from jaxreg.backend.programs import program
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
+from jaxreg.certificate.gap import Certificate, certify
 from jaxreg.designs.interface import Design
 from jaxreg.exact.constrained import penalty_of
 from jaxreg.exact.results import Optimality
 from jaxreg.faults import Faults, any_fault, fault_where, nan_where, unless_positive
 from jaxreg.penalties.bend import Bend
 from jaxreg.penalties.elastic_net import ElasticNet
-from jaxreg.problem.certificate import Certificate, certify
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Problem, build_problem
 from jaxreg.solvers.hessian import pseudo_solve

@@ -4,6 +4,7 @@ Each candidate is taken only where the objective, measured again, leaves the gap
 """
 
 from functools import partial
+from typing import Any
 
 from jax import Array
 from jax.typing import DTypeLike
@@ -12,7 +13,7 @@ from jaxreg.backend.control import if_any, scan, with_capacity
 from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.indexing import flagged_first, put
 from jaxreg.backend.products import dot
-from jaxreg.backend.way import xp
+from jaxreg.backend.way import is_at_once, xp
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form, Posed, lane_targets
 from jaxreg.problem.row_checks import fitted_squares
@@ -126,8 +127,14 @@ def of_least_norm(
 
 def _objective(problem: Posed, lams: Array, coef: Array) -> Array:
     """For each lane, in the normal form."""
-    at = problem.design.lanes(lane_targets(lams)).evaluate(coef)
-    return at.rss / 2 + xp.sum(problem.penalty(lams).value(coef) - at.less / 2, axis=0)
+    design: Any = problem.design
+    penalty = problem.penalty(lams)
+    if is_at_once() and not penalty.is_dense:  # Columns that no lane uses add nothing.
+        is_used = coef.reshape(-1, design.n_classes * lams.size).any(axis=1)
+        used = xp.flatnonzero(xp.repeat(put(is_used, 0, True), design.n_classes))
+        design, penalty, coef = design.only(used), penalty.features(used), coef[used]
+    loss = design.lanes(lane_targets(lams)).value(coef)
+    return loss + xp.sum(penalty.value(coef), axis=0)
 
 
 def _null_space(data: Data, problem: Posed, chosen: Array, used: Array) -> Array:

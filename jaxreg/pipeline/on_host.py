@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreg.problem.certificate import certify
+from jaxreg.certificate.gap import certify
+from jaxreg.certificate.verdict import status_of_proof
 from jaxreg.problem.normal_form import lane_targets
-from jaxreg.problem.status import Status
 from jaxreg.search.goals import Ending, Found, Stop
 from jaxreg.search.grid import search_carefully, search_grid
 from jaxreg.search.lanes import highest_scores
 from jaxreg.search.textbook import search_by_gradients
-from jaxreg.solvers import spectral
+from jaxreg.solvers import cholesky, spectral
 from jaxreg.solvers.jumps import best_jump
 from jaxreg.solvers.null import Exact
 from jaxreg.solvers.rounds import Goal, Iterate, Solution
@@ -28,6 +28,7 @@ _REFINEMENTS = 2
 _NEARLY_ACTIVE = 0.95  # of its threshold: a feature with a smaller gradient adds nothing to the gap
 _PROOF_ELEMENTS = 2**16  # in an array over rows and lanes, which then stays in the cache
 _MOST_PROOF_ELEMENTS = 2**21  # where a large X makes it worth sharing each pass more widely
+_ARRAYS_OVER_ROWS = 24
 _FEWEST_LANES = 25  # that share a pass over the columns
 
 
@@ -125,9 +126,10 @@ def solve_ridge(problem: Any, lams: Any, spectrum: Any, goal: Any) -> Solution:
     return spectral.unless_undecided(design, solution)
 
 
-def certified(problem: Any, lams: Any, coef: Any, goal: Any) -> Solution:
-    """For ridge coefficients that come from a factorisation. Only exact ones count as converged."""
+def solve_one_ridge(problem: Any, lams: Any, goal: Any) -> Solution:
+    """By one Cholesky factorisation. Only an exact answer counts as converged."""
     lanes = Lanes.of(problem, lams)
+    coef: Any = cholesky.coefficients(lanes.design, lanes.penalty, spectral.metric(problem))
     found = Found.starting_at(coef.T, lanes.design, lanes.targets)
     proof = prove(lanes, found, goal.tol)
     found.ending[~(proof.breach <= 1)] = Ending.OUT_OF_STEPS
@@ -141,6 +143,9 @@ def prove(lanes: Lanes, found: Found, tol: Any, chosen: np.ndarray | None = None
     whole = lanes.design.lanes(np.arange(1)) if len(lanes.design.total) == 1 else lanes.design
     elements = np.clip(whole.matrix.size // 2, _PROOF_ELEMENTS, _MOST_PROOF_ELEMENTS)
     at_once = max(elements // whole.lane_length, _FEWEST_LANES)
+    if whole.needs_all_rows:  # Its arrays over rows and lanes together must not outgrow X.
+        room = max(whole.matrix.size // _ARRAYS_OVER_ROWS, _PROOF_ELEMENTS)
+        at_once = min(at_once, max(room // whole.lane_length, 4))
     at_once = -(-len(chosen) // -(-len(chosen) // at_once))
     for first in range(0, len(chosen), at_once):
         some = chosen[first : first + at_once]
@@ -189,17 +194,15 @@ def _search_again(
 
 
 def _solution(lanes: Lanes, found: Found, proof: Proof) -> Solution:
-    """The one place where a fit that runs at once gets its status."""
-    status = np.where(proof.passes, Status.CONVERGED, Status.STALLED)
-    status[found.ending == Ending.OUT_OF_STEPS] = Status.MAX_ITER
-    status[found.ending == Ending.RECEDED] = Status.NO_OPTIMUM
+    endings = found.ending == Ending.OUT_OF_STEPS, found.ending == Ending.RECEDED
+    status = status_of_proof(proof.passes, *endings)  # type: ignore[arg-type]
     dtype = lanes.design.total.dtype
     coef, sensitivity, *numbers = jax.tree.map(
         lambda array: array.astype(dtype, copy=False), (found.coef.T, found.sensitivity, *proof[:3])
     )
     parts: Any = coef, found.n_steps, sensitivity, np.zeros(len(status), bool)
     objective, rss, gap = numbers
-    return Solution(Iterate(*parts), objective, rss, gap, status.astype(np.int32))  # type: ignore[arg-type]
+    return Solution(Iterate(*parts), objective, rss, gap, status)  # type: ignore[arg-type]
 
 
 def _stop(goal: Goal, n_classes: int) -> Stop:

@@ -14,6 +14,7 @@ from jaxreg.backend.hints import stop_gradient, stored
 from jaxreg.backend.programs import Work, program
 from jaxreg.backend.reductions import any_row, reduce_rows
 from jaxreg.backend.way import xp
+from jaxreg.certificate.verdict import reported_gap, reported_status
 from jaxreg.designs.raw import has_square
 from jaxreg.faults import Faults, any_fault, nan_where
 from jaxreg.pipeline import grid
@@ -24,13 +25,11 @@ from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Posed
 from jaxreg.problem.row_checks import rss_by_rows
 from jaxreg.problem.sources import Groups
-from jaxreg.problem.status import Status
 from jaxreg.results import Fit, remembered, shaped_like
 from jaxreg.solvers.plan import Controls, Plan, control_faults
 from jaxreg.solvers.rounds import Goal, Solution
 
 _BLUR_MARGIN = 16
-_MARGIN = 100
 
 
 Finish = Callable[[Data, Setting, Fit, Controls], Fit]
@@ -141,7 +140,7 @@ def solve(
     solution = setting.solve(safe_lams, controls.init, goal, plan)
     if problem.design.holds_gram and data.summary is None:
         solution = _with_true_objective(solution, problem, fixed, controls.tol)
-    if data.loss is not None and data.loss.has_corner and plan.form.kind != "ridge":
+    if problem.design.has_corner and plan.form.kind != "ridge":
         solution = with_exact_zeros(problem, safe_lams, solution, controls.tol, eps)
     if data.X.dtype != data.dtype:
         solution = rounded_to(data.X.dtype, problem, safe_lams, solution)
@@ -191,25 +190,10 @@ def _report(
     """Coefficients, intercepts and objectives in the caller's units, then gaps and statuses."""
     solution = jax.tree.map(lambda a: a.reshape(*a.shape[:-1], *invalid.shape), solution)
     coef, intercept = problem.restore(solution.iterate.coef)
-    eps = float(xp.finfo(dtype).eps)
-    gap = solution.gap + problem.intercept_rounding(solution.iterate.coef, eps)
-    # Restoring rounds each coefficient too, which a steep penalty magnifies.
-    gap = gap + (4 * eps) ** 2 * solution.objective
-    # So small a gap rests on a sampled curvature, and a margin costs nothing there.
-    small = xp.clip(eps, tol / _MARGIN**2, tol / 4)
-    gap = xp.maximum(gap, xp.minimum(_MARGIN * gap, small))
-    # Nor can a caller resolve less than the rounding in the objective itself.
-    gap = xp.maximum(gap, xp.minimum(8 * eps * solution.objective, tol / 16))
-    gap = gap * problem.rounds
-    classes = range(1, intercept.ndim - 1)
-    overflowed = ~xp.isfinite(
-        intercept.astype(dtype).sum(tuple(classes)) + gap + solution.objective
-    )
-    spoilt = overflowed | (problem.targets.used[None, :] & (gap > tol / 2))
-    status = xp.where(
-        spoilt & (solution.status == Status.CONVERGED), Status.STALLED, solution.status
-    )
-    status = xp.where(invalid, Status.INVALID_INPUT, status).astype(xp.int32)
+    eps, classes = float(xp.finfo(dtype).eps), range(1, intercept.ndim - 1)
+    gap = reported_gap(problem, solution.iterate.coef, solution.objective, solution.gap, tol, eps)
+    is_finite = xp.isfinite(intercept.astype(dtype).sum(tuple(classes)) + gap + solution.objective)
+    status = reported_status(problem, solution.status, gap, tol, is_finite, invalid)
     poison = stored(nan_where(invalid, coef))
     units, poison = problem.objective_unit[None, :] * poison, xp.expand_dims(poison, classes)
     objective = solution.objective * units + problem.least_objective[None, :]

@@ -151,15 +151,14 @@ class OneRidge(_Ridge):
 
         def by_factor(problem: Problem, lams: Array, goal: Goal) -> Solution:
             penalty, scale = problem.elastic_net(lams), spectral.metric(problem)
-            if is_at_once():
-                coef = cholesky.coefficients(problem.design, penalty, scale)
-                attempt = on_host.certified(problem, lams, coef, goal)
-            else:
-                attempt = cholesky.solve(problem.design, penalty, scale, goal)
+            attempt = cholesky.solve(problem.design, penalty, scale, goal)
             failed = attempt.status != Status.CONVERGED
             return if_any(failed, partial(by_spectrum, problem, lams, goal), attempt)
 
         arguments = self.problem, lams, goal
+        if is_at_once():
+            attempt = on_host.solve_one_ridge(*arguments)
+            return by_spectrum(*arguments) if attempt.status.any() else attempt
         return unless_swept(by_factor, by_spectrum, arguments, self.problem.design.matrix)
 
     def ridge_span(self, data: Data, plan: Plan) -> grid.Span:

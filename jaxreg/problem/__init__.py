@@ -1,4 +1,4 @@
-"""What is minimised, and how an answer is judged.
+"""What is minimised.
 
 Solvers see one normal form. The columns of ``Z`` and each target ``y`` are centred, weighted
 and of unit norm, and a *lane* is one pair of a penalty strength and a target::

@@ -62,6 +62,11 @@ class Glm(NamedTuple):
         return self.loss.has_corner
 
     @property
+    def needs_all_rows(self) -> bool:
+        """Whether the loss holds something for each row, so that it cannot take some alone."""
+        return self.loss.joins_rows or self.loss.has_corner
+
+    @property
     def may_recede(self) -> bool:
         """Whether the loss can fall for ever, where no penalty stops it."""
         return not self.loss.of_residual
@@ -113,7 +118,7 @@ class Glm(NamedTuple):
             yield self
             return
         length = max(_CHUNK_ELEMENTS // (self.n_classes * n_lanes), 2 * len(self.columns), 128)
-        is_whole = self.loss.joins_rows or self.loss.has_corner or not self.columns.is_dense
+        is_whole = self.needs_all_rows or not self.columns.is_dense
         count = 1 if is_whole else max(len(self.weight) // length, 1)
         length = -(-len(self.weight) // count)
         for first in range(0, len(self.weight), length):
@@ -148,6 +153,15 @@ class Glm(NamedTuple):
         slopes = self.weight[:, None, None] * slopes
         neg_grad = self.columns.long_products(slopes.reshape(len(slopes), -1))
         return neg_grad.reshape(-1, slopes.shape[2]) * (-self.unit / self.scale)[None, :]
+
+    def value(self, coef: Array) -> Array:
+        def of_rows(part: Self) -> Array:
+            eta = part.predictor(coef)
+            return part.mean(
+                part.loss.exact_excess(eta, part.y)[0] if self.has_corner else part.excess(eta)
+            )
+
+        return reduce(add, map(of_rows, self.in_chunks(coef.shape[1])))
 
     def evaluate(self, coef: Array) -> Evaluation:
         sums = None

@@ -1,5 +1,6 @@
 """What a design is built from: the rows themselves, or summaries of groups of them."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -7,7 +8,14 @@ from jax import Array
 
 from jaxreg.backend.control import for_each, scan
 from jaxreg.backend.hints import laid_out, stop_gradient
-from jaxreg.backend.products import Tiling, dot, lower_blocks, rows_dot, symmetric_from
+from jaxreg.backend.products import (
+    Tiling,
+    dot,
+    lower_blocks,
+    rows_dot,
+    summed_squares,
+    symmetric_from,
+)
 from jaxreg.backend.reductions import sum_over_rows
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import is_at_once, xp
@@ -16,6 +24,8 @@ from jaxreg.designs.gram import GramDesign
 from jaxreg.designs.interface import Design
 from jaxreg.designs.raw import Raw, has_square, measure, normal_columns
 from jaxreg.designs.scaling import Scaling, pool, root
+
+_CHUNK_ELEMENTS = 2**17
 
 
 class Rows(NamedTuple):
@@ -42,6 +52,8 @@ class Rows(NamedTuple):
         if is_sparse(self.X):
             design = self.column_design(features, targets)
             return GramDesign(design.full_gram(), design.null_neg_grad(), design.total)
+        if is_at_once():
+            return self._gram_on_host(features, targets)
         tiling = Tiling.for_width(self.X.shape[1])
 
         def products(root_weight: Array, X: Array, Y: Array) -> tuple[list, list]:
@@ -52,6 +64,21 @@ class Rows(NamedTuple):
         root_weight, total = xp.sqrt(self.weight), targets.used.astype(self.Y.dtype)
         blocks, moments = sum_over_rows(products, tiling.rows, root_weight, self.X, self.Y)
         return GramDesign(symmetric_from(blocks), xp.concatenate(moments), total)
+
+    def _gram_on_host(self, features: Scaling, targets: Scaling) -> GramDesign:
+        (n_rows, n_features), root_weight = self.X.shape, xp.sqrt(self.weight)
+        length = max(_CHUNK_ELEMENTS // n_features, min(n_rows // 2, 1024))
+        moment = xp.zeros((n_features, self.Y.shape[1]), root_weight.dtype)
+
+        def chunks() -> Iterator:
+            for first in range(0, n_rows, length):
+                rows = slice(first, first + length)
+                columns = features.normalise(self.X[rows].T, root_weight[rows])
+                target = _normal_targets(targets, self.Y[rows], root_weight[rows])
+                moment[...] = moment + rows_dot(columns, target)
+                yield columns
+
+        return GramDesign(summed_squares(chunks()), moment, targets.used.astype(self.Y.dtype))
 
 
 class Groups(NamedTuple):

@@ -111,7 +111,7 @@ class Descender:
         """Returns the coefficients, the steps taken, and the flattest curvature that they met."""
         product, unit, ceiling = self._model(at)
         for_gap, for_accuracy, floor, violation = aims / unit
-        stretch = np.float32(1)
+        stretch: Any = np.float32(1)
         if self._is_glm and self.design.loss.has_classes and is_plain_net(penalty):
             stretch = _class_stretch(at)
             product, penalty = partial(_stretched, product, stretch), _in_units(penalty, stretch)

@@ -138,6 +138,11 @@ class Face:
         hessian = self._hessian.take(places, axis=0).take(places, axis=1)
         if smooth.ignores_class_shift:
             free = self.features if penalty.is_off else penalty.free_at(coef)
+            if penalty.is_curved and bend is not None and bend.vector is None:
+                # A concave penalty is level where its slopes cancel, and drift would leave the fit.
+                pull = np.abs(violation.reshape(-1, smooth.n_classes).sum(axis=1))
+                is_level = np.repeat(pull <= _MOST_ROUNDING * self.eps, smooth.n_classes)
+                free = np.flatnonzero(self.is_member & is_level & (bend.diagonal == 0))
             curve_class_shifts(hessian, self.features, free, smooth.n_classes)
         self._factor, self._solved = self._factorise(hessian, bend), count
         self.is_fresh = smooth.is_quadratic and self._factor.solve is not _steepest
@@ -167,7 +172,8 @@ class Face:
             factor = Cholesky.of(_with_bend(hessian, bend, self.features), jitter)
             return factor or _Solver(_steepest)
         # A concave penalty can outweigh the loss's curvature. Its tangent never does.
-        for place in range(max(self._easing - 1, 0), len(_CONCAVITY)):
+        first = max(self._easing - 1, 0) if len(hessian) >= _WORTH_UPDATING else 0
+        for place in range(first, len(_CONCAVITY)):
             self._easing, share = place, _CONCAVITY[place]
             eased = bend._replace(diagonal=np.maximum(bend.diagonal, share * bend.diagonal))  # type: ignore[arg-type]
             matrix = _with_bend(hessian.copy(), eased, self.features)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.problem.certificate import certify
+from jaxreg.certificate.gap import certify
 from jaxreg.search.goals import Ending, Found
 from jaxreg.search.momentum import take_steps
 from jaxreg.solvers.momentum import FISTA, ISTA

@@ -13,7 +13,7 @@ from jaxreg.designs.raw import has_square
 from jaxreg.faults import Faults, fault_unless, fault_where
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
-from jaxreg.solvers.schedule import SCHEDULES, Schedule
+from jaxreg.solvers.schedule import ACCELERATOR, CPU, Schedule
 
 DEFAULT_MAX_ITER = 100_000
 _WORTH_COPYING = 2**27  # elements of X
@@ -35,7 +35,7 @@ class Plan:
 
     @property
     def schedule(self) -> Schedule:
-        return self.chosen_schedule or SCHEDULES[platform()]
+        return self.chosen_schedule or (ACCELERATOR if platform() == "accelerator" else CPU)
 
     def allows_closed_form(self, data: Data) -> bool:
         """For ridge."""

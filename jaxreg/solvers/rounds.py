@@ -9,9 +9,9 @@ from jax import Array
 from jaxreg.backend.control import branch, if_any, while_any
 from jaxreg.backend.hints import stored
 from jaxreg.backend.way import xp
+from jaxreg.certificate.gap import Certificate, certify
 from jaxreg.designs.interface import Smooth
 from jaxreg.penalties.interface import Penalty
-from jaxreg.problem.certificate import Certificate, certify
 from jaxreg.problem.status import Status
 
 Memory = TypeVar("Memory")

@@ -1,9 +1,8 @@
-"""The sizes and trade-offs that differ between NumPy, XLA on a CPU, and an accelerator."""
+"""The sizes and trade-offs that differ between XLA on a CPU and on an accelerator."""
 
 import math
 from dataclasses import dataclass
 
-from jaxreg.backend.way import Platform
 from jaxreg.designs.interface import Hessian, Smooth
 
 _ARRAYS_IN_X = 32  # a round holds some 15 arrays over its lanes, which then fill half of X
@@ -27,11 +26,9 @@ class Schedule:
     lockstep: bool  # whether separate problems, such as folds, share every step of the engine
     steps_per_check: int  # even; a check costs several steps, and an accelerator waits for the host
     newton_overhead: float  # in gradient steps
-    tiny_newton_overhead: float  # the same, for a problem whose lanes are all factorised together
     newton_cost: float  # in gradient steps, per `face^3 / set^2`
     float32_steps: bool  # descend in float32, as a correction to full-precision coefficients
     gram_per_lane: float = 1000  # features whose Gram matrix costs as much as one lane on columns
-    screens: bool = False  # solve each block on a subset of the features; needs sizes that can vary
     widest_batch: float = math.inf  # features, beyond which faces are factorised one by one
     lane_elements: float = math.inf  # in an array over a block's lanes, unless X dwarfs that
 
@@ -81,30 +78,8 @@ CPU = Schedule(
     lockstep=False,
     steps_per_check=4,
     newton_overhead=50,
-    tiny_newton_overhead=50,
     newton_cost=4,
     float32_steps=True,
-)
-
-AT_ONCE = Schedule(
-    lams_per_block=10,
-    lams_per_small_block=128,
-    lanes_per_block=256,
-    smallest_set=96,
-    set_growth=1,
-    smallest_face=1,
-    face_growth=1,
-    most_sets=1,
-    most_faces=1,
-    nearly_active=0.95,
-    face_elements=2**22,
-    lockstep=False,
-    steps_per_check=6,
-    newton_overhead=50,
-    tiny_newton_overhead=6,
-    newton_cost=4,
-    float32_steps=True,
-    screens=True,
 )
 
 ACCELERATOR = Schedule(
@@ -122,12 +97,9 @@ ACCELERATOR = Schedule(
     lockstep=True,
     steps_per_check=20,
     newton_overhead=5000,
-    tiny_newton_overhead=5000,
     newton_cost=2,
     float32_steps=False,
     gram_per_lane=math.inf,
     widest_batch=512,  # cuSOLVER's batched routine is made for small matrices
     lane_elements=2**24,
 )
-
-SCHEDULES: dict[Platform, Schedule] = {"numpy": AT_ONCE, "cpu": CPU, "accelerator": ACCELERATOR}

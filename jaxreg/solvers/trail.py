@@ -7,8 +7,8 @@ from jax import Array
 from jaxreg.backend.hints import stored
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
+from jaxreg.certificate.gap import Certificate
 from jaxreg.penalties.interface import Penalty
-from jaxreg.problem.certificate import Certificate
 from jaxreg.solvers.rounds import Forecast, Iterate, Solution
 
 

@@ -13,7 +13,6 @@ from jaxreg.backend.control import (
     if_any,
     in_turn,
     placeholder,
-    room_for,
     with_capacity,
 )
 from jaxreg.backend.indexing import put, take, top_k
@@ -22,7 +21,7 @@ from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Chain, Design, Hessian
 from jaxreg.designs.sparse import SPARSE_COST
 from jaxreg.penalties.interface import Penalty
-from jaxreg.solvers import face, newton
+from jaxreg.solvers import newton
 from jaxreg.solvers.momentum import FISTA, HEAVY_BALL, Method
 from jaxreg.solvers.proximal import Descent, descend
 from jaxreg.solvers.rounds import Forecast, Goal, Iterate, Round, Solution, run_rounds
@@ -176,9 +175,7 @@ def _descend(
     )
     if not design.is_dense:
         step_work = xp.minimum(step_work, SPARSE_COST * design.matrix.size + 1.0)
-    is_tiny = len(coef) <= face.TINY and schedule.faces_at_once(design) > 1
-    overhead = schedule.tiny_newton_overhead if is_tiny else schedule.newton_overhead
-    budget = overhead + schedule.newton_cost * newton_work / step_work
+    budget = schedule.newton_overhead + schedule.newton_cost * newton_work / step_work
     limit = xp.fmin(budget, LONGEST_ROUND).astype(xp.int32)
     limit = xp.minimum(limit, goal.max_iter - now.iterate.n_iter) * now.live
     # The gap falls in proportion to the violation, and the coefficients' error with it.
@@ -263,7 +260,7 @@ def _rank(penalty: Penalty, now: Round, sets: Sequence[int], schedule: Schedule)
         return _Ranking(None, xp.float32(len(coef)), held)
     # Far from the answer nearly every feature is in breach, so the set at most doubles.
     need = xp.minimum(xp.minimum(near, 2 * held + schedule.smallest_set // 2), sets[-1])
-    return _Ranking(top_k(score, room_for(need, sets[-1]))[1], need, held)
+    return _Ranking(top_k(score, sets[-1])[1], need, held)
 
 
 def _take(array: Array, order: Array | None) -> Array:

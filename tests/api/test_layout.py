@@ -21,6 +21,7 @@ LAYERS = [  # from the top, as in docs/contributing.md
     "derivatives",
     "search",
     "solvers",
+    "certificate",
     "problem",
     "designs losses penalties",
     "arrays faults scalar_search extras",
@@ -60,7 +61,7 @@ def test_imports_point_down_and_form_no_cycle():
 
 
 def test_the_engine_asks_for_no_type_and_nothing_passes_its_locals():
-    engine = "solvers", "problem", "designs", "losses", "penalties", "pipeline"
+    engine = "solvers", "certificate", "problem", "designs", "losses", "penalties", "pipeline"
     for name, tree in SOURCES.items():
         assert not calls(tree, "locals"), name
         if name.startswith(engine):

@@ -1,0 +1,111 @@
+"""The duality gap, with the allowance for rounding added."""
+
+from typing import NamedTuple, Self
+
+from jax import Array
+
+from jaxreg.backend.reductions import reduce_rows
+from jaxreg.backend.way import xp
+from jaxreg.certificate.rounding import Point, Rounding, allowance
+from jaxreg.designs.interface import LossAt, Smooth
+from jaxreg.penalties.interface import Penalty
+
+
+class Certificate(NamedTuple):
+    """What one evaluation of the gradient says about each lane."""
+
+    neg_grad: Array  # (p, lanes)
+    rss: Array  # for other losses, the deviance
+    objective: Array
+    gap: Array
+    floor: Array  # a gap this small says nothing more about the support
+    violation: Array  # the largest breach of an optimality condition
+    noise: Array  # a violation this small may be rounding alone
+    l1_norm: Array
+    largest: Array
+    loss: LossAt | None = None  # unless it is the squared loss
+
+    @classmethod
+    def blank(cls, neg_grad: Array, by_lane: Array) -> Self:
+        return cls(neg_grad, **dict.fromkeys(cls._fields[1:-1], by_lane), loss=None)
+
+    def per(self, unit: Array) -> Self:
+        """For an objective that is divided by each lane's ``unit``."""
+        by_lane = "rss", "objective", "gap", "floor", "violation", "noise"
+        scaled = {name: getattr(self, name) / unit for name in by_lane}
+        return self._replace(neg_grad=self.neg_grad / unit[None, :], loss=None, **scaled)
+
+    def allowed_gap(self, tol: Array, total: Array) -> Array:
+        """``tol`` of the null objective. A small objective asks for more, or a tiny lam would
+        pass with the wrong support."""
+        size = xp.abs(self.objective)
+        null = xp.where(total > 0, total / 2, size)
+        return xp.minimum(tol * null, xp.maximum(xp.sqrt(tol) * size, self.floor))
+
+
+def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -> Certificate:
+    """Bound each lane's distance from the minimum.
+
+    ``sensitivity`` is the trace of the inverse Hessian on the support where a factorisation has
+    measured it, and infinite elsewhere.
+    """
+    neg_grad, rss, less, loss = design.evaluate(coef)
+    nearest, margin = penalty.contact(coef, neg_grad)
+    magnitude, violation = xp.abs(coef), neg_grad - nearest
+    explained, squares, l1_norm, count, penalty_value, largest, worst = reduce_rows(
+        sums=[less, coef**2, magnitude, coef != 0, penalty.value(coef)],
+        maxima=[magnitude, xp.abs(violation)],
+    )
+    rss = xp.maximum(rss - explained, 0)
+    at = Point(coef, violation, margin, rss, penalty_value, l1_norm, worst, loss)
+    rounding, objective = Rounding.at(design, penalty, at, squares, count), rss / 2 + penalty_value
+
+    gap, forgiven, l1_value = duality_gap(penalty, at, nearest, rounding)
+    if penalty.is_convex:  # The minimum is not below 0.
+        gap = xp.where(gap < objective, gap, xp.abs(objective))
+    allowed = allowance(design, penalty, at, rounding, forgiven, sensitivity)
+    owes_support = (l1_value > 0) & (not design.has_corner)
+    return Certificate(
+        neg_grad=neg_grad,
+        rss=rss,
+        objective=objective,
+        gap=gap + allowed,
+        floor=xp.where(owes_support, 0, 2 * allowed),
+        violation=worst,
+        noise=rounding.noise,
+        l1_norm=l1_norm,
+        largest=largest,
+        loss=loss,
+    )
+
+
+def duality_gap(
+    penalty: Penalty, at: Point, nearest: Array, rounding: Rounding
+) -> tuple[Array, tuple[Array, Array], Array]:
+    """At the negative gradient, shrunk until it is a dual point. ``nearest`` is the subgradient.
+
+    A free feature has a dual point only if its gradient is exactly 0, which rounding never gives.
+    So violations within the noise are *forgiven*. The second result is what :func:`allowance`
+    needs to charge for them. The third is the penalty's L1 part, which shares a reduction here.
+    """
+    coef, loss, noise = at.coef, at.loss, rounding.noise[None, :]
+    forgiven, magnitude = xp.clip(at.violation, -noise, noise), xp.abs(coef)
+    dual = nearest + (at.violation - forgiven)
+    # Rounding may hide a violation at a kink, unless the gradient is well within its subgradients.
+    hidden = xp.where(penalty.smooth_at(coef), 0, rounding.in_gradient[None, :] - at.margin)
+    shrinkage, most_hidden = reduce_rows(maxima=[penalty.dual_overshoot(dual), hidden])
+    of_penalty, forgiven_cost, l1_value = reduce_rows(
+        sums=[
+            penalty.fenchel_gap(coef, (1 - shrinkage)[None, :] * dual),
+            xp.abs(forgiven) * magnitude,
+            penalty.threshold(coef) * magnitude,
+        ]
+    )
+    if loss is None:
+        of_loss = shrinkage**2 * at.rss / 2
+    else:
+        of_loss = loss.slack + xp.fmin(shrinkage * loss.excess, shrinkage**2 * loss.pearson)
+        if not loss.has_corner:  # The slopes belong to a rounded predictor.
+            eps = xp.finfo(coef.dtype).eps
+            of_loss = of_loss + eps / 2 * rounding.in_gradient * (rounding.size + loss.reach)
+    return xp.maximum(of_penalty, 0) + of_loss, (forgiven_cost, most_hidden), l1_value

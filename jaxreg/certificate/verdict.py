@@ -1,0 +1,40 @@
+"""The gap and the status that the caller sees."""
+
+from jax import Array
+
+from jaxreg.backend.way import xp
+from jaxreg.problem.normal_form import Posed
+from jaxreg.problem.status import Status
+
+_MARGIN = 100
+
+
+def status_of_proof(passes: Array, is_cut_short: Array, has_receded: Array) -> Array:
+    """A search can say why it stopped, but only the proof can say that it converged."""
+    status = xp.where(passes, Status.CONVERGED, Status.STALLED)
+    status = xp.where(is_cut_short, Status.MAX_ITER, status)
+    return xp.where(has_receded, Status.NO_OPTIMUM, status).astype(xp.int32)
+
+
+def reported_gap(
+    problem: Posed, coef: Array, objective: Array, gap: Array, tol: Array, eps: float
+) -> Array:
+    """With what it costs to round the results to a precision of ``eps``. All are in the normal
+    form, for an (L, T) grid."""
+    gap = gap + problem.intercept_rounding(coef, eps)
+    # Restoring rounds each coefficient too, which a steep penalty magnifies.
+    gap = gap + (4 * eps) ** 2 * objective
+    # So small a gap rests on a sampled curvature, and a margin costs nothing there.
+    small = xp.clip(eps, tol / _MARGIN**2, tol / 4)
+    gap = xp.maximum(gap, xp.minimum(_MARGIN * gap, small))
+    # Nor can a caller resolve less than the rounding in the objective itself.
+    return xp.maximum(gap, xp.minimum(8 * eps * objective, tol / 16)) * problem.rounds
+
+
+def reported_status(
+    problem: Posed, status: Array, gap: Array, tol: Array, is_finite: Array, invalid: Array
+) -> Array:
+    """A fit has converged only if its :func:`reported_gap` is still within ``tol``."""
+    fails = ~is_finite | (problem.targets.used[None, :] & (gap > tol / 2))
+    status = xp.where(fails & (status == Status.CONVERGED), Status.STALLED, status)
+    return xp.where(invalid, Status.INVALID_INPUT, status).astype(xp.int32)
