@@ -23,7 +23,7 @@ def race(family: str, shape: str, call: str, scale: float, repeats: int) -> floa
     try:
         peers["glmnet"] = runners.glmnet(job)
     except FileNotFoundError:
-        print("glmnet is missing: put Rscript on the path", file=sys.stderr)
+        print("glmnet is missing: set JAXREG_RSCRIPT", file=sys.stderr)
     if family == "gaussian":
         with warnings.catch_warnings(action="ignore"):  # Its gap is in the table.
             peers["scikit-learn"] = runners.scikit_learn(job)
@@ -37,7 +37,7 @@ def race(family: str, shape: str, call: str, scale: float, repeats: int) -> floa
         for run in (ours, peers[name])
     ]
     size = "{:,} x {:,}".format(*job.X.shape)
-    print("", family, size, call, figures[0], name, figures[1], f"{ratio:.2f} |", sep=" | ")
+    print(f"| {family}", size, call, figures[0], name, figures[1], f"{ratio:.2f} |", sep=" | ")
     return ratio
 
 

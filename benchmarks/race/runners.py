@@ -1,5 +1,6 @@
 """Each library's time for a job at its default tolerance, and its path on all the rows."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -53,7 +54,7 @@ def glmnet(job: Job) -> Run:
     with tempfile.TemporaryDirectory() as folder:
         file, script = Path(folder, "numbers"), Path(__file__).with_name("glmnet.R")
         np.concatenate([array.ravel("F") for array in arrays], dtype=float).tofile(file)
-        subprocess.run(["Rscript", *map(str, (script, file, family, *sizes))], check=True)
+        subprocess.run([os.environ.get("JAXREG_RSCRIPT", "Rscript"), *map(str, (script, file, family, *sizes))], check=True)
         numbers = np.fromfile(file)
     path = numbers[1:].reshape(-1, N_LAMS, p + 1).transpose(1, 2, 0)
     return Run(numbers[0], path[:, 1:], path[:, 0])

@@ -37,13 +37,15 @@ def read_penalty(
     if isinstance(penalty, Group):
         return _read_groups(penalty, n_features, dtype)
     if isinstance(penalty, Quadratic):
-        matrix = cast(densified(as_matrix("Quadratic's matrix", penalty.matrix)), dtype)
+        matrix = densified(as_matrix("Quadratic's matrix", penalty.matrix))
+        # Rounding would make a singular matrix indefinite, which the host's search would exploit.
+        matrix = cast(matrix, np.dtype(float) if isinstance(matrix, np.ndarray) else dtype)
         if matrix.shape != (n_features, n_features):
             raise ValueError(
                 f"Quadratic's matrix must be {n_features} x {n_features}, not {matrix.shape}"
             )
         pattern, diagonal = lightly(_standardised, matrix)
-        return Correlated(pattern, float(np.finfo(dtype).eps)), diagonal
+        return Correlated(pattern, float(np.finfo(dtype).eps)), cast(diagonal, dtype)
     if isinstance(penalty, MultiTask):
         return Numbered(np.arange(n_features, dtype=np.int32), None, "MultiTask"), factor  # type: ignore[arg-type]
     if callable(penalty) and not isinstance(penalty, type):

@@ -39,7 +39,7 @@ class Correlated(Shape):
     """That once it is read: its diagonal is in the penalty factors, and this has ones there."""
 
     pattern: Array
-    eps: float = field(metadata={"static": True})  # of the precision in which it was read
+    eps: float = field(metadata={"static": True})  # of the data's precision
 
     kind = "ridge"
 
@@ -61,7 +61,8 @@ class Correlated(Shape):
     def normal(self, net: ElasticNet, units: Units) -> Penalty:
         positive = units.factor > 0
         root = xp.where(positive, xp.sqrt(xp.where(positive, units.factor, 1)), 0) * units.size
-        return Coupled(net.by_feature, net.by_lane, net.flatness, self.pattern, root, self.eps)
+        pattern = self.pattern.astype(root.dtype)
+        return Coupled(net.by_feature, net.by_lane, net.flatness, pattern, root, self.eps)
 
 
 @jax.tree_util.register_dataclass
@@ -71,7 +72,7 @@ class Coupled(Penalty):
 
     pattern: Array
     root: Array  # of each feature's ``l2`` factor
-    eps: float = field(metadata={"static": True})  # of the pattern's rounding
+    eps: float = field(metadata={"static": True})  # of the data's precision
 
     has_prox = False
 
