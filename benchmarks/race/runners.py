@@ -54,7 +54,13 @@ def glmnet(job: Job) -> Run:
     with tempfile.TemporaryDirectory() as folder:
         file, script = Path(folder, "numbers"), Path(__file__).with_name("glmnet.R")
         np.concatenate([array.ravel("F") for array in arrays], dtype=float).tofile(file)
-        subprocess.run([os.environ.get("JAXREG_RSCRIPT", "Rscript"), *map(str, (script, file, family, *sizes))], check=True)
+        subprocess.run(
+            [
+                os.environ.get("JAXREG_RSCRIPT", "Rscript"),
+                *map(str, (script, file, family, *sizes)),
+            ],
+            check=True,
+        )
         numbers = np.fromfile(file)
     path = numbers[1:].reshape(-1, N_LAMS, p + 1).transpose(1, 2, 0)
     return Run(numbers[0], path[:, 1:], path[:, 0])

@@ -12,7 +12,7 @@ from jaxreg.backend.indexing import take
 from jaxreg.backend.reductions import any_row, row_mean
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless, fault_where
-from jaxreg.losses.interface import Loss, or_one
+from jaxreg.losses.interface import Loss, RowTerms, or_one
 from jaxreg.losses.risk_sets import RiskSets
 
 NO_EVENTS = "y has no events among the rows with weight, or among a fold's training rows"
@@ -93,7 +93,15 @@ class Survival(Loss):
 
     def excess(self, eta: Array, y: Array, least: Array) -> Array:
         """A row's may be negative, but not their mean."""
-        at, events = self.hazards(eta), self._events
+        return self._excess(self.hazards(eta))
+
+    def terms(self, eta: Array, y: Array, least: Array) -> RowTerms:
+        at = self.hazards(eta)
+        expected = at.unsorted(at.expected(at.jump))
+        return RowTerms(self._excess(at), expected - y, expected, None)
+
+    def _excess(self, at: "Hazards") -> Array:
+        events = self._events
         saturated = or_one((1 - events.passed) * events.tied_weight)
         logs = self._mean_of_ties(at.log_denominator - xp.log(saturated))
         return at.unsorted(xp.where(events.is_event > 0, logs - at.eta, 0))
@@ -126,7 +134,8 @@ class Survival(Loss):
         n_bands = _N_BANDS if self.is_wide and eta.dtype == xp.float32 else 1
         lifts = _BAND * xp.arange(n_bands, dtype=eta.dtype)
         risk = xp.exp(xp.minimum(eta[:, None] + lifts[None, :, None], _MOST_UNWEIGHTED))
-        part = Hazards(sets, events, eta, risk, None, eta, top, top, () if self.is_efron else None)
+        efron = () if self.is_efron and sets.may_have_ties else None
+        part = Hazards(sets, events, eta, risk, None, eta, top, top, efron)
         totals = part.totals(risk)
         if n_bands > 1:
             band = xp.sum(totals[:, :-1] < math.exp(-_BAND), axis=1).astype(eta.dtype)
@@ -163,6 +172,8 @@ class Survival(Loss):
 
     def _mean_of_ties(self, values: Array) -> Array:
         events = self._events
+        if not self._sets.may_have_ties:
+            return values
         return self._sets.over_ties(xp.where(events.is_event > 0, values, 0)) / or_one(
             events.n_tied
         )

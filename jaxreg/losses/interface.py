@@ -4,7 +4,7 @@ Arrays are ``(rows, classes, lanes)``. The classes are the multinomial loss's, o
 a penalty joins.
 """
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 from jax import Array
@@ -16,6 +16,15 @@ from jaxreg.faults import Faults
 from jaxreg.scalar_search import minimise_each
 
 ONE_CLASS = "y has a single class among the rows with weight, or among a fold's training rows"
+
+
+class RowTerms(NamedTuple):
+    """All that a certificate needs of each row."""
+
+    excess: Array
+    slope: Array
+    curvature: Array
+    coupling: Array | None
 
 
 class Loss:
@@ -87,6 +96,10 @@ class Loss:
     def excess(self, eta: Array, y: Array, least: Array) -> Array:
         """Half the deviance."""
         return self.value(eta, y) - least
+
+    def terms(self, eta: Array, y: Array, least: Array) -> RowTerms:
+        """For a loss that can share work among them."""
+        return RowTerms(self.excess(eta, y, least), self.slope(eta, y), *self.hessian(eta, y))
 
     def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array | None:
         """Minus the saturated model's log density, if it has one, for rows that are each the mean

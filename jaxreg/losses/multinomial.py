@@ -11,7 +11,7 @@ from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.reductions import any_row, row_mean
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_where
-from jaxreg.losses.interface import ONE_CLASS, Loss
+from jaxreg.losses.interface import ONE_CLASS, Loss, RowTerms
 
 _MOST_RESCALINGS = 500  # Newton steps finish what these leave
 
@@ -40,14 +40,17 @@ class Multinomial(Loss):
         return y * (top + xp.log1p(wrong + xp.expm1(-top)))
 
     def slope(self, eta: Array, y: Array) -> Array:
-        wrong = (1 - y) * softmax(eta, axis=1)
-        return wrong - y * xp.sum(wrong, axis=1, keepdims=True)
+        return _slope(softmax(eta, axis=1), y)
 
     def curvature(self, eta: Array, y: Array) -> Array:
         return softmax(eta, axis=1)
 
     def hessian(self, eta: Array, y: Array) -> tuple[Array, Array]:
         return (shares := self.curvature(eta, y)), shares
+
+    def terms(self, eta: Array, y: Array, least: Array) -> RowTerms:
+        shares = self.curvature(eta, y)
+        return RowTerms(self.value(eta, y), _slope(shares, y), shares, shares)
 
     def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
         return xp.zeros_like(y)
@@ -88,3 +91,8 @@ class Multinomial(Loss):
 def _lead(eta: Array, y: Array) -> Array:
     """Each class's predictor, less that of the row's own class."""
     return eta - xp.sum(y * eta, axis=1, keepdims=True)
+
+
+def _slope(shares: Array, y: Array) -> Array:
+    wrong = (1 - y) * shares
+    return wrong - y * xp.sum(wrong, axis=1, keepdims=True)

@@ -206,7 +206,7 @@ def _solution(lanes: Lanes, found: Found, proof: Proof) -> Solution:
 
 
 def _stop(goal: Goal, n_classes: int) -> Stop:
-    gap, eps = float(goal.tol) / 8 / n_classes, float(np.finfo(goal.tol.dtype).eps)
+    gap, eps = float(goal.tol) / 4 / n_classes**0.5, float(np.finfo(goal.tol.dtype).eps)
     return Stop(gap, float(goal.accuracy) / 4, int(goal.max_iter), eps)
 
 

@@ -15,7 +15,7 @@ from jaxreg.backend.way import is_at_once, xp
 from jaxreg.designs.curved import CurvedDesign
 from jaxreg.designs.interface import Evaluation, LossAt
 from jaxreg.designs.matrix import Matrix
-from jaxreg.losses.interface import Loss
+from jaxreg.losses.interface import Loss, RowTerms
 
 _INTERCEPT_STEPS = 3  # two to square the error, and one to judge the second
 _CHUNK_ELEMENTS = 2**15
@@ -167,14 +167,14 @@ class Glm(NamedTuple):
         sums = None
         for part in self.in_chunks(coef.shape[1]):
             eta = part.predictor(coef)
-            by_row = part.excess(eta)
-            terms = part._means(eta, by_row)
-            sums = terms if sums is None else tuple(map(add, sums, terms))
+            by_row = part.loss.terms(eta, part.y, part.least)
+            means = part._means(eta, by_row)
+            sums = means if sums is None else tuple(map(add, sums, means))
         assert sums is not None
         neg_grad, excess, pearson, slack, mean_curvature, base_size, slope_size = sums
         at = LossAt(
             eta=eta,
-            by_row=by_row,
+            by_row=by_row.excess,
             excess=xp.maximum(excess, 0),
             pearson=pearson,
             slack=slack,
@@ -185,9 +185,9 @@ class Glm(NamedTuple):
         )
         return Evaluation(neg_grad, 2 * at.excess, xp.zeros_like(coef), at)
 
-    def _means(self, eta: Array, excess: Array) -> tuple[Array, ...]:
+    def _means(self, eta: Array, by_row: RowTerms) -> tuple[Array, ...]:
         loss, slack = self.loss, xp.zeros_like(self.unit)
-        pearson, slopes = loss.pearson(eta, self.y), loss.slope(eta, self.y)
+        pearson, (excess, slopes, curvature, coupling) = loss.pearson(eta, self.y), by_row
         if loss.has_corner:
             excess, slack = loss.exact_excess(eta, self.y)
             slack = self.mean(slack)
@@ -196,7 +196,7 @@ class Glm(NamedTuple):
             self.mean(excess),
             xp.full_like(slack, xp.inf) if pearson is None else self.mean(pearson),
             slack,
-            self._mean_curvature(*loss.hessian(eta, self.y)),
+            self._mean_curvature(curvature, coupling),
             self.mean(xp.abs(self.base)),
             self.mean(xp.abs(slopes)),
         )

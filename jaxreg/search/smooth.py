@@ -246,11 +246,6 @@ class PartialLikelihood(Likelihood):
 
     needs_relative_breach = True
 
-    def __init__(self, glm: Any, is_careful: bool) -> None:
-        super().__init__(glm, is_careful)
-        # Without tied events, Efron's rule is Breslow's, which takes half the work.
-        self.loss = replace(self.loss, is_efron=bool(self.loss.events.passed.any()))
-
     def move_to(self, coef: np.ndarray) -> np.ndarray:
         self.eta = self.base + self._shift(coef)
         self.hazards = self.loss.hazards(self.eta)
