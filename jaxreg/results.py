@@ -12,7 +12,7 @@ from jax import Array
 from jax.core import Tracer
 
 from jaxreg.arrays import Numbers, as_numbers, cast
-from jaxreg.backend.programs import lightly
+from jaxreg.backend.programs import without_compiling
 from jaxreg.backend.reductions import any_row
 from jaxreg.backend.way import xp
 from jaxreg.frames import by_target
@@ -48,7 +48,7 @@ class Batched(Described):
             return jax.tree.map(lambda array: xp.asarray(array)[index], self)
         if not isinstance(index, slice):
             index = np.arange(length)[index]  # NumPy raises where JAX would clamp
-        return lightly(partial(jax.tree.map, itemgetter(index)), self)
+        return without_compiling(partial(jax.tree.map, itemgetter(index)), self)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[index] for index in range(len(self)))
@@ -204,7 +204,9 @@ class Fit(Batched):
                 f"lam must be a number, or of shape ({n_targets},), (K, {n_targets}) or (K, 1) "
                 f"for {n_targets} targets, not {lam.shape}"
             )
-        found = lightly(partial(_interpolated, axis=len(self._batch_shape) - 1), self, lam)
+        found = without_compiling(
+            partial(_interpolated, axis=len(self._batch_shape) - 1), self, lam
+        )
         if is_concrete(found.status, self.status):
             old, new = (np.asarray(s) == Status.INVALID_INPUT for s in (self.status, found.status))
             if new.any() and not old.any():
@@ -283,7 +285,7 @@ def remembered(data: Data, shape: tuple[int, ...]) -> dict[str, Any]:
 
 
 def is_converged(status: Array) -> Array:
-    return lightly(lambda status: status == Status.CONVERGED, status)
+    return without_compiling(lambda status: status == Status.CONVERGED, status)
 
 
 def shaped_like(y: Array, result: Result) -> Result:

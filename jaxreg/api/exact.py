@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxreg import single_target
 from jaxreg.arrays import Numbers, as_numbers, cast, is_traced
-from jaxreg.backend.programs import lightly
+from jaxreg.backend.programs import without_compiling
 from jaxreg.backend.way import xp
 from jaxreg.exact.best_subset import search_subsets
 from jaxreg.exact.constrained import meet_bound
@@ -138,7 +138,7 @@ def lars_path(
     report(path, faults, data, _PATH_ADVICE)
     if not is_traced(path):
         length = int(path.n_knots)
-        path = lightly(partial(jax.tree.map, lambda a: a[:length] if a.ndim else a), path)
+        path = without_compiling(partial(jax.tree.map, lambda a: a[:length] if a.ndim else a), path)
     return described(path, schema, data)
 
 
@@ -243,7 +243,7 @@ def optimality(
         array = array.reshape((*shape, *array.shape[1:]))
         return array.swapaxes(-1, -2) if data.y.ndim == 2 and array.ndim > len(shape) else array
 
-    return lightly(partial(jax.tree.map, unflatten), result)
+    return without_compiling(partial(jax.tree.map, unflatten), result)
 
 
 def _refuse_long_search(n_features: int, max_size: int) -> None:
@@ -285,14 +285,16 @@ def _read_claims(
     if coef.shape[-len(ending) :] != ending:
         raise ValueError(f"fit must have coefficients that end in {ending}, not {coef.shape}")
     shape = (*coef.shape[: -len(ending)], *targets)
-    coef = lightly(lambda a: (a.swapaxes(-1, -2) if targets else a).reshape(-1, ending[0]), coef)
+    coef = without_compiling(
+        lambda a: (a.swapaxes(-1, -2) if targets else a).reshape(-1, ending[0]), coef
+    )
 
     def per_lane(name: str) -> Array | None:
         value = defaults.get(name) if given[name] is None else given[name]
         if value is None:
             return None
         value = shaped(name, value, dtype, (), targets, shape)
-        return lightly(lambda value: xp.broadcast_to(value, shape).ravel(), value)
+        return without_compiling(lambda value: xp.broadcast_to(value, shape).ravel(), value)
 
     lanes = map(per_lane, ("intercept", "lam", "l1_ratio", "bound"))
     target = np.broadcast_to(np.arange(*targets) if targets else 0, shape).ravel()

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg.arrays import Numbers, as_matrix, as_numbers, is_traced
-from jaxreg.backend.programs import lightly, running
+from jaxreg.backend.programs import running, without_compiling
 from jaxreg.faults import Faults
 from jaxreg.frames import as_fitted, by_row, is_frame, listed, row_labels
 from jaxreg.inputs.description import in_row_order
@@ -88,7 +88,9 @@ def survival_curves(
         eta = np.asarray(fit.predict(data.X, offset=data.offset, linear=True))
         new = np.asarray(fit.predict(X_new, offset=new_offset, linear=True))
         n_rows = eta.shape[-1]
-        (jump, top), faults = lightly(_baseline, jax.device_get(data), eta.reshape(-1, n_rows).T)
+        (jump, top), faults = without_compiling(
+            _baseline, jax.device_get(data), eta.reshape(-1, n_rows).T
+        )
     report(None, faults, data)
     risk = np.exp(new.reshape(len(top), -1) - top[:, None])
     own, wanted = _strata(

@@ -116,7 +116,7 @@ def program(
     return decorate
 
 
-def lightly(function: Callable[..., Any], *arrays: Any) -> Any:
+def without_compiling(function: Callable[..., Any], *arrays: Any) -> Any:
     """A few operations on results. JAX would compile each one, for every new shape."""
     if is_at_once():
         return function(*arrays)

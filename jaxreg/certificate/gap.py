@@ -64,13 +64,13 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
     if penalty.is_convex:  # The minimum is not below 0.
         gap = xp.where(gap < objective, gap, xp.abs(objective))
     allowed = allowance(design, penalty, at, rounding, forgiven, sensitivity)
-    owes_support = (l1_value > 0) & (not design.has_corner)
+    has_l1_term = (l1_value > 0) & (not design.has_corner)
     return Certificate(
         neg_grad=neg_grad,
         rss=rss,
         objective=objective,
         gap=gap + allowed,
-        floor=xp.where(owes_support, 0, 2 * allowed),
+        floor=xp.where(has_l1_term, 0, 2 * allowed),
         violation=worst,
         noise=rounding.noise,
         l1_norm=l1_norm,

@@ -42,8 +42,8 @@ class Rounding(NamedTuple):
         size = terms = xp.sqrt(design.total) + xp.sqrt(squares)
         if loss is not None:
             terms = 1 + loss.mean_curvature * (xp.sqrt(squares) + loss.reach)
-        terms = terms + penalty.blur(at.coef)
-        in_long_sums = 0 if loss is None else loss.blur
+        terms = terms + penalty.summation_error(at.coef)
+        in_long_sums = 0 if loss is None else loss.summation_error
         noise = stored(eps * (terms * (4 + xp.sqrt(count)) + in_long_sums))
         return cls(size, 2 * eps * terms, noise)
 
@@ -64,17 +64,17 @@ def allowance(
     """
     eps, (size, in_gradient, noise) = xp.finfo(at.coef.dtype).eps, rounding
     is_within_noise = at.largest_violation <= noise
-    doubt = error = xp.minimum(at.largest_violation, noise) + in_gradient
+    most_error = error = xp.minimum(at.largest_violation, noise) + in_gradient
     if at.loss is not None:
         # A steep loss magnifies the rounding in its slopes, but they are still a dual point.
-        in_slopes = eps * (at.loss.blur + 4 * size)
+        in_slopes = eps * (at.loss.summation_error + 4 * size)
         in_gradient = xp.minimum(in_gradient, in_slopes)
-        error = xp.minimum(doubt, at.largest_violation + in_slopes)
+        error = xp.minimum(most_error, at.largest_violation + in_slopes)
 
     # The minimiser may lie as far on the other side of 0, which doubles the cost.
     cost, at_kinks = 2 * forgiven[0], forgiven[1]
     by_slope = cost + error * size
-    by_curvature = doubt**2 * sensitivity + at_kinks * at.l1_norm
+    by_curvature = most_error**2 * sensitivity + at_kinks * at.l1_norm
     # A penalty weaker than the noise can fall along a direction that only damping has curved.
     is_regular = (sensitivity * eps < _RESOLVED**2) & (at.loss is None)
     by_curvature = by_curvature + xp.where(
@@ -86,10 +86,10 @@ def allowance(
         least = xp.where(is_within_noise, xp.fmin(least, by_penalty), least)
 
     # Another loss's curvature here says nothing of a tail that an extreme row is about to reach.
-    lasting = sensitivity if at.loss is None else xp.full_like(sensitivity, xp.inf)
+    trusted = sensitivity if at.loss is None else xp.full_like(sensitivity, xp.inf)
     # An extreme row's square swallows some of every later term in a Gram matrix's sum.
     hidden = partial(
-        _hidden_fall, penalty, at, lasting, error + noise if design.holds_gram else error
+        _hidden_fall, penalty, at, trusted, error + noise if design.holds_gram else error
     )
     hidden_fall = if_any(any_row(penalty.flatness > 0), hidden, xp.zeros_like(error))
     return least + xp.fmin(hidden_fall, xp.abs(at.rss / 2 + at.penalty_value))
@@ -107,7 +107,9 @@ def _by_penalty(curvature: Array, at: Point, error: Array, size: Array) -> Array
 def _hidden_fall(penalty: Penalty, at: Point, sensitivity: Array, error: Array) -> Array:
     """The other bounds take the minimiser to be as large as the fit. It may be far larger, along
     directions so flat that ``error`` hides their slope, unless a factorisation rules that out."""
-    compliance = xp.where(at.margin > error[None, :], 0, penalty.compliance(at.rss))
-    total, at_kinks = reduce_rows([compliance, xp.where(penalty.smooth_at(at.coef), 0, compliance)])
+    inverse_curvature = xp.where(at.margin > error[None, :], 0, penalty.inverse_curvature(at.rss))
+    total, at_kinks = reduce_rows(
+        [inverse_curvature, xp.where(penalty.smooth_at(at.coef), 0, inverse_curvature)]
+    )
     resolved = sensitivity * xp.finfo(at.coef.dtype).eps < _RESOLVED
     return error**2 / 2 * xp.fmin(total, xp.where(resolved, sensitivity + at_kinks, xp.inf))

@@ -3,7 +3,7 @@
 from jax import Array
 
 from jaxreg.backend.way import xp
-from jaxreg.problem.normal_form import Posed
+from jaxreg.problem.normal_form import NormalForm
 from jaxreg.problem.status import Status
 
 _MARGIN = 100
@@ -17,7 +17,7 @@ def status_of_proof(passes: Array, is_cut_short: Array, has_receded: Array) -> A
 
 
 def reported_gap(
-    problem: Posed, coef: Array, objective: Array, gap: Array, tol: Array, eps: float
+    problem: NormalForm, coef: Array, objective: Array, gap: Array, tol: Array, eps: float
 ) -> Array:
     """With what it costs to round the results to a precision of ``eps``. All are in the normal
     form, for an (L, T) grid."""
@@ -32,7 +32,7 @@ def reported_gap(
 
 
 def reported_status(
-    problem: Posed, status: Array, gap: Array, tol: Array, is_finite: Array, invalid: Array
+    problem: NormalForm, status: Array, gap: Array, tol: Array, is_finite: Array, invalid: Array
 ) -> Array:
     """A fit has converged only if its :func:`reported_gap` is still within ``tol``."""
     fails = ~is_finite | (problem.targets.used[None, :] & (gap > tol / 2))

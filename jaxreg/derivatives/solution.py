@@ -10,7 +10,7 @@ from jaxreg.certificate.gap import certify
 from jaxreg.derivatives.rules import root
 from jaxreg.derivatives.smooth import SmoothDesign, smooth_problem
 from jaxreg.designs.interface import Design
-from jaxreg.penalties.bend import Bend
+from jaxreg.penalties.hessian import PenaltyHessian
 from jaxreg.penalties.interface import Penalty
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Problem, lane_targets
@@ -39,7 +39,7 @@ class Support(NamedTuple):
     at_lower: Array
     at_upper: Array
     design: Any
-    bend: Bend
+    bend: PenaltyHessian
     lam: Array
     spectrum: Spectrum | None
     by_spectrum: Array  # the lanes for which the spectrum is accurate

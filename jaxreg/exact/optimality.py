@@ -18,8 +18,8 @@ from jaxreg.designs.interface import Design
 from jaxreg.exact.constrained import penalty_of
 from jaxreg.exact.results import Optimality
 from jaxreg.faults import Faults, any_fault, fault_where, nan_where, unless_positive
-from jaxreg.penalties.bend import Bend
 from jaxreg.penalties.elastic_net import ElasticNet
+from jaxreg.penalties.hessian import PenaltyHessian
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Problem, build_problem
 from jaxreg.solvers.hessian import pseudo_solve
@@ -143,7 +143,9 @@ def _anchor(
     l2 = penalty.curvature(coef)
     slope = here.neg_grad - penalty.nearest_subgradient(coef, here.neg_grad)
     face = penalty.smooth_at(coef)
-    step = pseudo_solve(design, face[:, 0], Bend(l2[:, 0]), xp.where(face, slope, 0), plan.schedule)
+    step = pseudo_solve(
+        design, face[:, 0], PenaltyHessian(l2[:, 0]), xp.where(face, slope, 0), plan.schedule
+    )
     moved = penalty.clip(xp.clip(coef + step, *penalty.piece(coef, step)))
     there = certify(design, penalty, moved, xp.full_like(here.gap, xp.inf))
     # The fall in the objective, in a form that does not cancel.

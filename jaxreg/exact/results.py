@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxreg.arrays import Numbers, as_numbers, cast
 from jaxreg.backend.control import vmap
-from jaxreg.backend.programs import lightly
+from jaxreg.backend.programs import without_compiling
 from jaxreg.backend.way import xp
 from jaxreg.faults import nan_where
 from jaxreg.outputs.described import pytree
@@ -58,7 +58,7 @@ class LarsPath(Outcome):
             end = float(np.asarray(self.lams)[-1])
             if not np.all(np.asarray(lam) >= end) and not np.isnan(end):
                 raise ValueError(f"lam must be at least {end:.6g}, where the path ends")
-        return lightly(_interpolate, self.lams, self.coef, self.intercept, lam)
+        return without_compiling(_interpolate, self.lams, self.coef, self.intercept, lam)
 
     def predict(self, X: Numbers, lam: Numbers) -> Array:
         """Predictions for the ``m`` rows of ``X``, shaped ``(*lam.shape, m)``."""
@@ -126,7 +126,7 @@ class Subsets(Outcome):
         return self._linear().predict(X)
 
     def _linear(self) -> Linear:
-        coef, intercept = lightly(_of_size, self.coef, self.intercept, self.size)
+        coef, intercept = without_compiling(_of_size, self.coef, self.intercept, self.size)
         return Linear(coef, intercept, self.schema)
 
     def _models(self) -> Models:

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg.arrays import as_matrix, as_numbers, cast, densified, distinct_labels
-from jaxreg.backend.programs import lightly
+from jaxreg.backend.programs import without_compiling
 from jaxreg.backend.way import xp
 from jaxreg.frames import listed
 from jaxreg.inputs.families import with_numbers_cast
@@ -44,7 +44,7 @@ def read_penalty(
             raise ValueError(
                 f"Quadratic's matrix must be {n_features} x {n_features}, not {matrix.shape}"
             )
-        pattern, diagonal = lightly(_standardised, matrix)
+        pattern, diagonal = without_compiling(_standardised, matrix)
         return Correlated(pattern, float(np.finfo(dtype).eps)), cast(diagonal, dtype)
     if isinstance(penalty, MultiTask):
         return Numbered(np.arange(n_features, dtype=np.int32), None, "MultiTask"), factor  # type: ignore[arg-type]
@@ -77,7 +77,9 @@ def _read_groups(penalty: Group, n_features: int, dtype: np.dtype) -> tuple[Shap
     share = getattr(penalty, "l1_share", None)
     share = None if share is None else cast(as_numbers("l1_share", share).reshape(()), dtype)
     shape = Numbered(groups.astype(np.int32), share, type(penalty).__name__)  # type: ignore[arg-type]
-    return shape, lightly(lambda factor: xp.broadcast_to(factor, sizes.shape)[groups], factor)
+    return shape, without_compiling(
+        lambda factor: xp.broadcast_to(factor, sizes.shape)[groups], factor
+    )
 
 
 def _standardised(matrix: Array) -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ from jaxreg.arrays import (
     float_dtype,
     is_readable,
 )
-from jaxreg.backend.programs import lightly
+from jaxreg.backend.programs import without_compiling
 from jaxreg.backend.way import xp
 from jaxreg.frames import by_column, by_entry, by_target, reordering
 from jaxreg.inputs.families import as_cox, one_hot, read_family, with_numbers_cast
@@ -197,7 +197,9 @@ def read_coef(name: str, given: Fit | Numbers, data: Data, schema: Schema) -> Nu
         order = reordering(name, given.feature_names, schema.features) if is_reordered else None
         if order is None:
             return given.coef
-        return lightly(lambda b: xp.take(b, np.array(order), -1 - given._has_columns), given.coef)
+        return without_compiling(
+            lambda b: xp.take(b, np.array(order), -1 - given._has_columns), given.coef
+        )
     if data.y.ndim == 1:
         return by_target(name, given, schema.features)
     return schema.by_column(name, by_entry(name, given, schema.features))

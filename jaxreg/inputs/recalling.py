@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxreg.arrays import Numbers, is_readable
-from jaxreg.backend.programs import lightly
+from jaxreg.backend.programs import without_compiling
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless
 from jaxreg.frames import as_fitted, listed
@@ -94,7 +94,7 @@ def family_of(fit: Fit, given: Family | None) -> Family:
     kind, numbers = Loss.by_name.get(fit.family), fit.loss_numbers or {}
     if kind is None or not is_dataclass(kind) or {f.name for f in fields(kind)} != set(numbers):
         raise ValueError(f"pass the family of this {fit.family} fit, with its numbers")
-    return kind(**lightly(partial(jax.tree.map, lambda a: a.ravel()[0]), numbers))
+    return kind(**without_compiling(partial(jax.tree.map, lambda a: a.ravel()[0]), numbers))
 
 
 def loss_faults(fit: Fit, loss: Loss | None) -> Faults:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from jax import Array
 
 from jaxreg.backend.way import xp
-from jaxreg.penalties.bend import group_sums
+from jaxreg.penalties.hessian import group_sums
 from jaxreg.penalties.interface import violation_by_step
 
 

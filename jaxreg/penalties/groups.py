@@ -15,9 +15,9 @@ from jaxreg.backend.indexing import max_at, put
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless
 from jaxreg.frames import Names, entry_names
-from jaxreg.penalties.bend import Bend, group_sums
 from jaxreg.penalties.elastic_net import ElasticNet, soft
 from jaxreg.penalties.group_moves import GroupMoves
+from jaxreg.penalties.hessian import PenaltyHessian, group_sums
 from jaxreg.penalties.interface import Local, Penalty, outer
 from jaxreg.penalties.shape import Shape, Units
 
@@ -178,13 +178,15 @@ class Grouped(Penalty):
     def stiffness(self, rss: Array) -> Array:
         return xp.fmax(self._rest.l2, self.threshold(rss) ** 2 / rss[None, :])
 
-    def hessian(self, coef: Array, violation: Array | None = None) -> Bend:
+    def hessian(self, coef: Array, violation: Array | None = None) -> PenaltyHessian:
         """A group that is about to enter is taken to move as far as its violation."""
         radius, (unit, length) = self._radius, self._heading(coef, violation)
         if violation is not None:  # the two parts would cancel
             length = xp.maximum(length, xp.sqrt(xp.finfo(coef.dtype).eps) * radius)
         across = _per(radius, length)
-        return Bend(self.curvature(coef) + across, xp.sqrt(across) * unit, groups=self.groups)
+        return PenaltyHessian(
+            self.curvature(coef) + across, xp.sqrt(across) * unit, groups=self.groups
+        )
 
     def room(self, coef: Array, violation: Array, direction: Array) -> tuple[Array, Array]:
         """A group ends where it would pass the plane through 0."""

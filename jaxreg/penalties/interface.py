@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxreg.backend.way import xp
-from jaxreg.penalties.bend import Bend
+from jaxreg.penalties.hessian import PenaltyHessian
 
 _HIGHEST_SCORE = 1e30  # finite in float32, and so below that of a feature in use
 
@@ -82,9 +82,9 @@ class Penalty(ABC):
         """On the way to ``trials``, which have a last axis more and pass no kink."""
         return self.curvature(coef)[..., None] * (trials - coef[..., None])
 
-    def hessian(self, coef: Array, violation: Array | None = None) -> Bend:
+    def hessian(self, coef: Array, violation: Array | None = None) -> PenaltyHessian:
         """A Newton step's ``violation`` shows which way a coefficient at a kink will go."""
-        return Bend(self.curvature(coef))
+        return PenaltyHessian(self.curvature(coef))
 
     @abstractmethod
     def dual_overshoot(self, dual: Array) -> Array:
@@ -113,7 +113,7 @@ class Penalty(ABC):
         """Each coefficient's best value with the others fixed, and what moving there gains."""
         raise NotImplementedError
 
-    def blur(self, coef: Array) -> Array | float:
+    def summation_error(self, coef: Array) -> Array | float:
         """For each lane, what sums within :meth:`slope` may lose, in roundings."""
         return 0.0
 
@@ -214,7 +214,7 @@ class Penalty(ABC):
         low, high = self.subgradients(coef)
         return xp.clip(neg_grad, low, high), xp.minimum(neg_grad - low, high - neg_grad)
 
-    def compliance(self, rss: Array) -> Array:
+    def inverse_curvature(self, rss: Array) -> Array:
         """An error ``e`` in a gradient hides a fall of up to ``e^2 / 2`` times this."""
         return xp.fmin(
             xp.divide(1, xp.asarray(self.stiffness(rss), rss.dtype)), self.flatness[:, None]

@@ -12,8 +12,8 @@ from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless
-from jaxreg.penalties.bend import Bend
 from jaxreg.penalties.elastic_net import ElasticNet
+from jaxreg.penalties.hessian import PenaltyHessian
 from jaxreg.penalties.interface import Penalty, outer
 from jaxreg.penalties.shape import Shape, Units
 
@@ -103,9 +103,9 @@ class Coupled(Penalty):
         moves = (trials - coef[..., None]).reshape(len(coef), -1)
         return self.lanes(lanes)._times(moves).reshape(trials.shape)
 
-    def hessian(self, coef: Array, violation: Array | None = None) -> Bend:
+    def hessian(self, coef: Array, violation: Array | None = None) -> PenaltyHessian:
         vector = self.root[:, None] * xp.sqrt(self._strength)
-        return Bend(xp.finfo(coef.dtype).eps * vector**2, vector, self.pattern)
+        return PenaltyHessian(xp.finfo(coef.dtype).eps * vector**2, vector, self.pattern)
 
     def with_even_strength(self) -> Self:
         values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(self.pattern), self.pattern, 0))
@@ -118,7 +118,7 @@ class Coupled(Penalty):
         by_lane = self.by_lane._replace(l2=xp.ones_like(self._strength[0]) / typical**2)
         return replace(self, pattern=pattern, by_lane=by_lane)
 
-    def blur(self, coef: Array) -> Array:
+    def summation_error(self, coef: Array) -> Array:
         sizes = replace(self, pattern=xp.abs(self.pattern))._times(xp.abs(coef))
         return reduce_rows(maxima=[sizes])[0]
 

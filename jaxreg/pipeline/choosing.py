@@ -15,7 +15,7 @@ from jaxreg.backend.indexing import flagged_first, put
 from jaxreg.backend.products import dot
 from jaxreg.backend.way import is_at_once, xp
 from jaxreg.problem.data import Data
-from jaxreg.problem.normal_form import Form, Posed, lane_targets
+from jaxreg.problem.normal_form import Form, NormalForm, lane_targets
 from jaxreg.problem.row_checks import fitted_squares
 from jaxreg.problem.sources import Rows, shares
 from jaxreg.solvers.rounds import Solution
@@ -26,7 +26,7 @@ _ROUNDED_ZERO = 200  # times eps and the largest eigenvalue: errors add up over 
 
 
 def with_exact_zeros(
-    problem: Posed, lams: Array, solution: Solution, tol: Array, eps: float
+    problem: NormalForm, lams: Array, solution: Solution, tol: Array, eps: float
 ) -> Solution:
     """For a loss that is not smooth, whose solver approaches a zero without reaching it."""
     penalty, found = problem.penalty(lams), solution.iterate.coef
@@ -54,7 +54,7 @@ def with_exact_zeros(
     )
 
 
-def rounded_to(dtype: DTypeLike, problem: Posed, lams: Array, solution: Solution) -> Solution:
+def rounded_to(dtype: DTypeLike, problem: NormalForm, lams: Array, solution: Solution) -> Solution:
     """With coefficients that a narrower ``dtype`` holds exactly, and their cost in the gap."""
     found = solution.iterate.coef
     exact = problem.restore(found.reshape(-1, *lams.shape))[0].swapaxes(0, 1)
@@ -68,7 +68,12 @@ def rounded_to(dtype: DTypeLike, problem: Posed, lams: Array, solution: Solution
 
 
 def of_least_norm(
-    data: Data, form: Form, problem: Posed, lams: Array, fit: tuple[Array, Array, Array], tol: Array
+    data: Data,
+    form: Form,
+    problem: NormalForm,
+    lams: Array,
+    fit: tuple[Array, Array, Array],
+    tol: Array,
 ) -> tuple[Array, Array, Array]:
     """Where unpenalised columns are dependent, as full dummies are, the solution of least norm.
 
@@ -125,7 +130,7 @@ def of_least_norm(
     return coef - null_component, intercept + shift, gap + xp.where(is_taken, increase, 0)
 
 
-def _objective(problem: Posed, lams: Array, coef: Array) -> Array:
+def _objective(problem: NormalForm, lams: Array, coef: Array) -> Array:
     """For each lane, in the normal form."""
     design: Any = problem.design
     penalty = problem.penalty(lams)
@@ -137,7 +142,7 @@ def _objective(problem: Posed, lams: Array, coef: Array) -> Array:
     return loss + xp.sum(penalty.value(coef), axis=0)
 
 
-def _null_space(data: Data, problem: Posed, chosen: Array, used: Array) -> Array:
+def _null_space(data: Data, problem: NormalForm, chosen: Array, used: Array) -> Array:
     """Orthonormal combinations of the ``used`` columns that vanish, padded with zeros."""
     gram = problem.subgram(chosen)
     gram = xp.where(used[:, None] & used[None, :] & xp.isfinite(gram), gram, 0)

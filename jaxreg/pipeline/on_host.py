@@ -1,9 +1,11 @@
 """Search, then prove, for a call that runs at once.
 
-The proof takes only the coefficients from the search. A fit that fails it is searched again with
-more care, and is then reported as it is.
+The proof computes each gradient afresh from the coefficients. Besides those it takes from the
+search only the quantile loss's dual point, and any estimate of the inverse Hessian's trace. A fit
+that fails the proof is searched again with more care, and is then reported as it is.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -39,14 +41,14 @@ class Proof(NamedTuple):
     rss: np.ndarray
     gap: np.ndarray
     allowed_gap: np.ndarray
-    breach: np.ndarray  # the largest violation, as a multiple of what rounding may cause
+    violation_over_noise: np.ndarray  # as a multiple of what rounding may cause
 
     @property
     def passes(self) -> np.ndarray:
         return self.gap <= self.allowed_gap
 
 
-class Lanes(NamedTuple):
+class LaneProblems(NamedTuple):
     """Problems that share a design, whose own lanes are the targets."""
 
     design: Any
@@ -54,7 +56,7 @@ class Lanes(NamedTuple):
     targets: np.ndarray
 
     @classmethod
-    def of(cls, problem: Any, lams: Any) -> "Lanes":
+    def of(cls, problem: Any, lams: Any) -> "LaneProblems":
         return cls(problem.design, problem.penalty(lams), np.asarray(lane_targets(lams)))
 
 
@@ -62,7 +64,7 @@ def solve_path(
     problem: Any, lams: Any, null: Any, starts: Any, is_cold: bool, goal: Any
 ) -> Solution:
     """Solve an (L, T) grid. ``starts`` is (p, 1, T) to start each path, or (p, L, T)."""
-    lanes, stop = Lanes.of(problem, lams), _stop(goal, problem.design.n_classes)
+    lanes, stop = LaneProblems.of(problem, lams), _stop(goal, problem.design.n_classes)
     may_recede = lanes.design.may_recede & (lanes.penalty.is_off | (not lanes.penalty.is_convex))
     found = search_grid(problem, lams, null.lam_max if is_cold else None, starts, stop)
     is_unpenalised = may_recede & lanes.penalty.is_off
@@ -82,7 +84,7 @@ def solve_path(
 
 def solve_by_gradients(problem: Any, lams: Any, start: Any, goal: Any, momentum: bool) -> Solution:
     """ISTA, or with ``momentum`` FISTA, from a start for each lane."""
-    lanes = Lanes.of(problem, lams)
+    lanes = LaneProblems.of(problem, lams)
     found = Found.starting_at(start.T.copy(), lanes.design, lanes.targets)
     design = lanes.design.lanes(lanes.targets)
     search_by_gradients(design, lanes.penalty, found, goal.tol, goal.max_iter, momentum)
@@ -103,7 +105,7 @@ def solve_exactly(design: Any, penalty: Any, start: Any, wanted: Any) -> Exact:
 def solve_ridge(problem: Any, lams: Any, spectrum: Any, goal: Any) -> Solution:
     """In closed form. Columns on very different scales defeat the decomposition, and it leaves out
     free features. So refinement follows, and then a factorisation for each lane that needs one."""
-    lanes = design, penalty, targets = Lanes.of(problem, lams)
+    lanes = design, penalty, targets = LaneProblems.of(problem, lams)
     inverse, coef = spectral.first_solution(design, penalty, spectrum, targets, goal)  # type: ignore[arg-type]
     found = Found.starting_at(np.asarray(coef).T, design, targets)
     proof = prove(lanes, found, goal.tol)
@@ -121,22 +123,24 @@ def solve_ridge(problem: Any, lams: Any, spectrum: Any, goal: Any) -> Solution:
             found.coef[singular] = spectral.of_least_norm(design, penalty.lanes(singular), own).T  # type: ignore[arg-type]
 
     for mend in [refine] * _REFINEMENTS + [factorise]:
-        _search_again(lanes, found, proof, ~(proof.passes & (proof.breach <= 1)), goal, mend)
+        _search_again(
+            lanes, found, proof, ~(proof.passes & (proof.violation_over_noise <= 1)), goal, mend
+        )
     solution = _solution(lanes, found, proof)
     return spectral.unless_undecided(design, solution)
 
 
 def solve_one_ridge(problem: Any, lams: Any, goal: Any) -> Solution:
     """By one Cholesky factorisation. Only an exact answer counts as converged."""
-    lanes = Lanes.of(problem, lams)
+    lanes = LaneProblems.of(problem, lams)
     coef: Any = cholesky.coefficients(lanes.design, lanes.penalty, spectral.metric(problem))
     found = Found.starting_at(coef.T, lanes.design, lanes.targets)
     proof = prove(lanes, found, goal.tol)
-    found.ending[~(proof.breach <= 1)] = Ending.OUT_OF_STEPS
+    found.ending[~(proof.violation_over_noise <= 1)] = Ending.OUT_OF_STEPS
     return _solution(lanes, found, proof)
 
 
-def prove(lanes: Lanes, found: Found, tol: Any, chosen: np.ndarray | None = None) -> Proof:
+def prove(lanes: LaneProblems, found: Found, tol: Any, chosen: np.ndarray | None = None) -> Proof:
     """The certificates of all the lanes, or of those whose numbers are ``chosen``."""
     chosen = np.arange(len(lanes.targets)) if chosen is None else chosen
     proof, dtype = np.empty((len(Proof._fields), len(chosen))), lanes.design.total.dtype
@@ -146,7 +150,8 @@ def prove(lanes: Lanes, found: Found, tol: Any, chosen: np.ndarray | None = None
     if whole.needs_all_rows:  # Its arrays over rows and lanes together must not outgrow X.
         room = max(whole.matrix.size // _ARRAYS_OVER_ROWS, _PROOF_ELEMENTS)
         at_once = min(at_once, max(room // whole.lane_length, 4))
-    at_once = -(-len(chosen) // -(-len(chosen) // at_once))
+    n_batches = math.ceil(len(chosen) / at_once)
+    at_once = math.ceil(len(chosen) / n_batches)  # This makes the batches equal in size.
     for first in range(0, len(chosen), at_once):
         some = chosen[first : first + at_once]
         is_run = some[-1] - some[0] == len(some) - 1
@@ -156,7 +161,7 @@ def prove(lanes: Lanes, found: Found, tol: Any, chosen: np.ndarray | None = None
             part.design_of(whole, lanes.targets[some]),
             part.coef.T.astype(dtype, copy=False),
         )
-        left = (
+        gain_from_jump = (
             best_jump(design.lanes(np.arange(len(some)) % len(design.total)), penalty, coef).left  # type: ignore[arg-type]
             if penalty.jumps
             else 0
@@ -165,13 +170,19 @@ def prove(lanes: Lanes, found: Found, tol: Any, chosen: np.ndarray | None = None
             design, penalty, coef = design.only(near), penalty.features(near), coef[near]
         at = certify(design, penalty, coef, part.sensitivity.astype(dtype))  # type: ignore[arg-type]
         allowed = at.allowed_gap(tol, design.total)
-        breach = at.violation / np.maximum(at.noise, np.finfo(dtype).tiny)
-        proof[:, first : first + at_once] = at.objective, at.rss, at.gap + left, allowed, breach
+        violation_over_noise = at.violation / np.maximum(at.noise, np.finfo(dtype).tiny)
+        proof[:, first : first + at_once] = (
+            at.objective,
+            at.rss,
+            at.gap + gain_from_jump,
+            allowed,
+            violation_over_noise,
+        )
     return Proof(*proof)
 
 
 def _search_again(
-    lanes: Lanes,
+    lanes: LaneProblems,
     found: Found,
     proof: Proof,
     is_doubted: np.ndarray,
@@ -193,7 +204,7 @@ def _search_again(
     found.update(chosen[~is_better], before.lanes(~is_better))
 
 
-def _solution(lanes: Lanes, found: Found, proof: Proof) -> Solution:
+def _solution(lanes: LaneProblems, found: Found, proof: Proof) -> Solution:
     endings = found.ending == Ending.OUT_OF_STEPS, found.ending == Ending.RECEDED
     status = status_of_proof(proof.passes, *endings)  # type: ignore[arg-type]
     dtype = lanes.design.total.dtype
@@ -206,6 +217,7 @@ def _solution(lanes: Lanes, found: Found, proof: Proof) -> Solution:
 
 
 def _stop(goal: Goal, n_classes: int) -> Stop:
+    # The search only estimates the gap, so it aims below `tol`. Classes add up their errors.
     gap, eps = float(goal.tol) / 4 / n_classes**0.5, float(np.finfo(goal.tol.dtype).eps)
     return Stop(gap, float(goal.accuracy) / 4, int(goal.max_iter), eps)
 

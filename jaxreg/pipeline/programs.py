@@ -22,7 +22,7 @@ from jaxreg.pipeline.choosing import of_least_norm, rounded_to, with_exact_zeros
 from jaxreg.pipeline.settings import Setting
 from jaxreg.pipeline.targets import controls_of, of_targets, over_targets
 from jaxreg.problem.data import Data
-from jaxreg.problem.normal_form import Posed
+from jaxreg.problem.normal_form import NormalForm
 from jaxreg.problem.row_checks import rss_by_rows
 from jaxreg.problem.sources import Groups
 from jaxreg.results import Fit, remembered, shaped_like
@@ -136,7 +136,7 @@ def solve(
     max_iter = any_row(~invalid.ravel()) * setting.iteration_limit(controls.max_iter)
     goal = Goal.at(controls.tol, max_iter.astype(xp.int32))
     fixed, eps = stop_gradient(data), float(xp.finfo(data.X.dtype).eps)
-    setting = replace(setting, problem=problem.wary(fixed, safe_lams))
+    setting = replace(setting, problem=problem.with_near_copies_marked(fixed, safe_lams))
     solution = setting.solve(safe_lams, controls.init, goal, plan)
     if problem.design.holds_gram and data.summary is None:
         solution = _with_true_objective(solution, problem, fixed, controls.tol)
@@ -169,7 +169,9 @@ def solve(
     return result, faults
 
 
-def _with_true_objective(solution: Solution, problem: Posed, data: Data, tol: Array) -> Solution:
+def _with_true_objective(
+    solution: Solution, problem: NormalForm, data: Data, tol: Array
+) -> Solution:
     """A Gram matrix gives it as a difference of terms as large as the coefficients' squares."""
     coef = solution.iterate.coef
     blur = xp.finfo(coef.dtype).eps * reduce_rows(sums=[coef**2])[0]
@@ -179,13 +181,13 @@ def _with_true_objective(solution: Solution, problem: Posed, data: Data, tol: Ar
     return solution._replace(rss=rss, objective=solution.objective + (rss - solution.rss) / 2)
 
 
-def _explained(problem: Posed, deviance: Array, invalid: Array) -> Array:
+def _explained(problem: NormalForm, deviance: Array, invalid: Array) -> Array:
     null = problem.null_deviance[None, :]
     return xp.where(null > 0, 1 - deviance / null, 0) * nan_where(invalid, deviance)
 
 
 def _report(
-    problem: Posed, solution: Solution, tol: Array, invalid: Array, dtype: DTypeLike
+    problem: NormalForm, solution: Solution, tol: Array, invalid: Array, dtype: DTypeLike
 ) -> tuple[tuple[Array, Array, Array], Array, Array]:
     """Coefficients, intercepts and objectives in the caller's units, then gaps and statuses."""
     solution = jax.tree.map(lambda a: a.reshape(*a.shape[:-1], *invalid.shape), solution)

@@ -20,7 +20,7 @@ from jaxreg.faults import any_fault
 from jaxreg.pipeline import grid, on_host
 from jaxreg.problem.data import Data
 from jaxreg.problem.glm_form import GlmProblem, build_glm_problem, class_columns
-from jaxreg.problem.normal_form import Posed, Problem, build_problem, lane_targets
+from jaxreg.problem.normal_form import NormalForm, Problem, build_problem, lane_targets
 from jaxreg.problem.sources import Source, shares
 from jaxreg.problem.status import Status
 from jaxreg.solvers import blocks, cholesky, glm_paths, irls, spectral, textbook
@@ -42,7 +42,7 @@ def _exactly(compiled: Callable, plan: Plan) -> Exactly:
 class Setting(ABC):
     """What the solvers need besides the lams. Nothing that it holds has derivatives."""
 
-    problem: Posed
+    problem: NormalForm
 
     _fit_model = staticmethod(solution.fit_model)
 

@@ -180,7 +180,7 @@ class Glm(NamedTuple):
             slack=slack,
             mean_curvature=mean_curvature,
             reach=base_size * self.scale / self.unit / self.n_classes,
-            blur=min(len(self.weight) ** 0.5, _MOST_BLUR) * slope_size * self.unit,
+            summation_error=min(len(self.weight) ** 0.5, _MOST_BLUR) * slope_size * self.unit,
             has_corner=self.has_corner,
         )
         return Evaluation(neg_grad, 2 * at.excess, xp.zeros_like(coef), at)

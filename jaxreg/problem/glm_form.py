@@ -79,7 +79,7 @@ class GlmProblem(NamedTuple):
         glm, weight = self.design, self.design.weight[:, None, None]
         return CurvedDesign(glm.columns, weight, None, glm.total[:1]).subgram(chosen + 1)
 
-    def wary(self, data: Data, lams: Array) -> Self:
+    def with_near_copies_marked(self, data: Data, lams: Array) -> Self:
         glm, features = self.design, self.features
         weak = unheld(self.inner.weakest(lams), glm.n_classes)[1:] & features.used
         flat = has_near_copies(Rows(data.X, data.y, glm.weight), features, weak, self.subgram)

@@ -33,7 +33,7 @@ class Form(NamedTuple):
     standardize: bool
 
 
-class Posed(Protocol):
+class NormalForm(Protocol):
     """A problem in the normal form, for any loss, and the way back from it."""
 
     @property
@@ -75,7 +75,7 @@ class Posed(Protocol):
     def subgram(self, chosen: Array) -> Array:
         """The weighted Gram matrix of these of the caller's columns, centred and scaled."""
 
-    def wary(self, data: Data, lams: Array) -> Self:
+    def with_near_copies_marked(self, data: Data, lams: Array) -> Self:
         """With near copies marked as flat, if these lams are too weak to hold them."""
 
     def confined(self, coef: Array) -> Self:
@@ -160,7 +160,7 @@ class Problem(NamedTuple):
     def subgram(self, chosen: Array) -> Array:
         return self.design.subgram(chosen)
 
-    def wary(self, data: Data, lams: Array) -> Self:
+    def with_near_copies_marked(self, data: Data, lams: Array) -> Self:
         if data.summary is not None:
             return self
         weak = unheld(self.weakest(lams), 1) & self.features.used

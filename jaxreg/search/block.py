@@ -18,7 +18,7 @@ from jaxreg.search.free import settle_free
 from jaxreg.search.goals import Ending, Grid
 from jaxreg.search.guesses import along_curve, along_line
 from jaxreg.search.jumps import minimise_with_jumps
-from jaxreg.search.lanes import Lane, is_plain_net, lanes_of
+from jaxreg.search.lanes import LanePenalty, is_plain_net, lanes_of
 from jaxreg.search.smooth import most_factorised, smooth_part
 
 # These sizes were measured. Each is where two methods take about the same time.
@@ -30,6 +30,11 @@ _FEWEST_ANCHORED_LAMS = 5
 _MANY_TARGETS = 6
 _LONG_PASS = 2**20  # elements of a working set, from which lams gain by sharing each pass
 _MOST_MISSES = 3  # lams in a row that each have a kink, after which a path is taken as curved
+
+# What solving one lam by Newton steps costs, counted in one lane's gradient steps.
+_STEPS_PER_UPDATE = 150  # where the last lam's factor can be updated
+_STEPS_PER_LONG_PASS = 400  # where each step reads many rows
+_STEPS_PER_FACTORISATION = 300  # more, where it must factorise afresh
 _UNFACTORISED_STEPS = 3000  # for a support that is too large for Newton steps to be cheap
 
 
@@ -52,23 +57,24 @@ class BlockSearch:
     def shares_steps(self, row: int) -> bool:
         """Whether the lams after this row can be solved many at a time, so a long block pays."""
         in_use = self.in_use(row)
-        n_rows = len(self.design.weight) if isinstance(self.design, Glm) else 0
-        most = _MANY_IN_USE if n_rows > max(4 * in_use, _MANY_ROWS) else _FEW_IN_USE
+        n_samples = len(self.design.weight) if isinstance(self.design, Glm) else 0
+        most = _MANY_IN_USE if n_samples > max(4 * in_use, _MANY_ROWS) else _FEW_IN_USE
         return (self.anchors_help or self.is_linear) and in_use <= most
 
-    def search(self, features: np.ndarray, rows: range, penalty: Any, follows: bool) -> None:
-        """With ``follows``, no lane has been searched yet, and each follows the one above it."""
+    def search(self, features: np.ndarray, rows: range, penalty: Any, warm_starts: bool) -> None:
+        """With ``warm_starts``, these lams have not been searched yet, so each starts from the fit
+        before it. Otherwise each starts from its own coefficients."""
         grid, left = self.grid, self.grid.numbers(rows)
         if not np.array_equal(features, self.features):
             self.features, self.part, self._newton = features, self.design.only(features), {}
             self._descender = Descender(self.part, self._steepest)
 
-        if follows and self._suits_anchors(rows):
-            left, follows = self._by_anchors(rows, penalty), False
+        if warm_starts and self._suits_anchors(rows):
+            left, warm_starts = self._by_anchors(rows, penalty), False
         elif (limit := self._descent_limit(rows, penalty)) > 0:
-            left, follows = self._by_descent(rows, penalty, follows, limit), False
+            left, warm_starts = self._by_descent(rows, penalty, warm_starts, limit), False
         if len(left):
-            self.one_by_one(left, rows, penalty, follows)
+            self.one_by_one(left, rows, penalty, warm_starts)
 
         if not grid.stops[rows[-1]].is_careful and penalty.is_free.any():
             coef = grid.coef(rows)
@@ -76,19 +82,19 @@ class BlockSearch:
                 grid.design_of(self.part, rows), penalty, coef[:, features].T
             ).T
 
-    def one_by_one(self, lanes: np.ndarray, rows: range, penalty: Any, follows: bool) -> None:
+    def one_by_one(self, lanes: np.ndarray, rows: range, penalty: Any, warm_starts: bool) -> None:
         grid, penalty_of, first = self.grid, lanes_of(penalty), self.grid.lanes(rows).start
         left, misses = lanes[np.argsort(lanes % grid.n_targets, kind="stable")].tolist(), 0
         while left:
             lane = left.pop(0)
             own, search = penalty_of(lane - first), self._active_set(lane)
-            self._start(search, lane, own, follows, goes_on=lane >= first + grid.n_targets)
+            self._start(search, lane, own, warm_starts, is_first=lane < first + grid.n_targets)
             self.solve_lane(search, lane, own)
-            if follows and self.is_linear and left and misses < _MOST_MISSES:
+            if warm_starts and self.is_linear and left and misses < _MOST_MISSES:
                 count = self._coast(search, lane, own, len(left))
                 left, misses = left[count:], 0 if count else misses + 1
 
-    def solve_lane(self, search: ActiveSet, lane: int, penalty: Lane) -> None:
+    def solve_lane(self, search: ActiveSet, lane: int, penalty: LanePenalty) -> None:
         found, stop = self.grid.found, self.grid.stops[lane // self.grid.n_targets]
         if found.n_steps[lane]:
             stop = stop._replace(most_steps=max(stop.most_steps - int(found.n_steps[lane]), 0))
@@ -114,13 +120,14 @@ class BlockSearch:
         return self._newton[target]
 
     def _start(
-        self, search: ActiveSet, lane: int, penalty: Lane, follows: bool, goes_on: bool
+        self, search: ActiveSet, lane: int, penalty: LanePenalty, warm_starts: bool, is_first: bool
     ) -> None:
-        """If it ``follows`` and ``goes_on``, the search stands where the lam before left it."""
+        """On a path, the search keeps the state that the lam before left, unless this is the
+        block's first lam."""
         found, guess = self.grid.found, None
-        if follows and search.smooth.repays_guess and self.penalty.is_convex:
+        if warm_starts and search.smooth.repays_guess and self.penalty.is_convex:
             guess = along_curve(self.grid, lane, self.features)
-        if not (follows and goes_on):
+        if is_first or not warm_starts:
             search.start_at(found.coef[lane, self.features])
         elif self.design.has_corner:
             found.multiplier[lane] = search.smooth.slopes()
@@ -174,15 +181,15 @@ class BlockSearch:
         most = _MANY_IN_USE if penalty.is_sparse and not factorises else _MANY_IN_USE // 2
         if count <= most and not has_many_targets and not is_long:
             return 0
-        return (400 if is_long else 150) + (300 + count) * factorises
+        steps = _STEPS_PER_LONG_PASS if is_long else _STEPS_PER_UPDATE
+        return steps + (_STEPS_PER_FACTORISATION + count) * factorises
 
-    def _by_descent(self, rows: range, penalty: Any, follows: bool, limit: int) -> np.ndarray:
+    def _by_descent(self, rows: range, penalty: Any, warm_starts: bool, limit: int) -> np.ndarray:
         grid = self.grid
         start = grid.coef(rows)[:, self.features].T
-        if follows and rows.start >= 2 and penalty.is_convex:
+        if warm_starts and rows.start >= 2 and penalty.is_convex:
             start = along_line(grid, rows, self.features, penalty, in_logs=not self.part.has_gram)
-        most_steps = np.repeat([grid.stops[row].most_steps for row in rows], grid.n_targets)
-        limits = np.minimum(most_steps - grid.found.n_steps[grid.lanes(rows)], limit)
+        limits = np.minimum(grid.most_steps(rows) - grid.found.n_steps[grid.lanes(rows)], limit)
         targets = np.arange(len(limits)) % grid.n_targets
         coef, n_steps, is_reached = self._descender.run(
             targets, penalty, start, grid.strictest(rows), limits

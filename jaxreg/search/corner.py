@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxreg.search.active_set import ActiveSet
 from jaxreg.search.goals import Ending, Found, Stop
-from jaxreg.search.lanes import Lane
+from jaxreg.search.lanes import LanePenalty
 
 _FIRST_WIDTH = 0.3  # this and the next are shares of the residuals' typical size
 _NARROWEST = 1e-7  # A narrower corner would magnify the rounding in the slopes too much.
@@ -20,7 +20,7 @@ _LEAST_SLACK = 1e-14
 
 
 def minimise_with_corner(
-    search: ActiveSet, penalty: Lane, stop: Stop, found: Found, lane: int
+    search: ActiveSet, penalty: LanePenalty, stop: Stop, found: Found, lane: int
 ) -> tuple[int, Ending]:
     """As :meth:`ActiveSet.minimise`. It starts from the lane's multipliers, and leaves its last
     rounding of the corner in ``found``.

@@ -7,10 +7,10 @@ import numpy as np
 import scipy  # which loads `sparse.linalg` on first use
 
 from jaxreg.backend.products import probes
-from jaxreg.penalties.bend import Bend
+from jaxreg.penalties.hessian import PenaltyHessian
 from jaxreg.search.class_shifts import curve_class_shifts
 from jaxreg.search.factors import Cholesky, InverseFactor
-from jaxreg.search.lanes import Lane
+from jaxreg.search.lanes import LanePenalty
 from jaxreg.search.smooth import SmoothPart
 from jaxreg.solvers.face import by_elimination
 
@@ -80,7 +80,7 @@ class Face:
         return self._hessian
 
     def solve(
-        self, penalty: Lane, coef: np.ndarray, neg_grad: np.ndarray, violation: np.ndarray
+        self, penalty: LanePenalty, coef: np.ndarray, neg_grad: np.ndarray, violation: np.ndarray
     ) -> np.ndarray:
         """The Newton step for this violation, over the whole working set."""
         step, features = np.zeros(len(coef)), self.features
@@ -117,7 +117,7 @@ class Face:
         return step
 
     def _prepare(
-        self, penalty: Lane, coef: np.ndarray, neg_grad: np.ndarray, violation: np.ndarray
+        self, penalty: LanePenalty, coef: np.ndarray, neg_grad: np.ndarray, violation: np.ndarray
     ) -> None:
         smooth, count, bend = self.smooth, len(self.features), penalty.bend(coef, violation)
         self.is_factorised = count <= min(smooth.most_factorised, 2 * smooth.rank + _FEW)
@@ -166,7 +166,7 @@ class Face:
         self._places[features] = np.arange(len(features))
         self._factor = None if not self.smooth.is_quadratic else self._factor
 
-    def _factorise(self, hessian: np.ndarray, bend: Bend | None) -> Any:
+    def _factorise(self, hessian: np.ndarray, bend: PenaltyHessian | None) -> Any:
         jitter, factor = _JITTER * self.eps, None
         if bend is None or not np.count_nonzero(bend.diagonal < 0):
             factor = Cholesky.of(_with_bend(hessian, bend, self.features), jitter)
@@ -181,14 +181,16 @@ class Face:
                 break
         return factor or _Solver(_steepest)
 
-    def _without_hessian(self, bend: Bend | None) -> Callable[[np.ndarray], np.ndarray] | None:
+    def _without_hessian(
+        self, bend: PenaltyHessian | None
+    ) -> Callable[[np.ndarray], np.ndarray] | None:
         """Through systems as large as the rows if there are few, or else by conjugate gradients.
 
         None if a factorisation is still the better way.
         """
         smooth, features, size = self.smooth, self.features, len(self.is_member)
         model, scale = smooth.model()
-        bend = bend or Bend(np.zeros(size))  # type: ignore[arg-type]
+        bend = bend or PenaltyHessian(np.zeros(size))  # type: ignore[arg-type]
         bend = bend._replace(diagonal=np.maximum(bend.diagonal, 0) + _JITTER * self.eps * scale)  # type: ignore[arg-type]
 
         def spread(values: np.ndarray) -> Any:
@@ -224,7 +226,9 @@ def _steepest(violation: np.ndarray) -> np.ndarray:
     return violation
 
 
-def _with_bend(hessian: np.ndarray, bend: Bend | None, features: np.ndarray) -> np.ndarray:
+def _with_bend(
+    hessian: np.ndarray, bend: PenaltyHessian | None, features: np.ndarray
+) -> np.ndarray:
     """It may overwrite ``hessian``."""
     if bend is not None:
         hessian = bend.added_to(hessian, features)  # type: ignore[arg-type, assignment]

@@ -48,7 +48,9 @@ class Found(NamedTuple):
     n_steps: np.ndarray
     ending: np.ndarray
     sensitivity: np.ndarray  # the inverse Hessian's trace, where a careful search measured it
-    multiplier: np.ndarray  # with the next, a rounded corner. It has no rows for another loss.
+    multiplier: (
+        np.ndarray
+    )  # This and `width` smooth the quantile loss. Other losses leave it empty.
     width: np.ndarray
 
     @classmethod
@@ -103,6 +105,10 @@ class Grid(NamedTuple):
     def coef(self, rows: range) -> np.ndarray:
         """A view, with a row for each lane."""
         return self.found.coef[self.lanes(rows)]
+
+    def most_steps(self, rows: range) -> np.ndarray:
+        """For each lane."""
+        return np.repeat([self.stops[row].most_steps for row in rows], self.n_targets)
 
     def strictest(self, rows: range) -> Stop:
         return min(self.stops[rows.start : rows.stop], key=lambda stop: stop.gap)

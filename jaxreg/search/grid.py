@@ -38,7 +38,7 @@ def search_grid(problem: Any, lams: np.ndarray, top: Any, starts: np.ndarray, st
     )
     found = Found.starting_at(coef, design, lanes.ravel() % n_targets)
 
-    # The stages before a lam, and the lam itself, share its steps.
+    # The stages get at most half of `max_iter`, and the lams that were asked for get the rest.
     most = stop.most_steps if is_asked.all() else stop.most_steps // (2 * len(grid))
     rough = stop._replace(most_steps=most, **_ROUGH)  # type: ignore[arg-type]
     exact = stop._replace(most_steps=stop.most_steps - most * int(np.sum(~is_asked)))
@@ -61,6 +61,7 @@ def search_grid(problem: Any, lams: np.ndarray, top: Any, starts: np.ndarray, st
     if order is None or (is_asked.all() and np.all(np.diff(order, axis=0) > 0)):
         return found
 
+    # Charge each stage's steps to the next lam, drop the stages, and restore the caller's order.
     n_steps = found.n_steps.reshape(grid.shape)
     n_steps[is_asked] = np.diff(np.cumsum(n_steps, axis=0)[is_asked], axis=0, prepend=0)
     return found.lanes(np.take_along_axis(lanes[is_asked], np.argsort(order, axis=0), 0).ravel())
@@ -71,7 +72,7 @@ def search_carefully(
 ) -> None:
     """Improve the ``chosen`` lanes of ``found``, each from where it is, until rounding stops it."""
     design, penalty = _in_float64((design, penalty), stop)
-    if not design.holds_gram:  # Rounded columns are still columns, but a Gram matrix is spoilt.
+    if not design.holds_gram:  # A Gram matrix that was formed in float32 keeps that error.
         stop = stop._replace(eps=float(np.finfo(float).eps))
     for target in np.unique(targets[chosen]):
         lanes = np.flatnonzero(chosen & (targets == target))

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from jaxreg.penalties.bend import Bend
 from jaxreg.penalties.elastic_net import ElasticNet
+from jaxreg.penalties.hessian import PenaltyHessian
 
 Edges = tuple[np.ndarray, np.ndarray]
 """For each coefficient, the length of step at which it meets a kink or a bound, and its value."""
@@ -16,7 +16,7 @@ _HUGE = 1e300
 _ENTERING_LENGTH = 1e-3  # of its violation: a group this short is stiff across its own direction
 
 
-class Lane(Protocol):
+class LanePenalty(Protocol):
     is_off: bool  # whether lam is 0
     is_curved: bool  # whether its Hessian changes from one point to the next
     is_straight: bool  # whether that Hessian is 0
@@ -37,7 +37,7 @@ class Lane(Protocol):
     def score(self, coef: np.ndarray, neg_grad: np.ndarray) -> np.ndarray:
         """Above 1 for a coefficient that should enter. A group's members tie."""
 
-    def bend(self, coef: np.ndarray, violation: np.ndarray) -> Bend | None:
+    def bend(self, coef: np.ndarray, violation: np.ndarray) -> PenaltyHessian | None:
         """The Hessian, unless it is 0."""
 
     def edges(self, coef: np.ndarray, violation: np.ndarray, step: np.ndarray) -> Edges | None:
@@ -46,7 +46,7 @@ class Lane(Protocol):
     def change(self, coef: np.ndarray, new: np.ndarray) -> float: ...
 
 
-def lanes_of(penalty: Any) -> Callable[[int], Lane]:
+def lanes_of(penalty: Any) -> Callable[[int], LanePenalty]:
     """From a lane's number to its penalty."""
     if not is_plain_net(penalty):
         return lambda lane: AnyPenalty(penalty.lanes(np.array([lane])))
@@ -110,8 +110,8 @@ class Net:
     def score(self, coef: np.ndarray, neg_grad: np.ndarray) -> np.ndarray:
         return np.abs(neg_grad) / self.l1
 
-    def bend(self, coef: np.ndarray, violation: np.ndarray) -> Bend | None:
-        return None if self.l2 is None else Bend(self.l2)  # type: ignore[arg-type]
+    def bend(self, coef: np.ndarray, violation: np.ndarray) -> PenaltyHessian | None:
+        return None if self.l2 is None else PenaltyHessian(self.l2)  # type: ignore[arg-type]
 
     def edges(self, coef: np.ndarray, violation: np.ndarray, step: np.ndarray) -> Edges | None:
         crosses = ((coef + step) * np.where(coef, coef, violation) < 0) & self._is_kinked
@@ -149,7 +149,7 @@ class AnyPenalty:
     def score(self, coef: np.ndarray, neg_grad: np.ndarray) -> np.ndarray:
         return self.penalty.score(coef[:, None], neg_grad[:, None])[:, 0]
 
-    def bend(self, coef: np.ndarray, violation: np.ndarray) -> Bend | None:
+    def bend(self, coef: np.ndarray, violation: np.ndarray) -> PenaltyHessian | None:
         near = np.where(coef, coef, _ENTERING_LENGTH * violation)
         return self.penalty.hessian(near[:, None]).lane(0)
 

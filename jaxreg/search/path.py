@@ -42,12 +42,12 @@ class PathSearch:
 
     def search_working_sets(self, rows: range, penalty: Any) -> None:
         """Search a working set, and widen it until no feature outside it should enter."""
-        found, follows = self.grid.found.lanes(self.grid.lanes(rows)), self.grid.is_path
+        found, warm_starts = self.grid.found.lanes(self.grid.lanes(rows)), self.grid.is_path
         required = found.coef.any(axis=0) | penalty.is_free
         score, growth = self._foreseen_scores(rows, penalty), 2
         while True:
             features = _working_set(score, required, self.design.n_classes, growth)
-            self.block.search(features, rows, penalty.features(features), follows)
+            self.block.search(features, rows, penalty.features(features), warm_starts)
             if len(features) == self.n_features:
                 self.screens = False
                 return
@@ -56,13 +56,15 @@ class PathSearch:
             neg_grad = self._neg_grad(rows)
             score = highest_scores(penalty, found.coef.T, neg_grad)
             # A group or a ridge term lets many features in at once.
-            required[features], follows, growth = True, False, 2 if penalty.is_sparse else 4
+            required[features], warm_starts, growth = True, False, 2 if penalty.is_sparse else 4
             self._trend = neg_grad[:, -2 * self.grid.n_targets :] if len(rows) > 1 else None
             if not np.any(score[~required] > 1):
                 return
-            if found.n_steps.min() >= self.grid.stops[rows[-1]].most_steps:
-                found.ending[:] = Ending.OUT_OF_STEPS
-                return
+            if (is_spent := found.n_steps >= self.grid.most_steps(rows)).any():
+                wants_more = (penalty.score(found.coef.T, neg_grad)[~required] > 1).any(axis=0)
+                if not np.any(wants_more & ~is_spent):
+                    found.ending[wants_more] = Ending.OUT_OF_STEPS
+                    return
 
     def _blocks(self) -> Iterator[range]:
         """Each block's size depends on the fits before it."""
@@ -82,7 +84,7 @@ class PathSearch:
         return min(max(_LANES_PER_BLOCK // width, 1), _LAMS_PER_BLOCK)
 
     def _foreseen_scores(self, rows: range, penalty: Any) -> np.ndarray:
-        """Those of the block's last lams, if the gradient goes on as it has been going."""
+        """The scores at the block's smallest lam, from a linearly extrapolated gradient."""
         grid, count = self.grid, self.grid.n_targets
         if grid.lams is None:
             return highest_scores(penalty, grid.coef(rows).T, self._neg_grad(rows))

@@ -27,7 +27,7 @@ class SmoothPart(ABC):
     by_gram = False  # whether gradients come from a Gram matrix, and not from the rows
     ignores_class_shift = False
     is_piecewise = False  # quadratic in pieces, so that it has a :meth:`best_length`
-    needs_relative_breach = False  # whether the gap counts a breach as a share of the L1 strength
+    needs_relative_violation = False  # whether the gap counts it as a share of the L1 strength
 
     def __init__(self, design: Any, rank: int) -> None:
         self.design, self.n_classes = design, design.n_classes
@@ -82,13 +82,13 @@ def most_factorised(design: Any) -> int:
 def smooth_part(design: Any, is_careful: bool) -> SmoothPart:
     """For a design with one lane."""
     if not isinstance(design, Glm):
-        return Quadratic(design, is_careful)
+        return LeastSquares(design, is_careful)
     if design.loss.is_piecewise:
         return Piecewise(design, is_careful)
     return (PartialLikelihood if design.loss.joins_rows else Likelihood)(design, is_careful)
 
 
-class Quadratic(SmoothPart):
+class LeastSquares(SmoothPart):
     """The squared loss. A careful search takes its gradients from the rows, if they are there."""
 
     is_quadratic, repays_guess = True, False
@@ -203,7 +203,7 @@ class Piecewise(Likelihood):
     Few rows may have any curvature, so every row is given a little, which fades near the minimum.
     """
 
-    is_piecewise = needs_relative_breach = True
+    is_piecewise = needs_relative_violation = True
     _damping = _MOST_DAMPING
 
     def __init__(self, glm: Any, is_careful: bool) -> None:
@@ -244,7 +244,7 @@ class Piecewise(Likelihood):
 class PartialLikelihood(Likelihood):
     """Cox's loss, whose risk sets join the rows."""
 
-    needs_relative_breach = True
+    needs_relative_violation = True
 
     def move_to(self, coef: np.ndarray) -> np.ndarray:
         self.eta = self.base + self._shift(coef)

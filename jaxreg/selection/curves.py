@@ -20,7 +20,7 @@ from jaxreg.faults import Faults, any_fault, fault_unless, fault_where, nan_wher
 from jaxreg.pipeline import programs
 from jaxreg.pipeline.settings import Setting
 from jaxreg.problem.data import Data
-from jaxreg.problem.normal_form import Posed
+from jaxreg.problem.normal_form import NormalForm
 from jaxreg.problem.sources import Groups, shares
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit
@@ -82,7 +82,7 @@ def empty_fault(data: Data, training: Data) -> Faults:
 
 
 def held_out_error(
-    data: Data, splits: Splits, fold: Array, path: Fit, problem: Posed, error: Error
+    data: Data, splits: Splits, fold: Array, path: Fit, problem: NormalForm, error: Error
 ) -> Array:
     if data.loss is not None and data.loss.joins_rows:
         return survival.held_out(data, splits, fold, path, problem, error)
@@ -123,7 +123,13 @@ def fit_fold(
 
 
 def _scored(
-    data: Data, splits: Splits, fold: Array, problem: Posed, error: Error, predicts: bool, path: Fit
+    data: Data,
+    splits: Splits,
+    fold: Array,
+    problem: NormalForm,
+    error: Error,
+    predicts: bool,
+    path: Fit,
 ) -> Outcomes:
     errors, status, faults = (
         held_out_error(data, splits, fold, path, problem, error),

@@ -16,7 +16,7 @@ from jaxreg.derivatives.smooth import smooth_rows
 from jaxreg.designs.columns import ColumnDesign
 from jaxreg.designs.matrix import Dense
 from jaxreg.faults import nan_where
-from jaxreg.penalties.bend import Bend
+from jaxreg.penalties.hessian import PenaltyHessian
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Problem
 from jaxreg.solvers.face import with_face_solver
@@ -101,7 +101,7 @@ def _without_free(
 ) -> tuple[ColumnDesign, Spectrum, Array]:
     """The data less its projection on the free features, and the projection's diagonal."""
     columns, no_penalty = design.root(), xp.zeros(free.shape, design.total.dtype)
-    coef = pseudo_solve(problem.design, free, Bend(no_penalty), columns, plan.schedule)
+    coef = pseudo_solve(problem.design, free, PenaltyHessian(no_penalty), columns, plan.schedule)
     rest = replace(
         design,
         columns=Dense(columns - chain_dot(columns, coef.T, columns)),
@@ -123,7 +123,7 @@ def factorised(
     problem, design = smooth_rows(data, frozen, plan.form)
     assert problem.factors.l2 is not None
     l2, weight, face = lam * problem.factors.l2, design.weight, frozen.features.used
-    bend, columns = Bend(stop_gradient(l2)), xp.where(face[:, None], design.columns(), 0)
+    bend, columns = PenaltyHessian(stop_gradient(l2)), xp.where(face[:, None], design.columns(), 0)
 
     def hessian(coef: Array) -> Array:
         return chain_dot(columns, weight[:, None] * columns.T, coef) + l2[:, None] * coef

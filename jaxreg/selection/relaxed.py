@@ -11,7 +11,7 @@ from jaxreg.faults import Faults, fault_unless, nan_where
 from jaxreg.pipeline import programs
 from jaxreg.pipeline.settings import Setting
 from jaxreg.problem.data import Data
-from jaxreg.problem.normal_form import Posed
+from jaxreg.problem.normal_form import NormalForm
 from jaxreg.problem.sources import shares
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit
@@ -43,7 +43,7 @@ def blends(
     return [_blend(data, setting.problem, path, refit, share) for share in refit_shares]
 
 
-def _blend(data: Data, problem: Posed, path: Fit, refit: Fit, share: Array) -> Fit:
+def _blend(data: Data, problem: NormalForm, path: Fit, refit: Fit, share: Array) -> Fit:
     invalid, is_mixed = ~((share >= 0) & (share <= 1)), share > 0
     coef, intercept = (
         ((1 - share) * getattr(path, name) + share * getattr(refit, name))

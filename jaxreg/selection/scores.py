@@ -11,7 +11,7 @@ from jaxreg.backend.way import xp
 from jaxreg.derivatives.rules import pinned
 from jaxreg.designs import raw
 from jaxreg.losses.interface import Loss
-from jaxreg.problem.normal_form import Posed
+from jaxreg.problem.normal_form import NormalForm
 from jaxreg.problem.sources import Groups
 from jaxreg.results import Fit
 from jaxreg.selection import measures
@@ -20,7 +20,7 @@ from jaxreg.selection.measures import Error
 _CHUNK_ELEMENTS = 2**24
 
 
-def predictor_of(path: Fit, problem: Posed) -> Callable[[Array, Array], Array]:
+def predictor_of(path: Fit, problem: NormalForm) -> Callable[[Array, Array], Array]:
     """From rows and their offsets to (m, L[, classes], T)."""
     coef, level = _about_training_means(path, problem)
 
@@ -35,7 +35,7 @@ def mean_error(
     error: Error,
     loss: Loss | None,
     path: Fit,
-    problem: Posed,
+    problem: NormalForm,
     weight: Array,
     X: Array,
     Y: Array,
@@ -58,7 +58,7 @@ def mean_error(
     return raw.over_rows(term, rows, weight, X, Y, offset).reshape(n_lams, n_targets)
 
 
-def summary_error(path: Fit, problem: Posed, group: Groups) -> Array:
+def summary_error(path: Fit, problem: NormalForm, group: Groups) -> Array:
     """:func:`mean_error` for the squared error, from one group's summary."""
     (coef, level), design = _about_training_means(path, problem), group.designs
     moved = dot(problem.features.centred_means(group.features), coef).reshape(level.shape)
@@ -70,7 +70,7 @@ def summary_error(path: Fit, problem: Posed, group: Groups) -> Array:
     return left * group.targets.norm**2 + bias**2
 
 
-def _about_training_means(path: Fit, problem: Posed) -> tuple[Array, Array]:
+def _about_training_means(path: Fit, problem: NormalForm) -> tuple[Array, Array]:
     """(p, lanes) coefficients, and the predictor at the means: an intercept would cancel."""
     coef = path.coef.swapaxes(0, 1).reshape(path.coef.shape[1], -1)
     level = path.intercept + dot(problem.features.centre, coef).reshape(path.intercept.shape)

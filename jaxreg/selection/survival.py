@@ -10,7 +10,7 @@ from jaxreg.backend.way import xp
 from jaxreg.losses.cox import Survival
 from jaxreg.losses.interface import or_one
 from jaxreg.problem.data import Data
-from jaxreg.problem.normal_form import Posed
+from jaxreg.problem.normal_form import NormalForm
 from jaxreg.problem.sources import shares
 from jaxreg.results import Fit
 from jaxreg.selection.concordance import discordance
@@ -20,7 +20,7 @@ from jaxreg.selection.scores import predictor_of
 
 
 def held_out(
-    data: Data, splits: Splits, fold: Array, path: Fit, problem: Posed, error: Error
+    data: Data, splits: Splits, fold: Array, path: Fit, problem: NormalForm, error: Error
 ) -> Array:
     """(L, T) errors.
 

@@ -11,7 +11,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import _check_method_params
 
-from jaxreg.backend.programs import lightly
+from jaxreg.backend.programs import without_compiling
 from jaxreg.selection.choice import choose
 from jaxreg.sklearn.bridge import Sample
 
@@ -87,5 +87,5 @@ def pool_folds(losses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def choose_by(rule: str, sample: Sample, alphas: Any, mean: Any, se: Any) -> Chosen:
     """For curves of losses that broadcast to (ratios, alphas, targets)."""
     curves = (np.asarray(a, sample.dtype) for a in np.broadcast_arrays(alphas, mean, se))
-    choice = lightly(choose, *curves)
+    choice = without_compiling(choose, *curves)
     return Chosen(choice.ratio, choice.lams[int(rule == "1se")])

@@ -13,7 +13,7 @@ from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Hessian
 from jaxreg.designs.matrix import MOST_FACTORISED, Matrix
-from jaxreg.penalties.bend import Bend
+from jaxreg.penalties.hessian import PenaltyHessian
 from jaxreg.solvers.conjugate import by_conjugate_gradients
 
 TINY = 24  # features, up to which picking out a face costs more than it saves
@@ -23,7 +23,7 @@ _FEW = 256  # features beyond 2n that cost less to factorise than to eliminate
 def with_face_solver(
     design: Hessian,
     face: Array,
-    bend: Bend,
+    bend: PenaltyHessian,
     use: Callable[[Solve, Array], Array],
     rhs: Array,
     capacities: Sequence[int],
@@ -101,7 +101,7 @@ def by_elimination(root: Matrix, scale: Array, face: Array, diagonal: Array) -> 
 def solve_on_faces(
     design: Hessian,
     face: Array,
-    bend: Bend,
+    bend: PenaltyHessian,
     jitter: Array,
     rhs: Array,
     capacities: Sequence[int],

@@ -7,7 +7,7 @@ from jaxreg.backend.linalg import Solve
 from jaxreg.backend.products import probes
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Design, Hessian
-from jaxreg.penalties.bend import Bend
+from jaxreg.penalties.hessian import PenaltyHessian
 from jaxreg.solvers.face import with_face_solver
 from jaxreg.solvers.schedule import Schedule
 from jaxreg.solvers.spectral import Inverse, Spectrum
@@ -16,7 +16,12 @@ _SINGULAR = 400  # times eps: a Hessian with a smaller eigenvalue counts as sing
 
 
 def pseudo_solve(
-    design: Hessian, face: Array, bend: Bend, rhs: Array, schedule: Schedule, is_convex: bool = True
+    design: Hessian,
+    face: Array,
+    bend: PenaltyHessian,
+    rhs: Array,
+    schedule: Schedule,
+    is_convex: bool = True,
 ) -> Array:
     """The pseudo-inverse of ``Z'Z`` plus the ``bend`` on one lane's face, times (p, m) ``rhs``.
 
@@ -58,7 +63,7 @@ def pseudo_solve(
 def solve_lanes(
     design: Hessian,
     face: Array,
-    bend: Bend,
+    bend: PenaltyHessian,
     rhs: Array,
     live: Array,
     schedule: Schedule,

@@ -13,7 +13,7 @@ from jaxreg import single_target
 from jaxreg.arrays import Numbers, densified
 from jaxreg.backend.elementwise import ndtri
 from jaxreg.backend.products import dot
-from jaxreg.backend.programs import lightly, program
+from jaxreg.backend.programs import program, without_compiling
 from jaxreg.backend.way import on_host, xp
 from jaxreg.faults import Faults, fault_unless, unless_positive
 from jaxreg.inputs.description import described
@@ -72,7 +72,7 @@ class NormalPosterior(Outcome):
     @property
     def covariance(self) -> Array:
         """``(p, p)``, formed on each use."""
-        return lightly(NormalPosterior._covariance, self)
+        return without_compiling(NormalPosterior._covariance, self)
 
     def predict(self, X: Numbers) -> Array:
         """The predictive mean for each row of ``X``."""
@@ -108,7 +108,7 @@ class NormalPosterior(Outcome):
         X = cast_rows(
             densified(read_rows(X, self._n_features, self.schema)), self.mean, self.schema
         )
-        return lightly(method, jax.device_get(self) if on_host(X) else self, X)
+        return without_compiling(method, jax.device_get(self) if on_host(X) else self, X)
 
     def _covariance(self) -> Array:
         factor = self._factor(xp.eye(self._n_features, dtype=self.mean.dtype))
@@ -270,6 +270,6 @@ def _interval(mean: Array, sd: Array, level: ArrayLike) -> tuple[Array, Array]:
         reach = spoil(faults, -ndtri((1 - level) / 2) * sd)
         return (mean - reach, mean + reach), faults
 
-    interval, faults = lightly(ends, mean, sd, shaped("level", level, mean.dtype, ()))
+    interval, faults = without_compiling(ends, mean, sd, shaped("level", level, mean.dtype, ()))
     report(None, faults)
     return interval

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxreg.api.fits import run_fit
 from jaxreg.arrays import Numbers, is_readable
-from jaxreg.backend.programs import lightly
+from jaxreg.backend.programs import without_compiling
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless, unless_positive
 from jaxreg.frames import by_entry
@@ -109,19 +109,21 @@ def map_estimate(
         shaped(name, by_entry(name, s, schema.features), dtype, (), (n_features,)) for s in prior
     ]
     weights = np.ones(len(data.X), dtype) if data.weights is None else data.weights
-    lam, rates, faults = lightly(partial(_strengths, kind), scales, noise_var, weights)
+    lam, rates, faults = without_compiling(partial(_strengths, kind), scales, noise_var, weights)
     report(None, faults)
     observed = Observed(data.X, data.y, data.weights, data.offset, fit_intercept)
     solving = Solving(tol, max_iter)
     if isinstance(prior, AsymmetricLaplace):
-        doubled, factor, lower, upper = lightly(_two_sided, data.X, *rates)
+        doubled, factor, lower, upper = without_compiling(_two_sided, data.X, *rates)
         parts = Shrinkage(kind, 1.0, factor, lower, upper)
         fit = run_fit(observed._replace(X=doubled), parts, Lams.one(lam), solving)
-        fit = replace(fit, coef=lightly(lambda b: b[:n_features] + b[n_features:], fit.coef))
+        fit = replace(
+            fit, coef=without_compiling(lambda b: b[:n_features] + b[n_features:], fit.coef)
+        )
     elif (rate := rates[0]).ndim:
         fit = run_fit(observed, shrinkage._replace(penalty_factor=rate), Lams.one(lam), solving)
     else:
-        fit = run_fit(observed, shrinkage, Lams.one(lightly(mul, lam, rate)), solving)
+        fit = run_fit(observed, shrinkage, Lams.one(without_compiling(mul, lam, rate)), solving)
     if isinstance(prior, AsymmetricLaplace) or rates[0].ndim:
         schema = schema._replace(given=(*schema.given, "penalty_factor"))
     return described(fit, schema, data)
@@ -148,7 +150,9 @@ def _by_density(observed: Observed, prior: Any, noise_var: Numbers, solving: Sol
         return spoil(faults, lam / numbers[1] ** numbers[0] if is_bridge else lam), faults
 
     weights = np.ones(len(data.X), dtype) if data.weights is None else data.weights
-    lam, faults = lightly(strength, shaped("noise_var", noise_var, dtype, ()), weights, numbers)
+    lam, faults = without_compiling(
+        strength, shaped("noise_var", noise_var, dtype, ()), weights, numbers
+    )
     report(None, faults)
     penalty = Lq(numbers[0]) if is_bridge else penalty
     return run_fit(observed, Shrinkage(penalty=penalty), Lams.one(lam), solving)

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxreg.arrays import Numbers, is_too_wide, is_traced
-from jaxreg.backend.programs import lightly, program
+from jaxreg.backend.programs import program, without_compiling
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
 from jaxreg.designs.gram import GramDesign
@@ -94,7 +94,7 @@ def stacked(parts: list[Moments]) -> Moments:
     ]
     if any(is_too_wide(part.xx.dtype) for part in parts) and not is_traced(parts):
         parts = jax.device_get(parts)  # JAX would narrow the wider ones.
-    together = lightly(partial(jax.tree.map, lambda *arrays: xp.stack(arrays)), *parts)
+    together = without_compiling(partial(jax.tree.map, lambda *arrays: xp.stack(arrays)), *parts)
     return together.with_schema(Schema(features, targets))
 
 
@@ -108,7 +108,7 @@ def _reordered(part: Moments, features: Names | None, targets: Names | None) -> 
     n_features = len(part.xx)
     rows = np.array(by_x or range(n_features))
     columns = np.r_[rows, n_features + np.array(by_y or range(len(part.origin) - n_features))]
-    xx, xy = _sides(lightly(_products, part)[np.ix_(rows, columns)], part.xy.shape[1:])
+    xx, xy = _sides(without_compiling(_products, part)[np.ix_(rows, columns)], part.xy.shape[1:])
     by_column = "origin", "shift", "unit", "variance"
     return replace(part, xx=xx, xy=xy, **{name: getattr(part, name)[columns] for name in by_column})
 

@@ -28,6 +28,9 @@ from benchmarks.grid import scoring as grid_scoring
 from benchmarks.grid.__main__ import main as grid_main
 from benchmarks.grid.ours import call
 from benchmarks.measure import Effort, measure
+from benchmarks.race import jobs as race_jobs
+from benchmarks.race.runners import jaxreg_path
+from benchmarks.race.scoring import worst_gap as race_gap
 from benchmarks.records import Measurement
 from benchmarks.solvers.gradients import exact_gradients
 from benchmarks.suites import Job, carry_out
@@ -298,3 +301,10 @@ def test_only_the_cpus_gradient_steps_branch(schedule, monkeypatch):
 def test_growth_is_measured():
     with_entries = growth.measure(growth.CELLS[0], 0.01).split(" | ")
     assert 200 < int(with_entries[1].replace(",", "")) <= 200 * 75 and float(with_entries[2]) > 0
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "multinomial", "cox"])
+def test_the_races_scorer_tells_an_exact_path_from_a_loose_one(family):
+    job = race_jobs.pose(family, "tall", "path", scale=0.05)
+    coef, intercept = jaxreg_path(job)
+    assert abs(race_gap(job, coef, intercept)) < 1e-7 < 1e-5 < race_gap(job, 0.99 * coef, intercept)

@@ -111,3 +111,12 @@ def test_a_path_counts_the_lams_that_ran_out_of_steps():
     with pytest.warns(jaxreg.ConvergenceWarning, match="2 of 3"):
         path = jaxreg.lasso_path(X, y, [1e-3, 99, 1e-4], max_iter=1)
     np.testing.assert_array_equal(path.converged, [False, True, False])
+
+
+def test_one_lams_budget_does_not_decide_anothers_status():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 120))
+    y = X[:, 0] + rng.normal(size=1000)
+    assert jaxreg.lasso_path(X, y > 0, [0.2, 0.1, 0.01, 0], family="logistic").converged.all()
+    with pytest.warns(jaxreg.ConvergenceWarning, match="1 of 2"):
+        assert jaxreg.lasso_path(X, y, [5, 1e-3], max_iter=0).converged[0]

@@ -10,7 +10,7 @@ from jaxreg.backend.sparse import segment_sum
 from jaxreg.backend.way import xp
 
 
-class Bend(NamedTuple):
+class PenaltyHessian(NamedTuple):
     """``diag(diagonal) + pattern * outer(vector, vector)``, for one lane or along a last axis.
 
     The pattern is a matrix, or else is -1 where two features have one of the ``groups``.
@@ -21,11 +21,11 @@ class Bend(NamedTuple):
     pattern: Array | None = None
     groups: Array | None = None
 
-    def lane(self, index: Array) -> "Bend":
+    def lane(self, index: Array) -> "PenaltyHessian":
         vector = None if self.vector is None else self.vector[:, index]
         return self._replace(diagonal=self.diagonal[:, index], vector=vector)
 
-    def plus(self, extra: Array) -> "Bend":
+    def plus(self, extra: Array) -> "PenaltyHessian":
         return self._replace(diagonal=self.diagonal + extra)
 
     def added_to(self, gram: Array, chosen: Array | None = None) -> Array:
