@@ -4,7 +4,6 @@ WORDING = "The error or warning is of the expected type, in other words"
 DEPRECATION = "It expects a warning that one of scikit-learn's spellings or defaults will change"
 LIMITATION = "It expects an error or a warning for what scikit-learn's solvers cannot do"
 SOLVER = "It follows one solver's iterations, name, randomness or use of memory"
-ROUNDING = "It compares two inexact answers more finely than their tol"
 ALLOWANCE = "The fit is exact to rounding, so its gap is mostly the allowance for that"
 PRIVATE = "It uses scikit-learn's private functions or methods"
 CALLBACKS = "There are no callbacks"
@@ -20,7 +19,6 @@ KNOWN = {
         "test_lasso_dual_gap": ALLOWANCE,
         "test_warm_start_convergence": SOLVER,
         "test_multi_task_lasso_and_enet": SOLVER,
-        "test_warm_start_multitask_lasso": ROUNDING,
         "test_enet_l1_ratio": WORDING,
         "test_enet_coordinate_descent_raises_convergence": SOLVER,
         "test_path_function_deprecated_n_alphas": DEPRECATION,
