@@ -170,7 +170,9 @@ def test_large_host_data_is_compiled_only_for_an_accelerator(device, monkeypatch
 
 def test_blas_has_one_thread_for_small_work_and_gets_its_threads_back(monkeypatch):
     def counts():
-        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+        # Other packages that the tests load bring libraries of their own.
+        pools = (pool for pool in threadpool_info() if "numpy" in pool["filepath"])
+        return {pool["num_threads"] for pool in pools}
 
     def watched(*arguments):
         seen.extend([counts(), threads.shared_if_large(1e12, counts), counts()])
