@@ -7,6 +7,7 @@ from jaxreg.problem.normal_form import NormalForm
 from jaxreg.problem.status import Status
 
 _MARGIN = 100
+_ROUNDED_UP = 1e-3
 
 
 def status_of_proof(passes: Array, is_cut_short: Array, has_receded: Array) -> Array:
@@ -28,7 +29,10 @@ def reported_gap(
     small = xp.clip(eps, tol / _MARGIN**2, tol / 4)
     gap = xp.maximum(gap, xp.minimum(_MARGIN * gap, small))
     # Nor can a caller resolve less than the rounding in the objective itself.
-    return xp.maximum(gap, xp.minimum(8 * eps * objective, tol / 16)) * problem.rounds
+    gap = xp.maximum(gap, xp.minimum(8 * eps * objective, tol / 16))
+    # The quantile loss's bound can be exact, so the gap itself must not be rounded down.
+    gap = gap * (1 + _ROUNDED_UP) * problem.rounds
+    return xp.where(xp.isnan(gap), xp.inf, gap)  # Nothing is known of a fit that has overflowed.
 
 
 def reported_status(

@@ -20,6 +20,7 @@ _MOST_PIVOTS = 6  # changes to a lane's face within one round
 _SLOW = (
     0.5  # A lane is given up if two rounds together leave more than this share of its violation.
 )
+_LEAST_SHARE = 1e-4  # A sharper fall in the violation may only be the return from a wild step.
 _MOST_MIX = 2
 _JITTER = 1e-13  # of the diagonal, so that a singular face gives a long step and not an error
 
@@ -56,7 +57,7 @@ def search_between(
         n_steps[live] += 1
 
         # On an unchanged face this step will leave about the share that the last one left.
-        share = np.fmin(2 * worst / last, 1)
+        share = np.maximum(np.fmin(2 * worst / last, 1), _LEAST_SHARE)
         is_done = (share * worst <= enough) & ~has_pivoted
         is_done &= share * np.abs(step).max(axis=1) <= allowed_error
         ends = is_done | (worst > _SLOW * earlier) | ~np.isfinite(worst)

@@ -76,11 +76,20 @@ class BlockSearch:
         if len(left):
             self.one_by_one(left, rows, penalty, warm_starts)
 
-        if not grid.stops[rows[-1]].is_careful and penalty.is_free.any():
+        for _ in range(self._settling_steps(rows, penalty)):
             coef = grid.coef(rows)
             coef[:, features] = settle_free(
                 grid.design_of(self.part, rows), penalty, coef[:, features].T
             ).T
+
+    def _settling_steps(self, rows: range, penalty: Any) -> int:
+        """Each Newton step on the free features squares their gradient."""
+        stop = self.grid.strictest(rows)
+        if not penalty.is_free.any() or (
+            stop.is_careful and (stop.may_recede or self.design.has_corner)
+        ):
+            return 0
+        return 1 if stop.gap**2 < stop.eps / 10 else 2
 
     def one_by_one(self, lanes: np.ndarray, rows: range, penalty: Any, warm_starts: bool) -> None:
         grid, penalty_of, first = self.grid, lanes_of(penalty), self.grid.lanes(rows).start

@@ -32,6 +32,8 @@ NEW_DEFAULTS = {
     for call in ("information_criteria", "optimality")
     for argument in ("fit_intercept", "standardize")
 }
+# This argument is unused, and its default is that of the installed scikit-learn.
+NEW_DEFAULTS |= {f"jaxreg.sklearn.{n}Regressor(solver)" for n in ("Gamma", "Poisson", "Tweedie")}
 
 
 @pytest.fixture(autouse=True)

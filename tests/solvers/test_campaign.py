@@ -58,3 +58,8 @@ def test_the_campaign_finds_each_kind_of_fault(fault, monkeypatch):
 )
 def test_problems_that_were_at_fault(seed, compiled):
     assert not [verdict for verdict in trials.judge(seed, compiled) if verdict.fault]
+
+
+@pytest.mark.parametrize("seed", [277, 2623, 2900, 3087, 3211, 3262, 3644])
+def test_problems_with_wild_steps_overflow_or_an_unsettled_intercept(seed):
+    assert [verdict.detail for verdict in trials.judge(seed, False) if verdict.fault] == []
