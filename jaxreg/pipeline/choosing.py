@@ -62,7 +62,7 @@ def rounded_to(dtype: DTypeLike, problem: NormalForm, lams: Array, solution: Sol
     increase = _objective(problem, lams, coef) - _objective(problem, lams, found)
     return solution._replace(
         iterate=solution.iterate._replace(coef=coef),
-        objective=solution.objective + increase,
+        objective=solution.objective + xp.where(xp.isfinite(increase), increase, 0),
         gap=solution.gap + xp.maximum(increase, 0),
     )
 

@@ -77,6 +77,10 @@ def solve_path(
     proof = prove(lanes, found, goal.tol)
     is_doubted = ~proof.passes & ~is_unpenalised & (found.ending != Ending.RECEDED)
     careful = stop._replace(may_recede=bool(may_recede.all()))
+    if (has_overflowed := is_doubted & np.isnan(proof.gap)).any():  # No step can start from there.
+        found.coef[has_overflowed] = lanes.penalty.clip(np.zeros(found.coef.T.shape)).T[
+            has_overflowed
+        ]
     search = partial(search_carefully, *lanes, stop=careful)
     _search_again(lanes, found, proof, is_doubted, goal, search)
     return _solution(lanes, found, proof)
