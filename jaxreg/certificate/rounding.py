@@ -76,6 +76,7 @@ def allowance(
     by_slope = cost + error * size
     by_curvature = most_error**2 * sensitivity + at_kinks * at.l1_norm
     # A penalty weaker than the noise can fall along a direction that only damping has curved.
+    # A squared loss whose Hessian is far from singular has no such direction.
     is_regular = (sensitivity * eps < _RESOLVED**2) & (at.loss is None)
     by_curvature = by_curvature + xp.where(
         is_regular, 0, xp.minimum(cost, xp.abs(at.penalty_value))

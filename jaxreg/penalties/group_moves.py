@@ -20,7 +20,7 @@ class GroupMoves(NamedTuple):
     slope: Array  # the negative gradient, less the penalty's gradient where it has one
     radius: Array
     is_member: Array  # 1 where the radius is above 0
-    is_active: Array  # 1 where the length is
+    is_active: Array  # 1 where the length is above 0
     l2: Array | None
 
     def prox(self, move: Array, step: Array, last: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import blas
 
 from jaxreg.search.face import Face
-from jaxreg.search.goals import Ending, Stop
+from jaxreg.search.goals import Ending, Stop, has_relative_gap
 from jaxreg.search.lanes import Edges, LanePenalty, Net, net_violation
 from jaxreg.search.smooth import SmoothPart
 
@@ -138,15 +138,15 @@ class ActiveSet:
     def _gap_to_reach(self, penalty: LanePenalty, stop: Stop) -> float:
         if penalty.is_off:  # Without a penalty, the proof needs a gradient of 0.
             return 0
-        is_relative = self.smooth.needs_relative_violation and stop.accuracy < 1
+        is_relative = has_relative_gap(self.smooth.design) and stop.accuracy < 1
         return stop.gap * penalty.least_threshold if is_relative else stop.gap
 
     def _measure(self, violation: np.ndarray, gap: float, eps: float) -> _Violations:
         outside, features = np.abs(violation), self.face.features
         on_face, size = _largest(outside[features]), 1 + blas.dasum(self.coef)
         outside[features] = 0
-        # The gap is about the largest violation times the coefficients' L1 norm.
         noise = eps * (1 + self.face.stiffness * (size - 1))
+        # The gap is about the largest violation times the coefficients' L1 norm.
         enough = max(gap / size, noise)
         # A column's gradients sum to 0 over the classes, so one can carry the others' errors.
         least = self.smooth.n_classes * max(enough, 4 * noise, 2 * on_face)

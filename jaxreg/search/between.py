@@ -12,16 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxreg.backend.numpy_forms import linalg
 from jaxreg.search.goals import Stop, enough_violation
 from jaxreg.search.lanes import net_violation
 
 MOST_ROUNDS = 25
 _MOST_PIVOTS = 6  # changes to a lane's face within one round
-_SLOW = (
-    0.5  # A lane is given up if two rounds together leave more than this share of its violation.
-)
+_SLOW = 0.5  # A lane is given up if two rounds leave more than this share of its violation.
 _LEAST_SHARE = 1e-4  # A sharper fall in the violation may only be the return from a wild step.
-_MOST_MIX = 2
+_MOST_MIX = 2  # A larger weight on the last step shows that the two steps are not comparable.
 _JITTER = 1e-13  # of the diagonal, so that a singular face gives a long step and not an error
 
 
@@ -108,7 +107,7 @@ class _Model:
         diagonals = np.einsum("aii->ai", anchors.hessians)
         diagonals += _JITTER * diagonals + (diagonals == 0)
         steady_rows, other_rows = anchors.hessians[:, is_steady], anchors.hessians[:, ~is_steady]
-        self.inverses = _inverses(steady_rows[:, :, is_steady])
+        self.inverses = linalg.inv(steady_rows[:, :, is_steady])
         self.couplings = self.inverses @ steady_rows[:, :, ~is_steady]
         schur = other_rows[:, :, ~is_steady] - other_rows[:, :, is_steady] @ self.couplings
         self.schur = (self.blend @ schur.reshape(len(schur), -1)).reshape(len(l1), *schur.shape[1:])
@@ -163,7 +162,7 @@ class _Model:
             own, self.face = face[changed], face
             matrices = self.schur[changed] * (own[:, :, None] & own[:, None, :])
             np.einsum("aii->ai", matrices)[...] += ~own
-            self.face_inverse[changed] = _inverses(matrices)
+            self.face_inverse[changed] = linalg.inv(matrices)
 
     def _blended(self, vectors: np.ndarray, matrices: np.ndarray) -> np.ndarray:
         """Each lane's vector times its blend of the anchors' matrices."""
@@ -172,10 +171,3 @@ class _Model:
 
 def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return (matrices @ vectors[..., None])[..., 0]
-
-
-def _inverses(matrices: np.ndarray) -> np.ndarray:
-    try:
-        return np.linalg.inv(matrices)
-    except np.linalg.LinAlgError:
-        return np.full_like(matrices, np.nan)

@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxreg.backend.threads import matmul
 from jaxreg.problem.glm import Glm
-from jaxreg.search.goals import Stop
+from jaxreg.search.goals import Stop, has_relative_gap
 from jaxreg.search.lanes import is_plain_net
 from jaxreg.search.momentum import take_steps
 from jaxreg.solvers.irls import mean_hessian
@@ -91,7 +91,7 @@ class Descender:
         size, largest = 1 + sizes.sum(axis=0), sizes.max(axis=0)
         for_gap = stop.gap / size * ~penalty.is_off
         penalised = ~penalty.is_free
-        if self._is_glm and (self.design.loss.joins_rows or self.design.loss.is_piecewise):
+        if has_relative_gap(self.design):
             thresholds = penalty.threshold(sizes) + 0 * sizes
             for_gap *= thresholds.min(axis=0, where=thresholds > 0, initial=1)
         if (curvature := penalty.least_curvature) is not None and penalised.any():
@@ -159,12 +159,10 @@ class Descender:
         model, unit = glm.model(at.eta, damping)
         ceiling, single = float(model.curvature_bound), model.in_precision(np.float32)
         if glm.gram is None:
-            curvature, coupling = jax.tree.map(
-                _rows_contiguous, (single.curvature, single.coupling)
-            )
             single = replace(single, columns=self._single_columns)
             if glm.columns.is_dense:
-                single = replace(single, curvature=curvature, coupling=coupling)
+                by_row = jax.tree.map(_rows_contiguous, (single.curvature, single.coupling))
+                single = replace(single, curvature=by_row[0], coupling=by_row[1])
         return single.apply, unit, ceiling
 
     @cached_property

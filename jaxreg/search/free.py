@@ -12,10 +12,8 @@ _NEAR = 1e-3  # From a larger gradient, the step would need a line search.
 
 
 def settle_free(design: Any, penalty: Any, coef: np.ndarray) -> np.ndarray:
-    """``coef`` is (features, lanes), and is overwritten."""
+    """Some feature must be free. ``coef`` is (features, lanes), and is overwritten."""
     free = np.flatnonzero(penalty.is_free)
-    if len(free) == 0:
-        return coef
     is_glm = isinstance(design, Glm)
     if is_glm and free[-1] < design.n_classes:
         return design.with_nearby_intercept(coef)

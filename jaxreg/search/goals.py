@@ -23,11 +23,15 @@ class Stop(NamedTuple):
         return self.gap == 0
 
 
+def has_relative_gap(design: Any) -> bool:
+    """Whether this loss's gap counts a violation as a share of the L1 strength."""
+    return isinstance(design, Glm) and (design.loss.joins_rows or design.loss.is_piecewise)
+
+
 def enough_violation(design: Any, stop: Stop, l1_norm: Any, thresholds: np.ndarray) -> np.ndarray:
     """The violation at which each lane's gap is small enough. ``thresholds`` has a row for each."""
     gap = stop.gap
-    if isinstance(design, Glm) and (design.loss.joins_rows or design.loss.is_piecewise):
-        # The gap of these losses counts a violation as a share of the threshold.
+    if has_relative_gap(design):
         gap = gap * thresholds.min(axis=1, where=thresholds > 0, initial=1)
     return np.maximum(gap / (1 + l1_norm), 2 * stop.eps * (1 + l1_norm))
 
@@ -48,9 +52,8 @@ class Found(NamedTuple):
     n_steps: np.ndarray
     ending: np.ndarray
     sensitivity: np.ndarray  # the inverse Hessian's trace, where a careful search measured it
-    multiplier: (
-        np.ndarray
-    )  # This and `width` smooth the quantile loss. Other losses leave it empty.
+    # These two smooth the quantile loss. For other losses `multiplier` is empty.
+    multiplier: np.ndarray
     width: np.ndarray
 
     @classmethod

@@ -27,7 +27,6 @@ class SmoothPart(ABC):
     by_gram = False  # whether gradients come from a Gram matrix, and not from the rows
     ignores_class_shift = False
     is_piecewise = False  # quadratic in pieces, so that it has a :meth:`best_length`
-    needs_relative_violation = False  # whether the gap counts it as a share of the L1 strength
 
     def __init__(self, design: Any, rank: int) -> None:
         self.design, self.n_classes = design, design.n_classes
@@ -203,7 +202,7 @@ class Piecewise(Likelihood):
     Few rows may have any curvature, so every row is given a little, which fades near the minimum.
     """
 
-    is_piecewise = needs_relative_violation = True
+    is_piecewise = True
     _damping = _MOST_DAMPING
 
     def __init__(self, glm: Any, is_careful: bool) -> None:
@@ -243,8 +242,6 @@ class Piecewise(Likelihood):
 
 class PartialLikelihood(Likelihood):
     """Cox's loss, whose risk sets join the rows."""
-
-    needs_relative_violation = True
 
     def move_to(self, coef: np.ndarray) -> np.ndarray:
         self.eta = self.base + self._shift(coef)
