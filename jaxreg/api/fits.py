@@ -408,7 +408,7 @@ def lam_max(
 
 def run_fit(observed: Observed, shrinkage: Shrinkage, lams: Lams, solving: Solving) -> Fit:
     data, schema = read_call(observed, shrinkage, keeps_sparse=True)
-    plan = read_plan(observed, shrinkage, lams, solving.solver)
+    plan = read_plan(observed, shrinkage, lams, solving.solver, solving.max_iter)
     controls = read_controls(data, schema, lams, solving)
     share = shaped("relax", shrinkage.relax, data.X.dtype, ())
     with watching(flag("progress", solving.progress)):

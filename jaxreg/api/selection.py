@@ -227,7 +227,7 @@ def run_cross_validation(
         data._replace(l1_ratio=cast(ratios, data.X.dtype)),
         _read_shares(shrinkage.relax, data),
     )
-    plan = read_plan(observed, shrinkage, lams, solving.solver)
+    plan = read_plan(observed, shrinkage, lams, solving.solver, solving.max_iter)
     rows = row_labels(observed.X, observed.y)
     folds = read_folds(folding.folds, folding.key, folding.shuffle, rows, data)
     error, progress = read_error(folding.error, data.loss), flag("progress", folding.progress)

@@ -17,11 +17,13 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
 from jaxreg.backend.devices import on_mesh
+from jaxreg.backend.reductions import any_row
 from jaxreg.backend.watching import watched
 from jaxreg.backend.way import or_at_once
 
 T = TypeVar("T")
 
+_SHORT = 32  # flags, which XLA reduces in one kernel
 _COLUMN_ELEMENTS = 2**21
 
 
@@ -38,6 +40,10 @@ def _batch_max_rule(size: int, batched: Sequence[bool], value: Array) -> tuple[A
 def batch_max(value: Array) -> Array:
     """The identity, which under ``vmap`` is the unbatched maximum over the batch."""
     return _batch_max(value)
+
+
+def _is_any(flags: Array) -> Array:
+    return batch_max(any_row(jnp.ravel(flags)) if jnp.size(flags) > _SHORT else jnp.any(flags))
 
 
 def _while(live: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
@@ -57,13 +63,13 @@ def while_loop(live: Callable[[T], Array], body: Callable[[T], T], state: T) -> 
 @or_at_once(_while)
 def while_any(live: Callable[[T], Array], body: Callable[[T], T], state: T) -> T:
     """Repeat ``body`` while any lane is live."""
-    return lax.while_loop(lambda state: batch_max(jnp.any(live(state))), body, state)
+    return lax.while_loop(lambda state: _is_any(live(state)), body, state)
 
 
 @or_at_once(lambda live, body, otherwise: body() if np.count_nonzero(live) else otherwise())
 def branch(live: Array, body: Callable[[], T], otherwise: Callable[[], T]) -> T:
     """``body()`` if any lane is live, and else ``otherwise()``."""
-    return lax.cond(batch_max(jnp.any(live)), body, otherwise)
+    return lax.cond(_is_any(live), body, otherwise)
 
 
 def if_any(live: Array, body: Callable[[], T], otherwise: T) -> T:
@@ -71,14 +77,25 @@ def if_any(live: Array, body: Callable[[], T], otherwise: T) -> T:
 
 
 def in_turn(live: Array, body: Callable[..., T], arguments: tuple, otherwise: T) -> T:
-    """:func:`if_any`, decided and run for one member of a batch at a time.
+    """``body(*arguments)``. A batch runs it for one member at a time, and only if that is live.
 
-    ``body`` takes every array that it needs through ``arguments``.
+    With no live lane, ``body`` must give ``otherwise``.
     """
+    body = jax.jit(body)  # so that it is traced once
 
-    @sequential_vmap
+    @custom_vmap
     def one_member(live: Array, arguments: tuple, otherwise: T) -> T:
-        return if_any(live, partial(body, *arguments), otherwise)
+        return body(*arguments)
+
+    @one_member.def_vmap
+    def batch(size: int, batched: list, *given: Any) -> tuple[T, Any]:
+        @sequential_vmap
+        def member(live: Array, arguments: tuple, otherwise: T) -> T:
+            return if_any(live, partial(body, *arguments), otherwise)
+
+        axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
+        results = jax.vmap(member, axes)(*given)
+        return results, jax.tree.map(lambda _: True, results)
 
     return one_member(live, arguments, otherwise)
 
@@ -157,7 +174,7 @@ def _watched_slices(tree: Any) -> Iterable:
     return watched(parts := _slices(tree), len(parts))
 
 
-def _scan(body: Callable, state: Any, inputs: Any) -> tuple:
+def _scan(body: Callable, state: Any, inputs: Any, unroll: int = 1) -> tuple:
     outputs = []
     for part in _watched_slices(inputs):
         state, output = body(state, part)
@@ -166,8 +183,10 @@ def _scan(body: Callable, state: Any, inputs: Any) -> tuple:
 
 
 @or_at_once(_scan)
-def scan(body: Callable[[T, Any], tuple[T, Any]], state: T, inputs: Any) -> tuple[T, Any]:
-    return lax.scan(body, state, inputs)
+def scan(
+    body: Callable[[T, Any], tuple[T, Any]], state: T, inputs: Any, unroll: int = 1
+) -> tuple[T, Any]:
+    return lax.scan(body, state, inputs, unroll=unroll)
 
 
 @or_at_once(lambda body, inputs: _stacked([body(part) for part in _watched_slices(inputs)]))

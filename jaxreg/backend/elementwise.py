@@ -14,6 +14,8 @@ from jax import Array, lax
 
 from jaxreg.backend.way import or_at_once, platform
 
+_SHARED_OUT = 2**13  # elements, from which XLA may use several threads
+
 
 def _standardised(values: np.ndarray, offsets: Sequence, factors: Sequence) -> np.ndarray:
     """In one array, without the passes that would change nothing."""
@@ -44,7 +46,7 @@ def flattened(method: Callable[[Any, Array, Array], Array]) -> Callable[[Any, Ar
     @wraps(method)
     def on_flat(loss: Any, eta: Array, y: Array) -> Array:
         eta, y = jnp.broadcast_arrays(eta, y)
-        if platform() == "accelerator":
+        if platform() == "accelerator" or eta.size < _SHARED_OUT:
             return method(loss, eta, y)
         flat = lax.optimization_barrier((eta.ravel(), y.ravel()))
         return lax.optimization_barrier(method(loss, *flat)).reshape(eta.shape)

@@ -19,7 +19,7 @@ def _put(array: Any, index: Any, values: Any, *, unique: bool = False, reuse: bo
 @or_at_once(_put)
 def put(array: Array, index: Any, values: Any, *, unique: bool = False, reuse: bool = False) -> Any:
     """``array`` with ``values`` at ``index``. With ``reuse``, nothing may read ``array`` again."""
-    return array.at[index].set(values, unique_indices=unique)
+    return array.at[index].set(values, unique_indices=unique, wrap_negative_indices=False)
 
 
 def _add_at(array: Any, index: Any, values: Any) -> Any:
@@ -46,12 +46,14 @@ def max_at(array: Array, index: Any, values: Any) -> Array:
 @or_at_once(lambda array, rows: array.take(rows, axis=0))
 def take(array: Array, rows: Array) -> Array:
     """``array[rows]``, without the checks that XLA would compile."""
-    return array.at[rows].get(mode="promise_in_bounds")
+    return xp.asarray(array).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 @or_at_once(lambda matrix, index: matrix.take(index, axis=0).take(index, axis=1))
 def submatrix(matrix: Array, index: Array) -> Array:
-    return matrix.at[index[:, None], index[None, :]].get(mode="promise_in_bounds")
+    return matrix.at[index[:, None], index[None, :]].get(
+        mode="promise_in_bounds", wrap_negative_indices=False
+    )
 
 
 @or_at_once(
@@ -130,7 +132,7 @@ def _take_lanes(array: np.ndarray, index: np.ndarray) -> np.ndarray:
 @or_at_once(_take_lanes)
 def take_lanes(array: Array, index: Array) -> Array:
     """``array[..., index]``, for an array over the rows."""
-    return array[..., index]
+    return array.at[..., index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def unbroadcast(array: Any) -> Any:

@@ -8,6 +8,7 @@ import jax.scipy.linalg
 import numpy as np
 import scipy.linalg
 from jax import Array, lax
+from jax.extend.core.primitives import cholesky_p
 
 from jaxreg.backend import numpy_forms
 from jaxreg.backend.way import or_at_once, xp
@@ -40,7 +41,8 @@ def _cholesky_solver(matrix: np.ndarray) -> Callable:
 def cholesky_solver(matrix: Array) -> Solve:
     """For a symmetric matrix, or a batch of them."""
     # The transpose is the layout LAPACK wants, and saves a copy.
-    factor = lax.linalg.cholesky(matrix.mT, symmetrize_input=False)
+    # The primitive spares the kernels that would zero the triangle which the solves never read.
+    factor = cholesky_p.bind(matrix.mT)
     return lambda rhs: jax.scipy.linalg.cho_solve((factor, True), rhs)
 
 

@@ -14,7 +14,9 @@ from jaxreg.backend.threads import matmul, shared_if_large
 from jaxreg.backend.way import or_at_once, platform, xp
 
 LONGEST_RUN = 8192  # terms in one sum on an accelerator: the certificate allows for about 100^2
+NARROWEST_STRIP = 160  # columns
 _MOST_STRIPS = 8
+_MOST_CPU_STRIPS = 3  # More would save few products, and each pair is compiled on its own.
 _STRIP = 1024  # rows of a Gram matrix that the host adds to at a time
 _VECTOR = 8  # columns that a CPU multiplies together
 _ACCELERATOR_CHUNK = 2**25  # elements
@@ -105,14 +107,14 @@ class Tiling(NamedTuple):
     strips: list[slice]  # of its columns
 
     @classmethod
-    def for_width(cls, width: int) -> Self:
+    def for_width(cls, width: int, narrowest: int = NARROWEST_STRIP) -> Self:
         """A CPU wants tiles that fit its cache, and an accelerator wants few, large ones."""
         if platform() == "numpy":  # BLAS has the routine
             return cls(max(2**20 // width, 2048), [slice(0, width)])
         if platform() == "accelerator":  # :func:`lower_blocks` loops over the tiles
             rows = aligned(max(_ACCELERATOR_CHUNK // width, 2048))
             return cls(min(rows, LONGEST_RUN), [slice(0, width)])
-        size = -(-width // (_VECTOR * min(max(width // 160, 1), _MOST_STRIPS))) * _VECTOR
+        size = -(-width // (_VECTOR * min(max(width // narrowest, 1), _MOST_CPU_STRIPS))) * _VECTOR
         rows = min(max(2**19 // width, 512), 8192)
         return cls(rows, [slice(start, start + size) for start in range(0, width, size)])
 

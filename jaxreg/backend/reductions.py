@@ -17,6 +17,7 @@ from jaxreg.backend.way import or_at_once, platform
 T = TypeVar("T")
 
 _FOLD = 8  # a CPU vectorises a reduction only if it is short enough to unroll
+_WORTH_FOLDING = 2**12  # elements, which repay a second kernel
 _MANY_ROWS = 32
 _SHORT_SUM = 512
 _CACHED_ELEMENTS = 2**17
@@ -56,8 +57,9 @@ def reduce_rows(sums: Sequence[Array] = (), maxima: Sequence[Array] = ()) -> Seq
         zero = lax.optimization_barrier(jnp.zeros((), dtype))
         largest = [jnp.max(jnp.maximum(a, zero), axis=0, initial=0) for a in operands[len(sums) :]]
         return [jnp.sum(operand, axis=0) for operand in operands[: len(sums)]] + largest
-    if len(operands) == 1:  # XLA would split a lone reduction up again
-        return reduce_rows([*sums, *sums], [*maxima, *maxima])[:1]
+    if len(operands) == 1 and len(operands[0]) > _MANY_ROWS:
+        # XLA would split a lone reduction into several kernels, so it gets a twin that is used.
+        return [lax.max(*reduce_rows([*sums, *sums], [*maxima, *maxima]))]
     combine = [lax.add] * len(sums) + [lax.max] * len(maxima)
 
     def reduce(operands: Sequence[Array]) -> Sequence[Array]:
@@ -69,7 +71,7 @@ def reduce_rows(sums: Sequence[Array] = (), maxima: Sequence[Array] = ()) -> Seq
         )
 
     first = operands[0]
-    worth_folding = len(first) >= 4 * _FOLD and first.size >= 8 * len(first)
+    worth_folding = len(first) >= 4 * _FOLD and first.size >= max(8 * len(first), _WORTH_FOLDING)
     if worth_folding and not is_spread(first):
         whole = len(first) // _FOLD * _FOLD
         heads = reduce([a[:whole].reshape(_FOLD, -1, *a.shape[1:]) for a in operands])

@@ -27,14 +27,16 @@ _thread = _Thread()
 _SHARED = [name for name in dir(jnp) if name in vars(np) and not name.startswith("_")]
 _NUMPY = {name: getattr(np, name) for name in _SHARED} | numpy_forms.REPLACED
 
+# JAX would lower each use of these as a function of its own, which takes a millisecond.
+_INLINED = {n: jax.jit(jax.disable_jit()(getattr(jnp, n)), inline=True) for n in ("where", "clip")}
+_JAX = {name: getattr(jnp, name) for name in _SHARED} | _INLINED
+
 if TYPE_CHECKING:
     import jax.numpy as xp
 else:
     # The class holds JAX's names, and a thread that runs at once shadows them with NumPy's.
     # Unlike a proxy, that adds nothing to the cost of a small operation.
-    xp = type(
-        "Namespace", (threading.local,), {n: staticmethod(getattr(jnp, n)) for n in _SHARED}
-    )()
+    xp = type("Namespace", (threading.local,), {n: staticmethod(f) for n, f in _JAX.items()})()
 
 
 def is_at_once() -> bool:

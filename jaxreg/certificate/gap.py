@@ -1,6 +1,6 @@
 """The duality gap, with the allowance for rounding added."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from jax import Array
 
@@ -24,16 +24,6 @@ class Certificate(NamedTuple):
     l1_norm: Array
     largest: Array
     loss: LossAt | None = None  # unless it is the squared loss
-
-    @classmethod
-    def blank(cls, neg_grad: Array, by_lane: Array) -> Self:
-        return cls(neg_grad, **dict.fromkeys(cls._fields[1:-1], by_lane), loss=None)
-
-    def per(self, unit: Array) -> Self:
-        """For an objective that is divided by each lane's ``unit``."""
-        by_lane = "rss", "objective", "gap", "floor", "violation", "noise"
-        scaled = {name: getattr(self, name) / unit for name in by_lane}
-        return self._replace(neg_grad=self.neg_grad / unit[None, :], loss=None, **scaled)
 
     def allowed_gap(self, tol: Array, total: Array) -> Array:
         """``tol`` of the null objective. A small objective asks for more, or a tiny lam would

@@ -16,8 +16,7 @@ from jaxreg.problem.glm import Glm
 from jaxreg.problem.glm_form import GlmProblem, class_columns, pose_enlarged
 from jaxreg.problem.normal_form import Problem, lane_targets
 from jaxreg.problem.sources import shares
-from jaxreg.solvers import irls
-from jaxreg.solvers.glm_paths import EXACT_STEPS
+from jaxreg.search.compiled import exactly
 from jaxreg.solvers.plan import Plan
 
 _NARROW = 1e-3  # a corner's first width, for slopes that are already nearly right
@@ -52,14 +51,13 @@ def fit_model(inputs: tuple[Data, Array], found: Found, plan: Plan) -> tuple[Arr
     """As :func:`solution.fit_model`."""
     (data, lams), frozen, targets = inputs, found.problem, lane_targets(inputs[1])
     glm, penalty = frozen.design.lanes(targets), frozen.penalty(found.lams)
-    if found.slopes is not None:
-        glm = glm.with_loss(glm.loss.rounded(found.slopes, glm.unit * _NARROW))
-    faces = plan.schedule.face_capacities(glm.model(glm.base, None)[0], len(found.iterate.coef))
-    exact = irls.solve_exactly(
-        glm, penalty, found.iterate.coef, EXACT_STEPS // 10, plan.schedule, faces, False
-    )
-    coef = exact.iterate.coef
-    glm = _sharpened(glm, coef, exact.slopes)
+    coef, slopes = found.solution.coef, found.solution.slopes
+    if plan.may_stop_short or glm.has_corner:
+        if slopes is not None:
+            glm = glm.with_loss(glm.loss.rounded(slopes, glm.unit * _NARROW))
+        never = jnp.zeros(len(targets), bool)
+        coef, _, slopes = exactly.of_loss(glm, penalty, coef, never, plan.schedule)
+    glm = _sharpened(glm, coef, slopes)
     support = _support(frozen.inner, glm, penalty, coef)
 
     problem, design = _smooth(data, frozen, glm, targets, plan)

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxreg.backend.way import identity_at_once
+from jaxreg.backend.hints import stop_gradient
+from jaxreg.backend.way import identity_at_once, or_at_once
 from jaxreg.derivatives.shield import shielded, sparse_jvp
 from jaxreg.faults import nan_where
 
@@ -59,6 +60,26 @@ def _modelled_rule(model: Callable, primals: tuple, tangents: tuple) -> tuple:
     moves = jax.tree.map(lambda t: t if isinstance(t, SymbolicZero) else spoil(t), tangents[1])
     expression, tangent = sparse_jvp(lambda inputs: model(inputs, frozen), inputs, moves)
     return shielded(pinned, value, expression), jax.tree.map(spoil, tangent)
+
+
+@or_at_once(lambda inputs: False)
+def is_differentiated(inputs: Any) -> Array:
+    """A flag that becomes true in any derivative with respect to ``inputs``.
+
+    A solution within ``tol`` can hold a wrong feature, which changes every derivative. The flag
+    tells the search to go on to the exact support, so no second search has to be compiled.
+    """
+    return stop_gradient(_differentiated(inputs)) > 0
+
+
+@jax.custom_jvp
+def _differentiated(inputs: Any) -> Array:
+    return jnp.zeros((), jnp.float32)
+
+
+@partial(_differentiated.defjvp, symbolic_zeros=True)
+def _differentiated_rule(primals: tuple, tangents: tuple) -> tuple:
+    return (one := jnp.ones((), jnp.float32)), SymbolicZero(jax.typeof(one).to_tangent_aval())
 
 
 def root(

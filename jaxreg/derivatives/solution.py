@@ -6,17 +6,16 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxreg.certificate.gap import certify
 from jaxreg.derivatives.rules import root
 from jaxreg.derivatives.smooth import SmoothDesign, smooth_problem
-from jaxreg.designs.interface import Design
 from jaxreg.penalties.hessian import PenaltyHessian
 from jaxreg.penalties.interface import Penalty
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Problem, lane_targets
-from jaxreg.solvers import hessian, newton
+from jaxreg.search.compiled import exactly
+from jaxreg.solvers import hessian
+from jaxreg.solvers.goal import Solution
 from jaxreg.solvers.plan import Plan
-from jaxreg.solvers.rounds import Iterate, Round
 from jaxreg.solvers.schedule import Schedule
 from jaxreg.solvers.spectral import Spectrum
 
@@ -26,9 +25,7 @@ class Found(NamedTuple):
 
     problem: Any  # a Problem or a GlmProblem
     lams: Array
-    iterate: Iterate
-    spectrum: Spectrum | None  # if it was ridge in closed form
-    slopes: Array | None  # if the loss has a corner
+    solution: Solution
 
 
 class Support(NamedTuple):
@@ -65,16 +62,16 @@ def fit_model(inputs: tuple[Data, Array], found: Found, plan: Plan) -> tuple[Arr
     """Coefficients (p, L, T), intercepts and objectives, from the data and an (L, T) grid."""
     (data, lams), frozen = inputs, found.problem
     penalty, targets = frozen.penalty(found.lams), lane_targets(lams)
-    if found.spectrum is None:
-        coef = _made_exact(frozen.design.lanes(targets), penalty, found.iterate.coef, plan.schedule)
-        support = Support.of(frozen, penalty, coef)
-    else:
-        coef = found.iterate.coef
-        any_free = jnp.any(frozen.features.used & (found.spectrum.scale == 0))
-        tested = frozen.targets.used[targets] & ~any_free
-        support = Support.of(frozen, penalty, coef)._replace(
-            spectrum=found.spectrum, by_spectrum=tested & (found.iterate.n_iter == 0)
-        )
+    coef, spectrum = found.solution.coef, found.solution.spectrum
+    if plan.may_stop_short and spectrum is None:
+        coef = exactly.of_squares(
+            frozen.design.lanes(targets), penalty, coef, coef[0], plan.schedule
+        ).coef
+    support = Support.of(frozen, penalty, coef)
+    if spectrum is not None:
+        any_free = jnp.any(frozen.features.used & (spectrum.scale == 0))
+        is_accurate = frozen.targets.used[targets] & ~any_free & (found.solution.n_iter == 0)
+        support = support._replace(spectrum=spectrum, by_spectrum=is_accurate)
 
     problem, design = smooth_problem(data, frozen, plan.form)
     penalty = problem.penalty(lams)
@@ -113,13 +110,3 @@ def _solve(support: Support, rhs: Array, schedule: Schedule, is_convex: bool) ->
         return solution
     spectral = hessian.solve_by_spectrum(design, support.spectrum, support.lam, bend.diagonal, rhs)
     return jnp.where(support.by_spectrum[None, :], spectral, solution)
-
-
-def _made_exact(design: Design, penalty: Penalty, coef: Array, schedule: Schedule) -> Array:
-    """A solution within ``tol`` can hold a wrong feature, which changes every derivative."""
-    start = Iterate.start(coef)
-    certificate = certify(design, penalty, coef, start.sensitivity)
-    live = certificate.violation > certificate.noise
-    faces = schedule.face_capacities(design, len(coef))
-    now = Round(start, certificate, live, live)
-    return newton.polish(design, penalty, now, newton.STEPS_PER_ROUND, schedule, faces).coef

@@ -12,7 +12,7 @@ from jaxreg.backend.control import by_columns, together
 from jaxreg.backend.devices import is_spread
 from jaxreg.backend.hints import stored
 from jaxreg.backend.indexing import one_hot, put, submatrix, take, window
-from jaxreg.backend.products import Tiling, dot, lower_blocks, symmetric_from
+from jaxreg.backend.products import NARROWEST_STRIP, Tiling, dot, lower_blocks, symmetric_from
 from jaxreg.backend.reductions import sum_over_chunks
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Chain, Hessian, Product
@@ -20,6 +20,7 @@ from jaxreg.designs.matrix import MOST_FACTORISED_DENSE, Matrix
 from jaxreg.designs.stacked import StackedGrams
 
 _WORTH_KEEPING = 128  # a Hessian this small is formed once for all the steps on it
+_NEWTON_STRIP = 512  # features
 _MOST_EXPANDED = 2**27  # elements of a multinomial design written out as least squares
 _LARGEST_ROOT = 2**29  # the same, for a derivative's one solve
 
@@ -84,10 +85,6 @@ class CurvedDesign(Hessian):
     @property
     def is_often_singular(self) -> bool:
         return self.of_corner
-
-    @property
-    def needs_newton(self) -> bool:
-        return True  # only Newton steps can tell that there is no optimum
 
     @property
     def allows_newton(self) -> bool:
@@ -189,12 +186,31 @@ class CurvedDesign(Hessian):
         gram = by_columns(some, len(features), self.max_rank)
         return xp.asarray((gram + gram.T) / 2, dtype)
 
+    def mean_gram(self, lanes: Array) -> Array:
+        """One Hessian in float32, which is near those of all the flagged ``lanes``."""
+        share = (lanes / xp.maximum(xp.sum(lanes), 1)).astype(self.total.dtype)[:, None]
+
+        def mean(array: Array) -> Array:
+            counted = xp.where(lanes[None, :], array.reshape(-1, len(lanes)), 0)
+            return dot(counted, share).reshape(*array.shape[:-1], 1)
+
+        if self.across is None:
+            curvature, coupling = jax.tree.map(mean, (self.curvature, self.coupling))
+            typical = replace(self, curvature=curvature, coupling=coupling)
+        else:  # Risk sets have no mean, so the middle lane stands for all.
+            typical = self.lanes(xp.argmax(2 * xp.cumsum(lanes) >= xp.sum(lanes)).reshape(1))
+        return typical.subgram(xp.arange(self.n_features), xp.float32)
+
     def diagonal(self) -> Array:
         own = self.curvature if self.coupling is None else self.curvature - self.coupling**2
         return self.columns.diagonal(own.reshape(len(own), -1)).reshape(self.n_features, -1)
 
     def _dense_gram(self, features: Array, dtype: DTypeLike | None) -> Array:
-        (column, classes), tiling = self._locate(features), Tiling.for_width(len(features))
+        # Newton steps compile this for each size of face, so only a large one is cut into strips.
+        tiling = Tiling.for_width(
+            len(features), _NEWTON_STRIP if dtype is None else NARROWEST_STRIP
+        )
+        column, classes = self._locate(features)
 
         def products(counted: Array, rows: Array, *curvature: Array) -> list:
             chunk = self.columns.dense()
@@ -204,7 +220,7 @@ class CurvedDesign(Hessian):
             def gram(scale: Array) -> list[list[Array]]:
                 scale = scale.T * counted[None, :]
                 strips = [
-                    chunk[column[s]] * (scale if classes is None else dot(classes[s], scale))
+                    take(chunk, column[s]) * (scale if classes is None else dot(classes[s], scale))
                     for s in tiling.strips
                 ]
                 return lower_blocks(stored([xp.asarray(s, dtype) for s in strips]))

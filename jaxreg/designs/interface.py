@@ -156,11 +156,6 @@ class Hessian(ABC):
         return False
 
     @property
-    def needs_newton(self) -> bool:
-        """Whether Newton steps on all features are worth their cost even for a lasso."""
-        return False
-
-    @property
     def allows_newton(self) -> bool:
         """Whether they fit in memory."""
         return True

@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 
 from jaxreg.backend.control import with_capacity
 from jaxreg.backend.hints import stored_transpose, transposes
-from jaxreg.backend.indexing import flagged_first
+from jaxreg.backend.indexing import flagged_first, take
 from jaxreg.backend.products import (
     Tiling,
     dot,
@@ -143,7 +143,7 @@ class Dense(Matrix):
         return self.array
 
     def take(self, features: Array) -> "Dense":
-        return Dense(self.array[features])
+        return Dense(self.array[features] if is_at_once() else take(self.array, features))
 
     def rows(self, chosen: slice) -> "Dense":
         return Dense(self.array[:, chosen])

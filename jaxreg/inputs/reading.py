@@ -115,7 +115,11 @@ def read_form(observed: Observed, shrinkage: Shrinkage) -> Form:
 
 
 def read_plan(
-    observed: Observed, shrinkage: Shrinkage, lams: Lams | None = None, solver: str = "auto"
+    observed: Observed,
+    shrinkage: Shrinkage,
+    lams: Lams | None = None,
+    solver: str = "auto",
+    max_iter: Numbers | None = None,
 ) -> Plan:
     loss = read_family(observed.family)
     if loss is not None and loss.has_corner and solver in ("fista", "ista"):
@@ -131,6 +135,7 @@ def read_plan(
         shrinkage = shrinkage._replace(kind="ridge")
     return Plan(
         known_ridge=zeros,
+        has_max_iter=max_iter is not None,
         form=read_form(observed, shrinkage),
         family="gaussian" if loss is None else loss.name,
         solver="auto" if solver in _SCHEDULES else solver,

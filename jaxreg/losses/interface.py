@@ -125,11 +125,12 @@ class Loss:
             eta = base + constant[None]
             return row_mean(weight, self.slope(eta, y)), row_mean(weight, self.curvature(eta, y))
 
-        return minimise_each(derivatives, self.null_level(y, weight) - row_mean(weight, base))
+        level = self.null_level(y, weight)
+        return minimise_each(derivatives, (0 if level is None else level) - row_mean(weight, base))
 
-    def null_level(self, y: Array, weight: Array) -> Array | float:
-        """The best constant if there is no offset, or a guess at it."""
-        return 0.0
+    def null_level(self, y: Array, weight: Array) -> Array | None:
+        """The best constant where there is no offset, if that has a closed form."""
+        return None
 
     def lacks_intercept(self, y: Array, weight: Array) -> Array:
         """Whether valid labels leave no best constant, for each lane."""

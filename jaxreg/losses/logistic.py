@@ -6,7 +6,7 @@ import jax
 from jax import Array
 
 from jaxreg.backend.elementwise import flattened, sigmoid, softplus
-from jaxreg.backend.reductions import any_row, row_mean
+from jaxreg.backend.reductions import reduce_rows, row_mean
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_where
 from jaxreg.losses.interface import ONE_CLASS, Loss, or_one
@@ -55,9 +55,10 @@ class Logistic(Loss):
 
     def faults(self, y: Array, weight: Array, least: Array) -> Faults:
         counted = weight[:, None] > 0
-        both = any_row(counted & (y[:, 0] > 0)) & any_row(counted & (y[:, 0] <= 0))
-        return self.stray_labels(y) | fault_where(4, ONE_CLASS, ~both)
+        ones, zeros = reduce_rows(sums=[counted & (y[:, 0] > 0), counted & (y[:, 0] <= 0)])
+        return self.stray_labels(y) | fault_where(4, ONE_CLASS, (ones == 0) | (zeros == 0))
 
     def stray_labels(self, y: Array) -> Faults:
-        stray = any_row((y != 1) & (y != 0)) & any_row((y != 1) & (y != -1))
+        not_binary, not_signs = reduce_rows(sums=[(y != 1) & (y != 0), (y != 1) & (y != -1)])
+        stray = (not_binary > 0) & (not_signs > 0)
         return fault_where(3, "logistic y must hold booleans, 0 and 1, or -1 and 1", stray[0])

@@ -11,7 +11,7 @@ from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.reductions import any_row, row_mean
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_where
-from jaxreg.losses.interface import ONE_CLASS, Loss, RowTerms
+from jaxreg.losses.interface import ONE_CLASS, Loss, RowTerms, or_one
 
 _MOST_RESCALINGS = 500  # Newton steps finish what these leave
 
@@ -61,8 +61,11 @@ class Multinomial(Loss):
     def typical_curvature(self, y: Array, weight: Array) -> Array:
         return xp.full_like(y[0, 0], 1 / y.shape[1])
 
+    def null_level(self, y: Array, weight: Array) -> Array:
+        return xp.log(or_one(row_mean(weight, y)))
+
     def best_constant(self, y: Array, base: Array, weight: Array) -> Array:
-        """By iterative scaling, which without an offset ends in one step."""
+        """By iterative scaling."""
         wanted, enough = xp.log(row_mean(weight, y)), xp.sqrt(xp.finfo(y.dtype).eps)
 
         def rescale(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

@@ -72,7 +72,7 @@ def tune(
     observed = Observed(X, y, weights, offset, fit_intercept, family)
     shrinkage = Shrinkage("elastic_net", l1_ratio, penalty_factor, lower, upper, standardize)
     data, schema = read_call(observed, shrinkage)
-    plan = read_plan(observed, shrinkage, solver=solver)
+    plan = read_plan(observed, shrinkage, solver=solver, max_iter=max_iter)
     learn = (learn,) if isinstance(learn, str) else tuple(learn)
     if not learn or not set(learn) <= set(_LEARNABLE):
         raise ValueError(f"learn must name some of {', '.join(_LEARNABLE)}, not {learn}")

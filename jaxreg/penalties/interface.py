@@ -8,6 +8,7 @@ import jax
 from jax import Array
 from jax.typing import DTypeLike
 
+from jaxreg.backend.indexing import take
 from jaxreg.backend.way import xp
 from jaxreg.penalties.hessian import PenaltyHessian
 
@@ -156,11 +157,13 @@ class Penalty(ABC):
         return 0.0
 
     def features(self, index: Array) -> Self:
-        by_feature, flatness = jax.tree.map(lambda a: a[index], (self.by_feature, self.flatness))
+        by_feature, flatness = jax.tree.map(
+            lambda a: take(a, index), (self.by_feature, self.flatness)
+        )
         return replace(self, by_feature=by_feature, flatness=flatness)
 
     def lanes(self, index: Array) -> Self:
-        return replace(self, by_lane=jax.tree.map(lambda a: a[index], self.by_lane))
+        return replace(self, by_lane=jax.tree.map(lambda a: take(a, index), self.by_lane))
 
     def per(self, unit: Array) -> Self:
         """The penalty of an objective that is divided by each lane's ``unit``."""

@@ -18,7 +18,7 @@ from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form, NormalForm, lane_targets
 from jaxreg.problem.row_checks import fitted_squares
 from jaxreg.problem.sources import Rows, shares
-from jaxreg.solvers.rounds import Solution
+from jaxreg.solvers.goal import Solution
 
 _FEW_FREE = 64
 _MOST_FREE = 2048  # unpenalised columns that are searched for dependence
@@ -29,7 +29,7 @@ def with_exact_zeros(
     problem: NormalForm, lams: Array, solution: Solution, tol: Array, eps: float
 ) -> Solution:
     """For a loss that is not smooth, whose solver approaches a zero without reaching it."""
-    penalty, found = problem.penalty(lams), solution.iterate.coef
+    penalty, found = problem.penalty(lams), solution.coef
     objective = partial(_objective, problem, lams)
     may_vanish = penalty.has_kink(found) & (penalty.clip(xp.zeros_like(found)) == 0)
     # Restoring the intercept will add to the gap too.
@@ -48,7 +48,7 @@ def with_exact_zeros(
     sizes = tol ** xp.asarray([1.25, 1, 0.75, 0.5], tol.dtype)
     (coef, increase), _ = scan(attempt, (found, xp.zeros_like(before)), sizes)
     return solution._replace(
-        iterate=solution.iterate._replace(coef=coef),
+        coef=coef,
         objective=solution.objective + increase,
         gap=solution.gap + xp.maximum(increase, 0),
     )
@@ -56,12 +56,12 @@ def with_exact_zeros(
 
 def rounded_to(dtype: DTypeLike, problem: NormalForm, lams: Array, solution: Solution) -> Solution:
     """With coefficients that a narrower ``dtype`` holds exactly, and their cost in the gap."""
-    found = solution.iterate.coef
+    found = solution.coef
     exact = problem.restore(found.reshape(-1, *lams.shape))[0].swapaxes(0, 1)
     coef = found + problem.normalise(exact.astype(dtype) - exact).reshape(found.shape)
     increase = _objective(problem, lams, coef) - _objective(problem, lams, found)
     return solution._replace(
-        iterate=solution.iterate._replace(coef=coef),
+        coef=coef,
         objective=solution.objective + xp.where(xp.isfinite(increase), increase, 0),
         gap=solution.gap + xp.maximum(increase, 0),
     )

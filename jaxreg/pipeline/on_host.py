@@ -16,17 +16,16 @@ import numpy as np
 from jaxreg.certificate.gap import certify
 from jaxreg.certificate.verdict import status_of_proof
 from jaxreg.problem.normal_form import lane_targets
-from jaxreg.search.goals import Ending, Found, Stop
-from jaxreg.search.grid import search_carefully, search_grid
-from jaxreg.search.lanes import highest_scores
-from jaxreg.search.textbook import search_by_gradients
+from jaxreg.search.host.goals import Ending, Found, Stop
+from jaxreg.search.host.grid import search_carefully, search_grid
+from jaxreg.search.host.lanes import highest_scores
+from jaxreg.search.host.textbook import search_by_gradients
 from jaxreg.solvers import cholesky, spectral
+from jaxreg.solvers.goal import Goal, Solution
 from jaxreg.solvers.jumps import best_jump
 from jaxreg.solvers.null import Exact
-from jaxreg.solvers.rounds import Goal, Iterate, Solution
 
 _EXACT_STEPS = 100_000
-_REFINEMENTS = 2
 _NEARLY_ACTIVE = 0.95  # of its threshold: a feature with a smaller gradient adds nothing to the gap
 _PROOF_ELEMENTS = 2**16  # in an array over rows and lanes, which then stays in the cache
 _MOST_PROOF_ELEMENTS = 2**21  # where a large X makes it worth sharing each pass more widely
@@ -126,7 +125,7 @@ def solve_ridge(problem: Any, lams: Any, spectrum: Any, goal: Any) -> Solution:
             own = found.coef[singular].T
             found.coef[singular] = spectral.of_least_norm(design, penalty.lanes(singular), own).T  # type: ignore[arg-type]
 
-    for mend in [refine] * _REFINEMENTS + [factorise]:
+    for mend in [refine] * spectral.REFINEMENTS + [factorise]:
         _search_again(
             lanes, found, proof, ~(proof.passes & (proof.violation_over_noise <= 1)), goal, mend
         )
@@ -215,9 +214,7 @@ def _solution(lanes: LaneProblems, found: Found, proof: Proof) -> Solution:
     coef, sensitivity, *numbers = jax.tree.map(
         lambda array: array.astype(dtype, copy=False), (found.coef.T, found.sensitivity, *proof[:3])
     )
-    parts: Any = coef, found.n_steps, sensitivity, np.zeros(len(status), bool)
-    objective, rss, gap = numbers
-    return Solution(Iterate(*parts), objective, rss, gap, status)  # type: ignore[arg-type]
+    return Solution(coef, found.n_steps, sensitivity, *numbers, status)  # type: ignore[arg-type, call-arg]
 
 
 def _stop(goal: Goal, n_classes: int) -> Stop:

@@ -11,10 +11,13 @@ from jax.typing import DTypeLike
 
 from jaxreg.backend.control import even_chunks, if_any
 from jaxreg.backend.hints import stop_gradient, stored
+from jaxreg.backend.packing import LARGEST_COUNT
 from jaxreg.backend.programs import Work, program
 from jaxreg.backend.reductions import any_row, reduce_rows
-from jaxreg.backend.way import xp
+from jaxreg.backend.way import is_at_once, xp
 from jaxreg.certificate.verdict import reported_gap, reported_status
+from jaxreg.derivatives.rules import is_differentiated
+from jaxreg.derivatives.solution import Found
 from jaxreg.designs.raw import has_square
 from jaxreg.faults import Faults, any_fault, nan_where
 from jaxreg.pipeline import grid
@@ -26,8 +29,8 @@ from jaxreg.problem.normal_form import NormalForm
 from jaxreg.problem.row_checks import rss_by_rows
 from jaxreg.problem.sources import Groups
 from jaxreg.results import Fit, remembered, shaped_like
+from jaxreg.solvers.goal import Goal, Solution
 from jaxreg.solvers.plan import Controls, Plan, control_faults
-from jaxreg.solvers.rounds import Goal, Solution
 
 _BLUR_MARGIN = 16
 
@@ -134,7 +137,8 @@ def solve(
     safe_lams = xp.where(invalid, 1, fixed_lams)
     # An invalid lane must not keep its neighbours waiting.
     max_iter = any_row(~invalid.ravel()) * setting.iteration_limit(controls.max_iter)
-    goal = Goal.at(controls.tol, max_iter.astype(xp.int32))
+    max_iter = max_iter if is_at_once() else xp.minimum(max_iter, LARGEST_COUNT)
+    goal = Goal.at(controls.tol, max_iter.astype(xp.int32), is_differentiated((data, lams)))
     fixed, eps = stop_gradient(data), float(xp.finfo(data.X.dtype).eps)
     setting = replace(setting, problem=problem.with_near_copies_marked(fixed, safe_lams))
     solution = setting.solve(safe_lams, controls.init, goal, plan)
@@ -146,7 +150,7 @@ def solve(
         solution = rounded_to(data.X.dtype, problem, safe_lams, solution)
 
     values, gap, status = _report(problem, solution, controls.tol, invalid, data.X.dtype)
-    found = setting.found(safe_lams, solution)
+    found = Found(setting.problem, safe_lams, solution)
     coef, intercept, objective = setting.with_derivatives(values, data, lams, found, invalid, plan)
     if data.penalty_factor is not None:
         coef, intercept, gap = of_least_norm(
@@ -160,7 +164,7 @@ def solve(
         objective=objective,
         deviance_explained=_explained(problem, solution.rss.reshape(lams.shape), invalid),
         gap=gap,
-        n_iter=solution.iterate.n_iter.reshape(lams.shape).astype(xp.int32),
+        n_iter=solution.n_iter.reshape(lams.shape).astype(xp.int32),
         status=status,
         family=plan.family,
         has_targets=True,
@@ -173,7 +177,7 @@ def _with_true_objective(
     solution: Solution, problem: NormalForm, data: Data, tol: Array
 ) -> Solution:
     """A Gram matrix gives it as a difference of terms as large as the coefficients' squares."""
-    coef = solution.iterate.coef
+    coef = solution.coef
     blur = xp.finfo(coef.dtype).eps * reduce_rows(sums=[coef**2])[0]
     blurred = (blur > tol / _BLUR_MARGIN) & (blur > _BLUR_MARGIN * xp.finfo(coef.dtype).eps)
     by_rows = partial(rss_by_rows, data.rows, problem.features, problem.targets, coef)
@@ -190,10 +194,11 @@ def _report(
     problem: NormalForm, solution: Solution, tol: Array, invalid: Array, dtype: DTypeLike
 ) -> tuple[tuple[Array, Array, Array], Array, Array]:
     """Coefficients, intercepts and objectives in the caller's units, then gaps and statuses."""
+    solution = solution._replace(spectrum=None)
     solution = jax.tree.map(lambda a: a.reshape(*a.shape[:-1], *invalid.shape), solution)
-    coef, intercept = problem.restore(solution.iterate.coef)
+    coef, intercept = problem.restore(solution.coef)
     eps, classes = float(xp.finfo(dtype).eps), range(1, intercept.ndim - 1)
-    gap = reported_gap(problem, solution.iterate.coef, solution.objective, solution.gap, tol, eps)
+    gap = reported_gap(problem, solution.coef, solution.objective, solution.gap, tol, eps)
     is_finite = xp.isfinite(intercept.astype(dtype).sum(tuple(classes)) + gap + solution.objective)
     status = reported_status(problem, solution.status, gap, tol, is_finite, invalid)
     poison = stored(nan_where(invalid, coef))

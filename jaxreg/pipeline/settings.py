@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import jax
 from jax import Array
 
-from jaxreg.backend.control import if_any, placeholder, unless_swept
+from jaxreg.backend.control import if_any, placeholder
 from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.way import is_at_once, xp
 from jaxreg.derivatives import anchors, glm, solution
@@ -17,16 +17,16 @@ from jaxreg.derivatives.rules import modelled
 from jaxreg.derivatives.solution import Found
 from jaxreg.designs.raw import has_square
 from jaxreg.faults import any_fault
-from jaxreg.pipeline import grid, on_host
+from jaxreg.pipeline import grid, missing_optima, on_host
 from jaxreg.problem.data import Data
 from jaxreg.problem.glm_form import GlmProblem, build_glm_problem, class_columns
 from jaxreg.problem.normal_form import NormalForm, Problem, build_problem, lane_targets
 from jaxreg.problem.sources import Source, shares
-from jaxreg.problem.status import Status
-from jaxreg.solvers import blocks, cholesky, glm_paths, irls, spectral, textbook
-from jaxreg.solvers.null import Exactly, NullFit, fit_free, may_have_free, null_fit
+from jaxreg.search.compiled import exactly, proximal_newton, quadratic, ridge, textbook, walk
+from jaxreg.solvers import spectral
+from jaxreg.solvers.goal import Goal, Solution
+from jaxreg.solvers.null import Exactly, NullFit, may_have_free, null_fit
 from jaxreg.solvers.plan import DEFAULT_MAX_ITER, Plan
-from jaxreg.solvers.rounds import Goal, Solution
 from jaxreg.solvers.spectral import Spectrum
 
 _NEAR_LAM_MAX = 0.999  # from this share of it a lane starts at the null fit, whatever rounding did
@@ -34,8 +34,10 @@ _FINE_GRID = 50  # lams, which are near enough to each other to need no stages b
 _ROOM_FOR_ROUNDING = 4  # twice the intercept's, in units of `tol`, whose null objective is 1/2
 
 
-def _exactly(compiled: Callable, plan: Plan) -> Exactly:
-    return on_host.solve_exactly if is_at_once() else partial(compiled, schedule=plan.schedule)
+def _exactly(compiled: Callable, plan: Plan, few: bool = False) -> Exactly:
+    if is_at_once():
+        return on_host.solve_exactly
+    return partial(compiled, schedule=plan.schedule, few=few)
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,8 @@ class Setting(ABC):
         data, source = stop_gradient((data, source))
         if data.loss is not None:
             general = build_glm_problem(data, plan.form)
-            solvers = (_exactly(way, plan) for way in (glm_paths.fit_free, glm_paths.solve_exactly))
-            return OtherLoss(*glm_paths.null_fit(general, data, plan.form, *solvers))
+            solvers = (_exactly(exactly.of_loss, plan, few) for few in (True, False))
+            return OtherLoss(*missing_optima.null_fit(general, data, plan.form, *solvers))
         problem = build_problem(
             data, plan.form, source, source is None and plan.reads_columns(data)
         )
@@ -60,7 +62,9 @@ class Setting(ABC):
             return (
                 ClosedForm(problem, spectral.decompose(problem)) if plan.path else OneRidge(problem)
             )
-        null = null_fit(problem, may_have_free(data, plan.form), _exactly(fit_free, plan))
+        null = null_fit(
+            problem, may_have_free(data, plan.form), _exactly(exactly.of_squares, plan, few=True)
+        )
         return Squared(problem, null)
 
     @property
@@ -87,9 +91,6 @@ class Setting(ABC):
 
     def iteration_limit(self, asked: Array) -> Array | int:
         return asked
-
-    def found(self, lams: Array, solved: Solution) -> Found:
-        return Found(self.problem, lams, solved.iterate, None, solved.slopes)
 
     def _span_of(
         self, data: Data, problem: Problem, plan: Plan, spectrum: Spectrum | None = None
@@ -125,16 +126,10 @@ class ClosedForm(_Ridge):
     def solve(self, lams: Array, init: Array | None, goal: Goal, plan: Plan) -> Solution:
         if is_at_once():
             return on_host.solve_ridge(self.problem, lams, self.spectrum, goal)
-        design, penalty = self.problem.design, self.problem.elastic_net(lams)
-        return spectral.solve(
-            design, penalty, self.spectrum, lane_targets(lams), goal, plan.schedule
-        )
+        return ridge.solve_path(self.problem, lams, self.spectrum, goal, plan.schedule)
 
     def ridge_span(self, data: Data, plan: Plan) -> grid.Span:
         return self._span_of(data, self.problem, plan, self.spectrum)
-
-    def found(self, lams: Array, solved: Solution) -> Found:
-        return super().found(lams, solved)._replace(spectrum=self.spectrum)
 
     def of_targets(self, index: Array) -> "ClosedForm":
         return ClosedForm(self.problem.of_targets(index), self.spectrum)
@@ -146,32 +141,14 @@ class OneRidge(_Ridge):
     """It decomposes only if a factorisation fails, for a batch to share, or for derivatives."""
 
     def solve(self, lams: Array, init: Array | None, goal: Goal, plan: Plan) -> Solution:
-        def by_spectrum(problem: Problem, lams: Array, goal: Goal) -> Solution:
-            return ClosedForm(problem, spectral.decompose(problem)).solve(lams, None, goal, plan)
-
-        def by_factor(problem: Problem, lams: Array, goal: Goal) -> Solution:
-            penalty, scale = problem.elastic_net(lams), spectral.metric(problem)
-            attempt = cholesky.solve(problem.design, penalty, scale, goal)
-            failed = attempt.status != Status.CONVERGED
-            return if_any(failed, partial(by_spectrum, problem, lams, goal), attempt)
-
-        arguments = self.problem, lams, goal
-        if is_at_once():
-            attempt = on_host.solve_one_ridge(*arguments)
-            return by_spectrum(*arguments) if attempt.status.any() else attempt
-        return unless_swept(by_factor, by_spectrum, arguments, self.problem.design.matrix)
+        if not is_at_once():
+            return ridge.solve_one(self.problem, lams, goal, plan.schedule)
+        if not (attempt := on_host.solve_one_ridge(self.problem, lams, goal)).status.any():
+            return attempt
+        return on_host.solve_ridge(self.problem, lams, spectral.decompose(self.problem), goal)
 
     def ridge_span(self, data: Data, plan: Plan) -> grid.Span:
         return self._span_of(data, self.problem, plan)
-
-    @staticmethod
-    def _fit_model(
-        inputs: tuple[Data, Array], found: Found, plan: Plan
-    ) -> tuple[Array, Array, Array]:
-        setting = ClosedForm(found.problem, spectral.decompose(found.problem))
-        tol = xp.sqrt(xp.finfo(found.lams.dtype).eps)
-        solved = setting.solve(found.lams, None, Goal.at(tol, xp.int32(DEFAULT_MAX_ITER)), plan)
-        return solution.fit_model(inputs, setting.found(found.lams, solved), plan)
 
 
 @dataclass(frozen=True)
@@ -196,7 +173,9 @@ class _FromNull(Setting):
             return self._by_gradients(lams, starts, is_null, goal, plan.solver == "fista")
         if not is_at_once():
             depth = self._depth(lams, plan) if init is None else None
-            return self._in_blocks(lams, starts, is_null, depth, goal, plan)
+            neg_grad = self.null.neg_grad if init is None else None
+            lanes = walk.Grid(lams, starts, self.null.coef, neg_grad, is_null, depth)
+            return self._in_blocks(lanes, goal, plan)
         if init is not None:
             is_null = is_null if starts.shape[1] > 1 else xp.any(is_null, axis=0, keepdims=True)
             starts = self._usable(self.null.in_place_of(starts, is_null), is_null).reshape(
@@ -232,15 +211,7 @@ class _FromNull(Setting):
         return modelled(top, model, data, (self.problem, self.null.coef), self.invalid)
 
     @abstractmethod
-    def _in_blocks(
-        self,
-        lams: Array,
-        starts: Array,
-        is_null: Array,
-        depth: Array | None,
-        goal: Goal,
-        plan: Plan,
-    ) -> Solution: ...
+    def _in_blocks(self, lanes: walk.Grid, goal: Goal, plan: Plan) -> Solution: ...
 
 
 @jax.tree_util.register_dataclass
@@ -251,19 +222,9 @@ class Squared(_FromNull):
     def ridge_span(self, data: Data, plan: Plan) -> grid.Span:
         return self._span_of(data, self.problem, plan)
 
-    def _in_blocks(
-        self,
-        lams: Array,
-        starts: Array,
-        is_null: Array,
-        depth: Array | None,
-        goal: Goal,
-        plan: Plan,
-    ) -> Solution:
-        design, penalty, null = self.problem.design, self.problem.penalty(lams), self.null.coef
-        return blocks.solve(
-            design, penalty, lams, starts, null, is_null, depth, goal, plan.schedule
-        )
+    def _in_blocks(self, lanes: walk.Grid, goal: Goal, plan: Plan) -> Solution:
+        design, penalty = self.problem.design, self.problem.penalty(lanes.position)
+        return walk.solve(quadratic.solve, design, penalty, lanes, goal, plan.schedule)
 
 
 @jax.tree_util.register_dataclass
@@ -283,34 +244,28 @@ class OtherLoss(_FromNull):
         span = self._span_of(data, build_problem(stop_gradient(data), plan.form), plan)
         return span._replace(top=span.top * curvature)
 
-    def _in_blocks(
-        self,
-        lams: Array,
-        starts: Array,
-        is_null: Array,
-        depth: Array | None,
-        goal: Goal,
-        plan: Plan,
-    ) -> Solution:
-        glm, penalty, null = self.problem.design, self.problem.penalty(lams), self.null.coef
+    def _in_blocks(self, lanes: walk.Grid, goal: Goal, plan: Plan) -> Solution:
+        glm, lams = self.problem.design, lanes.position
         if glm.may_recede and self.problem.inner.held is None:
             # From far out on a flat tail, steps could not show that there is no optimum.
-            is_null = is_null | (lams == 0)
-        order = xp.log(lams)  # These paths are nearer to straight in the logarithm.
-        return blocks.solve(
-            glm, penalty, order, starts, null, is_null, depth, goal, plan.schedule, irls.solve
+            lanes = lanes._replace(is_null=lanes.is_null | (lams == 0))
+        # These paths are nearer to straight in the logarithm of lam.
+        lanes, penalty = (
+            lanes._replace(position=xp.log(lams), neg_grad=None),
+            self.problem.penalty(lams),
         )
+        return walk.solve(proximal_newton.solve, glm, penalty, lanes, goal, plan.schedule)
 
     def solve(self, lams: Array, init: Array | None, goal: Goal, plan: Plan) -> Solution:
-        found, exactly = (
+        found, to_rounding = (
             super().solve(lams, init, goal, plan),
-            _exactly(glm_paths.solve_exactly, plan),
+            _exactly(exactly.of_loss, plan),
         )
-        return glm_paths.with_missing_optima(
-            self.problem, lams, self.null, found, goal.tol, plan.solver == "auto", exactly
+        return missing_optima.with_missing_optima(
+            self.problem, lams, self.null, found, goal.tol, plan.solver == "auto", to_rounding
         )
 
     def _usable(self, start: Array, grid: Array) -> Array:
         """A start that is far worse than none, or overflows, is dropped."""
         glm = self.problem.design.lanes(lane_targets(grid))
-        return xp.where(irls.is_sane(glm, start)[None, :], start, 0)
+        return xp.where(glm.is_sane(glm.mean(glm.excess(glm.predictor(start))))[None, :], start, 0)

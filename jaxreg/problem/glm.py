@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 from jax import Array
 
 from jaxreg.backend.control import repeat
-from jaxreg.backend.indexing import add_at, submatrix, take_lanes, unbroadcast
+from jaxreg.backend.indexing import add_at, submatrix, take, take_lanes, unbroadcast
 from jaxreg.backend.products import dot
-from jaxreg.backend.reductions import row_mean
+from jaxreg.backend.reductions import any_row, row_mean
 from jaxreg.backend.way import is_at_once, xp
 from jaxreg.designs.curved import CurvedDesign
 from jaxreg.designs.interface import Evaluation, LossAt
@@ -18,6 +18,7 @@ from jaxreg.designs.matrix import Matrix
 from jaxreg.losses.interface import Loss, RowTerms
 
 _INTERCEPT_STEPS = 3  # two to square the error, and one to judge the second
+_MOST_SHARED = 1200  # features, beyond which a whole Hessian costs more than it saves
 _CHUNK_ELEMENTS = 2**15
 _MOST_BLUR = 100  # products sum in blocks, so their error stops growing
 
@@ -83,8 +84,20 @@ class Glm(NamedTuple):
     def lane_length(self) -> int:
         return max(self.columns.shape) * self.n_classes
 
+    @property
+    def shares_hessian(self) -> bool:
+        """Whether one Hessian, written out, would serve many lanes' steps better than the rows."""
+        size, columns = len(self.columns) * self.n_classes, self.columns
+        is_small = size <= min(_MOST_SHARED, len(self.weight) * self.n_classes // 2)
+        is_cheap = columns.is_dense or (self.n_classes == 1 and columns.repays_gram(0))
+        return is_small and is_cheap and self.gram is None
+
+    def is_sane(self, excess: Array) -> Array:
+        """False for a start whose mean ``excess`` is far worse than none's, or has overflowed."""
+        return xp.abs(excess) < 1 + self.null_deviance
+
     def lanes(self, index: Array) -> Self:
-        by_lane = [*(take_lanes(a, index) for a in self[5:8]), *(a[index] for a in self[8:])]
+        by_lane = [*(take_lanes(a, index) for a in self[5:8]), *(take(a, index) for a in self[8:])]
         return type(self)(
             self.columns, self.weight, self.ones, self.loss.lanes(index), self.gram, *by_lane
         )
@@ -140,7 +153,7 @@ class Glm(NamedTuple):
 
     def mean(self, values: Array) -> Array:
         """From a value for each row and class to the normal form's units."""
-        return xp.sum(row_mean(self.weight, values), axis=0) / self.scale
+        return xp.sum(row_mean(self.weight, values), axis=0) * (1 / self.scale)
 
     def excess(self, eta: Array) -> Array:
         """By row. For the quantile loss it is that of the rounded corner."""
@@ -290,6 +303,13 @@ class Glm(NamedTuple):
     def _mean_curvature(self, diagonal: Array, coupling: Array | None) -> Array:
         own = diagonal if coupling is None else diagonal - coupling**2
         return self.mean(own) * self.unit**2 / self.n_classes
+
+
+def is_long(shift: Array, eta: Array, has_classes: bool) -> Array:
+    """Rows far out on a loss's flat tail move far for the least change in a coefficient."""
+    if has_classes:  # What they all share changes nothing, and so can drift.
+        shift, eta = (a - xp.mean(a, axis=1, keepdims=True) for a in (shift, eta))
+    return any_row((xp.abs(shift) > 0.3 * (1 + xp.abs(eta) / 50)).reshape(-1, shift.shape[2]))
 
 
 def _solved(hessian: Array, slope: Array) -> Array:

@@ -174,7 +174,8 @@ def build_glm_problem(data: Data, form: Form) -> GlmProblem:
             parts[part] = loss.best_constant(y, base, weight)
             y = y - parts[part][None]
     elif form.fit_intercept:
-        parts[0] = loss.best_constant(y, base, weight)
+        level = loss.null_level(y, weight) if data.offset is None else None
+        parts[0] = loss.best_constant(y, base, weight) if level is None else level
         base = base + parts[0][None]
 
     unit, scale, null_deviance, used = _units(loss, y, base, least, weight, parts[0])

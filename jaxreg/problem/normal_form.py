@@ -151,7 +151,8 @@ class Problem(NamedTuple):
     def elastic_net(self, lams: Array) -> ElasticNet:
         unit = xp.broadcast_to(1 / self.targets.norm, lams.shape).ravel()
         strength, ratio = lams.ravel(), xp.broadcast_to(self.l1_ratio, lams.shape).ravel()
-        by_lane = Terms(strength * ratio * unit, strength * (1 - ratio), unit, unit)
+        bounds = None if self.bounds is None else unit
+        by_lane = Terms(strength * ratio * unit, strength * (1 - ratio), bounds, bounds)
         penalty = ElasticNet(self.factors, by_lane, self.flatness)
         if self.loss_unit is None:
             return penalty

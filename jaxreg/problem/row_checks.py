@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from jax import Array
 
-from jaxreg.backend.control import if_any, repeat, room_for, while_any
-from jaxreg.backend.indexing import flagged_first, put
+from jaxreg.backend.control import if_any, room_for, while_loop
+from jaxreg.backend.indexing import flagged_first, put, take
 from jaxreg.backend.linalg import by_cholesky
-from jaxreg.backend.products import chunk_elements, probes
-from jaxreg.backend.reductions import reduce_rows, row_mean
+from jaxreg.backend.products import chunk_elements, dot, probes
+from jaxreg.backend.reductions import any_row, reduce_rows, row_mean
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
 from jaxreg.designs import raw
@@ -20,10 +21,12 @@ from jaxreg.problem.sources import Rows
 
 _UNSEEN = 30  # times eps: a penalty this weak cannot hold a coefficient against rounding
 _PROBES = 4
+_RESOLVED = 0.01  # If the first step leaves less of the probes, no direction is flat.
 _PASSES = 8  # each divides what is left of a resolved direction by at least 3
 _MOST_JITTER = 2000  # times eps: a factorisation that fails with more is not tried again
 _SAME = 3  # times eps: columns that differ by less are copies
 _CHUNK_ELEMENTS = 2**20
+_ALWAYS_WHOLE = 2**17  # elements
 _MOST_SPARSE = 512  # columns of a sparse X that are searched for near copies
 
 
@@ -33,6 +36,14 @@ def unheld(penalty: Penalty, copies: int) -> Array:
     hold = xp.maximum(penalty.threshold(ones), penalty.curvature(0 * ones))
     weak = hold < _UNSEEN * xp.finfo(ones.dtype).eps
     return xp.any(weak.reshape(len(ones) // copies, -1), axis=1)
+
+
+class _Probing(NamedTuple):
+    flat: Array  # what is left of the random probes
+    push: Array  # the Gram matrix times that
+    jitter: Array
+    n_passes: Array  # over the rows
+    has_near_copies: Array
 
 
 def has_near_copies(
@@ -46,56 +57,52 @@ def has_near_copies(
     dtype, (count,) = rows.weight.dtype, reduce_rows(sums=[among])
     eps, never = xp.finfo(dtype).eps, xp.zeros((), bool)
 
-    most = min(rows.X.shape)
-    most = min(most, _MOST_SPARSE) if is_sparse(rows.X) else most
+    most = min(*rows.X.shape, _MOST_SPARSE) if is_sparse(rows.X) else min(rows.X.shape)
 
     def search() -> Array:
         chosen = flagged_first(among.astype(xp.float32), room_for(count, most))
-        used, gram = among[chosen], subgram(chosen)
-        factor = xp.where(used, 1 / features.norm[chosen], 0)[:, None]
-        first, jitter = _probe(gram, used, (16 + 4 * xp.sqrt(count).astype(dtype)) * eps)
+        used, gram = take(among, chosen), subgram(chosen)
+        factor = xp.where(used, 1 / take(features.norm, chosen), 0)[:, None]
+        summed = raw.passes(rows.X, features, _chunk(rows, max(len(among), _PROBES)), rows.weight)
 
-        def by_rows() -> Array:
-            solve = by_cholesky(gram, used, jitter + 0 * factor[:, 0])
-            summed = raw.passes(
-                rows.X, features, _chunk(rows, max(len(among), _PROBES)), rows.weight
+        def by_rows(flat: Array) -> tuple[Array, Array]:
+            whole = put(xp.zeros((len(among), _PROBES), dtype), chosen, factor * flat)
+            push, squares, mean = summed(partial(_products, whole))
+            # Rounding in the columns' means leaves a constant, which an intercept takes up.
+            squares = xp.sum(squares - xp.where(any_row(features.centre != 0), mean**2, 0))
+            return factor * take(push, chosen), squares
+
+        def one_step(state: _Probing) -> _Probing:
+            flat = state.flat - by_cholesky(gram, used, state.jitter + 0 * factor[:, 0])(state.push)
+            (size,) = reduce_rows(sums=[flat.ravel() ** 2])
+            # Dummies repeat a few values, so a sum's roundings pile up and can outweigh the jitter.
+            has_failed = xp.isnan(size)
+            is_retried = has_failed & (state.jitter < _MOST_JITTER * eps)
+            is_flat = ~has_failed & ((size >= _RESOLVED) | (state.n_passes > 0))
+            push, squares = if_any(
+                is_flat, partial(by_rows, flat), (state.push, xp.zeros_like(size))
+            )
+            return _Probing(
+                xp.where(has_failed, state.flat, flat),
+                xp.where(is_flat, push, state.push),
+                xp.where(has_failed, 10 * state.jitter, state.jitter),
+                xp.where(is_flat | is_retried, state.n_passes + is_flat, _PASSES),
+                has_failed
+                | (is_flat & ~(squares <= (_SAME * eps) ** 2 * xp.maximum(size, _PROBES))),
             )
 
-            def one_pass(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-                whole = put(xp.zeros((len(among), _PROBES), dtype), chosen, factor * state[0])
-                push, squares, mean = summed(partial(_products, whole))
-                # Rounding in the columns' means leaves a constant, which an intercept takes up.
-                squares = squares - xp.where(xp.any(features.centre != 0), xp.sum(mean**2), 0)
-                return state[0] - solve(factor * push[chosen]), squares
-
-            flat, squares = repeat(_PASSES, one_pass, (first, xp.zeros((), dtype)))
-            return ~(squares <= (_SAME * eps) ** 2 * xp.maximum(xp.sum(flat**2), _PROBES))
-
-        return if_any(~(xp.sum(first**2) < 0.01), by_rows, never)
+        start = xp.where(used[:, None], probes(len(used), _PROBES, dtype), 0)
+        jitter = (16 + 4 * xp.sqrt(count).astype(dtype)) * eps
+        first = _Probing(start, dot(gram, start) * used[:, None], jitter, xp.int32(0), never)
+        return while_loop(lambda state: state.n_passes < _PASSES, one_step, first).has_near_copies
 
     return if_any(count > 1, search, never)
 
 
-def _probe(gram: Array, used: Array, least_jitter: Array) -> tuple[Array, Array]:
-    """What one step of inverse iteration leaves of some probes, and the jitter that it needed."""
-    start = xp.where(used[:, None], probes(len(used), _PROBES, gram.dtype), 0)
-
-    # Dummies repeat a few values, so a sum's roundings pile up and can outweigh the jitter.
-    def failed(state: tuple[Array, Array]) -> Array:
-        left, jitter = state
-        return xp.isnan(xp.sum(left)) & (jitter < _MOST_JITTER * xp.finfo(gram.dtype).eps)
-
-    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        jitter = xp.where(failed(state), 10 * state[1], state[1])
-        return jitter * by_cholesky(gram, used, jitter + 0 * start[:, 0])(start), jitter
-
-    return while_any(failed, attempt, (start * xp.nan, least_jitter / 10))
-
-
-def _products(coef: Array, weight: Array, columns: Matrix) -> tuple[Array, Array, Array]:
+def _products(coef: Array, weight: Array, columns: Matrix) -> tuple[Array, ...]:
     fitted = columns.combine(coef)
     weighted = weight[:, None] * fitted
-    return columns.long_products(weighted), xp.sum(weighted * fitted), xp.sum(weighted, axis=0)
+    return columns.long_products(weighted), *reduce_rows(sums=[weighted * fitted, weighted])
 
 
 def rss_by_rows(rows: Rows, features: Scaling, targets: Scaling, coef: Array) -> Array:
@@ -123,4 +130,4 @@ def fitted_squares(rows: Rows, features: Scaling, coef: Array) -> Array:
 
 
 def _chunk(rows: Rows, width: int) -> int:
-    return max(min(chunk_elements(_CHUNK_ELEMENTS), rows.X.size) // width, 64)
+    return max(min(chunk_elements(_CHUNK_ELEMENTS), max(rows.X.size, _ALWAYS_WHOLE)) // width, 64)

@@ -16,7 +16,7 @@ from jaxreg.backend.products import (
     summed_squares,
     symmetric_from,
 )
-from jaxreg.backend.reductions import sum_over_rows
+from jaxreg.backend.reductions import reduce_rows, sum_over_rows
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import is_at_once, xp
 from jaxreg.designs.columns import ColumnDesign
@@ -144,7 +144,7 @@ Source = Rows | Groups
 
 def shares(weights: Array) -> Array:
     """Weights that sum to 1, whatever their scale. Zeros stay zeros."""
-    largest = stop_gradient(xp.max(weights))
+    largest = reduce_rows(maxima=[stop_gradient(weights)])[0]
     weights = weights / xp.where(largest > 0, largest, 1)
     return weights / xp.where(largest > 0, xp.sum(weights), 1)
 

@@ -25,8 +25,8 @@ from jaxreg.results import shaped_like
 from jaxreg.selection.choice import choose
 from jaxreg.selection.hat import Basis, Leftover, factorised
 from jaxreg.selection.results import LeaveOneOut
+from jaxreg.solvers.goal import Goal
 from jaxreg.solvers.plan import Controls, Plan, control_faults
-from jaxreg.solvers.rounds import Goal
 
 _PASSES_SAVED = 16  # each error is made once, where a solver would make rounds of them
 

@@ -35,8 +35,8 @@ from jaxreg.selection.measures import Error
 from jaxreg.selection.rotated import HeldRows, Rotated, Squares
 from jaxreg.selection.scores import row_errors
 from jaxreg.solvers import spectral
+from jaxreg.solvers.goal import Goal
 from jaxreg.solvers.plan import Controls, Plan, control_faults
-from jaxreg.solvers.rounds import Goal
 
 _CACHED_ELEMENTS = 2**21  # in a chunk's largest array: more would wait for memory
 _CANCELLED = 1e-5  # of the targets' squares: a smaller error has lost too many digits to them

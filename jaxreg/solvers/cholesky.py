@@ -8,7 +8,6 @@ from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Design
 from jaxreg.faults import nan_where
 from jaxreg.penalties.elastic_net import ElasticNet
-from jaxreg.solvers.rounds import Goal, Iterate, Solution, run_rounds
 from jaxreg.solvers.spectral import SINGULAR
 
 
@@ -25,10 +24,3 @@ def coefficients(design: Design, penalty: ElasticNet, scale: Array) -> Array:
     sensitivity = xp.minimum(xp.sum(probe * solved[:, :2]), xp.max(xp.where(used, 1 / l2, 0)))
     regular = sensitivity * xp.finfo(l2.dtype).eps < SINGULAR
     return solved[:, 2:] * nan_where(~regular, l2)
-
-
-def solve(design: Design, penalty: ElasticNet, scale: Array, goal: Goal) -> Solution:
-    """One attempt, which is only certified."""
-    start = Iterate.start(coefficients(design, penalty, scale), True)
-    idle = goal._replace(max_iter=0 * goal.max_iter)
-    return run_rounds(design, penalty, start, idle, lambda now, _: (now.iterate, _), None)[0]

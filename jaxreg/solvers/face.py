@@ -114,6 +114,9 @@ def solve_on_faces(
     """
 
     def refined(jitter: Array, solve: Solve, rhs: Array) -> Array:
+        # A solve with a Cholesky factor needs no kernel, but a loop would.
+        if max(capacities) <= min(design.most_factorised, 2 * design.max_rank + _FEW):
+            return solve(rhs + jitter * solve(rhs))
         return repeat(2, lambda _, x: solve(rhs + jitter * x), xp.zeros_like(rhs))
 
     def one_lane(lane: Array, face: Array, jitter: Array, rhs: Array) -> Array:

@@ -1,20 +1,15 @@
-"""Runs an engine until no single coefficient can improve on its stationary point."""
+"""Moves that take a coefficient from a stationary point of a concave penalty to its best value."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from jax import Array
 
-from jaxreg.backend.control import for_each, placeholder, while_any
-from jaxreg.backend.hints import traced_once
+from jaxreg.backend.control import for_each
 from jaxreg.backend.indexing import one_hot
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Smooth
 from jaxreg.penalties.interface import Penalty
-from jaxreg.problem.status import Status
-from jaxreg.solvers.rounds import Goal, Iterate, Solution
-from jaxreg.solvers.schedule import Schedule
 
 _TOGETHER = 1.0, 0.5, 0.05  # of the best gain: the jumps that gain as much are tried at once
 
@@ -44,35 +39,3 @@ def best_jump(design: Smooth, penalty: Penalty, coef: Array) -> Jump:
     # Another loss's quadratic model may promise what the loss does not give.
     gain, left = xp.minimum(best, xp.max(falls, axis=0)), xp.minimum(best, falls[0])
     return Jump(jumped(shares[xp.argmax(falls, axis=0)][None, :]), gain, xp.maximum(left, 0))
-
-
-def solve(
-    engine: Callable[..., tuple[Solution, Array]],
-    design: Smooth,
-    penalty: Penalty,
-    start: Iterate,
-    steepest: Array,
-    goal: Goal,
-    schedule: Schedule,
-) -> tuple[Solution, Array]:
-    """As :func:`working_set.solve`. ``gap`` takes in the best gain that is left."""
-    settle = traced_once(
-        lambda start, steepest: engine(design, penalty, start, steepest, goal, schedule)
-    )
-
-    def one_pass(state: tuple) -> tuple:
-        start, _, steepest, _ = state
-        solution, steepest = settle(start, steepest)
-        coef, n_iter, sensitivity, direct = solution.iterate
-        (jumped, gain, left), eps = best_jump(design, penalty, coef), xp.finfo(coef.dtype).eps
-        wanted = gain > xp.maximum(goal.tol / 8, 16 * eps) * design.total
-        live = wanted & (n_iter < goal.max_iter) & (solution.status != Status.NO_OPTIMUM)
-        coef = xp.where(live[None, :], jumped, coef)
-        start = Iterate(coef, n_iter + live, xp.where(live, xp.inf, sensitivity), direct & ~live)
-        cut_short = wanted & (solution.status == Status.CONVERGED)
-        status = xp.where(cut_short, Status.MAX_ITER, solution.status).astype(xp.int32)
-        return start, solution._replace(gap=solution.gap + left, status=status), steepest, live
-
-    blank = placeholder(lambda: settle(start, steepest)[0])
-    first = start, blank, steepest, xp.ones_like(start.direct)
-    return while_any(lambda state: state[3], one_pass, first)[1:3]

@@ -8,7 +8,7 @@ from jax import Array
 from jaxreg.backend.way import xp
 
 
-class Method(NamedTuple):
+class Momentum(NamedTuple):
     """``rates(age, conditioning)`` gives a step's length, per 1 / curvature, and its momentum.
 
     ``age`` counts the steps since a restart. ``conditioning`` is the flattest curvature seen over
@@ -42,7 +42,7 @@ def _best_rate(conditioning: Array) -> Array:
     return (1 - root) / (1 + root)
 
 
-ISTA = Method(_plain, foresight=0, too_long=1.25)
-FISTA = Method(_nesterov, foresight=1, too_long=1.25)
-HEAVY_BALL = Method(_polyak, foresight=0.15, too_long=1.1)
+ISTA = Momentum(_plain, foresight=0, too_long=1.25)
+FISTA = Momentum(_nesterov, foresight=1, too_long=1.25)
+HEAVY_BALL = Momentum(_polyak, foresight=0.15, too_long=1.1)
 """Faster than FISTA once the signs have settled, but not sure to converge before they have."""

@@ -11,15 +11,11 @@ from jaxreg.penalties.elastic_net import ElasticNet
 from jaxreg.penalties.interface import Penalty, Terms
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form, Problem
-from jaxreg.solvers import newton
-from jaxreg.solvers.rounds import Goal, Iterate, Round, run_rounds
-from jaxreg.solvers.schedule import Schedule
-
-_FEW_FREE_FEATURES = 64
 
 
 class NullFit(NamedTuple):
     coef: Array  # (p, T)
+    neg_grad: Array  # there
     lam_max: Array  # (T,)
     lost: Array | None = None  # (T,) the loss falls for ever along the free features
 
@@ -69,12 +65,7 @@ def pinned_penalty(problem: Problem) -> tuple[Penalty, Array]:
 
 def null_at(problem: Problem, coef: Array, neg_grad: Array) -> NullFit:
     (lam_max,) = reduce_rows(maxima=[entry_lams(problem, coef, neg_grad)])
-    return NullFit(coef, xp.where(problem.l1_ratio > 0, lam_max, xp.inf))
-
-
-def free_faces(n_features: int, n_rows: int) -> tuple[int, ...]:
-    few = min(_FEW_FREE_FEATURES, n_rows)
-    return (few, n_features) if few < n_features else (n_features,)
+    return NullFit(coef, neg_grad, xp.where(problem.l1_ratio > 0, lam_max, xp.inf))
 
 
 def entry_lams(
@@ -85,24 +76,3 @@ def entry_lams(
     if penalty.jumps and diagonal is None:
         diagonal = problem.design.diagonal_at(null)
     return penalty.entry_lams(null, neg_grad, diagonal)
-
-
-def fit_free(
-    design: Any, pinned: Penalty, start: Array, wanted: Array, schedule: Schedule
-) -> Exact:
-    """For the squared loss, under XLA."""
-    n_features = len(start)
-    faces = free_faces(n_features, design.max_rank)
-    exactly = Goal(
-        xp.zeros((), start.dtype), xp.int32(10 * n_features + 100), xp.zeros((), start.dtype)
-    )
-
-    def improve(now: Round, memory: None) -> tuple[Iterate, None]:
-        live = now.live & (now.certificate.violation > now.certificate.noise)
-        now = now._replace(live=live)
-        return newton.polish(design, pinned, now, exactly.max_iter, schedule, faces), None
-
-    solution, _ = run_rounds(
-        design, pinned, Iterate.start(start), exactly, improve, None, patience=1
-    )
-    return Exact(solution.iterate.coef, xp.zeros(start.shape[1], bool), None)

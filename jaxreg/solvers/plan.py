@@ -31,11 +31,17 @@ class Plan:
     path: bool = True
     n_lams: int = 100
     may_be_ridge: bool = True  # false spares an elastic net the code for ridge's default grid
+    has_max_iter: bool = False  # whether the caller gave one
     known_ridge: tuple[bool, ...] = ()  # for each ratio, whether it is known to be 0
 
     @property
     def schedule(self) -> Schedule:
         return self.chosen_schedule or (ACCELERATOR if platform() == "accelerator" else CPU)
+
+    @property
+    def may_stop_short(self) -> bool:
+        """Whether the search may end before the exact support, which derivatives need."""
+        return self.solver != "auto" or self.has_max_iter
 
     def allows_closed_form(self, data: Data) -> bool:
         """For ridge."""

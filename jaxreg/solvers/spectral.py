@@ -1,11 +1,10 @@
 """Ridge in closed form: one eigendecomposition of the smaller side serves every lane."""
 
-from functools import partial
 from typing import NamedTuple, Self
 
 from jax import Array
 
-from jaxreg.backend.control import branch, if_any
+from jaxreg.backend.control import if_any
 from jaxreg.backend.elementwise import rsqrt
 from jaxreg.backend.products import dot
 from jaxreg.backend.way import xp
@@ -13,11 +12,9 @@ from jaxreg.designs.interface import Design
 from jaxreg.penalties.elastic_net import ElasticNet
 from jaxreg.problem.normal_form import Problem
 from jaxreg.problem.status import Status
-from jaxreg.solvers import newton
-from jaxreg.solvers.rounds import Goal, Iterate, Round, Solution, run_rounds
-from jaxreg.solvers.schedule import Schedule
+from jaxreg.solvers.goal import Goal, Solution
 
-_REFINEMENTS = 2
+REFINEMENTS = 2  # of a lane that misses its certificate, before it gets a factorisation
 _EIGH_ERROR = 8  # times eps and the largest eigenvalue, at worst
 SINGULAR = 1e-3  # sensitivity times eps, above which rounding decides the coefficients
 
@@ -70,6 +67,12 @@ class Inverse(NamedTuple):
         filters = xp.where(kept, 1 / (spectrum.values[:, None] + lam[None, :]), 0)
         return cls(design, spectrum, filters)
 
+    @classmethod
+    def for_penalty(cls, design: Design, spectrum: Spectrum, penalty: ElasticNet) -> Self:
+        lam = penalty.by_lane.l2
+        assert lam is not None
+        return cls.at(design, spectrum, lam, spectrum.damps(lam))
+
     def fit(self, targets: Array) -> Array:
         """The ridge coefficients of each lane, for its entry of ``targets``."""
         given, vectors = self.design.smaller_target(self.spectrum.scale), self.spectrum.vectors
@@ -109,7 +112,7 @@ def first_solution(
     """Each lane's inverse, and the coefficients for its entry of ``targets``."""
     lam = penalty.by_lane.l2
     assert lam is not None
-    inverse = Inverse.at(design, spectrum, lam, spectrum.damps(lam))
+    inverse = Inverse.for_penalty(design, spectrum, penalty)
     first = inverse.fit(targets)
     if design.is_wide:
         return inverse, first
@@ -136,53 +139,9 @@ def unless_undecided(design: Design, solution: Solution) -> Solution:
     """A wide factorisation that rounding decided fits the data, but not with the least norm."""
     if not design.is_wide:
         return solution
-    sensitivity, eps = solution.iterate.sensitivity, xp.finfo(solution.gap.dtype).eps
+    sensitivity, eps = solution.sensitivity, xp.finfo(solution.gap.dtype).eps
     undecided = xp.isfinite(sensitivity) & (sensitivity * eps > SINGULAR * design.n_features)
     return solution._replace(status=xp.where(undecided, Status.STALLED, solution.status))
-
-
-def solve(
-    design: Design,
-    penalty: ElasticNet,
-    spectrum: Spectrum,
-    targets: Array,
-    goal: Goal,
-    schedule: Schedule,
-) -> Solution:
-    """Solve each lane for its entry of ``targets``, and mend those that do not certify.
-
-    Columns on very different scales defeat the decomposition, and it leaves out free features.
-    Refinement comes first, then a factorisation per lane, which scale does not trouble.
-    """
-    inverse, first = first_solution(design, penalty, spectrum, targets, goal)
-    n_features, eps = len(first), xp.finfo(first.dtype).eps
-
-    def refine(now: Round) -> Iterate:
-        coef = now.iterate.coef
-        step = inverse.solve(now.certificate.neg_grad - penalty.l2 * coef)
-        return now.iterate._replace(coef=xp.where(now.live[None, :], coef + step, coef))
-
-    def factorise(now: Round) -> Iterate:
-        faces = (n_features,)
-        iterate = newton.polish(design, penalty, now, goal.max_iter, schedule, faces)
-        if design.is_wide:
-            return iterate
-        singular = now.live & (iterate.sensitivity * eps > SINGULAR)
-
-        def least_norm() -> Iterate:
-            least = of_least_norm(design, penalty, iterate.coef)
-            return iterate._replace(coef=xp.where(singular[None, :], least, iterate.coef))
-
-        return if_any(singular, least_norm, iterate)
-
-    def improve(now: Round, rounds: Array) -> tuple[Iterate, Array]:
-        return branch(
-            rounds >= _REFINEMENTS, partial(factorise, now), partial(refine, now)
-        ), rounds + 1
-
-    lanes, start = design.lanes(targets), Iterate.start(first, True)
-    solution, _ = run_rounds(lanes, penalty, start, goal, improve, xp.int32(0))
-    return unless_undecided(design, solution)
 
 
 def _resolution(eigenvalues: Array) -> Array:

@@ -52,7 +52,7 @@ def calls(tree, name):
 
 def test_imports_point_down_and_form_no_cycle():
     graph = {name: set(imported(tree)) for name, tree in SOURCES.items()}
-    assert "solvers.rounds" in graph["solvers.newton"]
+    assert "search.compiled.rounds" in graph["search.compiled.newton"]
     for name, modules in graph.items():
         top = name.split(".")[0]
         upward = {m for m in modules if DEPTH[m.split(".")[0]] <= DEPTH[top]}

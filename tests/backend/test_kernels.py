@@ -67,7 +67,7 @@ def test_each_devices_tiles_and_reductions(device):
     def on_device(rows):
         with tracing_for(device):
             tiling = Tiling.for_width(rows.shape[1])
-            assert len(tiling.strips) == {"cpu": 6, "gpu": 1}[device]  # which is cut in a loop
+            assert len(tiling.strips) == {"cpu": 3, "gpu": 1}[device]  # which is cut in a loop
             blocks = lower_blocks([rows[:, strip].T for strip in tiling.strips])
             return symmetric_from(blocks), *reduce_rows([rows], [rows])
 

@@ -185,3 +185,9 @@ def test_large_opposite_coefficients_leave_the_objective_true():
     y = (hidden + 0.1 * rng.normal(size=80)).astype(np.float32)
     fit = jaxreg.ridge(X, y, 0.0)
     assert fit.objective == pytest.approx(Exact(X, y, 0.0).objective(fit.coef), rel=1e-4)
+
+
+def test_one_members_copies_leave_the_rest_of_a_batch_alone():
+    X, y, _ = base(np.float64)
+    batch = np.stack([X, np.c_[X[:, :-1], X[:, 0]]])
+    assert jax.vmap(lambda X: jaxreg.lasso(X, y, 0.0))(batch).converged.all()

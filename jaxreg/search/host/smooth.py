@@ -10,8 +10,7 @@ import numpy as np
 
 from jaxreg.backend.threads import matmul
 from jaxreg.designs.matrix import MOST_FACTORISED
-from jaxreg.problem.glm import Glm
-from jaxreg.solvers.irls import is_long
+from jaxreg.problem.glm import Glm, is_long
 
 _ROUNDING = 64 * np.finfo(float).eps  # of a mean loss: a smaller change in it says nothing
 _WRITTEN_OUT = 2**22  # elements, up to which a Hessian is formed from a dense copy of its columns

@@ -14,10 +14,9 @@ import numpy as np
 
 from jaxreg.backend.threads import matmul
 from jaxreg.problem.glm import Glm
-from jaxreg.search.goals import Stop, has_relative_gap
-from jaxreg.search.lanes import is_plain_net
-from jaxreg.search.momentum import take_steps
-from jaxreg.solvers.irls import mean_hessian
+from jaxreg.search.host.goals import Stop, has_relative_gap
+from jaxreg.search.host.lanes import is_plain_net
+from jaxreg.search.host.momentum import take_steps
 from jaxreg.solvers.momentum import HEAVY_BALL
 from jaxreg.solvers.proximal import Descent
 
@@ -25,7 +24,6 @@ _STEPS_PER_CHECK = 6
 _RESOLUTION = 4e-6  # the share of a violation that float32 steps cannot remove
 _FORCING = 0.02  # Another loss's model is not worth solving much better than it fits.
 _MOST_ROUNDS = 60
-_MOST_SHARED = 1200  # features, beyond which a whole Hessian costs more than it saves
 _STALE = 0.25  # a round that leaves this share of a violation calls for a new shared Hessian
 _NEARLY_LEVEL = 0.6  # of a step's first slope: one that ends steeper uphill is shortened
 _RELAXATION = 0.98  # of the steepest curvature in each round, so that steps can grow again
@@ -141,16 +139,15 @@ class Descender:
         size, count = at.coef.shape
         if not self._is_glm:
             return self._quadratic_product, np.ones(count), size
-        glm, n_rows = at.design, len(at.eta)
+        glm = at.design
         damping = None
         if glm.loss.is_piecewise:  # Where it is straight, a step would have no end.
             damping = np.full(count, 0.05), glm.excess(at.eta)
-        shares = size <= min(_MOST_SHARED, n_rows * glm.n_classes // 2) and glm.gram is None
-        if shares and (glm.columns.is_dense or (glm.n_classes == 1 and glm.columns.repays_gram(0))):
+        if glm.shares_hessian:
             if self._shared is None:
                 model, unit = glm.model(at.eta, damping)
                 self._shared = (
-                    mean_hessian(model, np.ones(count, bool)),  # type: ignore[arg-type]
+                    model.mean_gram(np.ones(count, bool)),  # type: ignore[arg-type]
                     float(model.curvature_bound),
                 )
                 self._units = np.zeros(at.number.max() + 1)

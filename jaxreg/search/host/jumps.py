@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.search.active_set import ActiveSet
-from jaxreg.search.goals import Ending, Stop
+from jaxreg.search.host.active_set import ActiveSet
+from jaxreg.search.host.goals import Ending, Stop
 from jaxreg.solvers.jumps import best_jump
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxreg.backend.watching import watched
-from jaxreg.search.block import BlockSearch
-from jaxreg.search.goals import Ending, Grid
-from jaxreg.search.guesses import reach
-from jaxreg.search.lanes import highest_scores
+from jaxreg.search.host.block import BlockSearch
+from jaxreg.search.host.goals import Ending, Grid
+from jaxreg.search.host.guesses import reach
+from jaxreg.search.host.lanes import highest_scores
 
 _LAMS_PER_BLOCK = 10
 _LAMS_PER_QUICK_BLOCK = 20  # where lams share their steps

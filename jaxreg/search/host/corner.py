@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.search.active_set import ActiveSet
-from jaxreg.search.goals import Ending, Found, Stop
-from jaxreg.search.lanes import LanePenalty
+from jaxreg.search.host.active_set import ActiveSet
+from jaxreg.search.host.goals import Ending, Found, Stop
+from jaxreg.search.host.lanes import LanePenalty
 
 _FIRST_WIDTH = 0.3  # this and the next are shares of the residuals' typical size
 _NARROWEST = 1e-7  # A narrower corner would magnify the rounding in the slopes too much.

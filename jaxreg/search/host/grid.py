@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.search.goals import Found, Grid, Stop
-from jaxreg.search.path import PathSearch
+from jaxreg.search.host.goals import Found, Grid, Stop
+from jaxreg.search.host.path import PathSearch
 
 # A longer drop in the logarithm of lam is taken in stages. On wide data more features would enter
 # than there are rows, and a concave penalty's minimum depends on how near the start is.

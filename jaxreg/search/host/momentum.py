@@ -1,11 +1,12 @@
 """Proximal gradient steps with momentum, for many lanes in each matrix product."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from jaxreg.solvers.momentum import Method
+from jaxreg.solvers.momentum import Momentum
 from jaxreg.solvers.proximal import Descent, Point, checked
 
 
@@ -15,7 +16,7 @@ def take_steps(
     state: Descent,
     count: np.ndarray,
     ceiling: float,
-    method: Method,
+    method: Momentum,
 ) -> Descent:
     """Each lane takes its ``count`` of steps, and then one check learns from the last of them.
 
@@ -39,4 +40,11 @@ def take_steps(
         ahead -= foreseen
         move = base.prox(ahead, length, point.move)
         point, before = Point(move, product(move)), point
-    return checked(base, state, point, before, count, ceiling, method.too_long)  # type: ignore[arg-type]
+    after, has_diverged = checked(base, state, point, before, count, ceiling, method.too_long)  # type: ignore[arg-type]
+    if not has_diverged.any():
+        return after
+    point, before = (
+        Point(*map(partial(np.where, has_diverged), state.point, p))  # type: ignore[arg-type]
+        for p in after[:2]  # type: ignore[arg-type]
+    )
+    return after._replace(point=point, before=before)

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreg.backend.numpy_forms import linalg
-from jaxreg.search.goals import Stop, enough_violation
-from jaxreg.search.lanes import net_violation
+from jaxreg.search.host.goals import Stop, enough_violation
+from jaxreg.search.host.lanes import net_violation
 
 MOST_ROUNDS = 25
 _MOST_PIVOTS = 6  # changes to a lane's face within one round

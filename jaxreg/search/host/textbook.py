@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxreg.certificate.gap import certify
-from jaxreg.search.goals import Ending, Found
-from jaxreg.search.momentum import take_steps
+from jaxreg.search.host.goals import Ending, Found
+from jaxreg.search.host.momentum import take_steps
 from jaxreg.solvers.momentum import FISTA, ISTA
-from jaxreg.solvers.proximal import Descent
-from jaxreg.solvers.textbook import PATIENCE, STEPS_PER_CERTIFICATE, STEPS_PER_CHECK
+from jaxreg.solvers.proximal import PATIENCE, STEPS_PER_CERTIFICATE, STEPS_PER_CHECK, Descent
 
 
 def search_by_gradients(

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas
 
-from jaxreg.search.face import Face
-from jaxreg.search.goals import Ending, Stop, has_relative_gap
-from jaxreg.search.lanes import Edges, LanePenalty, Net, net_violation
-from jaxreg.search.smooth import SmoothPart
+from jaxreg.search.host.face import Face
+from jaxreg.search.host.goals import Ending, Stop, has_relative_gap
+from jaxreg.search.host.lanes import Edges, LanePenalty, Net, net_violation
+from jaxreg.search.host.smooth import SmoothPart
 
 _SUFFICIENT = 0.01  # of the fall that a step's first slope promises
 _NEARLY_LEVEL = 0.2  # of that slope: a step that ends no steeper uphill needs no other test

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreg.search.active_set import ActiveSet
-from jaxreg.search.between import MOST_ROUNDS, Anchors, search_between
-from jaxreg.search.class_shifts import curve_class_shifts
-from jaxreg.search.goals import Stop
-from jaxreg.search.lanes import Net, net_strengths
+from jaxreg.search.host.active_set import ActiveSet
+from jaxreg.search.host.between import MOST_ROUNDS, Anchors, search_between
+from jaxreg.search.host.class_shifts import curve_class_shifts
+from jaxreg.search.host.goals import Stop
+from jaxreg.search.host.lanes import Net, net_strengths
 
 FEWEST_STEPS = 10 * MOST_ROUNDS  # that a lane must be allowed, so that these need not be counted
 _FIRST_STRIDE, _SHORTEST_STRIDE, _LONGEST_STRIDE = 12, 6, 25  # lams from one anchor to the next

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from jaxreg.problem.glm import Glm
-from jaxreg.search.active_set import ActiveSet
-from jaxreg.search.anchors import FEWEST_STEPS, search_by_anchors
-from jaxreg.search.corner import minimise_with_corner
-from jaxreg.search.descent import Descender
-from jaxreg.search.free import settle_free
-from jaxreg.search.goals import Ending, Grid
-from jaxreg.search.guesses import along_curve, along_line
-from jaxreg.search.jumps import minimise_with_jumps
-from jaxreg.search.lanes import LanePenalty, is_plain_net, lanes_of
-from jaxreg.search.smooth import most_factorised, smooth_part
+from jaxreg.search.host.active_set import ActiveSet
+from jaxreg.search.host.anchors import FEWEST_STEPS, search_by_anchors
+from jaxreg.search.host.corner import minimise_with_corner
+from jaxreg.search.host.descent import Descender
+from jaxreg.search.host.free import settle_free
+from jaxreg.search.host.goals import Ending, Grid
+from jaxreg.search.host.guesses import along_curve, along_line
+from jaxreg.search.host.jumps import minimise_with_jumps
+from jaxreg.search.host.lanes import LanePenalty, is_plain_net, lanes_of
+from jaxreg.search.host.smooth import most_factorised, smooth_part
 
 # These sizes were measured. Each is where two methods take about the same time.
 _FEW_IN_USE = 24  # features, up to which a step costs little more than Python's overhead

@@ -11,20 +11,14 @@ from jaxreg.problem.glm import Glm
 from jaxreg.problem.glm_form import GlmProblem, any_class, by_target
 from jaxreg.problem.normal_form import Form, lane_targets
 from jaxreg.problem.status import Status
-from jaxreg.solvers import irls
+from jaxreg.solvers.goal import Solution
 from jaxreg.solvers.null import (
-    Exact,
     Exactly,
     NullFit,
-    free_faces,
     may_have_free,
     null_at,
     pinned_penalty,
 )
-from jaxreg.solvers.rounds import Solution
-from jaxreg.solvers.schedule import Schedule
-
-EXACT_STEPS = 2000
 
 
 def null_fit(
@@ -53,23 +47,6 @@ def null_fit(
     return problem._replace(inner=problem.inner._replace(design=glm)), null._replace(lost=lost)
 
 
-def fit_free(glm: Glm, pinned: Penalty, start: Array, wanted: Array, schedule: Schedule) -> Exact:
-    """:func:`solve_exactly`, in a program that expects few features to move."""
-    faces, steps = free_faces(len(start), glm.y[..., 0].size), EXACT_STEPS + 10 * len(start)
-    return _exact(irls.solve_exactly(glm, pinned, start, steps, schedule, faces, wanted))
-
-
-def solve_exactly(
-    glm: Glm, penalty: Penalty, start: Array, wanted: Array, schedule: Schedule
-) -> Exact:
-    faces = schedule.face_capacities(glm.model(glm.base, None)[0], len(start))
-    return _exact(irls.solve_exactly(glm, penalty, start, EXACT_STEPS, schedule, faces, wanted))
-
-
-def _exact(solution: Solution) -> Exact:
-    return Exact(solution.iterate.coef, solution.status == Status.NO_OPTIMUM, solution.slopes)
-
-
 def with_missing_optima(
     problem: GlmProblem,
     lams: Array,
@@ -80,7 +57,7 @@ def with_missing_optima(
     exactly: Exactly,
 ) -> Solution:
     """Marks the lanes whose objective falls for ever, where the search could not tell."""
-    penalty, targets, coef = problem.penalty(lams), lane_targets(lams), solution.iterate.coef
+    penalty, targets, coef = problem.penalty(lams), lane_targets(lams), solution.coef
     assert null.lost is not None
     # A penalty stops every direction but the free features', which the null fit has tried.
     lost = null.lost[targets]

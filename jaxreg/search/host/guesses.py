@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.search.goals import Grid
+from jaxreg.search.host.goals import Grid
 
 _FARTHEST = 20  # times the last drop in lam, beyond which that drop says nothing
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxreg.problem.glm import Glm
-from jaxreg.search.factors import Cholesky
+from jaxreg.search.host.factors import Cholesky
 
 _NEAR = 1e-3  # From a larger gradient, the step would need a line search.
 

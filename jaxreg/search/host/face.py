@@ -8,10 +8,10 @@ import scipy  # which loads `sparse.linalg` on first use
 
 from jaxreg.backend.products import probes
 from jaxreg.penalties.hessian import PenaltyHessian
-from jaxreg.search.class_shifts import curve_class_shifts
-from jaxreg.search.factors import Cholesky, InverseFactor
-from jaxreg.search.lanes import LanePenalty
-from jaxreg.search.smooth import SmoothPart
+from jaxreg.search.host.class_shifts import curve_class_shifts
+from jaxreg.search.host.factors import Cholesky, InverseFactor
+from jaxreg.search.host.lanes import LanePenalty
+from jaxreg.search.host.smooth import SmoothPart
 from jaxreg.solvers.face import by_elimination
 
 _JITTER = 16  # times eps. It lets a singular Hessian factorise, and the step then ends at an edge.
