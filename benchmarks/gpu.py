@@ -24,7 +24,7 @@ from benchmarks.measure import RUNS
 from benchmarks.problems import Array, Problem
 from benchmarks.records import Measurement, Run
 from benchmarks.scoring import worst_gap
-from benchmarks.solvers import TARGET_GAP
+from benchmarks.solvers import FULL_PRECISION, TARGET_GAP
 from benchmarks.solvers.selection import N_FOLDS
 from benchmarks.suites import Job
 from benchmarks.tasks import N_LAMS, TASKS
@@ -68,7 +68,8 @@ def compile_ahead(job: Job, scale: float, pool: Executor) -> Future[Program]:
     )
     call = jax.jit(public_call(job), compiler_options=gpu_options())  # as a plain call compiles
     start = time.perf_counter()
-    lowered = call.lower(*(jax.ShapeDtypeStruct(s, "float32") for s in shapes))
+    with jax.default_matmul_precision("highest" if job.solver == FULL_PRECISION else None):
+        lowered = call.lower(*(jax.ShapeDtypeStruct(s, "float32") for s in shapes))
     traced = time.perf_counter() - start
 
     def finish() -> Program:

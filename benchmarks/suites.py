@@ -14,7 +14,7 @@ from benchmarks import problems
 from benchmarks.measure import Effort, measure, note_stop
 from benchmarks.records import Measurement
 from benchmarks.remote import Stopped, start_worker
-from benchmarks.solvers import SOLVERS
+from benchmarks.solvers import FULL_PRECISION, SOLVERS
 from benchmarks.tasks import TASKS
 
 GPU_DEADLINE_SECONDS = 450.0  # leaves time to report within 8 minutes
@@ -41,14 +41,20 @@ def default_suite(tasks: Sequence[str] | None, time_limit: float | None) -> list
 def gpu_suite(tasks: Sequence[str] | None, time_limit: float | None) -> list[Job]:
     """In float32, and in the order of what it would be worst to lose to the deadline."""
     effort = Effort(time_limit or 20.0, at_defaults=False, compiled_memory=False)
+    stages = [
+        ("jaxreg", "jaxreg-float32", True),
+        ("jaxreg", "jaxreg-float32", False),
+        ("jaxreg", FULL_PRECISION, True),  # Only large products use the tensor cores.
+        ("scikit-learn", "scikit-learn-float32", True),
+        ("scikit-learn", "scikit-learn-float32", False),
+    ]
     return [
-        Job(task, problem, f"{solver}-float32", effort)
-        for solver in ("jaxreg", "scikit-learn")
-        for is_large in (True, False)
+        Job(task, problem, solver, effort)
+        for library, solver, is_large in stages
         for task in tasks or GPU_TASKS
         for problem in (TASKS[task].large if is_large else TASKS[task].problems)
         if problem in problems.RECIPES and TASKS[task].call in ("path", "cv", "logistic")
-        if solver in TASKS[task].solvers
+        if library in TASKS[task].solvers
     ]
 
 

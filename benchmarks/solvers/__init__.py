@@ -9,6 +9,7 @@ from benchmarks.solvers import gradients, logistic, on_cpu, on_jax, selection
 from benchmarks.solvers.runner import Adapter, one_by_one
 
 Kind = Literal["jaxreg", "peer", "baseline"]
+FULL_PRECISION = "jaxreg-float32-no-tensor-cores"  # only the accelerator suite has it
 FIRST_ANSWER = "jaxreg-numpy"  # the plain call on NumPy arrays
 TARGET_GAP = {"float64": 1e-6, "float32": 1e-4}
 
@@ -54,6 +55,7 @@ _SCIKIT_LEARN = Solver(
 SOLVERS = {
     "jaxreg": Solver("jaxreg", _JAXREG, 1e-6),
     "jaxreg-float32": Solver("jaxreg", _JAXREG, 1e-4, dtype="float32"),
+    FULL_PRECISION: Solver("jaxreg", _JAXREG, 1e-4, dtype="float32"),
     FIRST_ANSWER: Solver("jaxreg", _ON_HOST, 1e-6),
     "scikit-learn": _SCIKIT_LEARN,
     "scikit-learn-float32": replace(_SCIKIT_LEARN, first_tol=5e-5, dtype="float32"),

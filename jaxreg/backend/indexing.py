@@ -121,6 +121,11 @@ def nonzero_rows(array: Array) -> Array | None:
     return None
 
 
+@or_at_once(lambda array, index: array[:, index])
+def take_columns(array: Array, index: Array) -> Array:
+    return take_lanes(array, index)
+
+
 def _take_lanes(array: np.ndarray, index: np.ndarray) -> np.ndarray:
     """A single target is not copied. Each lane's rows are contiguous, as in a product with X."""
     if array.shape[-1] > 1 and array.strides[-1]:
@@ -132,7 +137,11 @@ def _take_lanes(array: np.ndarray, index: np.ndarray) -> np.ndarray:
 @or_at_once(_take_lanes)
 def take_lanes(array: Array, index: Array) -> Array:
     """``array[..., index]``, for an array over the rows."""
-    return array.at[..., index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    if array.shape[-1] == 1:
+        return xp.broadcast_to(array, (*array.shape[:-1], len(index)))
+    return (
+        xp.asarray(array).at[..., index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    )
 
 
 def unbroadcast(array: Any) -> Any:

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.extend.core.primitives import cholesky_p
 
 from jaxreg.backend import numpy_forms
+from jaxreg.backend.products import dot
 from jaxreg.backend.way import or_at_once, xp
 
 Solve = Callable[[Array], Array]
@@ -55,6 +56,13 @@ def solve_upper(triangle: Array, rhs: Array) -> Array:
 def symmetric_solve(product: Callable[[Array], Array], rhs: Array, solve: Solve) -> Any:
     """``solve(rhs)``, with the derivatives of inverting ``product``."""
     return lax.custom_linear_solve(product, rhs, lambda _, rhs: solve(rhs), symmetric=True)
+
+
+def pseudo_inverse(matrix: Array) -> Array:
+    """Of a positive semidefinite matrix, in a third of the kernels that ``pinv`` takes."""
+    values, vectors = xp.linalg.eigh(matrix)
+    is_kept = values > 10 * len(values) * xp.finfo(values.dtype).eps * values[-1]
+    return dot(vectors * xp.where(is_kept, 1 / values, 0)[None, :], vectors.T)
 
 
 def by_cholesky(gram: Array, used: Array, diagonal: Array) -> Solve:

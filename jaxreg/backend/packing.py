@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg.backend.control import branch, while_any
-from jaxreg.backend.way import identity_at_once, or_at_once
+from jaxreg.backend.way import or_at_once
 
 T = TypeVar("T")
 G = TypeVar("G")
@@ -109,9 +109,3 @@ def within_loop(state: T, fixed: G) -> tuple[T, G]:
     }
     state, small = lax.optimization_barrier((state, small))
     return state, jax.tree.unflatten(structure, [small.get(i, a) for i, a in enumerate(leaves)])
-
-
-@identity_at_once
-def in_one_kernel(vectors: T) -> T:
-    """Work these out once, together. Under ``vmap``, all are batched if any is."""
-    return lax.optimization_barrier(Packed.of(vectors)).opened()

@@ -1,9 +1,11 @@
-"""Matrix products, all at full precision."""
+"""Matrix products. All are at full precision, except those of gradient steps on tensor cores."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -25,12 +27,41 @@ _ACCELERATOR_TILE = 512
 _SHORT_SUM = 1024
 _NARROW = 8  # columns, which cost little more than one
 _BLOCKED_BY_BLAS = 2**14  # elements of a product. Smaller ones may get one running sum each.
+TF32_EPS = 2.0**-11  # the most that it rounds an operand by
+
+_is_rough = ContextVar("is_rough", default=False)
 
 
 @or_at_once(matmul)
 def dot(left: Array, right: Array) -> Array:
     """``left @ right``. Accelerators would otherwise round float32 to 8 or 11 bits."""
+    if _is_rough.get():
+        return rough_dot(left, right)
     return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
+
+
+def rough_dot(left: Array, right: Array) -> Array:
+    """In TF32 on a GPU's tensor cores, and in three bfloat16 passes on a TPU."""
+    return jnp.matmul(left, right, precision=lax.Precision.HIGH)
+
+
+def allows_tensor_cores(dtype: DTypeLike) -> bool:
+    """The caller can rule them out, with JAX's own setting."""
+    asked = jax.default_matmul_precision.value  # type: ignore[attr-defined]
+    return dtype == np.float32 and asked not in ("highest", "float32")
+
+
+def on_tensor_cores(product: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """The same function, with a :func:`rough_dot` in place of each :func:`dot`."""
+
+    def rough_product(direction: Array) -> Array:
+        token = _is_rough.set(True)
+        try:
+            return product(direction)
+        finally:
+            _is_rough.reset(token)
+
+    return rough_product
 
 
 def _chain_dot(*factors: np.ndarray) -> np.ndarray:

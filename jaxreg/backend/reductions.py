@@ -92,12 +92,12 @@ def row_mean(weight: Array, values: Array) -> Array:
     return long_dot(weight[None, :], values.reshape(len(weight), -1)).reshape(values.shape[1:])
 
 
-def row_mean_and_size(weight: Array, values: Array) -> Sequence[Array]:
-    """:func:`row_mean` of a matrix and of its absolute values."""
+def row_means(weight: Array, *matrices: Array) -> Sequence[Array]:
+    """The :func:`row_mean` of each of these, which XLA need not store."""
     is_short = len(weight) <= _SHORT_SUM or weight.dtype == np.float64
-    if platform() == "cpu" and is_short:  # a product would need both to be stored
-        return reduce_rows(sums=[weighted := weight[:, None] * values, abs(weighted)])
-    return [row_mean(weight, values), row_mean(weight, abs(values))]
+    if platform() == "cpu" and is_short:
+        return reduce_rows(sums=[weight[:, None] * matrix for matrix in matrices])
+    return [row_mean(weight, matrix) for matrix in matrices]
 
 
 def unfused_rows(values: Array) -> int:

@@ -20,6 +20,7 @@ from jaxreg.designs.matrix import MOST_FACTORISED_DENSE, Matrix
 from jaxreg.designs.stacked import StackedGrams
 
 _WORTH_KEEPING = 128  # a Hessian this small is formed once for all the steps on it
+_MOST_PAIRED = 1024  # rows or features, up to which the terms across rows are written out
 _NEWTON_STRIP = 512  # features
 _MOST_EXPANDED = 2**27  # elements of a multinomial design written out as least squares
 _LARGEST_ROOT = 2**29  # the same, for a derivative's one solve
@@ -29,6 +30,8 @@ class Across(Protocol):
     """The part of a Hessian in the predictors that joins different rows, to be subtracted."""
 
     def apply(self, eta: Array) -> Array: ...
+
+    def root(self) -> Array: ...
 
     def lanes(self, index: Array) -> Self: ...
 
@@ -113,7 +116,7 @@ class CurvedDesign(Hessian):
 
     @property
     def shares_steps(self) -> bool:
-        return self.n_features <= _WORTH_KEEPING
+        return self.n_features <= (_WORTH_KEEPING if self.across is None else _MOST_PAIRED)
 
     def alone(self, lanes: Array) -> Hessian:
         if not self.shares_steps:
@@ -175,6 +178,9 @@ class CurvedDesign(Hessian):
             return xp.asarray(submatrix(self.column_gram, column) * same, dtype)
         if self.is_dense and self.across is None:
             return self._dense_gram(features, dtype)
+        if self.is_dense and self.across is not None and self.max_rank <= _MOST_PAIRED:
+            means = self.columns.take(features).products(self.across.root())
+            return self._dense_gram(features, dtype) - xp.asarray(dot(means, means.T), dtype)
         part = self.subset(features).lanes(xp.arange(1))
         if self.across is None and not self._has_classes:
             return xp.asarray(part.columns.gram(part.curvature[:, 0, 0]), dtype)

@@ -7,7 +7,7 @@ import jax
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxreg.backend.indexing import add_at, submatrix
+from jaxreg.backend.indexing import add_at, submatrix, take, take_columns
 from jaxreg.backend.products import dot, for_products, needs_padding, padded_dot
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Chain, Design, Evaluation
@@ -39,7 +39,7 @@ class GramDesign(Design):
         return len(self.gram)
 
     def lanes(self, index: Array) -> Self:
-        return replace(self, moment=self.moment[:, index], total=self.total[index])
+        return replace(self, moment=take_columns(self.moment, index), total=take(self.total, index))
 
     def only(self, features: Array) -> Self:
         return self if len(features) == len(self.gram) else self.subset(features)

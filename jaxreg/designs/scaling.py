@@ -12,7 +12,7 @@ from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import (
     reduce_rows,
     row_mean,
-    row_mean_and_size,
+    row_means,
     sum_over_rows,
     unfused_rows,
 )
@@ -116,7 +116,7 @@ def _in_two_passes(values: Array, weight: Array) -> tuple[Array, Array, Array]:
     rows = unfused_rows(values)
 
     def first_moments(weight: Array, chunk: Array) -> list[Array]:
-        return list(row_mean_and_size(weight, chunk - origin[None, :]))
+        return list(row_means(weight, moved := chunk - origin[None, :], abs(moved)))
 
     shift, spread = sum_over_rows(first_moments, rows, weight, values)
     # Dividing by a rough spread first keeps the squares from overflow and underflow.
@@ -125,7 +125,7 @@ def _in_two_passes(values: Array, weight: Array) -> tuple[Array, Array, Array]:
     def second_moment(weight: Array, chunk: Array) -> list[Array]:
         factors = (weight > 0).astype(weight.dtype)[:, None], (1 / spread)[None, :]
         unit = standardised(chunk, (origin[None, :], shift[None, :]), factors)
-        return [row_mean(weight, unit * unit)]
+        return list(row_means(weight, unit * unit))
 
     sd = spread * root(*sum_over_rows(second_moment, rows, weight, values))
     return origin, shift, sd

@@ -242,6 +242,24 @@ class Hazards(NamedTuple):
         back = self.events.weight * self.expected(self.jump * means)
         return self.unsorted(back * self.scale[None, :])
 
+    def root(self) -> Array:
+        """For the first lane: each row's share of each slot's denominator, times the root of that
+        slot's weight. Its square is what :meth:`apply` multiplies by."""
+        events, sets, slots = self.events, self.sets, xp.arange(len(self.eta))[None, :]
+        end, tied_from, weight, is_event, eta = (
+            take(a.reshape(len(a), -1)[:, :1], sets.place)
+            for a in (sets.end, sets.tied_from, events.weight, events.is_event, self.eta)
+        )
+        is_at_risk = slots < end
+        if sets.entry is not None:
+            is_at_risk = is_at_risk & (slots >= take(sets.entry, sets.place)[:, None])
+        lift = 0 if self.lift is None else self.lift[:, :1].T
+        risk = xp.where(is_at_risk, weight * xp.exp(xp.minimum(eta + lift, _MOST_UNWEIGHTED)), 0)
+        is_passed = is_event * (tied_from == sets.tied_from[None, :])
+        slot_weight = events.is_event * events.tied_weight / or_one(events.n_tied) * self.scale[0]
+        share = risk * (1 - is_passed * events.passed.T) / self.denominator[:, :1].T
+        return share * xp.sqrt(slot_weight).T
+
     def lanes(self, index: Array) -> "Hazards":
         by_lane = jax.tree.map(lambda array: array[..., index], self[2:-1])
         return Hazards(*self[:2], *by_lane, self.efron)  # type: ignore[arg-type, call-arg]

@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 from jaxreg.backend.control import if_any, scan, with_capacity
 from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.indexing import flagged_first, put
+from jaxreg.backend.linalg import pseudo_inverse
 from jaxreg.backend.products import dot
 from jaxreg.backend.way import is_at_once, xp
 from jaxreg.problem.data import Data
@@ -92,7 +93,7 @@ def of_least_norm(
         metric = xp.where(size[chosen] > 0, size[chosen], norm) / norm
         null = _null_space(fixed, problem, chosen, used)
         weighted = metric[None, :] ** 2 * null.T
-        projector = dot(null, dot(xp.linalg.pinv(dot(weighted, null), hermitian=True), weighted))
+        projector = dot(null, dot(pseudo_inverse(dot(weighted, null)), weighted))
         part = dot(projector, columns[chosen] * norm[:, None]) / norm[:, None]
         return put(xp.zeros_like(columns), chosen, part)
 

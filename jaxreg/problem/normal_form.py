@@ -13,7 +13,7 @@ from jaxreg.backend.way import is_at_once, xp
 from jaxreg.designs.interface import Smooth
 from jaxreg.designs.raw import flatness
 from jaxreg.designs.scaling import Scaling
-from jaxreg.faults import Faults, fault_unless, fault_where
+from jaxreg.faults import Faults, fault_where
 from jaxreg.penalties.confined import Confined
 from jaxreg.penalties.elastic_net import ElasticNet, Kind
 from jaxreg.penalties.interface import Penalty, Terms
@@ -250,16 +250,18 @@ def pose(data: Data, form: Form, design: Any, features: Scaling, targets: Scalin
         factors = factors._replace(lower=lower, upper=upper)
 
     faults = option_faults(data)
-    faults |= fault_unless(2, "X holds NaN or infinity", features.finite)
-    faults |= fault_where(2, "y holds NaN or infinity", ~targets.finite)
     given, largest = data.X.dtype, xp.finfo(data.X.dtype).max
+    fits = xp.abs(factor * size * (1 if kind == "lasso" else size)) <= largest
+    not_finite, too_small = reduce_rows(sums=[~features.finite, ~fits])
+    faults |= fault_where(2, "X holds NaN or infinity", not_finite > 0)
+    faults |= fault_where(2, "y holds NaN or infinity", ~targets.finite)
     faults |= fault_where(
         3, f"y is too large to square in {given}: rescale it", ~(targets.norm**2 <= largest)
     )
-    faults |= fault_unless(
+    faults |= fault_where(
         3,
         f"a column of X is too small for its penalty_factor in {given}: rescale or standardize",
-        xp.abs(factor * size * (1 if kind == "lasso" else size)) <= largest,
+        too_small > 0,
     )
     shape = None if data.penalty is None else (data.penalty, size, factor)
     return Problem(

@@ -28,6 +28,8 @@ class Schedule:
     newton_overhead: float  # in gradient steps
     newton_cost: float  # in gradient steps, per `face^3 / set^2`
     float32_steps: bool  # descend in float32, as a correction to full-precision coefficients
+    # Rounding a step's product to TF32 costs more rounds, which only a large product repays.
+    tensor_cores_from: float = math.inf  # multiplications
     gram_per_lane: float = 1000  # features whose Gram matrix costs as much as one lane on columns
     widest_batch: float = math.inf  # features, beyond which faces are factorised one by one
     lane_elements: float = math.inf  # in an array over a block's lanes, unless X dwarfs that
@@ -70,7 +72,7 @@ CPU = Schedule(
     smallest_set=96,
     set_growth=1.7,
     smallest_face=32,
-    face_growth=2.4,
+    face_growth=1.9,
     most_sets=3,
     most_faces=3,
     nearly_active=0.95,
@@ -99,6 +101,7 @@ ACCELERATOR = Schedule(
     newton_overhead=5000,
     newton_cost=2,
     float32_steps=False,
+    tensor_cores_from=2**29,
     gram_per_lane=math.inf,
     widest_batch=512,  # cuSOLVER's batched routine is made for small matrices
     lane_elements=2**24,

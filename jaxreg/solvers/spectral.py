@@ -6,6 +6,7 @@ from jax import Array
 
 from jaxreg.backend.control import if_any
 from jaxreg.backend.elementwise import rsqrt
+from jaxreg.backend.linalg import pseudo_inverse
 from jaxreg.backend.products import dot
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Design
@@ -158,5 +159,5 @@ def _null_part(gram: Array, l2_factor: Array, coef: Array) -> Array:
     # Traces of rounding on an unrelated feature would be magnified by its penalty.
     involved = xp.sum(null**2, axis=1) > 100 * xp.finfo(gram.dtype).eps
     weighted = xp.where(involved, l2_factor, 0)[None, :] * null.T
-    inverse = xp.linalg.pinv(dot(weighted, null), hermitian=True)
+    inverse = pseudo_inverse(dot(weighted, null))
     return dot(null, dot(inverse, dot(weighted, coef)))

@@ -1,5 +1,6 @@
 """The forms that only an accelerator gets, run on the CPU beside the at-once answers."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental.sparse import BCOO
-from oracle import assert_same
+from oracle import assert_same, correlated
 from scipy.sparse import csr_array
 
 import jaxreg
@@ -19,6 +20,7 @@ from jaxreg.backend.sparse import from_scipy
 from jaxreg.backend.way import tracing_for
 from jaxreg.designs import raw
 from jaxreg.designs.padded import Padded
+from jaxreg.solvers.schedule import ACCELERATOR
 
 LONG = LONGEST_RUN + 77
 slow = partial(pytest.param, marks=pytest.mark.slow)
@@ -112,13 +114,13 @@ def test_nearly_full_sparse_columns_are_measured_a_few_at_a_time(monkeypatch):
 @pytest.mark.parametrize(
     ("shape", "options", "hold"),
     [
-        slow((LONG, 6), {"family": "logistic"}, np.asarray, id="logistic"),
-        slow((2 * LONG, 30), {}, np.asarray, id="tall"),
+        pytest.param((LONG, 6), {"family": "logistic"}, np.asarray, id="logistic"),
+        pytest.param((2 * LONG, 30), {}, np.asarray, id="tall"),
         slow((1500, 1103), {}, np.asarray, id="gram"),
         slow((700, 600), {"family": "logistic"}, np.asarray, id="logistic-square"),
-        slow((30, LONG), {}, np.asarray, id="wide"),
+        pytest.param((30, LONG), {}, np.asarray, id="wide"),
         slow((LONG, 6), {"family": "multinomial", "l1_ratio": 0.5}, np.asarray, id="classes"),
-        slow((700, 900), {}, BCOO.fromdense, id="sparse"),
+        pytest.param((700, 900), {}, BCOO.fromdense, id="sparse"),
         slow((30, LONG), {"penalty": jaxreg.penalties.Group(np.arange(LONG) // 4)}, np.asarray),
     ],
 )
@@ -134,6 +136,34 @@ def test_paths_reach_the_same_objectives(shape, options, hold, monkeypatch):
         found = jaxreg.fit_path(hold(X.astype(np.float32)), y, wanted.lam, **options)
     assert found.converged.all()
     np.testing.assert_allclose(found.objective, wanted.objective, atol=1e-4 * wanted.objective[0])
+
+
+@pytest.mark.parametrize(
+    ("shape", "family"), [((300, 60), "gaussian"), ((40, 200), "gaussian"), ((300, 40), "logistic")]
+)
+def test_steps_with_operands_rounded_to_tf32_reach_the_same_certified_answers(
+    shape, family, monkeypatch
+):
+    X, y = (array.astype(np.float32) for array in correlated(*shape))
+    y = y if family == "gaussian" else (y > np.median(y)).astype(np.float32)
+    wanted, rounded = jaxreg.lasso_path(X, y, n_lams=10, family=family), []
+
+    def rough_dot(left, right):
+        rounded.append(left.dtype)
+        return jnp.matmul(*(jax.lax.reduce_precision(a, 8, 10) for a in (left, right)))
+
+    monkeypatch.setattr("jaxreg.backend.products.rough_dot", rough_dot)
+    monkeypatch.setattr("jaxreg.solvers.plan.CPU", replace(ACCELERATOR, tensor_cores_from=0))
+    fit = jax.jit(partial(jaxreg.lasso_path, family=family))
+    jax.clear_caches()
+    with jax.default_matmul_precision("highest"):
+        fit.trace(X, y, wanted.lam)
+    assert not rounded
+    found = fit(X, y, wanted.lam)
+    jax.clear_caches()
+    assert rounded and found.converged.all()
+    assert np.all(found.objective - wanted.objective <= found.gap + 1e-6 * wanted.objective[0])
+    assert_same(found.predict(X), wanted.predict(X), 1e-2)
 
 
 @pytest.mark.parametrize(("dtype", "at_once"), [(np.float64, True), (np.float32, False)])

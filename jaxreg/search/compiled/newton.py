@@ -189,6 +189,8 @@ def _newton_step(
         sums=[(solved[..., 1] * probe[..., 0] + solved[..., 2] * probe[..., 1]) / 2, face],
         maxima=[1 / xp.abs(room)],
     )
+    if penalty.is_dense:  # It has no edges, and saying so spares their kernels.
+        room, crowding = xp.full_like(coef, xp.inf), xp.zeros_like(crowding)
     if penalty.is_convex:  # Then only rounding can have cancelled the jitter.
         sensitivity = xp.where(sensitivity * state.jitter > _CANCELLED * size, xp.nan, sensitivity)
     step = Step(coef, state.neg_grad, slope, solved[..., 0], room, edge, crowding, sensitivity >= 0)

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxreg.backend.control import branch, in_turn
 from jaxreg.backend.packing import if_any_packed
+from jaxreg.backend.products import TF32_EPS, allows_tensor_cores, on_tensor_cores
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Design, Hessian
@@ -106,11 +107,14 @@ def _descend(
     is_copied = is_copied or hessian.repays_copy or not hessian.is_dense
     dtype = np.dtype(np.float32) if schedule.float32_steps and is_copied else coef.dtype
     (product, is_inside), penalty = features.product(hessian, dtype), features.penalty(penalty)
-    base = penalty.around(coef, neg_grad, dtype, is_inside)
+    base, eps = penalty.around(coef, neg_grad, dtype, is_inside), float(xp.finfo(dtype).eps)
+    is_large = coef.size * min(len(coef), 2 * hessian.max_rank) >= schedule.tensor_cores_from
+    if is_large and hessian.is_dense and allows_tensor_cores(dtype):
+        product, eps = on_tensor_cores(product), TF32_EPS
 
     budget = _newton_cost(hessian, features, schedule)
     limit = xp.minimum(xp.fmin(budget, LONGEST_ROUND).astype(xp.int32), max_iter - before.n_iter)
-    floor = xp.maximum(aim.floor, _RESOLUTION * xp.finfo(dtype).eps * aim.violation)
+    floor = xp.maximum(aim.floor, _RESOLUTION * eps * aim.violation)
     target = Target(limit * now.is_live, *(a.astype(dtype) for a in (aim.enough, aim.error, floor)))
     bound = hessian.curvature_bound
     end = descend(

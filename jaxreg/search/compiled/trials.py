@@ -43,7 +43,8 @@ def best_step(
     hessian: Hessian, penalty: Penalty, step: Step, noise: Array, is_singular: Array
 ) -> Choice:
     coef, eps, is_whole = step.coef, xp.finfo(step.coef.dtype).eps, step.crowding <= 1
-    others = xp.asarray([0, *(_CURVED_LENGTHS if penalty.is_curved else _LENGTHS)], coef.dtype)
+    longer = _CURVED_LENGTHS if penalty.is_curved else () if penalty.is_dense else _LENGTHS
+    others = xp.asarray([0, *longer], coef.dtype)
     lengths = xp.where(
         others[None, :] == 0, 1 / xp.maximum(step.crowding, 1)[:, None], others[None]
     )
@@ -68,7 +69,7 @@ def best_step(
 
     curving = (pushes + penalty.slope_change(coef, trials)) / 2
     rise, fall = reduce_rows(sums=[moves * curving, moves * step.slope[..., None]])
-    best = xp.where(is_whole, 0, xp.argmax(fall - rise, axis=-1))
+    best = xp.where(is_whole, 0, xp.argmax(fall - rise, axis=-1) if longer else 0)
     (length,), (push,) = (
         chosen(best, (xp.broadcast_to(lengths[None], trials.shape),)),
         chosen(best, (pushes,)),

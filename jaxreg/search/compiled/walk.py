@@ -82,7 +82,7 @@ def _walk(
     one = xp.ones((), grid.position.dtype)
 
     def solve_lanes(lanes: Array, targets: Array, trail: _Trail) -> tuple[_Trail, Solution]:
-        (lanes, targets), (block_goal, whole) = within_loop((lanes, targets), (goal, smooth))
+        lanes, block_goal = within_loop(lanes, goal)
         position, is_null, depth = jax.tree.map(
             lambda array: take(array.ravel(), lanes), (grid.position, grid.is_null, grid.depth)
         )
@@ -101,7 +101,7 @@ def _walk(
             start = start._replace(n_stages=xp.maximum(n_stages, 0).astype(xp.int32))
 
         solution, neg_grad, steepest = solve_block(
-            whole.lanes(targets), own, start, trail.steepest, block_goal, schedule
+            smooth.lanes(targets), own, start, trail.steepest, block_goal, schedule
         )
         depth = trail.depth if depth is None else depth
         kept = None if grid.neg_grad is None else neg_grad
@@ -199,7 +199,7 @@ def _blank(smooth: Any, n_features: int, n_lanes: int, dtype: np.dtype) -> Solut
 
 def _with_lanes(results: Packed, lanes: Array, block: Packed) -> Packed:
     arrays = [
-        whole.at[..., lanes].set(part, mode="drop")
+        whole.at[..., lanes].set(part, mode="drop", wrap_negative_indices=False)
         for whole, part in zip(results.arrays, block.arrays, strict=True)
     ]
     return Packed(arrays, results.structure, results.places)
