@@ -65,8 +65,6 @@ def as_matrix(name: str, value: Numbers) -> Any:
         return value.toarray() if is_scipy else value.todense()
     if value.ndim != 2 or 0 in value.shape:
         raise ValueError(f"{name} must have shape (n, p) with n, p >= 1, not {value.shape}")
-    if not is_scipy and (value.n_batch or value.n_dense):
-        raise ValueError(f"{name} must be sparse in both axes: use n_batch=0 and n_dense=0")
     return from_scipy(value) if is_scipy else from_jax(value)
 
 

@@ -135,6 +135,7 @@ class Fit(Batched):
         lam: Numbers | None = None,
         offset: Numbers | None = None,
         linear: bool = False,
+        paired: bool = False,
     ) -> Array:
         """The mean response at the ``m`` rows of ``X``, shaped ``(*batch, m[, T])``.
 
@@ -147,16 +148,23 @@ class Fit(Batched):
             lam: For a path, predict from :meth:`at` this lam and not at every one.
             offset: A number, one value per row, or ``(m, T)``.
             linear: Whether to return the linear predictor.
+            paired: Whether each fit of a ``vmap`` has rows of its own. ``X`` is then
+                ``(*batch, m, p)``, without any axis for a path's lams.
 
         Raises:
             ValueError: If a frame lacks a fitted column, or if the fit had an offset and none is
                 given. Pass ``offset=0`` to leave it out on purpose.
         """
         fit = self if lam is None else self.at(lam)
-        return fit._linear("gaussian" if linear else fit.family).predict(X, offset)
+        return fit._linear("gaussian" if linear else fit.family).predict(X, offset, paired)
 
     def classify(
-        self, X: Numbers, *, lam: Numbers | None = None, offset: Numbers | None = None
+        self,
+        X: Numbers,
+        *,
+        lam: Numbers | None = None,
+        offset: Numbers | None = None,
+        paired: bool = False,
     ) -> Any:
         """The most probable of :attr:`classes` for each row. A tie goes to the first.
 
@@ -166,7 +174,7 @@ class Fit(Batched):
         if (classes := self.classes) is None:
             raise ValueError(f"classify needs a logistic or multinomial fit, not {self.family}")
         fit = self if lam is None else self.at(lam)
-        eta = fit.predict(X, offset=offset, linear=True)
+        eta = fit.predict(X, offset=offset, linear=True, paired=paired)
         library: Any = xp if isinstance(eta, Tracer) else np
         if library is np and np.isnan(eta := library.asarray(eta)).any():
             raise ValueError("some predictions are NaN, and have no class: check X and the fit")

@@ -61,11 +61,11 @@ def elastic_net(
             ``"binomial"``, ``"poisson"``, ``"gamma"``, ``"lad"``, ``"cox"``, a :class:`Cox`,
             :class:`Huber`, :class:`Quantile`, :class:`Tweedie` or :class:`NegativeBinomial`, or a
             smooth convex function of ``(eta, y)``. See docs/losses.md.
-        weights: ``w``, of shape ``(n,)``. Only their ratios matter.
+        weights: ``w``, of shape ``(n,)`` or ``(n, T)``. Only their ratios matter.
         offset: A fixed part of the prediction: a number, ``(n,)``, or the shape of ``y``.
         penalty_factor: ``pf``, a number, ``(p,)`` or ``(p, T)``, used as given. 0 leaves a
             feature unpenalised and infinity leaves it out.
-        lower: Bounds on the coefficients, a number or ``(p,)``.
+        lower: Bounds on the coefficients, a number, ``(p,)`` or ``(p, T)``.
         upper: As ``lower``.
         fit_intercept: Whether to fit ``b0``, which is never penalised.
         standardize: Whether ``s_j`` is column j's weighted standard deviation, and not 1.

@@ -19,7 +19,7 @@ from jax.custom_batching import custom_vmap, sequential_vmap
 from jaxreg.backend.devices import on_mesh
 from jaxreg.backend.reductions import any_row
 from jaxreg.backend.watching import watched
-from jaxreg.backend.way import or_at_once
+from jaxreg.backend.way import or_at_once, traced_as_now, varying
 
 T = TypeVar("T")
 
@@ -42,6 +42,10 @@ def batch_max(value: Array) -> Array:
     return _batch_max(value)
 
 
+def _typed(body: Callable[..., T]) -> Callable[..., T]:
+    return lambda *state: varying(body(*state))
+
+
 def _is_any(flags: Array) -> Array:
     return batch_max(any_row(jnp.ravel(flags)) if jnp.size(flags) > _SHORT else jnp.any(flags))
 
@@ -57,23 +61,28 @@ def _while(live: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
 @or_at_once(_while)
 def while_loop(live: Callable[[T], Array], body: Callable[[T], T], state: T) -> T:
     """For a ``body`` that cannot leave a finished member of a batch alone."""
-    return lax.while_loop(live, body, state)
+    return lax.while_loop(live, _typed(body), varying(state))
 
 
 @or_at_once(_while)
 def while_any(live: Callable[[T], Array], body: Callable[[T], T], state: T) -> T:
     """Repeat ``body`` while any lane is live."""
-    return lax.while_loop(lambda state: _is_any(live(state)), body, state)
+    return lax.while_loop(lambda state: _is_any(live(state)), _typed(body), varying(state))
 
 
 @or_at_once(lambda live, body, otherwise: body() if np.count_nonzero(live) else otherwise())
 def branch(live: Array, body: Callable[[], T], otherwise: Callable[[], T]) -> T:
     """``body()`` if any lane is live, and else ``otherwise()``."""
-    return lax.cond(_is_any(live), body, otherwise)
+    return lax.cond(_is_any(live), _typed(body), _typed(otherwise))
 
 
 def if_any(live: Array, body: Callable[[], T], otherwise: T) -> T:
     return branch(live, body, lambda: otherwise)
+
+
+def switch(index: Array, bodies: Sequence[Callable[[], T]]) -> T:
+    """A batch takes the body with its highest ``index``."""
+    return lax.switch(batch_max(index), list(map(_typed, bodies)))
 
 
 def in_turn(live: Array, body: Callable[..., T], arguments: tuple, otherwise: T) -> T:
@@ -88,6 +97,7 @@ def in_turn(live: Array, body: Callable[..., T], arguments: tuple, otherwise: T)
         return body(*arguments)
 
     @one_member.def_vmap
+    @traced_as_now
     def batch(size: int, batched: list, *given: Any) -> tuple[T, Any]:
         @sequential_vmap
         def member(live: Array, arguments: tuple, otherwise: T) -> T:
@@ -111,6 +121,7 @@ def few_at_a_time(body: Callable[..., T], arguments: tuple, matrix: Array, eleme
         return body(*arguments)
 
     @one_member.def_vmap
+    @traced_as_now
     def batch(size: int, batched: list, matrix: Array, arguments: tuple) -> tuple[T, Any]:
         def member(index: Array) -> T:
             return body(*jax.tree.map(lambda b, a: a[index] if b else a, batched[1], arguments))
@@ -132,6 +143,7 @@ def unless_swept(
         return single(*arguments)
 
     @one_member.def_vmap
+    @traced_as_now
     def batch(size: int, batched: list, matrix: Array, arguments: tuple) -> tuple[T, Any]:
         def member(index: Array) -> T:
             own = jax.tree.map(lambda b, a: a[index] if b else a, batched[1], arguments)
@@ -158,7 +170,7 @@ def with_capacity(need: Array, capacities: Sequence[int], body: Callable[[int], 
     if len(capacities) == 1:
         return body(capacities[0])
     index = jnp.sum(need > jnp.asarray(capacities[:-1]), dtype=jnp.int32)
-    return lax.switch(batch_max(index), [partial(body, capacity) for capacity in capacities])
+    return switch(index, [partial(body, capacity) for capacity in capacities])
 
 
 def _stacked(results: list) -> Any:
@@ -186,7 +198,7 @@ def _scan(body: Callable, state: Any, inputs: Any, unroll: int = 1) -> tuple:
 def scan(
     body: Callable[[T, Any], tuple[T, Any]], state: T, inputs: Any, unroll: int = 1
 ) -> tuple[T, Any]:
-    return lax.scan(body, state, inputs, unroll=unroll)
+    return lax.scan(_typed(body), varying(state), inputs, unroll=unroll)
 
 
 @or_at_once(lambda body, inputs: _stacked([body(part) for part in _watched_slices(inputs)]))
@@ -197,7 +209,7 @@ def for_each(body: Callable[[Any], Any], inputs: Any) -> Any:
 
 @or_at_once(lambda count, body, state: reduce(lambda s, i: body(i, s), range(count), state))
 def repeat(count: Array | int, body: Callable[[Any, T], T], state: T) -> T:
-    return lax.fori_loop(0, count, body, state)
+    return lax.fori_loop(0, count, _typed(body), varying(state))
 
 
 def _vmap(body: Callable) -> Callable:

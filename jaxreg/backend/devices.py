@@ -6,6 +6,7 @@ which is slicing rows at a position that is not known while compiling.
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial, wraps
 from typing import Any, TypeVar, cast
 
@@ -14,17 +15,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
-from jaxreg.backend.way import device_of, or_at_once, tracing_for, under_transform
+from jaxreg.backend.way import axes_of, device_of, or_at_once, tracing_for, under_transform, varying
 
 F = TypeVar("F", bound=Callable)
 
 
-def compiled(*static: str) -> Callable[[F], F]:
-    """``jax.jit`` for a program whose inputs may lie on any mesh. Every device gets the result."""
+def compiled(*static: str, places: bool = True) -> Callable[[F], F]:
+    """``jax.jit`` for a program whose inputs may lie on any mesh. If it ``places`` its results,
+    every device gets them."""
 
     def decorate(program: F) -> F:
         def placed(*arguments: Any, **named: Any) -> Any:
-            if (mesh := _mesh_of(arguments)) is None:
+            if not places or (mesh := _mesh_of(arguments)) is None:
                 return program(*arguments, **named)
             everywhere = NamedSharding(mesh, PartitionSpec())
             if not mesh.explicit_axes:
@@ -35,8 +37,8 @@ def compiled(*static: str) -> Callable[[F], F]:
                 )(*arguments)
 
         def for_device(*arguments: Any, device: str, **named: Any) -> Any:
-            with tracing_for(device):
-                return placed(*arguments, **named)
+            with tracing_for(device, axes_of(arguments)):
+                return placed(*varying(arguments), **named)
 
         for_device.__name__ = program.__name__
         jit = partial(jax.jit, for_device, static_argnames=("device", *static))
@@ -47,11 +49,19 @@ def compiled(*static: str) -> Callable[[F], F]:
             device = device_of(jax.tree.leaves(arguments)[0])
             # Only the outermost program may have options.
             jitted = on_gpu() if device == "gpu" and not under_transform() else anywhere
-            return jitted(*arguments, device=device, **named)
+            with _allowing_options(arguments):
+                return jitted(*arguments, device=device, **named)
 
         return cast(F, run)
 
     return decorate
+
+
+def _allowing_options(arguments: tuple) -> AbstractContextManager:
+    """A transfer guard should refuse an X or a y on the host, but not the options and their
+    defaults, which reading the arguments has put there."""
+    has_data = not all(isinstance(leaf, Array) for leaf in jax.tree.leaves(arguments)[:2])
+    return nullcontext() if has_data else jax.transfer_guard_host_to_device("allow")
 
 
 @cache

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jax import Array, lax
 
-from jaxreg.backend.way import or_at_once, platform, xp
+from jaxreg.backend.way import or_at_once, platform, varying, xp
 
 _LONG_SORT = 2**16
 
@@ -92,7 +92,7 @@ def _among_highest(scores: Array, count: int) -> Array:
         reached = xp.sum(keys[None, :] >= trials[:, None], axis=1, dtype="i4") >= count
         return xp.max(xp.where(reached, trials, lowest)), None
 
-    lowest, _ = lax.scan(with_byte, xp.uint32(0), xp.array([24, 16, 8, 0], np.uint32))
+    lowest, _ = lax.scan(with_byte, varying(xp.uint32(0)), xp.array([24, 16, 8, 0], np.uint32))
     above, tied = keys > lowest, keys == lowest
     return above | (tied & (xp.cumsum(tied, dtype="i4") <= count - xp.sum(above, dtype="i4")))
 

@@ -1,6 +1,7 @@
 """Solves with positive definite and triangular matrices. A failure gives NaN, never an error."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jax.extend.core.primitives import cholesky_p
 
 from jaxreg.backend import numpy_forms
 from jaxreg.backend.products import dot
-from jaxreg.backend.way import or_at_once, xp
+from jaxreg.backend.way import or_at_once, varying, xp
 
 Solve = Callable[[Array], Array]
 
@@ -52,10 +53,14 @@ def solve_upper(triangle: Array, rhs: Array) -> Array:
     return jax.scipy.linalg.solve_triangular(triangle, rhs)
 
 
-@or_at_once(lambda product, rhs, solve: solve(rhs))
-def symmetric_solve(product: Callable[[Array], Array], rhs: Array, solve: Solve) -> Any:
-    """``solve(rhs)``, with the derivatives of inverting ``product``."""
-    return lax.custom_linear_solve(product, rhs, lambda _, rhs: solve(rhs), symmetric=True)
+@or_at_once(lambda product, solve, given, rhs: solve(given, rhs))
+def symmetric_solve(product: Callable, solve: Callable, given: Any, rhs: Array) -> Any:
+    """``solve(given, rhs)``, with the derivatives of inverting ``product(given, .)``."""
+    # In a `shard_map`, JAX retypes whatever these functions close over. `jit` hides constants.
+    product, solve, given = jax.jit(product), jax.jit(solve), varying(given)
+    return lax.custom_linear_solve(
+        partial(product, given), rhs, lambda _, rhs: solve(given, rhs), symmetric=True
+    )
 
 
 def pseudo_inverse(matrix: Array) -> Array:

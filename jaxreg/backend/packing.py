@@ -66,6 +66,7 @@ class Packed(Generic[T]):
 
 
 def _stacked(vectors: list[Array]) -> Array:
+    """In the widest float dtype among them, and at least float32."""
     dtype = max((jnp.float32.dtype, *(v.dtype for v in vectors if v.dtype.kind == "f")))
     rows = [lax.reshape(lax.convert_element_type(v, dtype), (1, v.size)) for v in vectors]
     return lax.concatenate(rows, 0)

@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 
 from jaxreg.backend.devices import on_mesh
 from jaxreg.backend.threads import matmul, shared_if_large
-from jaxreg.backend.way import or_at_once, platform, xp
+from jaxreg.backend.way import or_at_once, platform, varying, xp
 
 LONGEST_RUN = 8192  # terms in one sum on an accelerator: the certificate allows for about 100^2
 NARROWEST_STRIP = 160  # columns
@@ -189,7 +189,7 @@ def _by_tiles(matrix: Array) -> Array:
         return lax.dynamic_update_slice(gram, dot(left, right.T), tuple(corner)), None
 
     corners = jnp.asarray(starts[np.transpose(np.tril_indices(count))])
-    gram, _ = lax.scan(add_tile, jnp.zeros_like(matrix, shape=(height, height)), corners)
+    gram, _ = lax.scan(add_tile, varying(jnp.zeros_like(matrix, shape=(height, height))), corners)
     return jnp.where(jnp.tri(height, dtype=bool), gram, gram.T)
 
 

@@ -16,7 +16,6 @@ from jax import Array
 
 from jaxreg.backend.devices import compiled
 from jaxreg.backend.threads import one_thread
-from jaxreg.backend.watching import bars
 from jaxreg.backend.way import device_of, is_at_once, on_host, running_at_once, under_transform
 
 F = TypeVar("F", bound=Callable)
@@ -28,16 +27,30 @@ _HINT_SECONDS = 60  # of repeated calls: several times what compiling one takes
 _HINT_CALLS = 10
 
 
+# The cost model. Its rates for the host were measured on two cores, and the wait on an H100.
+_FLOPS_PER_SECOND = 3e10  # multiplications
+_ELEMENTS_PER_SECOND = 1e7
+_SECONDS_TO_COMPILE = 18
+_BYTES_PER_SECOND = 5e9  # a cautious guess at copying to the device and back
+_DEVICE_SPEEDUP = 100
+
+
 class Work(NamedTuple):
     """A call's size, as far as shapes show it."""
 
-    flops: float = 0  # in matrix products, which a CPU does as fast either way
-    elements: float = 0  # of the arrays that every round passes over, which XLA fuses
+    flops: float = 0  # multiplications, in matrix products and factorisations
+    elements: float = 0  # of the arrays over lanes, which every round passes over
 
-    def repays_compiling(self) -> bool:
+    @property
+    def host_seconds(self) -> float:
+        return self.flops / _FLOPS_PER_SECOND + self.elements / _ELEMENTS_PER_SECOND
+
+    def repays_compiling(self, n_bytes: int) -> bool:
         """Only on an accelerator. On a CPU the host's search is about as fast as compiled code."""
-        # The small sizes come first, since asking for the backend starts it.
-        return (self.flops > 2**40 or self.elements > 2**24) and device_of(None) != "cpu"
+        device_seconds = _SECONDS_TO_COMPILE + n_bytes / _BYTES_PER_SECOND
+        device_seconds += self.host_seconds / _DEVICE_SPEEDUP
+        # The estimate comes first, since asking for the backend starts it.
+        return self.host_seconds > device_seconds and device_of(None) != "cpu"
 
 
 NEEDS_JAX = Work(math.inf, math.inf)
@@ -82,12 +95,10 @@ def program(
     """
 
     def decorate(function: F) -> F:
-        by_xla = (
-            compiled(*static)(function) if places else jax.jit(function, static_argnames=static)
-        )
+        by_xla = compiled(*static, places=places)(function)
 
         def either_way(leaves: list, arguments: tuple, named: dict[str, Any]) -> Any:
-            if not _suits_numpy(leaves, work(*arguments, **named)):
+            if under_transform() or not _suits_numpy(leaves, work(*arguments, **named)):
                 return by_xla(*arguments, **named)
             start = monotonic()
             with running_at_once(), one_thread():
@@ -130,11 +141,11 @@ def without_compiling(function: Callable[..., Any], *arrays: Any) -> Any:
 
 def _suits_numpy(leaves: list, work: Work) -> bool:
     way = _forced.get()
-    if way == "compiled" or work == NEEDS_JAX or under_transform():
+    if way == "compiled" or work == NEEDS_JAX:
         return False
     if not all(getattr(leaf, "is_fully_addressable", True) for leaf in leaves):
         return False
-    is_large = not bars.get() and work.repays_compiling()
+    is_large = work.repays_compiling(sum(getattr(leaf, "nbytes", 0) for leaf in leaves))
     is_large = is_large and not (leaves[0].dtype == np.float64 and device_of(None) == "tpu")
     return way == "at-once" or not (isinstance(leaves[0], Array) or is_large)
 

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxreg.backend.devices import is_spread, row_parts
 from jaxreg.backend.products import aligned, long_dot
-from jaxreg.backend.way import or_at_once, platform
+from jaxreg.backend.way import or_at_once, platform, varying
 
 T = TypeVar("T")
 
@@ -143,7 +143,7 @@ def sum_over_chunks(term: Callable[..., T], most_rows: int, weight: Array, *arra
         part, *rest = (lax.dynamic_slice_in_dim(a, start, length) for a in (weight, *arrays))
         return term(jnp.where(start + jnp.arange(length) >= index * length, part, 0), *rest)
 
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(chunk, 0))
+    zeros = varying(jax.tree.map(jnp.zeros_like, jax.eval_shape(chunk, 0)))
     return lax.fori_loop(0, count, lambda i, total: jax.tree.map(jnp.add, total, chunk(i)), zeros)
 
 

@@ -130,9 +130,11 @@ def from_scipy(matrix: Any) -> Sparse:
 
 
 @jax.jit
+@jax.numpy_dtype_promotion("standard")
 def from_jax(matrix: Any) -> Sparse:
     """From a ``BCOO`` or a ``BCSR``, whose places may repeat or lie outside it."""
     matrix = matrix.to_bcoo() if hasattr(matrix, "indptr") else matrix
+    matrix = matrix.update_layout(n_batch=0, n_dense=0)  # Indexing rows gives them a batch axis.
     (n_rows, n_columns), size = matrix.shape, matrix.nse + 1
     rows, columns = jnp.pad(matrix.indices.astype(jnp.int32), ((0, 1), (0, 0))).T
     rows, columns = rows + n_rows * (rows < 0), columns + n_columns * (columns < 0)

@@ -9,18 +9,21 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.core import Tracer
 from jax.extend.core import get_opaque_trace_state
 
 from jaxreg.backend import numpy_forms
 
 F = TypeVar("F", bound=Callable)
+T = TypeVar("T")
 Platform = Literal["numpy", "cpu", "accelerator"]
 
 
 class _Thread(threading.local):
     at_once = False
     device: str | None = None  # the platform of the data, while a program is traced
+    axes: frozenset = frozenset()  # those of a `shard_map` over which its arguments vary
 
 
 _thread = _Thread()
@@ -70,12 +73,33 @@ def device_of(array: Any) -> str:
 
 
 @contextmanager
-def tracing_for(device: str) -> Iterator[None]:
-    before, _thread.device = _thread.device, device
+def tracing_for(device: str | None, axes: frozenset = frozenset()) -> Iterator[None]:
+    """The engine does arithmetic on flags, so it needs JAX's standard promotion of dtypes."""
+    before, (_thread.device, _thread.axes) = (_thread.device, _thread.axes), (device, axes)
     try:
-        yield
+        with jax.numpy_dtype_promotion("standard"):
+            yield
     finally:
-        _thread.device = before
+        _thread.device, _thread.axes = before
+
+
+def traced_as_now(function: F) -> F:
+    """For a rule that JAX may call after the program's own trace has ended."""
+    return cast(F, tracing_for(_thread.device, _thread.axes)(function))
+
+
+def axes_of(tree: Any) -> frozenset:
+    """The axes of any ``shard_map`` over which some of these arrays vary."""
+    return frozenset().union(
+        *(jax.typeof(a).manual_axis_type.varying for a in jax.tree.leaves(tree))
+    )
+
+
+def varying(tree: T) -> T:
+    """Typed as the program's arguments are, since in a ``shard_map`` a loop must keep its types."""
+    if not (axes := _thread.axes):
+        return tree
+    return jax.tree.map(lambda a: lax.pcast(a, tuple(axes - axes_of(a)), to="varying"), tree)
 
 
 @contextmanager

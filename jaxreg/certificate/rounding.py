@@ -75,6 +75,11 @@ def allowance(
     cost, at_kinks = 2 * forgiven[0], forgiven[1]
     by_slope = cost + error * size
     by_curvature = most_error**2 * sensitivity + at_kinks * at.l1_norm
+    if at.loss is not None:
+        # Along a column with extreme rows, the curvature can end as the loss levels off in them.
+        is_flat = (penalty.flatness > 0)[:, None]
+        (along_flat,) = reduce_rows(maxima=[xp.where(is_flat, xp.abs(at.violation), 0)])
+        by_curvature = by_curvature + 2 * along_flat * size
     # A penalty weaker than the noise can fall along a direction that only damping has curved.
     # A squared loss whose Hessian is far from singular has no such direction.
     is_regular = (sensitivity * eps < _RESOLVED**2) & (at.loss is None)

@@ -10,11 +10,11 @@ _MARGIN = 100
 _ROUNDED_UP = 1e-3
 
 
-def status_of_proof(passes: Array, is_cut_short: Array, has_receded: Array) -> Array:
+def status_of_proof(passes: Array, is_cut_short: Array, has_no_minimiser: Array) -> Array:
     """A search can say why it stopped, but only the proof can say that it converged."""
     status = xp.where(passes, Status.CONVERGED, Status.STALLED)
     status = xp.where(is_cut_short, Status.MAX_ITER, status)
-    return xp.where(has_receded, Status.NO_OPTIMUM, status).astype(xp.int32)
+    return xp.where(has_no_minimiser, Status.NO_OPTIMUM, status).astype(xp.int32)
 
 
 def reported_gap(

@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from jaxreg.backend.hints import stop_gradient
-from jaxreg.backend.way import identity_at_once, or_at_once
+from jaxreg.backend.linalg import symmetric_solve
+from jaxreg.backend.way import identity_at_once, or_at_once, traced_as_now, varying
 from jaxreg.derivatives.shield import shielded, sparse_jvp
 from jaxreg.faults import nan_where
 
@@ -20,7 +21,7 @@ T = TypeVar("T")
 @identity_at_once
 def pinned(value: T, expression: T) -> T:
     """``value``, with the derivatives of an ``expression`` that equals it but for rounding."""
-    return _pinned(value, expression)
+    return _pinned(*varying((value, expression)))
 
 
 @jax.custom_jvp
@@ -41,7 +42,7 @@ def modelled(
 
     The model is traced only under differentiation. It must not close over traced values.
     """
-    return _modelled(model, value, inputs, frozen, invalid)
+    return _modelled(traced_as_now(model), varying(value), inputs, frozen, invalid)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -91,7 +92,7 @@ def root(
 ) -> Array:
     """``found``, as the zero of ``slope(inputs, frozen, .)``, a convex function's negative
     gradient. ``solve(frozen, .)`` inverts its Hessian there."""
-    return _root(slope, solve, found, inputs, frozen)
+    return _root(traced_as_now(slope), traced_as_now(solve), *varying((found, inputs, frozen)))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -105,10 +106,11 @@ def _root_rule(slope: Callable, solve: Callable, primals: tuple, tangents: tuple
     point = shielded(partial(_root, slope, solve), *primals)
     _, push = sparse_jvp(lambda inputs: slope(inputs, frozen, point), inputs, tangents[1])
 
-    def hessian(direction: Array) -> Array:
+    def hessian(given: tuple, direction: Array) -> Array:
         """Only higher derivatives use this."""
-        return -jax.jvp(partial(slope, inputs, frozen), (point,), (direction,))[1]
+        return -jax.jvp(partial(slope, *given[:2]), given[2:], (direction,))[1]
 
-    return point, lax.custom_linear_solve(
-        hessian, push, lambda _, rhs: solve(frozen, rhs), symmetric=True
-    )
+    def inverse(given: tuple, rhs: Array) -> Array:
+        return solve(given[1], rhs)
+
+    return point, symmetric_solve(hessian, inverse, (inputs, frozen, point), push)

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxreg.backend.products import dot
 from jaxreg.backend.programs import program
+from jaxreg.backend.way import varying
 from jaxreg.exact.results import Subsets
 from jaxreg.faults import Faults, fault_unless, unless_positive
 from jaxreg.problem.data import Data
@@ -123,7 +124,7 @@ def _refit(problem: Problem, rows: Rows, members: Array, taken: Array) -> tuple[
         return (coef, target - dot(Z, coef)), None
 
     start = jnp.zeros((Z.shape[1], len(members)), Z.dtype), jnp.tile(target, (1, len(members)))
-    coef, residual = lax.scan(refine, start, length=_REFINEMENTS)[0]
+    coef, residual = lax.scan(refine, varying(start), length=_REFINEMENTS)[0]
     noise = 16 * eps * (1 + jnp.sum(jnp.abs(coef), axis=0))
     return (
         coef,

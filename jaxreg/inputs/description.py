@@ -37,11 +37,19 @@ def read_call(observed: Observed, shrinkage: Shrinkage, **options: bool) -> tupl
     The options are those of :func:`read_data`.
     """
     observed, schema = _encode_labels(in_row_order(observed), _read_schema(observed, shrinkage))
-    observed = observed._replace(offset=schema.by_column("offset", observed.offset))
+    by_target = {
+        name: schema.by_column(name, getattr(observed, name)) for name in ("offset", "weights")
+    }
+    observed = observed._replace(**by_target)
     shrinkage = _by_feature(shrinkage, schema)
     if isinstance(shrinkage.penalty, Group):
         schema = schema._replace(groups=tuple(map(str, shrinkage.penalty.groups)))
-    return read_data(observed, shrinkage, **options), schema
+    data = read_data(observed, shrinkage, **options)
+    if (
+        data.y.ndim == 2 and len(schema.targets or ()) == 1 < data.n_targets
+    ):  # Quantiles share one y.
+        schema = schema._replace(targets=None)
+    return data, schema
 
 
 def described(result: Result, schema: Schema, data: Data) -> Result:
@@ -119,13 +127,14 @@ def _encode_labels(observed: Observed, schema: Schema) -> tuple[Observed, Schema
 
 
 def _by_feature(shrinkage: Shrinkage, schema: Schema) -> Shrinkage:
-    features = schema.features
-    factor = by_column("penalty_factor", shrinkage.penalty_factor, schema.targets)
+    options = {
+        name: by_entry(
+            name, by_column(name, getattr(shrinkage, name), schema.targets), schema.features
+        )
+        for name in ("penalty_factor", "lower", "upper")
+    }
     return shrinkage._replace(
-        penalty_factor=by_entry("penalty_factor", factor, features),
-        lower=by_entry("lower", shrinkage.lower, features),
-        upper=by_entry("upper", shrinkage.upper, features),
-        penalty=_penalty_by_feature(shrinkage.penalty, features),
+        penalty=_penalty_by_feature(shrinkage.penalty, schema.features), **options
     )
 
 

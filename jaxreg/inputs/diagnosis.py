@@ -27,10 +27,13 @@ def place_of_fault(message: str, found: np.ndarray, data: Data) -> str:
     if message.startswith("penalty_factor") and data.penalty_factor is not None:
         return _first(
             "column",
-            ~(np.asarray(data.penalty_factor).T >= 0).all(axis=0 if data.has_own_factors else ()),
+            ~(np.asarray(data.penalty_factor).T >= 0).all(
+                axis=0 if data.penalty_factor.ndim == 2 else ()
+            ),
         )
     if message.startswith("lower and upper") and data.lower is not None and data.upper is not None:
-        return _first("column", ~(np.asarray(data.lower) <= np.asarray(data.upper)))
+        is_ordered = np.asarray(data.lower).T <= np.asarray(data.upper).T
+        return _first("column", ~is_ordered.all(axis=0 if is_ordered.ndim == 2 else ()))
     if data.y.ndim != 2:
         return ""
     if data.summary is None and message.startswith("y holds") and is_readable(data.y):

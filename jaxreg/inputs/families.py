@@ -60,7 +60,7 @@ def with_numbers_cast(setting: Setting, dtype: np.dtype) -> Setting:
                 "jax.tree_util.register_dataclass"
             )
         name = jax.tree_util.keystr(path).lstrip(".")
-        if (value := as_numbers(name, leaf)).shape != ():
+        if (value := as_numbers(name, leaf)).ndim > isinstance(setting, Quantile):
             raise ValueError(
                 f"{name} must be a number, not of shape {value.shape}: vmap over several"
             )
@@ -70,6 +70,17 @@ def with_numbers_cast(setting: Setting, dtype: np.dtype) -> Setting:
         return node is not setting
 
     return jax.tree.map_with_path(number, setting, is_leaf=is_leaf)
+
+
+def for_each_quantile(y: Any, loss: Any, is_joint: bool) -> Any:
+    """(n, T), from that or from one ``y`` for all the quantiles."""
+    shape = np.shape(loss.q)
+    if is_joint or len(shape) != 1 or shape == (0,) or y.shape[1:] not in ((), shape):
+        raise ValueError(
+            f"Quantile's q of shape {shape} must be a number, or give one target for each "
+            f"quantile, with no MultiTask penalty and y of shape (n,) or (n, T), not {y.shape}"
+        )
+    return y if y.ndim == 2 else y[:, None].repeat(shape[0], axis=1)
 
 
 def one_hot(y: Any, n_classes: int | None = None) -> Any:

@@ -19,7 +19,13 @@ from jaxreg.arrays import (
 from jaxreg.backend.programs import without_compiling
 from jaxreg.backend.way import xp
 from jaxreg.frames import by_column, by_entry, by_target, reordering
-from jaxreg.inputs.families import as_cox, one_hot, read_family, with_numbers_cast
+from jaxreg.inputs.families import (
+    as_cox,
+    for_each_quantile,
+    one_hot,
+    read_family,
+    with_numbers_cast,
+)
 from jaxreg.inputs.penalties import kind_of, read_penalty
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.survival import read_survival
@@ -62,10 +68,11 @@ def read_data(
         )
     dtype = float_dtype(X, y)
     dtype = jax.dtypes.canonicalize_dtype(dtype) if for_jax else dtype
-    per_feature = (), (n_features,)
     loss = read_family(observed.family)
     has_classes = loss is not None and loss.has_classes
-    if has_classes:
+    if loss is not None and loss.differs_by_target:
+        y = for_each_quantile(y, loss, isinstance(shrinkage.penalty, MultiTask))
+    elif has_classes:
         y = one_hot(y)
     elif isinstance(shrinkage.penalty, MultiTask) and y.ndim == 2:
         loss, has_classes = Gaussian() if loss is None else loss, True
@@ -75,15 +82,17 @@ def read_data(
     y = cast_columns("y", y, dtype)
     if has_classes:
         y, offset = jax.tree.map(lambda a: a[..., None] if a.ndim == 2 else a, (y, offset))
-    factor_shapes = (*per_feature, *[(n_features, *y.shape[1:])] * (y.ndim == 2))
-    factor = _optional("penalty_factor", shrinkage.penalty_factor, dtype, *factor_shapes)
+    by_target = [y.shape[1:]] * (y.ndim == 2)
+    per_feature = (), (n_features,), *((n_features, *shape) for shape in by_target)
+    per_row = (n_rows,), *((n_rows, *shape) for shape in by_target if observed.summary is None)
+    factor = _optional("penalty_factor", shrinkage.penalty_factor, dtype, *per_feature)
     penalty, factor = read_penalty(shrinkage.penalty, factor, n_features, dtype)
     _check_combination(penalty, loss, shrinkage)
     ratio = 0.0 if kind_of(shrinkage.penalty) == "ridge" else shrinkage.l1_ratio
     return Data(
         X=cast_columns("X", X, dtype),
         y=y,
-        weights=_optional("weights", observed.weights, dtype, (n_rows,)),
+        weights=_optional("weights", observed.weights, dtype, *per_row),
         offset=offset,
         penalty_factor=factor,
         lower=_optional("lower", shrinkage.lower, dtype, *per_feature),
@@ -100,8 +109,6 @@ def _check_combination(penalty: Shape | None, loss: Loss | None, shrinkage: Shri
         return
     if kind_of(shrinkage.penalty) and not is_known_to_be(shrinkage.l1_ratio, 1):
         raise ValueError(f"l1_ratio mixes the elastic net or groups, and not {penalty.title}")
-    if not penalty.takes_bounds and (shrinkage.lower is not None or shrinkage.upper is not None):
-        raise ValueError(f"{penalty.title} cannot be used with lower or upper")
     if isinstance(penalty, Lq) and loss is not None and loss.has_corner:
         raise ValueError("Lq needs a smooth loss, whose curvature tells it how far to jump")
 

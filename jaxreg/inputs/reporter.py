@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -34,12 +35,12 @@ def report(
     """Outside any transform, raise for invalid input, and warn of a status that has ``advice``."""
     if is_traced((result, faults)):
         return
-    for ranked_message, flag in sorted(faults.items()):
+    for ranked_message, flag in sorted(jax.device_get(faults).items()):
         if (found := np.asarray(flag)).any():
             message = ranked_message.partition(" ")[2]
             raise ValueError(message + (place_of_fault(message, found, data) if data else ""))
     for status, text in (advice or {}).items():
-        if np.any(np.asarray(result.status) == status):
+        if np.any(jax.device_get(result.status) == status):
             warn(f"Not converged: {text}.", ConvergenceWarning)
 
 
@@ -50,7 +51,7 @@ def report_fits(
 
     ``names`` are those of the columns.
     """
-    if is_traced(result) or not (codes := np.asarray(status)).any():
+    if is_traced(result) or not (codes := np.asarray(jax.device_get(status))).any():
         return
     report(result, faults, data)
     if _quiet.get():

@@ -151,6 +151,14 @@ class Loss:
         """For these rows, if the loss joins them."""
         return self
 
+    @property
+    def differs_by_target(self) -> bool:
+        """Whether its numbers do."""
+        return False
+
+    def of_target(self, target: Array) -> Self:
+        return self
+
     def lanes(self, index: Array) -> Self:
         return self
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import jax
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -21,7 +22,8 @@ class Quantile(Loss):
     """The pinball loss ``max(q r, (q - 1) r)`` of the residual ``r = y - eta``.
 
     Attributes:
-        q: The quantile to predict, strictly between 0 and 1. It may be traced.
+        q: The quantile to predict, strictly between 0 and 1. It may be traced. An array of
+            quantiles gives a fit with one target for each.
     """
 
     q: ArrayLike
@@ -38,6 +40,13 @@ class Quantile(Loss):
 
     def curvature(self, eta: Array, y: Array) -> Array:
         return xp.zeros_like(self.slope(eta, y))
+
+    @property
+    def differs_by_target(self) -> bool:
+        return np.ndim(self.q) > 0
+
+    def of_target(self, target: Array) -> Self:
+        return replace(self, q=xp.asarray(self.q)[target]) if self.differs_by_target else self
 
     def rounded(self, slopes: Array, width: Array) -> "Augmented":
         return Augmented(self, slopes, width)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from jaxreg.backend.control import scan
 from jaxreg.backend.devices import is_spread
 from jaxreg.backend.programs import program
 from jaxreg.faults import Faults, any_fault, fault_unless
@@ -133,7 +134,7 @@ def run(
     moves = {name: jnp.zeros_like(start[name]) for name in search.learn}
     blank = jax.tree.map(jnp.zeros_like, assess.eval_shape(moves)[1][:2])
     first = moves, optimizer.init(moves), jnp.ones_like(data.l1_ratio), blank
-    (*_, (record, fit)), (history, faults) = lax.scan(step, first, jnp.arange(search.steps))
+    (*_, (record, fit)), (history, faults) = scan(step, first, jnp.arange(search.steps))
     faults = jax.tree.map(lambda found: found[0], faults)
     if "lam" in search.learn:
         can_move = jnp.any(lam != 0)

@@ -4,6 +4,7 @@ That is the static part of its pytree, so it survives every transform. A program
 for other static data, so jaxreg's own programs take and return results without it.
 """
 
+import json
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -85,5 +86,26 @@ class Described:
 
 
 def pytree(kind: Kind) -> Kind:
-    """Register a :class:`Described` dataclass."""
-    return jax.tree_util.register_dataclass(kind)
+    """Register a :class:`Described` dataclass, so that ``jax.export`` can serialise it too."""
+    jax.export.register_pytree_node_serialization(
+        jax.tree_util.register_dataclass(kind),
+        serialized_name=f"jaxreg.{kind.__name__}",
+        serialize_auxdata=_static_as_json,
+        deserialize_auxdata=_static_from_json,
+    )
+    return kind
+
+
+def _static_as_json(static: tuple) -> bytes:
+    return json.dumps(
+        [part.known() if isinstance(part, Schema) else part for part in static]
+    ).encode()
+
+
+def _static_from_json(text: bytes) -> tuple:
+    def hashable(part: Any) -> Any:
+        if isinstance(part, dict):
+            return Schema(**{name: hashable(value) for name, value in part.items()})
+        return tuple(map(hashable, part)) if isinstance(part, list) else part
+
+    return hashable(json.loads(text))

@@ -55,7 +55,11 @@ def needs_float64(model: Linear, data: Data) -> tuple[str, ...]:
 
 def _some_rows(data: Data) -> tuple[Any, Any, Any]:
     """``X``, and ``y`` and the offset as columns. A summary has no rows, so some are made up."""
-    counted = np.arange(len(data.X)) if data.weights is None else np.flatnonzero(data.weights)
+    counted = (
+        np.arange(len(data.X))
+        if data.weights is None
+        else np.flatnonzero(data.weights.reshape(len(data.X), -1).any(axis=1))
+    )
     rows = counted[:: -(-len(counted) // _ROWS_TRIED)]
     X = data.X.to_scipy()[rows] if is_sparse(data.X) else data.X[rows]
     if data.summary is not None:

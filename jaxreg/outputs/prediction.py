@@ -19,6 +19,7 @@ from jaxreg.arrays import (
     is_readable,
     is_too_wide,
 )
+from jaxreg.backend.control import vmap
 from jaxreg.backend.products import dot
 from jaxreg.backend.programs import NEEDS_JAX, Work, program
 from jaxreg.backend.sparse import is_sparse
@@ -39,8 +40,9 @@ class Linear:
     has_columns: bool = False
     explained: Any = None  # each fit's share of the deviance, if it is known
 
-    def predict(self, X: Numbers, offset: Numbers | None = None) -> Array:
-        """``(*batch, *rows[, T])``, for ``X`` of shape ``(*rows, p)``."""
+    def predict(self, X: Numbers, offset: Numbers | None = None, paired: bool = False) -> Array:
+        """``(*batch, *rows[, T])``, for ``X`` of shape ``(*rows, p)``. If ``paired``, all but the
+        last of the rows' axes are the batch's first ones."""
         if self.family != "gaussian" and self.family not in Loss.by_name:
             raise ValueError(f"import the module that defines the loss {self.family!r}, to predict")
         if offset is not None:
@@ -58,16 +60,23 @@ class Linear:
         is_known = all(map(is_readable, (X, offset, self.coef, self.intercept)))
         is_early = is_known and is_too_wide(self.coef.dtype)
         with jax.ensure_compile_time_eval() if is_early else nullcontext():
-            return self._at_rows(cast_rows(X, self.coef, self.schema), offset)
+            return self._at_rows(cast_rows(X, self.coef, self.schema), offset, paired)
 
-    def _at_rows(self, X: Any, offset: Any) -> Array:
+    def _at_rows(self, X: Any, offset: Any, paired: bool) -> Array:
         if offset is not None:
             rows, n_targets = X.shape[:-1], self.coef.shape[-1] if self.has_columns else 1
             if offset.shape not in ((), rows, (*rows, 1), (*rows, n_targets)):
                 raise ValueError(f"offset must have one value per row of X, not {offset.shape}")
             offset = cast(offset, X.dtype)
         arrays = X, self.coef, self.intercept, offset
-        return _predict(*arrays, family=self.family, has_columns=self.has_columns)[0]
+        batch = self.coef.shape[: -1 - self.has_columns]
+        if paired and not (X.ndim > 2 and X.shape[:-2] == batch[: X.ndim - 2]):
+            raise ValueError(
+                f"with paired=True, X must start with the fits' batch axes, {batch}, or the first "
+                f"of them, and end in (m, p): its shape is {X.shape}"
+            )
+        predict = _predict_pairs if paired else _predict
+        return predict(*arrays, family=self.family, has_columns=self.has_columns)[0]
 
 
 def read_rows(X: Numbers, n_features: int, schema: Schema) -> Any:
@@ -120,7 +129,7 @@ def _predict(
         if is_sparse(X)
         else dot(X.reshape(-1, n_features), coef)
     )
-    n_rows = len(eta)
+    n_rows = eta.shape[0]
     eta = xp.moveaxis(eta.reshape(n_rows, *batch, n_targets), 0, -2)
     eta = eta + intercept.reshape(*batch, 1, n_targets)
     if offset is not None:
@@ -129,3 +138,17 @@ def _predict(
         eta = eta + xp.broadcast_to(offset, eta.shape)
     prediction = eta if family == "gaussian" else Loss.by_name[family].mean(eta)
     return (prediction.reshape((*batch, *rows, *[n_targets] * has_columns)),)
+
+
+@program("family", "has_columns", work=_work, places=False)
+def _predict_pairs(
+    X: Array, coef: Array, intercept: Array, offset: Array | None, *, family: str, has_columns: bool
+) -> tuple[Array]:
+    def one_pair(X: Array, coef: Array, intercept: Array, offset: Array) -> Array:
+        return _predict(X, coef, intercept, offset, family=family, has_columns=has_columns)[0]
+
+    offset = xp.zeros((), X.dtype) if offset is None else offset
+    offset = offset if offset.ndim else xp.broadcast_to(offset, X.shape[:-1])
+    for _ in X.shape[:-2]:
+        one_pair = vmap(one_pair)
+    return (one_pair(X, coef, intercept, offset),)

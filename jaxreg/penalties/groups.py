@@ -87,7 +87,6 @@ class Numbered(Shape):
     name: str = field(metadata={"static": True})
 
     kind = "elastic_net"
-    takes_bounds = False
 
     @property
     def title(self) -> str:
@@ -98,6 +97,11 @@ class Numbered(Shape):
             return {}
         allowed = (self.l1_share >= 0) & (self.l1_share <= 1)
         return fault_unless(0, "SparseGroup's l1_share must lie in [0, 1]", allowed)
+
+    def bound_faults(self, lower: Array, upper: Array) -> Faults:
+        """A bound at 0 leaves a cone, on which a group still shrinks along a straight line."""
+        is_cone = ((lower == 0) | (lower == -xp.inf)) & ((upper == 0) | (upper == xp.inf))
+        return fault_unless(1, f"{self.title} takes only bounds that are 0 or infinite", is_cone)
 
     def norms(self, norm: Array, scale: Array, penalised: Array) -> Array:
         """A group's prox needs one unit for all its members. No column's norm then exceeds 1."""
@@ -193,7 +197,7 @@ class Grouped(Penalty):
         unit, _ = self._heading(coef, violation)
         along, length = (group_sums(unit * a, self.groups) for a in (direction, coef))
         room = xp.where((along < 0) & (self._radius > 0), length / -along, xp.inf)
-        if self.each is not None:
+        if self.each is not None or self.bounded:
             room = xp.minimum(room, xp.abs(self._rest.room(coef, violation, direction)[0]))
         return room, xp.zeros_like(coef)
 
@@ -216,13 +220,13 @@ class Grouped(Penalty):
     def score(self, coef: Array, neg_grad: Array) -> Array:
         """A group's members tie, so that a working set takes it whole."""
         radius, l1 = self._radius, self._rest.l1
-        length = self._length(self._members(soft(neg_grad, l1)))
+        length = self._length(self._members(soft(self.clip(neg_grad), l1)))
         score = xp.minimum((length + l1) / (radius + l1 + xp.finfo(coef.dtype).eps ** 2), 1e30)
         score = xp.where(self._is_active(coef), xp.inf, score)
         return xp.where(radius > 0, score, self._rest.score(coef, neg_grad))
 
     def around(self, coef: Array, neg_grad: Array, dtype: DTypeLike, free: Array | bool) -> Local:
-        if self.each is not None:
+        if self.each is not None or self.bounded:
             return super().around(coef, neg_grad, dtype, free)
         radius, (unit, length) = xp.where(free, self._radius, 0), self._heading(coef, None)
         l2 = None if self.by_feature.l2 is None else xp.where(free, self.curvature(coef), 0)
@@ -238,7 +242,7 @@ class Grouped(Penalty):
     def dual_overshoot(self, dual: Array) -> Array:
         """With an L1 part this is a bound: the dual ball holds the round one of both radii."""
         radius, rest = self._radius, self._rest
-        excess = self._length(self._members(soft(dual, rest.l1))) - radius
+        excess = self._length(self._members(soft(self.clip(dual), rest.l1))) - radius
         share = xp.where((excess > 0) & (rest.l2 == 0), excess / (excess + radius + rest.l1), 0)
         return xp.where(radius > 0, share, rest.dual_overshoot(dual))
 
@@ -248,6 +252,7 @@ class Grouped(Penalty):
 
     def entry_lams(self, null: Array, neg_grad: Array, diagonal: Array | None = None) -> Array:
         radius, l1 = self._radius, self._rest.l1
+        neg_grad = self.clip(neg_grad)
         scaled = _per(neg_grad, radius)
         if self.each is None:
             return self._length(scaled)
@@ -282,7 +287,7 @@ class Grouped(Penalty):
         return _per(way, length), length
 
     def _shrunk(self, point: Array, step: Array | float) -> Array:
-        point = point if self.each is None else soft(point, step * self._rest.l1)
+        point = self.clip(point if self.each is None else soft(point, step * self._rest.l1))
         length, reach = self._length(self._members(point)), step * self._radius
         return xp.where(reach > 0, point * _per(xp.maximum(length - reach, 0), length), point)
 

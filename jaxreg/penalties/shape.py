@@ -26,7 +26,6 @@ class Shape(ABC):
     needs_jax: ClassVar[bool] = False
     is_convex: ClassVar[bool] = True
     kind: ClassVar[Kind] = "lasso"  # the elastic net's terms that hold its strength
-    takes_bounds: ClassVar[bool] = True
 
     @abstractmethod
     def normal(self, net: ElasticNet, units: Units) -> Penalty:
@@ -37,6 +36,9 @@ class Shape(ABC):
         return type(self).__name__
 
     def faults(self) -> Faults:
+        return {}
+
+    def bound_faults(self, lower: Array, upper: Array) -> Faults:
         return {}
 
     def norms(self, norm: Array, scale: Array, penalised: Array) -> Array:

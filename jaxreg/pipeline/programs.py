@@ -63,7 +63,7 @@ def fit_then(data: Data, controls: Controls, plan: Plan, finish: Finish) -> tupl
         path, faults = solve(part, setting, choose_lams(part, setting, own, plan), own, plan)
         return finish(part, setting, path, own), faults
 
-    result, faults = _by_factors(of_some, data, plan)
+    result, faults = _by_options(of_some, data, plan)
     return shaped_like(
         data.y, result if plan.path else jax.tree.map(lambda a: a[0], result)
     ), faults
@@ -74,20 +74,21 @@ def lam_max(data: Data, *, plan: Plan) -> tuple[Array, Faults]:
     def of_some(part: Data, setting: Setting, _: Array | None) -> tuple[Array, Faults]:
         return _rounded_up(setting.lam_max(part, plan), data), setting.problem.faults
 
-    top, faults = _by_factors(of_some, data, plan)
+    top, faults = _by_options(of_some, data, plan)
     return top.reshape(data.target_shape), faults
 
 
-def _by_factors(
+def _by_options(
     body: Callable[[Data, Setting, Array | None], tuple[Any, Faults]], data: Data, plan: Plan
 ) -> tuple[Any, Faults]:
-    """All targets together, or one at a time if each has its own factors."""
-    if not data.has_own_factors:
+    """All targets together, or one at a time if each has options of its own."""
+    if not data.has_own_options:
         return body(data, Setting.of(data, plan), None)
     whole = None
     if (
         data.loss is None
         and data.summary is None
+        and (data.weights is None or data.weights.ndim == 1)
         and len(data.X) >= data.X.shape[1]
         and has_square(data.X)
     ):

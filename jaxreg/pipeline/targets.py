@@ -1,4 +1,4 @@
-"""Some targets at a time: to fit in memory, or because each has its own penalty factors."""
+"""Some targets at a time: to fit in memory, or because each has options of its own."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,13 +16,18 @@ CHUNK_ELEMENTS = 2**27  # in a chunk's largest arrays, by default
 
 
 def of_targets(data: Data, targets: Array) -> Data:
-    """They may repeat. If factors differ by target, these must all be the same one."""
-    (Y, offset), factor = data.target_columns, data.penalty_factor
+    """They may repeat. If options differ by target, these must all be the same one."""
+    Y, offset = data.target_columns
+    options = {
+        name: getattr(data, name) for name in ("weights", "penalty_factor", "lower", "upper")
+    }
+    own = {name: a[:, targets[0]] for name, a in options.items() if a is not None and a.ndim == 2}
     return data._replace(
         y=Y[..., targets],
         offset=None if data.offset is None else offset[..., targets],
-        penalty_factor=factor[:, targets[0]] if factor is not None and factor.ndim == 2 else factor,
+        loss=data.loss and data.loss.of_target(targets[0]),
         summary=data.summary and data.summary.of_targets(targets),
+        **own,
     )
 
 

@@ -23,9 +23,9 @@ class Data(NamedTuple):
 
     X: Raw  # (n, p)
     y: Array  # (n,), (n, T), or (n, classes, T): one-hot, or targets that a penalty joins
-    weights: Array | None  # (n,)
+    weights: Array | None  # (n,) or (n, T)
     offset: Array | None  # (), (n,) or the shape of y
-    penalty_factor: Array | None  # () or (p,), as are the bounds; or (p, T)
+    penalty_factor: Array | None  # (), (p,) or (p, T), as are the bounds
     lower: Array | None
     upper: Array | None
     l1_ratio: Array  # (), or in a sweep (T,)
@@ -48,13 +48,26 @@ class Data(NamedTuple):
         return self.y.shape[1:] if self.y.ndim == 2 else ()
 
     @property
-    def has_own_factors(self) -> bool:
-        """Whether each target has. Such targets are posed one at a time."""
-        return self.penalty_factor is not None and self.penalty_factor.ndim == 2
+    def has_own_options(self) -> bool:
+        """Whether the targets differ in more than ``y`` and the offset. Such targets are posed one
+        at a time."""
+        options = self.weights, self.penalty_factor, self.lower, self.upper
+        has_own_loss = self.loss is not None and self.loss.differs_by_target
+        return has_own_loss or any(option is not None and option.ndim == 2 for option in options)
 
-    def require_shared_factors(self) -> None:
-        if self.has_own_factors:
-            raise ValueError("this call takes one penalty_factor for all targets: vmap over them")
+    def require_shared_options(self) -> None:
+        if self.has_own_options:
+            raise ValueError(
+                "this call takes the same weights, penalty_factor, bounds and quantile for all "
+                "targets: vmap over them"
+            )
+
+    @property
+    def is_counted(self) -> Array:
+        """For each row, whether it has weight for any target."""
+        if self.weights is None:
+            return xp.ones(len(self.X), bool)
+        return xp.any(self.weights.reshape(len(self.X), -1) > 0, axis=1)
 
     @property
     def n_counted(self) -> Array | int:
@@ -66,6 +79,8 @@ class Data(NamedTuple):
     @property
     def row_weights(self) -> Array:
         if self.weights is not None:
+            if self.weights.ndim == 2:
+                self.require_shared_options()
             return self.weights
         ones = xp.ones(len(self.X), self.dtype)
         return ones if len(ones) <= _WORTH_FOLDING else stored(ones)
@@ -73,7 +88,7 @@ class Data(NamedTuple):
     @property
     def rows(self) -> Rows:
         Y, offset = self.target_columns
-        weight = self.row_weights / len(Y) if self.weights is None else shares(self.weights)
+        weight = self.row_weights / len(Y) if self.weights is None else shares(self.row_weights)
         return Rows(self.X, Y if self.offset is None else Y - offset, weight)
 
     @property
@@ -129,6 +144,8 @@ def option_faults(data: Data) -> Faults:
             "lower and upper must not be NaN, and need lower <= upper with a finite value between",
             ordered,
         )
+        if data.penalty is not None:
+            faults |= data.penalty.bound_faults(xp.asarray(lower), xp.asarray(upper))
         if factor is not None:
             allowed = xp.isfinite(factor) | ((lower <= 0) & (upper >= 0))
             faults |= fault_unless(

@@ -262,7 +262,9 @@ class Glm(NamedTuple):
             at = eta + trial[None]
             slope = row_mean(self.weight, self.loss.slope(at, self.y))
             size = xp.sum(xp.abs(slope), axis=0, keepdims=True)
-            better = size < least_neg_grad / 2
+            # A loss's slope can level off, so a step that goes much too far can shrink it too.
+            most_rise = xp.sum(slope * trial, axis=0, keepdims=True)
+            better = (size < least_neg_grad / 2) & (most_rise < 1)
             best, least_neg_grad = (
                 xp.where(better, trial, best),
                 xp.where(better, size, least_neg_grad),

@@ -21,7 +21,7 @@ from jaxreg.penalties.interface import Penalty
 from jaxreg.problem.data import Data
 from jaxreg.problem.glm import Glm
 from jaxreg.problem.normal_form import Form, Problem, as_penalised, centring_error, pose
-from jaxreg.problem.row_checks import has_near_copies, unheld
+from jaxreg.problem.row_checks import has_near_copies, nearly_unpenalised
 from jaxreg.problem.sources import Rows, shares
 
 _OUTLYING = 100  # times the loss that nine rows in ten stay below
@@ -81,7 +81,7 @@ class GlmProblem(NamedTuple):
 
     def with_near_copies_marked(self, data: Data, lams: Array) -> Self:
         glm, features = self.design, self.features
-        weak = unheld(self.inner.weakest(lams), glm.n_classes)[1:] & features.used
+        weak = nearly_unpenalised(self.inner.weakest(lams), glm.n_classes)[1:] & features.used
         flat = has_near_copies(Rows(data.X, data.y, glm.weight), features, weak, self.subgram)
         if len(data.X) < data.X.shape[1] and self.inner.held is None and not glm.loss.is_quadratic:
             # The loss can fall on towards 0, ever more gently.
@@ -154,7 +154,7 @@ def any_class(flags: Array, y: Array) -> Array:
 def build_glm_problem(data: Data, form: Form) -> GlmProblem:
     loss, weight, (given, offset) = data.loss_on_rows, shares(data.row_weights), class_columns(data)
     assert loss is not None
-    data.require_shared_factors()
+    data.require_shared_options()
     features, counted = measure(data.X, weight, form.fit_intercept), weight > 0
     features = as_penalised(data, form, features)
     ones = counted.astype(weight.dtype)

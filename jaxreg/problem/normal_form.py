@@ -19,7 +19,7 @@ from jaxreg.penalties.elastic_net import ElasticNet, Kind
 from jaxreg.penalties.interface import Penalty, Terms
 from jaxreg.penalties.shape import Shape, Units
 from jaxreg.problem.data import Data, option_faults
-from jaxreg.problem.row_checks import has_near_copies, unheld
+from jaxreg.problem.row_checks import has_near_copies, nearly_unpenalised
 from jaxreg.problem.sources import Source
 
 _MANY_FEATURES = 500  # of which a path uses few
@@ -164,7 +164,7 @@ class Problem(NamedTuple):
     def with_near_copies_marked(self, data: Data, lams: Array) -> Self:
         if data.summary is not None:
             return self
-        weak = unheld(self.weakest(lams), 1) & self.features.used
+        weak = nearly_unpenalised(self.weakest(lams), 1) & self.features.used
         return self.flat(weak & has_near_copies(data.rows, self.features, weak, self.subgram))
 
     def of_targets(self, index: Array) -> Self:
@@ -207,7 +207,7 @@ def build_problem(
     data: Data, form: Form, source: Source | None = None, as_columns: bool = False
 ) -> Problem:
     """``source`` is a summary of the data's rows, where one is at hand."""
-    data.require_shared_factors()
+    data.require_shared_options()
     source = source or data.source
     features, targets = source.measure(form.fit_intercept)
     features = as_penalised(data, form, features)

@@ -30,12 +30,12 @@ _ALWAYS_WHOLE = 2**17  # elements
 _MOST_SPARSE = 512  # columns of a sparse X that are searched for near copies
 
 
-def unheld(penalty: Penalty, copies: int) -> Array:
-    """The features, of those with ``copies`` in a row, that some lane leaves as good as free."""
+def nearly_unpenalised(penalty: Penalty, n_classes: int) -> Array:
+    """The columns that some lane leaves as good as free, in any of their classes."""
     ones = xp.ones((len(penalty.flatness), len(penalty.is_off)), penalty.flatness.dtype)
     hold = xp.maximum(penalty.threshold(ones), penalty.curvature(0 * ones))
     weak = hold < _UNSEEN * xp.finfo(ones.dtype).eps
-    return xp.any(weak.reshape(len(ones) // copies, -1), axis=1)
+    return xp.any(weak.reshape(len(ones) // n_classes, -1), axis=1)
 
 
 class _Probing(NamedTuple):

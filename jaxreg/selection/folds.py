@@ -133,7 +133,7 @@ def settle(folds: Splits | Blocks, data: Data) -> Splits:
         if data.loss is not None and data.loss.stratifies:
             first = data.target_columns[0][..., 0]
             classes = first > 0 if first.ndim == 1 else xp.argmax(first, axis=1)
-        folds = folds.partition(data.row_weights > 0, classes)
+        folds = folds.partition(data.is_counted, classes)
     stays = is_sparse(data.X) or is_spread(data.X)
     if isinstance(folds, Partition) and stays and data.summary is None:
         # Taking a fold's rows out would gather or sort them, so they are marked where they lie.

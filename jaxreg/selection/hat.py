@@ -125,24 +125,28 @@ def factorised(
     l2, weight, face = lam * problem.factors.l2, design.weight, frozen.features.used
     bend, columns = PenaltyHessian(stop_gradient(l2)), xp.where(face[:, None], design.columns(), 0)
 
-    def hessian(coef: Array) -> Array:
+    given = (columns, weight, l2), (frozen.design, face, bend)
+
+    def hessian(given: tuple, coef: Array) -> Array:
+        columns, weight, l2 = given[0]
         return chain_dot(columns, weight[:, None] * columns.T, coef) + l2[:, None] * coef
 
-    def solve(rhs: Array) -> Array:
-        return pseudo_solve(frozen.design, face, bend, rhs, plan.schedule)
+    def solve(given: tuple, rhs: Array) -> Array:
+        design, face, bend = given[1]
+        return pseudo_solve(design, face, bend, rhs, plan.schedule)
 
     def refine(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         # The columns have no part in a singular direction, so a slight damping is all they need.
         damped = bend.plus((16 + 4 * len(face) ** 0.5) * xp.finfo(lam.dtype).eps)
         left, capacities = (
-            columns - hessian(state[0]),
+            columns - hessian(given, state[0]),
             plan.schedule.face_capacities(frozen.design, len(face)),
         )
         step = with_face_solver(frozen.design, face, damped, call, left, capacities, True)
         return state[0] + step, xp.sum(weight[None, :] * columns * step)
 
     if is_derived:
-        coef = symmetric_solve(hessian, columns, solve)
+        coef = symmetric_solve(hessian, solve, given, columns)
     else:
         coef, df_change = repeat(_REFINEMENTS, refine, (xp.zeros_like(columns), 0 * lam))
         coef = coef * nan_where(~(xp.abs(df_change) < _SETTLED), coef)

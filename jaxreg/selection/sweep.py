@@ -115,14 +115,14 @@ def run(
 
 def _of_ridge(data: Data, controls: Controls, splits: Splits, plan: Plan, sweep: Sweep) -> Outcome:
     plan = replace(plan, form=plan.form._replace(kind="ridge"))
-    chunks = even_chunks(data.n_targets, 1 if data.has_own_factors else data.n_targets)
+    chunks = even_chunks(data.n_targets, 1 if data.has_own_options else data.n_targets)
     advance = progress_bar(len(chunks) * splits.n_folds) if sweep.progress else lambda step: None
 
     def some_targets(number: Array, targets: Array) -> tuple[tuple[CrossValidation, Array], Faults]:
         def tick(fold: Array) -> None:
             advance(number * splits.n_folds + fold)
 
-        part = of_targets(data, targets) if data.has_own_factors else data
+        part = of_targets(data, targets) if data.has_own_options else data
         own = controls_of(data, controls._replace(init=None), targets)
         result, status, faults = ridge_sweep.run(
             part, own, splits, plan, sweep.error, sweep.chunk_size, tick
@@ -144,7 +144,7 @@ def _of_paths(
 ) -> Outcome:
     n_targets, n_lams = data.n_targets, controls.count_lams(plan)
     paths = sweep.chunk_size or _default_chunk_size(data, n_lams, len(ratios) * n_targets, plan)
-    chunks = even_chunks(n_targets, 1 if data.has_own_factors else paths // len(ratios))
+    chunks = even_chunks(n_targets, 1 if data.has_own_options else paths // len(ratios))
     folds_at_once = max(paths // (len(ratios) * n_targets), 1) if len(chunks) == 1 else 1
     n_steps = len(even_chunks(splits.n_folds + 1, folds_at_once))
     advance = progress_bar(len(chunks) * n_steps) if sweep.progress else lambda step: None

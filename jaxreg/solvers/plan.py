@@ -17,6 +17,7 @@ from jaxreg.solvers.schedule import ACCELERATOR, CPU, Schedule
 
 DEFAULT_MAX_ITER = 100_000
 _WORTH_COPYING = 2**27  # elements of X
+_EIGENVECTORS = 5  # times the cube of a matrix's size: the multiplications that decompose it
 _PRODUCTS = 20  # with the design, for a typical lane
 
 
@@ -68,11 +69,16 @@ class Plan:
             return NEEDS_JAX
         if is_sparse(data.X):  # SciPy's working sets are exact, and XLA's take every entry
             return Work()
-        n_rows, n_features = data.X.shape
-        lanes = n_lams * n_fits * (data.y.size // n_rows)
+        (n_rows, n_features), side = data.X.shape, min(data.X.shape)
+        lanes, square = n_lams * n_fits * (data.y.size // n_rows), data.X.size * side
+        if self.form.kind == "ridge" and self.allows_closed_form(data):
+            factorising = side**3 * (_EIGENVECTORS if n_lams > 1 else 1 / 6)
+            return Work(
+                n_fits * (square + factorising) + 3 * lanes * side * n_features,
+                lanes * n_features / 4,
+            )
         if data.loss is None and n_rows >= n_features:
-            flops = data.X.size * n_features + _PRODUCTS * lanes * n_features**2
-            return Work(flops, lanes * n_features)
+            return Work(square + _PRODUCTS * lanes * n_features**2, lanes * n_features)
         length = n_features if data.loss is None else max(n_rows, n_features)
         return Work(_PRODUCTS * lanes * data.X.size, lanes * length)
 

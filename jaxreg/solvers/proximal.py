@@ -69,7 +69,7 @@ def checked(
     """Learn from a burst's last step. Also flags the lanes that have diverged: their steps were too
     long, and left a larger violation than ``state`` has."""
     last, slope = Point(*map(xp.subtract, point, before)), base.violation(*point)
-    length, push, work, curvature, progress, violation = reduce_rows(
+    move_squared, push_squared, work, curvature, progress, violation = reduce_rows(
         sums=[
             last.move**2,
             xp.where(last.move == 0, 0, last.push) ** 2,
@@ -79,18 +79,22 @@ def checked(
         ],
         maxima=[xp.abs(slope)],
     )
-    # Unlike `work / length`, this shows a steep direction that a drift along flat ones would hide.
-    met = push / (xp.abs(work) + xp.sqrt(push) * xp.sqrt(length) / 10)
-    met = xp.where(xp.isfinite(length + push), met, _AFTER_OVERFLOW * state.steepest)
-    met = xp.minimum(xp.where(met > 0, met, 0), ceiling)
-    has_diverged = (count > 0) & (met > too_long * state.steepest) & ~(violation < state.violation)
+    # A drift along flat directions would hide a steep one from `work / move_squared`.
+    observed = push_squared / (xp.abs(work) + xp.sqrt(push_squared) * xp.sqrt(move_squared) / 10)
+    observed = xp.where(
+        xp.isfinite(move_squared + push_squared), observed, _AFTER_OVERFLOW * state.steepest
+    )
+    observed = xp.minimum(xp.where((count > 0) & (observed > 0), observed, 0), ceiling)
+    has_diverged = (
+        (count > 0) & (observed > too_long * state.steepest) & ~(violation < state.violation)
+    )
     is_kept = (count > 0) & ~has_diverged
-    is_flatter = is_kept & (curvature > 0) & (curvature < state.flattest * length)
+    is_flatter = is_kept & (curvature > 0) & (curvature < state.flattest * move_squared)
     return Descent(
         point,
         before,
-        xp.maximum(xp.minimum(_MARGIN * xp.max(met), ceiling), state.steepest),
-        xp.where(is_flatter, curvature / length, state.flattest),
+        xp.maximum(xp.minimum(_MARGIN * xp.max(observed), ceiling), state.steepest),
+        xp.where(is_flatter, curvature / move_squared, state.flattest),
         xp.where(is_kept & (progress >= 0), state.age + count.astype(state.age.dtype), 0),
         state.steps + is_kept * count,
         xp.where(has_diverged, state.violation, violation),

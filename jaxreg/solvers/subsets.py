@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxreg.backend.way import varying
 from jaxreg.designs.gram import GramDesign
 from jaxreg.designs.interface import Design
 
@@ -107,7 +108,9 @@ def search(design: Design, n_features: int, max_size: int) -> Best:
     # One record for each size of the head's part and each subset of the tail.
     unset = jnp.full((split.depth + 1, 2**split.tail), jnp.inf, moment.dtype)
     records = unset, jnp.zeros(unset.shape, jnp.int32), unset
-    rss, ranks, floor = lax.fori_loop(first_batches[0], first_batches[-1], try_batch, records)
+    rss, ranks, floor = lax.fori_loop(
+        first_batches[0], first_batches[-1], try_batch, varying(records)
+    )
     return _best_of_each_size(rss, ranks, floor, split, max_size)
 
 
@@ -145,7 +148,7 @@ def _rss_of_batch(
         return matrix.reshape(-1, len(ranks))
 
     # What the jitter adds to an rss is also what rounding could.
-    rss, doubt = jax.jvp(all_rss, (matrix + diagonal,), (diagonal,))
+    rss, doubt = jax.jvp(all_rss, (matrix + diagonal,), (varying(diagonal),))
     floor = rss - 2 * jnp.abs(doubt) - jitter * design.total[0]
     return jnp.where(floor > -jnp.inf, rss, jnp.inf), jnp.where(floor > 0, floor, 0)
 

@@ -161,7 +161,7 @@ def test_sweeps_over_targets_and_problems(how):
     targets = jax.device_put(Y.T, NamedSharding(mesh, spec))
     sweep = jax.vmap(lambda y: jaxreg.lasso(X, y, 0.1).coef)
     if how == "shard_map":
-        sweep = jax.shard_map(sweep, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+        sweep = jax.shard_map(sweep, mesh=mesh, in_specs=spec, out_specs=spec)
     elif how == "targets":
 
         def sweep(targets):

@@ -171,3 +171,46 @@ def test_large_float64_host_data_stays_off_a_tpu(dtype, at_once, monkeypatch):
     monkeypatch.setattr(programs, "device_of", lambda _: "tpu")
     with jaxreg.running("auto"):
         assert programs._suits_numpy([np.ones(1, dtype)], programs.Work(2**50)) == at_once
+
+
+class Compiles(Exception):
+    pass
+
+
+class RunsAtOnce(Exception):
+    pass
+
+
+def cross_validate(X, y):
+    return jaxreg.cross_validate(X, y, l1_ratio=[0.5, 1], shuffle=False)
+
+
+@pytest.mark.parametrize(
+    ("call", "small", "large"),
+    [
+        (jaxreg.lasso_path, (10_000, 1000), (1_000_000, 2000)),
+        (jaxreg.lasso_path, (500, 20_000), (5000, 500_000)),
+        (partial(jaxreg.lasso_path, family="poisson"), (50_000, 60), (1_000_000, 1000)),
+        (partial(jaxreg.lasso, lam=0.1), (5000, 100_000), (100_000, 20_000)),
+        (partial(jaxreg.ridge, lam=0.1), (150, 3000), (30_000, 1_000_000)),
+        (jaxreg.ridge_path, (20_000, 1000), (8000, 9000)),
+        (cross_validate, (5000, 500), (45_000, 10_000)),
+        (partial(jaxreg.cross_validate, l1_ratio=0, shuffle=False), (2000, 300), (20_000, 5000)),
+        (partial(jaxreg.ridge_loo, progress=True), (10_000, 1000), (100_000, 5000)),
+    ],
+)
+def test_host_data_goes_to_an_accelerator_when_that_would_be_sooner(
+    call, small, large, monkeypatch
+):
+    def decide(leaves, work, suits_numpy=programs._suits_numpy):
+        raise RunsAtOnce if suits_numpy(leaves, work) else Compiles
+
+    monkeypatch.setattr(programs, "_suits_numpy", decide)
+    for device, shape, way in [
+        ("gpu", small, RunsAtOnce),
+        ("gpu", large, Compiles),
+        ("cpu", large, RunsAtOnce),
+    ]:
+        monkeypatch.setattr(programs, "device_of", lambda _, device=device: device)
+        with jaxreg.running("auto"), pytest.raises(way):
+            call(np.broadcast_to(np.float32(1), shape), np.ones(shape[0], np.float32))

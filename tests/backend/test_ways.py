@@ -164,7 +164,7 @@ def is_compiled(call):
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
 def test_large_host_data_is_compiled_only_for_an_accelerator(device, monkeypatch):
     monkeypatch.setattr(programs, "device_of", lambda _: device)
-    many_targets = np.tile(y[:7], (10**5, 1)).T
+    many_targets = np.tile(y[:7], (3 * 10**5, 1)).T
     assert is_compiled(lambda: jaxreg.lasso_path(WIDE[:7, :11], many_targets)) == (device == "gpu")
 
 

@@ -87,7 +87,7 @@ def test_fits_are_optimal_and_the_gap_never_understates(name, size, flags):
             assert fit.gap <= 1e-8 * null, seed
             for found in (fit, early):
                 value = exact.objective(found.coef, found.intercept)
-                assert value - best <= found.gap + 1e-13, seed
+                assert value - best <= found.gap + 1e-13 < np.inf, seed
                 np.testing.assert_allclose(found.objective, value, rtol=1e-9)
                 coef = np.asarray(found.coef).T
                 assert np.all((exact.lower <= coef) & (coef <= exact.upper))

@@ -170,7 +170,7 @@ def test_groups_are_shown_and_saved(tmp_path):
         ({"penalty": Group(LABELS, [1, 2])}, "each of 4 groups"),
         ({"penalty": Group(LABELS, {"a": 1})}, "lacks the labels 'b'"),
         ({"penalty": Group(LABELS, -1)}, "negative"),
-        ({"penalty": Group(LABELS), "lower": 0}, "lower or upper"),
+        ({"penalty": Group(LABELS), "lower": 0.5}, "0 or infinite"),
         ({"penalty": Group(LABELS), "penalty_factor": 2}, "its own factor"),
         ({"penalty": SparseGroup(LABELS, l1_share=2)}, "l1_share must"),
         ({"penalty": Quadratic(np.eye(7))}, "8 x 8"),

@@ -1,13 +1,19 @@
 """What every penalty owes the solvers. Each method is checked against the penalty's value."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from berhu import Berhu
 
+from jaxreg.penalties import MCP, SCAD, Function, Lq
+from jaxreg.penalties.confined import Confined
 from jaxreg.penalties.elastic_net import ElasticNet
+from jaxreg.penalties.groups import Numbered
 from jaxreg.penalties.interface import Terms
+from jaxreg.penalties.quadratic import Correlated
 from jaxreg.penalties.separable import Rescaled
+from jaxreg.penalties.shape import Units
 
 rng = np.random.default_rng(0)
 P, LANES = 40, 3
@@ -85,5 +91,83 @@ def test_the_fenchel_gap_is_the_most_that_a_search_finds(penalty):
 
 def test_parts_of_a_penalty_keep_their_values(penalty):
     rows, lanes, unit = np.array([5, 0, 9]), np.array([2, 0]), np.array([2.0, 3.0])
+    part, index = penalty.features(rows).lanes(lanes).per(unit), np.ix_(rows, lanes)
+    np.testing.assert_allclose(part.value(POINT[index]), penalty.value(POINT)[index] / unit[None])
+
+
+# The other penalties join features or are not convex, so their terms are checked in sum.
+
+GROUPS, ONES = jnp.arange(P) // 4, jnp.ones(P)
+BY_GROUP = jnp.asarray(factor)[4 * GROUPS]
+UNITS = Units(ONES, BY_GROUP, *jnp.asarray(rng.uniform(0.5, 1, (3, LANES))))
+ROOT = rng.normal(size=(P, 2 * P))
+
+
+def shaped(shape, l1=BY_GROUP, l2=None):
+    return shape.normal(ElasticNet(Terms(l1, l2, None, None), by_lane, flatness), UNITS)
+
+
+OTHERS = {
+    "group": lambda: shaped(Numbered(GROUPS, None, "Group")),
+    "group and ridge": lambda: shaped(Numbered(GROUPS, None, "Group"), l2=BY_GROUP),
+    "sparse group": lambda: shaped(Numbered(GROUPS, jnp.asarray(0.3), "SparseGroup")),
+    "quadratic": lambda: shaped(Correlated(jnp.corrcoef(ROOT), 1e-16), None, BY_GROUP),
+    "mcp": lambda: shaped(MCP(3.0)),
+    "scad": lambda: shaped(SCAD(3.7)),
+    "lq": lambda: shaped(Lq(0.5)),
+    "function": lambda: shaped(Function(lambda b: jnp.log1p(jnp.abs(b)))),
+    "confined": lambda: Confined(Terms(factor, None, None, None), by_lane, flatness, POINT == 0),
+}
+
+
+@pytest.mark.parametrize("kind", OTHERS)
+def test_the_slope_the_hessian_and_the_change_are_those_of_the_sum(kind):
+    penalty, side = OTHERS[kind](), np.sign(POINT)
+    gradient = jax.grad(lambda coef: penalty.value(coef).sum())
+    np.testing.assert_allclose(penalty.slope(POINT, side), gradient(POINT), atol=1e-12)
+    bent, hessian = jax.jvp(gradient, (POINT,), (PUSH,))[1], penalty.hessian(jnp.asarray(POINT))
+    for lane in range(LANES):
+        found = hessian.lane(lane).apply(PUSH[:, lane, None])[:, 0]
+        np.testing.assert_allclose(found, bent[:, lane], atol=1e-9)
+    difference = (penalty.value(PUSH) - penalty.value(POINT)).sum(0)
+    np.testing.assert_allclose(penalty.change(POINT, PUSH).sum(0), difference, atol=1e-12)
+    near = POINT * (1 + 1e-13)
+    wanted = (gradient(POINT) * (near - POINT)).sum(0)
+    np.testing.assert_allclose(penalty.change(POINT, near).sum(0), wanted, rtol=1e-9)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in OTHERS if kind != "quadratic"])
+def test_a_proximal_step_lowers_its_model_and_reaches_a_convex_ones_minimum(kind):
+    penalty, step = OTHERS[kind](), np.array([[0.3, 1, 2]])
+    local = penalty.around(jnp.asarray(POINT), PUSH, np.float64, True)
+    new = local.moved(local.prox(0 * POINT, step, 0 * POINT))
+
+    def model(coef):
+        move = coef - POINT
+        return (penalty.value(coef) - PUSH * move + move**2 / (2 * step)).sum(0)
+
+    assert np.all(model(new) < model(POINT))
+    if penalty.is_convex:
+        left = PUSH - (new - POINT) / step
+        np.testing.assert_allclose(penalty.nearest_subgradient(new, left), left, atol=1e-12)
+        nearby = new[None] + 1e-3 * np.random.default_rng(1).normal(size=(50, P, LANES))
+        assert np.all(jax.vmap(model)(nearby) > model(new)[None])
+
+
+@pytest.mark.parametrize("kind", OTHERS)
+def test_the_fenchel_gap_is_zero_at_a_subgradient_and_bounds_a_convex_fall(kind):
+    penalty, coef = OTHERS[kind](), jnp.asarray(POINT * (GROUPS % 3 > 0)[:, None])
+    subgradient = penalty.nearest_subgradient(coef, PUSH)
+    np.testing.assert_allclose(penalty.fenchel_gap(coef, subgradient).sum(0), 0, atol=1e-10)
+    if penalty.is_convex:
+        dual = subgradient / 2
+        falls = [(penalty.change(s * coef, coef) - dual * (1 - s) * coef).sum(0) for s in (0, 0.5)]
+        assert np.all(penalty.fenchel_gap(coef, dual).sum(0) >= np.max(falls, axis=0) - 1e-12)
+
+
+@pytest.mark.parametrize("kind", OTHERS)
+def test_whole_groups_and_some_lanes_keep_their_values(kind):
+    penalty, lanes, unit = OTHERS[kind](), jnp.array([2, 0]), np.array([2.0, 3.0])
+    rows = jnp.arange(P) if penalty.is_dense else jnp.array([8, 9, 10, 11, 4, 5, 6, 7])
     part, index = penalty.features(rows).lanes(lanes).per(unit), np.ix_(rows, lanes)
     np.testing.assert_allclose(part.value(POINT[index]), penalty.value(POINT)[index] / unit[None])

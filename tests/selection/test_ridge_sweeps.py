@@ -122,7 +122,7 @@ def test_a_penalty_factor_for_each_feature_and_target(shape, ratio):
         alone = jaxreg.cross_validate(X, y, l1_ratio=ratio, penalty_factor=own, n_lams=5)
         assert_same(cv.mean[:, t], alone.mean, 1e-6)
         assert top[t] == pytest.approx(jaxreg.lam_max(X, y, penalty_factor=own))
-    with pytest.raises(ValueError, match="one penalty_factor for all targets"):
+    with pytest.raises(ValueError, match=r"same weights, penalty_factor, .* for all targets"):
         jaxreg.ridge_loo(X, Y, penalty_factor=factor)
 
 

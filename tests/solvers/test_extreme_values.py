@@ -36,8 +36,9 @@ def test_the_gap_covers_what_float64_gains(model, ratio, spoiler):
     for seed in range(6):
         X, y = spoilt(seed, *SPOILERS[spoiler])
         for lam in 0, 0.01, 0.3:
-            found, better = fit(X, y, lam), fit(X.astype(float), y, lam).coef
-            assert Exact(X, y, lam, ratio).excess(found, np.asarray(better)) <= found.gap
+            found, better = fit(X, y, lam), fit(X.astype(float), y, lam)
+            assert Exact(X, y, lam, ratio).excess(found, better.coef) <= found.gap < np.inf
+            assert better.converged or np.abs(X).max() > 1e5
 
 
 @quietly
@@ -53,7 +54,8 @@ def test_so_does_a_logistic_fits(spoiler):
             exact.objective(np.asarray(fit.coef, float), float(fit.intercept))
             for fit in (found, better)
         )
-        assert worse - lower <= found.gap
+        assert worse - lower <= found.gap < np.inf
+        assert better.converged or np.abs(X).max() > 1e5
 
 
 @quietly
@@ -66,6 +68,7 @@ def test_one_extreme_cell_hides_its_column_where_the_loss_levels_off(model):
     )
     exact = ExactLoss(X, y, 0.01, float(model == "lasso"))
     assert exact.objective(found.coef, found.intercept) - float(better.objective) <= found.gap
+    assert better.gap < 1e-4 and found.gap < np.inf
 
 
 def test_the_warning_names_the_extreme_row():

@@ -26,7 +26,7 @@ from jaxreg.solvers.schedule import Schedule
 STEPS_PER_ROUND = 40  # Then a certificate replaces the gradient, whose updates gather rounding.
 _JITTER = 4  # times eps: about the rounding in a Gram matrix, and so the first jitter
 _SINGULAR = 0.04  # sensitivity times jitter, from which the jitter may be all the curvature
-_CANCELLED = 30  # the same for each feature of the face. The jitter alone would give 2.
+_CANCELLED = 30  # times the face's size: a larger sensitivity times jitter means a failed factor
 
 
 class _Lanes(NamedTuple):
@@ -177,21 +177,34 @@ def _newton_step(
     or NaN if the factorisation has failed."""
     coef, slope = state.iterate.coef, xp.where(face, violation, 0)
     probe = xp.broadcast_to(probes(len(coef), 2, coef.dtype)[:, None, :], (*coef.shape, 2))
-    bend = penalty.hessian(coef, slope)
+    penalty_hessian = penalty.hessian(coef, slope)
     if not penalty.is_convex:
         least = xp.where(state.was_indefinite, 0, -xp.inf).astype(coef.dtype)
-        bend = bend._replace(diagonal=xp.maximum(bend.diagonal, least[None, :]))
+        penalty_hessian = penalty_hessian._replace(
+            diagonal=xp.maximum(penalty_hessian.diagonal, least[None, :])
+        )
     rhs = xp.concatenate([slope[..., None], probe], axis=-1)
-    solved = solve_on_faces(hessian, face, bend, state.jitter, rhs, capacities, penalty.is_convex)
+    solved = solve_on_faces(
+        hessian, face, penalty_hessian, state.jitter, rhs, capacities, penalty.is_convex
+    )
 
-    room, edge = penalty.room(coef, violation, solved[..., 0])
-    sensitivity, size, crowding = reduce_rows(
+    to_edge, edge = penalty.room(coef, violation, solved[..., 0])
+    sensitivity, size, inverse_first_edge = reduce_rows(
         sums=[(solved[..., 1] * probe[..., 0] + solved[..., 2] * probe[..., 1]) / 2, face],
-        maxima=[1 / xp.abs(room)],
+        maxima=[1 / xp.abs(to_edge)],
     )
     if penalty.is_dense:  # It has no edges, and saying so spares their kernels.
-        room, crowding = xp.full_like(coef, xp.inf), xp.zeros_like(crowding)
+        to_edge, inverse_first_edge = xp.full_like(coef, xp.inf), xp.zeros_like(inverse_first_edge)
     if penalty.is_convex:  # Then only rounding can have cancelled the jitter.
         sensitivity = xp.where(sensitivity * state.jitter > _CANCELLED * size, xp.nan, sensitivity)
-    step = Step(coef, state.neg_grad, slope, solved[..., 0], room, edge, crowding, sensitivity >= 0)
+    step = Step(
+        coef,
+        state.neg_grad,
+        slope,
+        solved[..., 0],
+        to_edge,
+        edge,
+        inverse_first_edge,
+        sensitivity >= 0,
+    )
     return step, sensitivity

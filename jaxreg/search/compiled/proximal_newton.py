@@ -49,8 +49,8 @@ class _Memory(NamedTuple):
     violation: Array  # before the last step
     was_slow: Array
     takes_newton: Array
-    n_strides: Array  # long steps in a row, in a lane with no penalty to stop them
-    has_receded: Array
+    n_long_steps: Array  # long steps in a row, in a lane with no penalty to stop them
+    has_no_minimiser: Array
 
 
 def solve(
@@ -91,8 +91,8 @@ class ProximalNewton(Method):
             violation=zero,
             was_slow=never,
             takes_newton=self.is_unpenalised | glm.has_corner,
-            n_strides=zero,
-            has_receded=never,
+            n_long_steps=zero,
+            has_no_minimiser=never,
         )
         # A linear program's minimiser need not be unique, so only the gap is owed at a corner.
         method = replace(self, goal=self.goal.for_gap_alone()) if glm.has_corner else self
@@ -113,13 +113,13 @@ class ProximalNewton(Method):
         news = corner.is_solved(now) if self.smooth.has_corner else None
         return now, memory._replace(rows=rows, corner_news=news)
 
-    def has_receded(self, memory: _Memory, is_cut_short: Array) -> Array:
-        return memory.has_receded | ((memory.n_strides > 1) & ~is_cut_short)
+    def has_no_minimiser(self, memory: _Memory, is_cut_short: Array) -> Array:
+        return memory.has_no_minimiser | ((memory.n_long_steps > 1) & ~is_cut_short)
 
     def improve(self, penalty: Penalty, now: Round, memory: _Memory) -> tuple[Iterate, _Memory]:
         glm, before, rows = self._rounded(memory), now.iterate, memory.rows
-        is_wild = now.is_live & (before.n_iter == 0) & ~glm.is_sane(rows.excess)
-        is_live = now.is_live & ~is_wild & ~memory.has_receded
+        has_unusable_start = now.is_live & (before.n_iter == 0) & ~glm.is_sane(rows.excess)
+        is_live = now.is_live & ~has_unusable_start & ~memory.has_no_minimiser
         if memory.corner_news is not None:
             is_due, factor = now.is_live & memory.corner_news[0], memory.corner_news[1]
             memory = memory._replace(corner=corner.renewed(glm, rows.eta, is_due, factor).corner)
@@ -135,32 +135,40 @@ class ProximalNewton(Method):
 
         # A Newton step shows that a minimiser exists only if it moves no prediction far. A concave
         # penalty can level off, and so stop nothing.
-        is_stride = xp.zeros_like(is_live)
+        is_long_step = xp.zeros_like(is_live)
         if glm.may_recede:
             is_watched = self.is_unpenalised | (not penalty.is_convex)
-            is_stride = is_live & is_watched & is_long(move.shift, rows.eta, glm.loss.has_classes)
+            is_long_step = (
+                is_live & is_watched & is_long(move.shift, rows.eta, glm.loss.has_classes)
+            )
         eps = xp.finfo(coef.dtype).eps
         is_flat = now.aim.violation <= xp.maximum(now.aim.noise, eps ** (2 / 3))
 
         proposal = self._without_damping(proposal, memory)
-        is_whole = (move.length == 1) & ~is_stride
+        is_whole = (move.length == 1) & ~is_long_step
         after = self._after(asked, is_live, is_whole, proposal, unit)
-        otherwise = xp.where(is_wild[None, :], penalty.clip(xp.zeros_like(coef)), before.coef)
+        otherwise = xp.where(
+            has_unusable_start[None, :], penalty.clip(xp.zeros_like(coef)), before.coef
+        )
         return after._replace(coef=xp.where(is_live[None, :], coef, otherwise)), memory._replace(
             steepest=steepest,
             damping=xp.where(is_live, self._next_damping(memory, move.length), memory.damping),
-            violation=xp.where(is_wild, 0, now.aim.violation),
+            violation=xp.where(has_unusable_start, 0, now.aim.violation),
             takes_newton=memory.takes_newton | (is_live & _needs_newton(before, proposal)),
-            n_strides=xp.where(is_live, (memory.n_strides + 1) * is_stride, memory.n_strides),
-            has_receded=memory.has_receded | (is_stride & is_flat),
+            n_long_steps=xp.where(
+                is_live, (memory.n_long_steps + 1) * is_long_step, memory.n_long_steps
+            ),
+            has_no_minimiser=memory.has_no_minimiser | (is_long_step & is_flat),
         )
 
     def _choose_hessians(self, model: CurvedDesign, now: Round, memory: _Memory) -> _Memory:
         """A lane's own Hessian costs as much as the one that serves them all, so it comes last."""
         violation, has_stepped = now.aim.violation, memory.violation > 0
-        is_slow = has_stepped & (now.is_stuck | (violation > _SLOW * memory.violation))
+        is_slow = has_stepped & (now.needs_newton | (violation > _SLOW * memory.violation))
         if memory.shared_gram is None:
-            return memory._replace(takes_newton=memory.takes_newton | (has_stepped & now.is_stuck))
+            return memory._replace(
+                takes_newton=memory.takes_newton | (has_stepped & now.needs_newton)
+            )
         is_rounding = has_stepped & (violation <= 4 * now.aim.floor)
         is_last_resort = is_rounding | (is_slow & (memory.was_slow | self.goal.is_exact))
         takes_newton = memory.takes_newton | is_last_resort

@@ -67,7 +67,7 @@ def improve(
         return newton.polish(hessian, penalty, now, max_iter, schedule, (n_features,)), steepest
 
     def on(features: WorkingSet, faces: Sequence[int]) -> tuple[Iterate, Array]:
-        easy = now._replace(is_live=now.is_live & ~now.is_stuck) if faces else now
+        easy = now._replace(is_live=now.is_live & ~now.needs_newton) if faces else now
         iterate, is_done, curvature = _descend(
             hessian, penalty, easy, max_iter, steepest, features, bool(faces), schedule
         )
@@ -128,10 +128,10 @@ def _descend(
     )
 
     has_arrived, (move, push) = target.is_reached(end), end.point
-    if not penalty.is_convex:  # Momentum can climb out of this minimum's basin, into a worse one.
-        rise = penalty.change(coef, base.moved(move)) - move * (neg_grad - push / 2)
-        has_climbed = reduce_rows(sums=[rise])[0] > aim.noise
-        has_arrived, move = has_arrived & ~has_climbed, xp.where(has_climbed[None, :], 0, move)
+    # Steps can be climbing when they run out, and can climb out of a concave penalty's basin.
+    rise = penalty.change(coef, base.moved(move)) - move * (neg_grad - push / 2)
+    has_climbed = ~(reduce_rows(sums=[rise])[0] <= aim.noise)
+    has_arrived, move = has_arrived & ~has_climbed, xp.where(has_climbed[None, :], 0, move)
     sensitivity = xp.where(has_arrived & (end.flattest < xp.inf), 1 / end.flattest, xp.inf)
     after = Iterate(
         features.put(before.coef, base.moved(move)),
@@ -139,6 +139,7 @@ def _descend(
         xp.where(now.is_live, sensitivity, before.sensitivity),
         before.is_solved & ~now.is_live,
     )
+    # Where Newton steps would cost more than a whole round of these, the descent goes on.
     goes_on = (budget > LONGEST_ROUND) & (after.n_iter < budget) & (end.steps >= limit)
     return after, has_arrived | (now.is_live & goes_on), end.steepest.astype(coef.dtype)
 

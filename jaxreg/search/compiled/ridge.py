@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 
 import jax
-from jax import Array, lax
+from jax import Array
 
-from jaxreg.backend.control import if_any, placeholder, unless_swept
+from jaxreg.backend.control import if_any, placeholder, switch, unless_swept
 from jaxreg.backend.packing import Packed
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
@@ -42,14 +42,17 @@ def solve_one(problem: Problem, lams: Array, goal: Goal, schedule: Schedule) -> 
 
     def by_spectrum() -> tuple[Array, Spectrum]:
         spectrum = spectral.decompose(problem)
-        return spectral.first_solution(design, penalty, spectrum, targets, goal)[1], spectrum
+        found = spectral.first_solution(design, penalty, spectrum, targets, goal)[1]
+        return xp.where(decomposes[None, :], found, coef), spectrum
 
     coef = unless_swept(by_factor, unsolved, (problem, penalty), design.matrix)
     violation = xp.abs(design.neg_grad_at(coef) - penalty.l2 * coef)
     squares, worst = reduce_rows(sums=[coef**2], maxima=[violation])
     noise = xp.finfo(coef.dtype).eps * (1 + xp.sqrt(squares)) * (4 + len(coef) ** 0.5)
-    unused = coef, placeholder(partial(spectral.decompose, problem))
-    coef, spectrum = if_any(~(worst <= noise) | goal.is_exact, by_spectrum, unused)
+    decomposes = ~(worst <= noise) | goal.is_exact
+    # With a spectrum of zeros, refinement changes nothing, and a factorisation follows.
+    undecomposed = coef, placeholder(partial(spectral.decompose, problem))
+    coef, spectrum = if_any(decomposes, by_spectrum, undecomposed)
     return _mended(problem, lams, coef, spectrum, goal, schedule)
 
 
@@ -58,8 +61,7 @@ def _mended(
 ) -> Solution:
     design, penalty = problem.design, problem.elastic_net(lams)
     method = _Mending(design.lanes(lane_targets(lams)), goal, schedule, spectrum)
-    start = Start(Iterate.at(coef, True), xp.zeros_like(coef))  # The first round only certifies it.
-    solution = run_rounds(method, penalty, start, xp.int32(0)).solution
+    solution = run_rounds(method, penalty, Start.unmoved(coef), xp.int32(0)).solution
     return spectral.unless_undecided(design, solution)._replace(spectrum=spectrum)
 
 
@@ -80,7 +82,7 @@ class _Mending(Method):
 
         ways = [lambda _, now: now.iterate, self._refined, self._factorised]
         index = (memory > 0).astype(xp.int32) + (memory > spectral.REFINEMENTS)
-        return lax.switch(index, [partial(by, way) for way in ways]).opened(), memory + 1
+        return switch(index, [partial(by, way) for way in ways]).opened(), memory + 1
 
     def _refined(self, penalty: ElasticNet, now: Round) -> Iterate:
         coef, inverse = now.iterate.coef, Inverse.for_penalty(self.smooth, self.spectrum, penalty)

@@ -49,6 +49,11 @@ class Start(NamedTuple):
     neg_grad: Array | None = None  # If it is known or foreseen, it guides only the first round.
     n_stages: Array | None = None  # how many stronger penalties each lane passes through first
 
+    @classmethod
+    def unmoved(cls, coef: Array) -> Self:
+        """The first round takes no step from it, and only certifies it."""
+        return cls(Iterate.at(coef, is_solved=True), xp.zeros_like(coef))
+
 
 class Aim(NamedTuple):
     """How far each lane's largest violation of the optimality conditions has to fall."""
@@ -71,7 +76,7 @@ class Round(NamedTuple):
     neg_grad: Array
     aim: Aim
     is_live: Array  # The other lanes must come back unchanged.
-    is_stuck: Array  # The last round gained nothing, so it takes Newton steps.
+    needs_newton: Array  # as when the last round gained nothing
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,7 @@ class Method:
     def certify(self, penalty: Penalty, iterate: Iterate, memory: Any) -> tuple[Certificate, Any]:
         return certify(self.smooth, penalty, iterate.coef, measured(iterate)), memory
 
-    def has_receded(self, memory: Any, is_cut_short: Array) -> Array:
+    def has_no_minimiser(self, memory: Any, is_cut_short: Array) -> Array:
         return xp.zeros_like(is_cut_short)
 
 
@@ -112,8 +117,12 @@ class _Best(NamedTuple):
     passes: Array
 
     def updated(self, new: Self, is_open: Array, starts_anew: Array) -> Self:
-        """Momentum can be climbing when the iterations run out. Rounding can give a singular Gram
-        matrix a negative eigenvalue, along which the objective seems to fall as the gap grows."""
+        """Take the new point if it passes, or if the kept one fails and the new one is no worse.
+
+        Momentum can be climbing when the iterations run out. And rounding can give a singular Gram
+        matrix a negative eigenvalue, along which the objective only seems to fall. Such a point has
+        a gap far above the kept point's whole objective, which no sound point could have.
+        """
         ceiling = self.objective + self.gap
         is_lower = (new.objective <= self.objective) | (new.objective + new.gap <= ceiling)
         is_safer = (is_lower & (new.gap <= 2 * xp.abs(ceiling))) | ~(ceiling < xp.inf)
@@ -143,7 +152,7 @@ class _State(NamedTuple):
     memory: Any
     best: _Best
     record: _Record
-    is_open: Array  # whether the lane is still to be decided
+    is_open: Array  # whether the lane is undecided. It is *live* if it also takes steps this round.
     is_cut_short: Array
     starts_anew: Array  # whether its earlier rounds say nothing of the next
     n_stages: Array | None
@@ -151,87 +160,90 @@ class _State(NamedTuple):
 
 class Outcome(NamedTuple):
     solution: Solution
-    neg_grad: Array  # at the last point, which is the solution if that has converged
+    neg_grad: (
+        Array  # at the last point, which is usually the solution. It only guides the next start.
+    )
     memory: Any
 
 
 def run_rounds(method: Method, penalty: Penalty, start: Start, memory: Any) -> Outcome:
     """Improve the lanes until each meets the goal, stalls or runs out of iterations."""
 
-    def one_round(state: _State, method: Method, penalty: Penalty) -> _State:
-        goal, smooth = method.goal, method.smooth
-        now, own = state.now, _at_stage(penalty, state.n_stages)
-        iterate, memory = method.improve(own, now, state.memory)
-        certificate, memory = method.certify(own, iterate, memory)
-        record = state.record.updated(certificate, state.starts_anew)
-
-        stage_goal = _goal_at_stage(goal, state.n_stages)
-        is_stuck, is_met, is_over = _judge(method, stage_goal, iterate, certificate, record.idle)
-        allowed_gap = certificate.allowed_gap(goal.tol, smooth.total)
-        numbers = certificate.objective, certificate.rss, certificate.gap
-        here = _Best(iterate.coef, *numbers, certificate.gap <= allowed_gap)
-        best = state.best.updated(here, state.is_open, state.starts_anew)
-        has_steps = iterate.n_iter < goal.max_iter
-
-        has_jumped = xp.zeros_like(is_over)
-        if penalty.jumps:
-            is_asked = state.is_open & (is_over | ~has_steps)
-            jumped, is_wanted, gain = _jump(smooth, own, stage_goal, iterate, is_asked)
-            best = best._replace(gap=best.gap + gain)
-            is_met, is_over = is_met & ~is_wanted, is_over & ~is_wanted
-            has_jumped = is_wanted & has_steps
-            iterate = jax.tree.map(lambda a, b: _where(has_jumped, a, b), jumped, iterate)
-
-        n_stages, steps_down = state.n_stages, xp.zeros_like(is_over)
-        if n_stages is not None:
-            steps_down = (n_stages > 0) & (is_over | ~has_steps)
-            n_stages = (n_stages - steps_down) * has_steps
-
-        is_open = state.is_open & (steps_down | (has_steps & ~is_over))
-        aim = _aim(certificate, _goal_at_stage(goal, n_stages), smooth)
-        is_live = is_open & has_steps & ~has_jumped
-        return _State(
-            Round(iterate, certificate.neg_grad, aim, is_live, is_stuck & ~steps_down),
-            memory,
-            best,
-            record,
-            is_open,
-            xp.where(state.is_open, ~is_met & ~is_over, state.is_cut_short),
-            steps_down | has_jumped,
-            n_stages,
-        )
-
     now = _first_round(method, _at_stage(penalty, start.n_stages), start)
     unknown, always = xp.full_like(now.aim.noise, xp.inf), xp.ones_like(now.is_live)
     best = _Best(start.iterate.coef, unknown, unknown, unknown, ~always)
     record = _Record(unknown, unknown, xp.zeros_like(start.iterate.n_iter))
     first = _State(now, memory, best, record, always, always, always, start.n_stages)
-    last = while_packed(lambda state: state.is_open, one_round, first, method, penalty)
+    last = while_packed(lambda state: state.is_open, _one_round, first, method, penalty)
 
     (coef, objective, rss, gap, passes), (_, n_iter, sensitivity, _) = last.best, last.now.iterate
-    has_receded = method.has_receded(last.memory, last.is_cut_short)
-    status = status_of_proof(passes, last.is_cut_short, has_receded)
+    has_no_minimiser = method.has_no_minimiser(last.memory, last.is_cut_short)
+    status = status_of_proof(passes, last.is_cut_short, has_no_minimiser)
     solution = Solution(coef, n_iter, sensitivity, objective, rss, gap, status)
     return Outcome(solution, last.now.neg_grad, last.memory)
+
+
+def _one_round(state: _State, method: Method, penalty: Penalty) -> _State:
+    goal, smooth = method.goal, method.smooth
+    penalty, stage_goal = _at_stage(penalty, state.n_stages), _goal_at_stage(goal, state.n_stages)
+
+    # Improve the live lanes, and certify them all.
+    iterate, memory = method.improve(penalty, state.now, state.memory)
+    now, memory = method.certify(penalty, iterate, memory)
+    record, has_steps = state.record.updated(now, state.starts_anew), iterate.n_iter < goal.max_iter
+    needs_newton, is_met, is_finished = _judge(method, stage_goal, iterate, now, record.idle)
+
+    # A stationary point counts only if no coefficient would jump from it.
+    point = _Best(iterate.coef, now.objective, now.rss, now.gap, is_met)
+    is_tested = has_jumped = xp.zeros_like(is_met)
+    if penalty.jumps:
+        is_tested = state.is_open & (is_finished | ~has_steps)
+        jumped, would_jump, gain = _jump(smooth, penalty, stage_goal, iterate, is_tested)
+        point, has_jumped = point._replace(gap=point.gap + gain), would_jump & has_steps
+        is_met, is_finished = is_met & ~would_jump, is_finished & ~would_jump
+        iterate = jax.tree.map(partial(_where, has_jumped), jumped, iterate)
+    point = point._replace(passes=point.gap <= now.allowed_gap(goal.tol, smooth.total))
+    best = state.best.updated(point, state.is_open, state.starts_anew | is_tested)
+
+    # A lane that is out of steps skips to its own lam, to be certified there.
+    n_stages, enters_next_stage = state.n_stages, xp.zeros_like(is_met)
+    if n_stages is not None:
+        enters_next_stage = (n_stages > 0) & (is_finished | ~has_steps)
+        n_stages = (n_stages - enters_next_stage) * has_steps
+
+    is_open = state.is_open & (enters_next_stage | (has_steps & ~is_finished))
+    is_live = is_open & has_steps & ~has_jumped  # After a jump, the gradient is out of date.
+    aim = _aim(now, _goal_at_stage(goal, n_stages), smooth)
+    return _State(
+        now=Round(iterate, now.neg_grad, aim, is_live, needs_newton & ~enters_next_stage),
+        memory=memory,
+        best=best,
+        record=record,
+        is_open=is_open,
+        is_cut_short=xp.where(state.is_open, ~is_met & ~is_finished, state.is_cut_short),
+        starts_anew=enters_next_stage | has_jumped,
+        n_stages=n_stages,
+    )
 
 
 def _judge(
     method: Method, goal: Goal, iterate: Iterate, now: Certificate, idle: Array
 ) -> tuple[Array, Array, Array]:
-    """Whether each lane needs Newton steps, whether it meets the goal, and whether it is over."""
+    """Whether each lane needs Newton steps, whether it meets the goal, and whether its stage is
+    finished, because it has met the goal or stalled."""
     is_rounding = now.violation <= now.noise
     is_exact = iterate.is_solved & is_rounding
     error = xp.where(now.violation == 0, 0, now.violation * iterate.sensitivity)
     is_accurate = is_exact | xp.isinf(goal.accuracy) | (error <= goal.accuracy * now.largest)
     is_met = is_accurate & (now.gap <= _gap_to_reach(now, goal, method.smooth))
-    is_to_polish = is_met & goal.is_exact & ~is_rounding
+    must_reach_rounding = is_met & goal.is_exact & ~is_rounding
 
     is_stuck = (idle > 0) | (now.violation <= _typical_noise(now))
     has_stalled = (is_exact & is_stuck & xp.isfinite(iterate.sensitivity)) | (
         idle >= method.patience
     )
     has_stalled = has_stalled | ~xp.isfinite(now.gap)
-    return is_stuck | is_to_polish, is_met, has_stalled | (is_met & ~is_to_polish)
+    return is_stuck | must_reach_rounding, is_met, has_stalled | (is_met & ~must_reach_rounding)
 
 
 def _aim(now: Certificate, goal: Goal, smooth: Smooth) -> Aim:

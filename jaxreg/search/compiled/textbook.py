@@ -25,7 +25,8 @@ def solve(smooth: Smooth, penalty: Penalty, start: Array, goal: Goal, momentum: 
     steepest, ceiling = smooth.curvature_range(start)
     method = _Textbook(smooth, goal.for_gap_alone(), CPU, ceiling, FISTA if momentum else ISTA)
     at_rest = Descent.at_rest(start.shape, start.dtype, steepest, xp.zeros_like(steepest))
-    return run_rounds(method, penalty, Start(Iterate.at(start)), at_rest).solution
+    unmoved = Start.unmoved(start)  # so that the start is returned if the steps only climb
+    return run_rounds(method, penalty, unmoved, at_rest).solution
 
 
 @jax.tree_util.register_dataclass

@@ -25,9 +25,9 @@ class Step(NamedTuple):
     neg_grad: Array
     slope: Array  # downhill, on the face
     direction: Array
-    room: Array  # the length at which each coefficient meets its edge
+    to_edge: Array  # the length at which each coefficient meets its edge
     edge: Array
-    crowding: Array  # for each lane, the inverse of the least room
+    inverse_first_edge: Array  # for each lane, 1 over the least of those lengths
     is_sound: Array  # whether the factorisation succeeded
 
 
@@ -42,13 +42,13 @@ class Choice(NamedTuple):
 def best_step(
     hessian: Hessian, penalty: Penalty, step: Step, noise: Array, is_singular: Array
 ) -> Choice:
-    coef, eps, is_whole = step.coef, xp.finfo(step.coef.dtype).eps, step.crowding <= 1
+    coef, eps, is_whole = step.coef, xp.finfo(step.coef.dtype).eps, step.inverse_first_edge <= 1
     longer = _CURVED_LENGTHS if penalty.is_curved else () if penalty.is_dense else _LENGTHS
     others = xp.asarray([0, *longer], coef.dtype)
     lengths = xp.where(
-        others[None, :] == 0, 1 / xp.maximum(step.crowding, 1)[:, None], others[None]
+        others[None, :] == 0, 1 / xp.maximum(step.inverse_first_edge, 1)[:, None], others[None]
     )
-    is_blocked = step.room[..., None] <= lengths[None] * (1 + 4 * eps)
+    is_blocked = step.to_edge[..., None] <= lengths[None] * (1 + 4 * eps)
     unblocked = coef[..., None] + step.direction[..., None] * lengths[None]
     trials = xp.where(is_blocked, step.edge[..., None], unblocked)
     if penalty.is_curved:
@@ -74,14 +74,16 @@ def best_step(
         chosen(best, (xp.broadcast_to(lengths[None], trials.shape),)),
         chosen(best, (pushes,)),
     )
-    is_blocked = step.room <= length * (1 + 4 * eps)
+    is_blocked = step.to_edge <= length * (1 + 4 * eps)
     new = xp.where(is_blocked, step.edge, coef + length * step.direction)
     rise, fall = rise[:, 0], fall[:, 0]
     if hessian.holds_gram and penalty.is_convex:
         # Rounding can give a singular Gram matrix a small negative eigenvalue. The objective is
         # then unbounded along that eigenvector, so step back to its stationary point.
         back = fall / (2 * rise)
-        goes_back = is_singular & (rise < 0) & (back < 0) & (step.crowding * -back < _UNMOVED)
+        goes_back = (
+            is_singular & (rise < 0) & (back < 0) & (step.inverse_first_edge * -back < _UNMOVED)
+        )
         new = xp.where(goes_back[None, :], penalty.clip(coef + back[None, :] * step.direction), new)
         push = xp.where(goes_back, back, 1)[None, :] * push
     return Choice(new, push, is_blocked, is_whole, ~(step.is_sound & (fall - rise >= -(noise**2))))

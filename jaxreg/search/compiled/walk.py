@@ -20,13 +20,13 @@ from jaxreg.solvers.goal import Goal, Solution
 from jaxreg.solvers.schedule import Schedule
 
 BlockSolver = Callable[..., Outcome]
-"""From a block's loss, penalty and start, the steepest curvature so far, a goal and a schedule."""
+"""It takes a block's loss, penalty and start, the steepest curvature, a goal and a schedule."""
 
 _CACHED_ELEMENTS = 2**18  # about what a core's second-level cache holds
 _SMALL_GRAM = 64  # features, up to which a step costs little more than its overhead
 _NONCONVEX_BLOCK = 8  # lams: which minimum is found depends on how near the start is
 _FEW_CLASSES = 5
-_DEEPEST = 30  # in the logarithm of lam: a longer drop ends in one stage
+_DEEPEST = 30  # in the logarithm of lam: a longer drop gets no more stages than this one
 
 
 class Grid(NamedTuple):
@@ -119,7 +119,8 @@ def _walk(
         targets = xp.asarray(np.arange(n_lanes) % n_targets)
         return solve_lanes(xp.arange(n_lanes), targets, first_trail(targets))[1]
 
-    # The last block and the last group are padded with repeats, whose results are dropped.
+    # The last block and the last group are padded with repeats. Those get numbers beyond the last
+    # lane, so that storing the results drops them.
     descending = xp.argsort(-grid.position, axis=0).astype(xp.int32)
     is_repeat = _is_repeat(ranks)[None, :, :, None] | _is_repeat(groups)[:, None, None, :]
     rows = descending[ranks[None, :, :, None], groups[:, None, None, :]]
@@ -171,14 +172,14 @@ def _extrapolated(
 
     def continued(array: Array) -> Array:
         before, last = last_two(array)
-        return last + xp.where(reach[None, :] != 0, reach[None, :] * (last - before), 0)
+        return last + xp.where(factor[None, :] != 0, factor[None, :] * (last - before), 0)
 
     before, last = last_two(trail.position)
-    reach = (last - position) / (before - last)
+    factor = (last - position) / (before - last)
     # Two lams that nearly tie give a slope made of solver error, and a concave penalty's path may
     # have jumped between them.
-    is_fair = (xp.abs(reach) <= 4 * len(position) // n_targets) & penalty.is_convex
-    reach = stored(xp.where(is_fair, reach, 0))
+    is_slope_reliable = (xp.abs(factor) <= 4 * len(position) // n_targets) & penalty.is_convex
+    factor = stored(xp.where(is_slope_reliable, factor, 0))
     coef = continued(trail.coef)
     if trail.neg_grad is None:
         return xp.where(coef * last_two(trail.coef)[1] > 0, coef, 0), start
