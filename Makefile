@@ -39,7 +39,7 @@ bench-all: .venv-bench/installed
 	$(BENCH) benchmarks --out $(OUT)
 	$(BENCH) benchmarks.grid --out $(OUT)
 	$(BENCH) benchmarks.grid --large --dtypes float64 --out $(OUT)/large
-	for name in race growth overheads waits streaming exact; do \
+	for name in race compiled growth overheads waits streaming exact; do \
 		$(BENCH) benchmarks.$$name > $(OUT)/$$name.md || exit; \
 	done
 

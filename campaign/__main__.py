@@ -7,9 +7,11 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
+from pathlib import Path
 
+from campaign import stored
 from campaign.problems import FAMILIES
-from campaign.trials import FAULTS, PROBLEMS_PER_PROGRAM, Verdict, judge_all
+from campaign.trials import FAULTS, PROBLEMS_PER_PROGRAM, Verdict, judge_all, problem_of
 
 COLUMNS = "fits", "compiled", "ordinary", "converged", "contested", *FAULTS
 
@@ -21,11 +23,14 @@ def counts(verdict: Verdict) -> Counter:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m campaign", description=__doc__)
-    parser.add_argument("--at-once", type=int, default=6200, help="problems, of 14 fits each")
-    parser.add_argument("--compiled", type=int, default=1200, help="problems, of 12 fits each")
+    parser.add_argument("--at-once", type=int, default=5700, help="problems, of 14 fits each")
+    parser.add_argument("--compiled", type=int, default=1700, help="problems, of 12 fits each")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--losses", nargs="+", choices=FAMILIES, default=FAMILIES, metavar="LOSS")
+    parser.add_argument(
+        "--keep", type=Path, metavar="DIR", help="saves each problem at fault there"
+    )
     options = parser.parse_args()
     batches = [
         (range(options.first, options.first + count)[start : start + size], compiled)
@@ -44,6 +49,9 @@ def main() -> None:
                 totals.setdefault(f"{verdict.family}, {verdict.dtype}", Counter()).update(
                     counts(verdict)
                 )
+                if verdict.fault and options.keep:
+                    problem = problem_of(verdict.seed, verdict.compiled)
+                    stored.save(problem, options.keep / f"{verdict.family}-{verdict.seed}.npz")
                 if verdict.fault:
                     way = "compiled" if verdict.compiled else "at once"
                     print(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,11 +67,19 @@ class Problem:
     X: Array
     y: Array
     family: Any
-    loss: losses.Loss
     l1_ratio: float
     options: dict[str, Any]
     lam_shares: Array  # of a lam at which the fit is nearly null
     penalty: Any = None
+
+    @cached_property
+    def loss(self) -> losses.Loss:
+        """The referee's."""
+        weight = self.options.get("weights", np.ones(len(self.y))).astype(float)
+        rows = self.y.reshape(len(weight), -1).astype(float), weight / weight.sum()
+        loss = _referees_loss(self.layout.family, self.family, len(weight))(*rows)
+        loss.total_weight = weight.sum()
+        return loss
 
     @property
     def may_lack_optimum(self) -> bool:
@@ -94,10 +102,7 @@ def draw(rng: Generator, layout: Layout) -> Problem:
     eta = np.clip(X[:, :3] @ rng.normal(size=3) * rng.choice([0.3, 1, 2]), -8, 8)
     X = _spoilt(rng, X, traits, layout.is_sparse).astype(np.float32)
     options = _options(rng, layout, traits, X)
-    y, family, build = _response(rng, layout.family, eta + options.get("offset", 0), traits)
-    y, weight = y.astype(np.float32), options.get("weights", np.ones(len(y))).astype(float)
-    loss = build(y.reshape(len(y), -1).astype(float), weight / weight.sum())
-    loss.total_weight = weight.sum()
+    y, family = _response(rng, layout.family, eta + options.get("offset", 0), traits)
     ratio = {"lasso": 1, "ridge": 0}.get(layout.model, rng.choice([1 / 16, 1 / 2, 15 / 16]))
     lowest = -2 if layout.n_rows <= layout.n_features else -3
     shares = 10 ** np.sort(rng.uniform(-8 if "tiny lams" in traits else lowest, 0.1, N_LAMS))[::-1]
@@ -106,7 +111,9 @@ def draw(rng: Generator, layout: Layout) -> Problem:
     if "large means" in traits and not layout.fit_intercept:
         traits.add("near copies")  # which is what the columns then are
     penalty = _penalty(rng, layout, options)
-    return Problem(layout, traits, X, y, family, loss, float(ratio), options, shares, penalty)
+    return Problem(
+        layout, traits, X, y.astype(np.float32), family, float(ratio), options, shares, penalty
+    )
 
 
 def _penalty(rng: Generator, layout: Layout, options: dict[str, Any]) -> Any:
@@ -187,42 +194,36 @@ def _options(rng: Generator, layout: Layout, traits: set[str], X: Array) -> dict
     return {name: array.astype(np.float32) for name, array in arrays.items()} | flags
 
 
-def _response(
-    rng: Generator, family: str, eta: Array, traits: set[str]
-) -> tuple[Array, Any, Callable[[Array, Array], losses.Loss]]:
-    """``y``, jaxreg's ``family`` and the referee's."""
+def _response(rng: Generator, family: str, eta: Array, traits: set[str]) -> tuple[Array, Any]:
+    """``y``, and jaxreg's ``family``."""
     n_rows, rare, large = len(eta), "rare" in traits, "large means" in traits
     if family == "logistic":
-        return (
-            np.append([0, 1], rng.random(n_rows - 2) < expit(eta[2:] - 4 * rare)),
-            family,
-            losses.Logistic,
-        )
+        return (np.append([0, 1], rng.random(n_rows - 2) < expit(eta[2:] - 4 * rare)), family)
     if family == "multinomial":
         scores = np.c_[eta, 0 * eta, -eta - 5 * rare] + rng.gumbel(size=(n_rows, 3))
-        return np.eye(3)[np.append(range(3), scores[3:].argmax(axis=1))], family, losses.Multinomial
+        return np.eye(3)[np.append(range(3), scores[3:].argmax(axis=1))], family
     if family == "cox":
         return _survival(rng, eta, rare)
     if family == "binomial":
         trials = rng.integers(1, 20, n_rows)
         y = rng.binomial(trials, expit(eta - 4 * rare)) / trials
-        return np.append(0.5, y[1:]), family, losses.Logistic
+        return np.append(0.5, y[1:]), family
     mean, first = np.exp(eta - 3 * rare + 8 * large), np.arange(n_rows) == 0
     if family == "poisson":
-        return rng.poisson(mean) + first, family, losses.Poisson
+        return rng.poisson(mean) + first, family
     shape = 0.5 if "heavy tails" in traits else 4.0
     amounts = rng.gamma(shape, mean / shape)
     if family == "gamma":
-        return amounts, family, partial(losses.Tweedie, power=2)
+        return amounts, family
     if family == "tweedie":
         power, y = (
             float(rng.choice([9 / 8, 3 / 2, 15 / 8])),
             amounts * (rng.poisson(mean) + first > 0),
         )
-        return y, jaxreg.Tweedie(power), partial(losses.Tweedie, power=power)
+        return y, jaxreg.Tweedie(power)
     if family == "negative binomial":
         y = rng.poisson(amounts) + first
-        return y, jaxreg.NegativeBinomial(shape), partial(losses.NegativeBinomial, theta=shape)
+        return y, jaxreg.NegativeBinomial(shape)
     noise = rng.standard_t(1.5, n_rows) if "heavy tails" in traits else rng.normal(size=n_rows)
     y = eta + rng.choice([0.1, 1]) * noise
     if rare:
@@ -231,14 +232,14 @@ def _response(
     y = unit * (y + (10 ** rng.uniform(2, 4) if large else rng.choice([0, 10])))
     if family == "huber":
         delta = float(np.float32(unit * rng.choice([0.25, 1.5])))
-        return y, jaxreg.Huber(delta), partial(losses.Huber, delta=delta)
+        return y, jaxreg.Huber(delta)
     if family == "quantile":
         q = float(rng.choice([1 / 16, 1 / 2, 3 / 4]))
-        return y, jaxreg.Quantile(q), partial(losses.Quantile, q=q)
-    return y, family, losses.Squared
+        return y, jaxreg.Quantile(q)
+    return y, family
 
 
-def _survival(rng: Generator, eta: Array, rare: bool) -> tuple[Array, Any, Callable]:
+def _survival(rng: Generator, eta: Array, rare: bool) -> tuple[Array, Any]:
     n_rows, is_efron = len(eta), bool(len(eta) % 2)
     stop = np.argsort(np.argsort(rng.exponential(np.exp(-eta)))) // rng.choice([1, 1, 5]) + 1.0
     start = np.floor(stop * rng.random(n_rows)) * (rng.random(n_rows) < rng.choice([0, 0.4]))
@@ -248,7 +249,25 @@ def _survival(rng: Generator, eta: Array, rare: bool) -> tuple[Array, Any, Calla
     )
     start[:3], stop[:3], event[:3], strata[:3] = 0, [1, 2, stop.max()], [True, True, False], 0
     family = jaxreg.Cox("efron" if is_efron else "breslow", strata)
-    build = partial(losses.Cox, strata=strata, is_efron=is_efron)
     if start.any() or strata.any():
-        return np.c_[start, stop, event], family, build
-    return np.c_[stop, event], replace(family, strata=None), build
+        return np.c_[start, stop, event], family
+    return np.c_[stop, event], replace(family, strata=None)
+
+
+def _referees_loss(name: str, family: Any, n_rows: int) -> Callable[[Array, Array], losses.Loss]:
+    if name == "cox":
+        strata = np.zeros(n_rows, int) if family.strata is None else family.strata
+        return partial(losses.Cox, strata=strata, is_efron=family.ties == "efron")
+    kinds: dict[str, Any] = {
+        "gaussian": losses.Squared,
+        "logistic": losses.Logistic,
+        "binomial": losses.Logistic,
+        "multinomial": losses.Multinomial,
+        "poisson": losses.Poisson,
+        "gamma": partial(losses.Tweedie, power=2),
+        "tweedie": losses.Tweedie,
+        "negative binomial": losses.NegativeBinomial,
+        "huber": losses.Huber,
+        "quantile": losses.Quantile,
+    }
+    return partial(kinds[name], **({} if isinstance(family, str) else vars(family)))

@@ -22,7 +22,7 @@ FAULTS = (
     "misreported objective",
     "ordinary unconverged",
 )
-PROBLEMS_PER_PROGRAM = 100
+PROBLEMS_PER_PROGRAM = 50
 _PATIENCE = 1000  # iterations for a hostile problem, whose gap must hold wherever it stops
 
 
@@ -78,12 +78,15 @@ def judge_all(seeds: range, compiled: bool, families: Collection[str]) -> list[V
     return verdicts
 
 
-def judge(seed: int, compiled: bool) -> list[Verdict]:
-    """A path in each precision and, at once, its last lam alone."""
+def judge(seed: int, compiled: bool, problem: Problem | None = None) -> list[Verdict]:
+    """A path in each precision and, at once, its last lam alone.
+
+    The problem is that of the seed, unless one is given.
+    """
     with warnings.catch_warnings(), np.errstate(all="ignore"), jax.enable_x64(True):
         warnings.simplefilter("ignore", jaxreg.ConvergenceWarning)
         warnings.filterwarnings("ignore", "Solution may be inaccurate")  # it is only a rival
-        problem = problem_of(seed, compiled)
+        problem = problem or problem_of(seed, compiled)
         referee = referee_of(problem)
         lams = lams_of(problem, referee)
         choices = [slice(None)] if compiled else [slice(None), slice(-1, None)]

@@ -1,14 +1,17 @@
 """A sample of the campaign. `python -m campaign` runs the whole."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 pytest.importorskip("cvxpy")
 
-from campaign import trials
+from campaign import stored, trials
 from campaign.problems import FAMILIES
+
+AT_FAULT = sorted(Path(__file__).with_name("at_fault").glob("*.npz"))
 
 
 def faults(seeds, compiled=False):
@@ -45,21 +48,15 @@ def test_the_campaign_finds_each_kind_of_fault(fault, monkeypatch):
     assert fault in {verdict.fault for seed in seeds for verdict in trials.judge(seed, False)}
 
 
-@pytest.mark.parametrize(
-    ("seed", "compiled"),
-    [
-        pytest.param(551, True, id="a quantile gap just within tol", marks=pytest.mark.slow),
-        pytest.param(5, True, id="extreme rows among dummies", marks=pytest.mark.slow),
-        pytest.param(929, False, id="a corner that narrows slowly", marks=pytest.mark.slow),
-        pytest.param(2675, False, id="a class that recedes among wild weights"),
-        pytest.param(3079, False, id="a step that underflows a risk set"),
-        pytest.param(877, False, id="an extreme row without weight"),
-    ],
-)
-def test_problems_that_were_at_fault(seed, compiled):
-    assert not [verdict for verdict in trials.judge(seed, compiled) if verdict.fault]
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("file", AT_FAULT, ids=lambda file: file.stem)
+def test_problems_that_were_at_fault(file, compiled):
+    verdicts = trials.judge(0, compiled, stored.load(file))
+    assert verdicts and [verdict.detail for verdict in verdicts if verdict.fault] == []
 
 
-@pytest.mark.parametrize("seed", [277, 2623, 2900, 3087, 3211, 3262, 3644])
-def test_problems_with_wild_steps_overflow_or_an_unsettled_intercept(seed):
-    assert [verdict.detail for verdict in trials.judge(seed, False) if verdict.fault] == []
+@pytest.mark.parametrize("seed", range(0, 300, 7))
+def test_a_saved_problem_is_the_same_problem(seed, tmp_path):
+    problem = trials.problem_of(seed, False)
+    stored.save(problem, tmp_path / "problem.npz")
+    np.testing.assert_equal(*(astuple(p) for p in (stored.load(tmp_path / "problem.npz"), problem)))

@@ -111,7 +111,7 @@ def test_a_cut_short_fit_has_an_honest_gap(model):
     exact = Exact(X, y, np.float32(0.05), MODELS[model])
     for limit in range(12):
         fit = getattr(jaxreg, model)(X, y, 0.05, max_iter=limit)
-        assert exact.excess(fit) <= fit.gap
+        assert exact.excess(fit) <= fit.gap <= 1.01 * fit.objective
         np.testing.assert_allclose(fit.objective, exact.objective(fit.coef), rtol=1e-5)
 
 

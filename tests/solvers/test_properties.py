@@ -96,6 +96,7 @@ def check_draw(program, seed):
         for found in (fit, cut_short[index]):
             assert np.all((exact.lower <= found.coef) & (found.coef <= exact.upper))
             assert exact.excess(found, best) <= found.gap + oracle_rounding
+            assert found.gap < np.inf
             allowed = (1e-4 if single else 1e-8) * exact.null_objective
             assert found.gap <= allowed * (1 + 1e-3) or not found.converged
     return bool(path.converged.all())
