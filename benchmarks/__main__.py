@@ -15,7 +15,7 @@ from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks import gpu, machine, suites, table
+from benchmarks import gpu, machine, research, suites, table
 from benchmarks.problems import REPOSITORY
 from benchmarks.records import Measurement, Run
 from benchmarks.solvers import SOLVERS
@@ -41,6 +41,8 @@ def build_parser() -> argparse.ArgumentParser:
     for flag, names in selections.items():
         add(f"--{flag}", nargs="+", choices=names, metavar="NAME", help=", ".join(names))
     add("--gpu", action="store_true", help="the accelerator suite, which ends within 8 minutes")
+    names, purpose = list(research.JOBS), "the research jobs that --gpu runs; by default all"
+    add("--research", nargs="*", choices=names, default=names, metavar="NAME", help=purpose)
     add("--scale", type=positive, default=1.0, help="multiplies the synthetic problems' sizes")
     add(
         "--time-limit",
@@ -70,7 +72,7 @@ def run_jobs(jobs: list[suites.Job], options: argparse.Namespace) -> Run:
     file = options.out / "results.json"
     if options.gpu:
         ours = [job for job in jobs if SOLVERS[job.solver].kind == "jaxreg"]
-        run, jobs = on_device(ours, run, file, deadline), jobs[len(ours) :]
+        run, jobs = on_device(ours, options.research, run, file, deadline), jobs[len(ours) :]
     for measurement in suites.carry_out(jobs, options.scale, deadline):
         run.measurements.append(measurement)
         run.save(file)
@@ -79,10 +81,14 @@ def run_jobs(jobs: list[suites.Job], options: argparse.Namespace) -> Run:
     return run
 
 
-def on_device(jobs: list[suites.Job], run: Run, file: Path, deadline: float) -> Run:
+def on_device(
+    jobs: list[suites.Job], research_jobs: list[str], run: Run, file: Path, deadline: float
+) -> Run:
     """In a process of its own, which the deadline can end and which frees the device after."""
     run.save(file)
-    process = get_context("spawn").Process(target=gpu.carry_out, args=(jobs, run, file))
+    process = get_context("spawn").Process(
+        target=gpu.carry_out, args=(jobs, research_jobs, run, file)
+    )
     process.start()
     try:
         process.join(deadline - time.monotonic())

@@ -19,7 +19,7 @@ import jax
 import numpy as np
 
 import jaxreg
-from benchmarks import large_problems, problems, rounding
+from benchmarks import compiled, large_problems, problems, rounding
 from benchmarks.measure import RUNS
 from benchmarks.problems import Array, Problem
 from benchmarks.records import Measurement, Run
@@ -124,7 +124,7 @@ def measure(job: Job, program: Program, scale: float) -> Measurement:
     return record
 
 
-def carry_out(jobs: Sequence[Job], run: Run, file: Path) -> None:
+def carry_out(jobs: Sequence[Job], research_jobs: Sequence[str], run: Run, file: Path) -> None:
     """Add to ``run``, saving it after each step.
 
     The large problems are compiled and timed before the rest are compiled, since compiling them
@@ -137,6 +137,11 @@ def carry_out(jobs: Sequence[Job], run: Run, file: Path) -> None:
             run.save(file)
     for _, group in groupby(jobs, lambda job: job.problem in problems.LARGE):
         compile_then_time(list(group), run, file)
+    for name in research_jobs:
+        run.research.append(
+            dict(zip(compiled.HEADINGS, compiled.row(name, run.scale), strict=True))
+        )
+        run.save(file)
 
 
 def compile_then_time(jobs: Sequence[Job], run: Run, file: Path) -> None:

@@ -40,6 +40,7 @@ class Run:
     wall_seconds: float = 0.0
     measurements: list[Measurement] = field(default_factory=list)
     checks: list[dict[str, Any]] = field(default_factory=list)  # of float32's gaps
+    research: list[dict[str, str]] = field(default_factory=list)  # rows of `benchmarks.compiled`
 
     def save(self, file: Path) -> None:
         """Replace the file in one step, so that an interrupted run leaves it whole."""

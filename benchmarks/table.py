@@ -28,9 +28,13 @@ def render(run: Run) -> str:
         facts.append(("Synthetic problems scaled by", f"{run.scale:g}"))
     cases = run.by_case()
     parts = ["## Summary", LEGEND, _markdown(SUMMARY, [_summary(case) for case in cases.values()])]
-    if run.checks:
-        rows = [list(map(str, check.values())) for check in run.checks]
-        parts += ["## Float32's gaps against float64", _markdown(list(run.checks[0]), rows)]
+    for title, table in (
+        ("Float32's gaps against float64", run.checks),
+        ("Research jobs", run.research),
+    ):
+        if table:
+            rows = [list(map(str, row.values())) for row in table]
+            parts += [f"## {title}", _markdown(list(table[0]), rows)]
     for (task, problem), case in cases.items():
         parts += [f"### {task}, {problem}", _markdown(DETAIL, [_detail(m) for m in case])]
         if problem != "many" and any(m.shape[2:] > [MAX_SCORED_TARGETS] for m in case):

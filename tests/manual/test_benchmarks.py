@@ -13,6 +13,7 @@ from sklearn.datasets import load_diabetes
 
 from benchmarks import (
     baselines,
+    compiled,
     growth,
     large_problems,
     overheads,
@@ -108,10 +109,10 @@ def test_the_small_jobs_are_compared_at_the_same_gap():
 @pytest.mark.slow
 def test_the_gpu_suite_at_a_small_size(tmp_path):
     selection = "--gpu --problems large-tall --solvers jaxreg-float32 --scale 0.002"
-    main([*selection.split(), "--out", str(tmp_path)])
+    main([*selection.split(), "--research", "simulation", "--out", str(tmp_path)])
     saved = json.loads((tmp_path / "results.json").read_text())
     assert [m["status"] for m in saved["measurements"]] == ["ok"]
-    assert len(saved["checks"]) == 4
+    assert len(saved["checks"]) == 4 and [row["Job"] for row in saved["research"]] == ["simulation"]
     assert all(check["Error over gap"] <= 1 for check in saved["checks"])
 
 
@@ -289,6 +290,13 @@ def test_a_step_that_updates_in_place_writes_only_its_slice():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["ridge-head", "sweep"])
+def test_a_research_job_agrees_with_its_form_by_hand_and_shows_its_kernels(name, capsys):
+    compiled.main(["--jobs", name, "--scale", "0.1"])
+    cells = capsys.readouterr().out.splitlines()[-1].strip("| ").split(" | ")
+    assert cells[0] == name and int(cells[1]) > 10 and len(cells) == 6
+
+
 @pytest.mark.parametrize("schedule", ["auto-cpu", "auto-accelerator"])
 def test_only_the_cpus_gradient_steps_branch(schedule, monkeypatch):
     call, recipe = programs.JOBS["large-wide"]
