@@ -25,7 +25,7 @@ KINDS = "Loop tests", "Branches", "Selections", "Factorisations"
 def counting() -> Iterator[Counter[str]]:
     """Programs traced within this count their operations as they run."""
     counts: Counter[str] = Counter()
-    while_loop = lax.while_loop
+    while_loop, cholesky = lax.while_loop, lax.linalg.cholesky_p
 
     def counted(kind: str, operation: Callable) -> Callable:
         def run(*arguments: Any, **named: Any) -> Any:
@@ -42,7 +42,7 @@ def counting() -> Iterator[Counter[str]]:
             switch=counted("Branches", lax.switch),
             top_k=counted("Selections", lax.top_k),
         ),
-        patch.object(lax.linalg, "cholesky", counted("Factorisations", lax.linalg.cholesky)),
+        patch.object(cholesky, "bind", counted("Factorisations", cholesky.bind)),
     ):
         yield counts
         jax.effects_barrier()

@@ -36,6 +36,7 @@ from benchmarks.records import Measurement
 from benchmarks.solvers.gradients import exact_gradients
 from benchmarks.suites import Job, carry_out
 from benchmarks.tasks import TASKS
+from jaxreg.backend import linalg
 
 
 def small_problem(task, name):
@@ -130,7 +131,8 @@ def test_waits_are_counted_as_they_run():
     ones = np.ones(3, np.int32)
     with waits.counting() as counts:
         jax.lax.while_loop(lambda value: value > 1, halve, np.int32(16))  # 16, 8, 4, 1
-    assert counts == {"Loop tests": 4, "Branches": 3, "Selections": 1}
+        jax.jit(lambda matrix: linalg.cholesky_solver(matrix)(matrix))(np.eye(2))
+    assert counts == {"Loop tests": 4, "Branches": 3, "Selections": 1, "Factorisations": 1}
 
 
 def test_one_wrong_target_fails_the_path():
