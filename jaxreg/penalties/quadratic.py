@@ -107,8 +107,15 @@ class Coupled(Penalty):
         vector = self.root[:, None] * xp.sqrt(self._strength)
         return PenaltyHessian(xp.finfo(coef.dtype).eps * vector**2, vector, self.pattern)
 
+    def stiffness(self, rss: Array) -> Array:
+        """The matrix holds every penalised feature at least as its flattest direction does."""
+        free = xp.diag((self.root == 0).astype(self.root.dtype))
+        values = xp.linalg.eigh(self._finite_pattern + free)[0]
+        least = xp.maximum(values[0] - _ROUNDING * self.eps * values[-1], 0)
+        return least * self._strength * self.root[:, None] ** 2
+
     def with_even_strength(self) -> Self:
-        values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(self.pattern), self.pattern, 0))
+        values, vectors = xp.linalg.eigh(self._finite_pattern)
         held = xp.where(values > _ROUNDING * self.eps * values[-1], 1, 0)
         pattern = dot(vectors * held[None, :].astype(values.dtype), vectors.T)
         log_root = xp.log(xp.where(self.root > 0, self.root, 1))
@@ -128,6 +135,10 @@ class Coupled(Penalty):
     def fenchel_gap(self, coef: Array, dual: Array) -> Array:
         """Nothing is known of a point that is not stationary."""
         return xp.where(dual == self.nearest_subgradient(coef, dual), 0, xp.inf).astype(coef.dtype)
+
+    @property
+    def _finite_pattern(self) -> Array:
+        return xp.where(xp.isfinite(self.pattern), self.pattern, 0)
 
     @property
     def _strength(self) -> Array:

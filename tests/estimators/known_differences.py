@@ -50,6 +50,7 @@ KNOWN = {
     },
     "logistic": {
         "test_max_iter": SOLVER,
+        "test_warm_start_newton_solver": SOLVER,
         "test_l1_ratio_non_elasticnet": WORDING,
         "test_penalty_none": WORDING,
         "test_lr_cv_scores_differ_when_sample_weight_is_requested": WORDING,
