@@ -11,6 +11,7 @@ from typing import NamedTuple
 import jax
 from jax import Array, lax
 
+from jaxreg.backend.control import if_any
 from jaxreg.backend.indexing import put, take, top_k
 from jaxreg.backend.packing import while_packed
 from jaxreg.backend.products import probes
@@ -100,10 +101,17 @@ def polish(
 
     origin = None if start is None else now.iterate.coef
     lanes = _Lanes(start or now.iterate, now.neg_grad, now.aim.noise, now.is_live, origin)
-    if width == n_lanes and not hessian.differs_by_lane:
-        return solve(hessian, penalty, lanes, max_iter)
-    first = lanes.iterate, lanes.noise, lanes.is_live
-    return while_packed(lambda state: state[2], next_group, first, penalty)[0]
+
+    def solve_all() -> Iterate:
+        if width == n_lanes and not hessian.differs_by_lane:
+            return solve(hessian, penalty, lanes, max_iter)
+        first = lanes.iterate, lanes.noise, lanes.is_live
+        return while_packed(lambda state: state[2], next_group, first, penalty)[0]
+
+    if hessian.holds_gram or (n_lanes > 1 and hessian.differs_by_lane):
+        return solve_all()
+    # Every step would make the same Gram matrix, so XLA makes it first, even if none is taken.
+    return if_any(lanes.is_live, solve_all, lanes.iterate)
 
 
 def _minimise(
