@@ -60,8 +60,8 @@ def compiled(*static: str, places: bool = True) -> Callable[[F], F]:
 def _allowing_options(arguments: tuple) -> AbstractContextManager:
     """A transfer guard should refuse an X or a y on the host, but not the options and their
     defaults, which reading the arguments has put there."""
-    has_data = not all(isinstance(leaf, Array) for leaf in jax.tree.leaves(arguments)[:2])
-    return nullcontext() if has_data else jax.transfer_guard_host_to_device("allow")
+    is_data_on_host = not all(isinstance(leaf, Array) for leaf in jax.tree.leaves(arguments)[:2])
+    return nullcontext() if is_data_on_host else jax.transfer_guard_host_to_device("allow")
 
 
 @cache

@@ -45,9 +45,8 @@ def read_call(observed: Observed, shrinkage: Shrinkage, **options: bool) -> tupl
     if isinstance(shrinkage.penalty, Group):
         schema = schema._replace(groups=tuple(map(str, shrinkage.penalty.groups)))
     data = read_data(observed, shrinkage, **options)
-    if (
-        data.y.ndim == 2 and len(schema.targets or ()) == 1 < data.n_targets
-    ):  # Quantiles share one y.
+    # Several quantiles of one y are several targets, which that y's name does not tell apart.
+    if data.y.ndim == 2 and len(schema.targets or ()) == 1 < data.n_targets:
         schema = schema._replace(targets=None)
     return data, schema
 

@@ -153,7 +153,7 @@ class Loss:
 
     @property
     def differs_by_target(self) -> bool:
-        """Whether its numbers do."""
+        """Whether it has a parameter for each target, as an array of quantiles does."""
         return False
 
     def of_target(self, target: Array) -> Self:

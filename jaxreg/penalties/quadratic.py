@@ -108,7 +108,7 @@ class Coupled(Penalty):
         return PenaltyHessian(xp.finfo(coef.dtype).eps * vector**2, vector, self.pattern)
 
     def stiffness(self, rss: Array) -> Array:
-        """The matrix holds every penalised feature at least as its flattest direction does."""
+        """The least eigenvalue of the penalised features' matrix, in each feature's units."""
         free = xp.diag((self.root == 0).astype(self.root.dtype))
         values = xp.linalg.eigh(self._finite_pattern + free)[0]
         least = xp.maximum(values[0] - _ROUNDING * self.eps * values[-1], 0)
