@@ -117,7 +117,7 @@ def test_a_gradient_within_shard_map_is_each_problems_own():
 
 @pytest.mark.parametrize("name", [name if name == "lasso" else slow(name) for name in CALLS])
 def test_results_stay_on_the_datas_device(name):
-    device = jax.devices()[1]
+    device = jax.devices("cpu")[1]
     result = CALLS[name](*jax.device_put((X, y), device))
     arrays = [leaf for leaf in jax.tree.leaves(result) if isinstance(leaf, jax.Array)]
     assert all(array.devices() == {device} for array in arrays)
@@ -148,7 +148,7 @@ def test_survival_curves_take_committed_arrays():
     table = np.asarray(survival(y))
     fit = jaxreg.lasso(X, table, 0.1, family="cox")
     wanted = jaxreg.survival_curves(X, table, fit, X[:3])
-    found = jaxreg.survival_curves(*jax.device_put((X, table, fit, X[:3]), jax.devices()[1]))
+    found = jaxreg.survival_curves(*jax.device_put((X, table, fit, X[:3]), jax.devices("cpu")[1]))
     assert_same(found.survival, wanted.survival, 1e-5)
 
 
