@@ -280,7 +280,7 @@ def remembered(data: Data, shape: tuple[int, ...]) -> dict[str, Any]:
         } or None
 
     loss, penalty, lowest = data.loss, data.penalty, None
-    if loss is not None and loss.classifies and not loss.has_classes:
+    if loss.classifies and not loss.has_classes:
         is_signed = any_row(data.y.reshape(-1, data.n_targets) < 0)
         lowest = xp.broadcast_to(xp.where(is_signed, -1, 0).astype(data.y.dtype), shape)
     return {

@@ -198,7 +198,7 @@ def information_criteria(
     dtype, shape = data.X.dtype, (data.X.shape[1], *data.y.shape[1:2])
     if fit.has_targets != (data.y.ndim == 2):
         raise ValueError("fit must be a Fit to this X and y")
-    if noise_var is not None and data.loss is not None and not data.loss.has_dispersion:
+    if noise_var is not None and not data.loss.has_dispersion:
         raise ValueError(f"the {fit.family} loss has no noise_var")
     if fit.coef.shape[-len(shape) :] != shape:
         raise ValueError(f"fit must have coefficients that end in {shape}, not {fit.coef.shape}")

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from jax import Array
 
+from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.certificate.rounding import Point, Rounding, allowance
@@ -66,6 +67,33 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
         l1_norm=l1_norm,
         largest=largest,
         loss=loss,
+    )
+
+
+def certify_ridge(design: Smooth, penalty: Penalty, coef: Array) -> Certificate:
+    """:func:`certify` for the squared loss with ridge, in fewer passes over the coefficients.
+
+    The duality gap is then the violations' squares over the penalty's curvature, and the allowance
+    adds their rounding to each. The gap is infinite wherever that says nothing: with a free
+    feature, a flat column or a lam of 0.
+    """
+    factor, lam = penalty.by_feature.l2, penalty.by_lane.l2
+    assert factor is not None and lam is not None
+    neg_grad, rss, less, _ = design.evaluate(coef)
+    slope = factor[:, None] * coef * lam[None, :]
+    violation, magnitude = xp.abs(neg_grad - slope), xp.abs(coef)
+    explained, squares, l1_norm, twice_penalty, largest, worst = reduce_rows(
+        sums=[less, coef**2, magnitude, slope * coef], maxima=[magnitude, violation]
+    )
+    rss = xp.maximum(rss - explained, 0)
+    at = Point(coef, violation, xp.zeros_like(rss), rss, twice_penalty / 2, l1_norm, worst, None)
+    rounding = Rounding.at(design, penalty, at, squares, xp.full_like(rss, len(coef)))
+    bound = dot(1 / factor, (violation + rounding.in_gradient[None, :]) ** 2) / lam
+    gap = xp.where(xp.any(penalty.flatness > 0) | xp.isnan(bound), xp.inf, bound)
+    objective = (rss + twice_penalty) / 2
+    floor = xp.zeros_like(gap)
+    return Certificate(
+        neg_grad, rss, objective, gap, floor, worst, rounding.noise, l1_norm, largest
     )
 
 

@@ -107,7 +107,6 @@ def _smooth(
 ) -> tuple[GlmProblem, SmoothGlm]:
     """``frozen`` and its lanes ``glm``, with derivatives."""
     loss, weight, features = data.loss_on_rows, shares(data.row_weights), frozen.features
-    assert loss is not None
     given, offset = class_columns(data)
     y, base = loss.labels(given), offset + frozen.origin[None]
     if loss.of_residual:

@@ -222,7 +222,7 @@ def _excess(inputs: tuple[Data, Array], frozen: tuple, lam: Array, plan: Plan) -
 def _refit(data: Data, frozen: tuple, lam: Array, plan: Plan) -> Fit:
     """The fit that was found, with its derivatives. No step of the smallest solver is taken."""
     setting, found, controls = frozen
-    if data.loss is not None:  # whose intercept `init` does not hold
+    if not data.is_least_squares:  # whose intercept `init` does not hold
         return programs.solve(data, setting, lam[None], controls._replace(init=found.coef), plan)[
             0
         ][0]

@@ -113,7 +113,7 @@ def in_row_order(observed: Observed) -> Observed:
 def _encode_labels(observed: Observed, schema: Schema) -> tuple[Observed, Schema]:
     """With any class labels turned into numbers."""
     loss = read_family(observed.family)
-    if loss is None or not loss.classifies:
+    if not loss.classifies:
         return observed, schema
     schema = schema._replace(is_multinomial=loss.has_classes)
     if loss.has_classes and is_frame(observed.y):  # one-hot columns

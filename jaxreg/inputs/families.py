@@ -19,11 +19,11 @@ Family = str | Loss | Cox | Callable[[Array, Array], Array]
 Setting = TypeVar("Setting")
 
 _MANY_CLASSES = 1000
-_ALIASES: dict[str, Loss | None] = {"gaussian": None, "lad": Quantile(0.5)}
+_ALIASES: dict[str, Loss] = {"lad": Quantile(0.5)}
 
 
-def read_family(family: Family) -> Loss | None:
-    """None is the squared loss. A loss that takes no arguments goes by its name too."""
+def read_family(family: Family) -> Loss:
+    """A loss that takes no arguments goes by its name too."""
     if isinstance(family, Loss):
         return family
     if as_cox(family) is not None:  # its times come with y
@@ -33,10 +33,10 @@ def read_family(family: Family) -> Loss | None:
     plain = {name: kind for name, kind in Loss.by_name.items() if _takes_nothing(kind)}
     if isinstance(family, str) and family in _ALIASES | plain:
         return _ALIASES[family] if family in _ALIASES else plain[family]()
+    names = ", ".join(map(repr, sorted([*_ALIASES, *plain, "cox"])))
     raise ValueError(
-        f"family must be one of {', '.join(map(repr, _ALIASES | plain))}, 'cox', Huber(delta), "
-        f"Quantile(q), Tweedie(power), NegativeBinomial(theta), "
-        f"another Loss or a function of (eta, y), not {family!r}"
+        f"family must be one of {names}, Huber(delta), Quantile(q), Tweedie(power), "
+        f"NegativeBinomial(theta), another Loss or a function of (eta, y), not {family!r}"
     )
 
 

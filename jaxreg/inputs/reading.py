@@ -30,7 +30,6 @@ from jaxreg.inputs.penalties import kind_of, read_penalty
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.survival import read_survival
 from jaxreg.losses.interface import Loss
-from jaxreg.losses.squared import Gaussian
 from jaxreg.outputs.described import Schema
 from jaxreg.penalties.groups import MultiTask
 from jaxreg.penalties.lq import Lq
@@ -69,15 +68,15 @@ def read_data(
     dtype = float_dtype(X, y)
     dtype = jax.dtypes.canonicalize_dtype(dtype) if for_jax else dtype
     loss = read_family(observed.family)
-    has_classes = loss is not None and loss.has_classes
-    if loss is not None and loss.differs_by_target:
+    has_classes = loss.has_classes
+    if loss.differs_by_target:
         y = for_each_quantile(y, loss, isinstance(shrinkage.penalty, MultiTask))
     elif has_classes:
         y = one_hot(y)
     elif isinstance(shrinkage.penalty, MultiTask) and y.ndim == 2:
-        loss, has_classes = Gaussian() if loss is None else loss, True
+        has_classes = True
     offset = _optional("offset", observed.offset, dtype, (), (n_rows,), y.shape)
-    if offset is not None and dtype == np.float32 and (loss is None or loss.of_residual):
+    if offset is not None and dtype == np.float32 and loss.of_residual:
         check_difference(y, as_numbers("offset", observed.offset), dtype)
     y = cast_columns("y", y, dtype)
     if has_classes:
@@ -104,12 +103,12 @@ def read_data(
     )
 
 
-def _check_combination(penalty: Shape | None, loss: Loss | None, shrinkage: Shrinkage) -> None:
+def _check_combination(penalty: Shape | None, loss: Loss, shrinkage: Shrinkage) -> None:
     if penalty is None:
         return
     if kind_of(shrinkage.penalty) and not is_known_to_be(shrinkage.l1_ratio, 1):
         raise ValueError(f"l1_ratio mixes the elastic net or groups, and not {penalty.title}")
-    if isinstance(penalty, Lq) and loss is not None and loss.has_corner:
+    if isinstance(penalty, Lq) and loss.has_corner:
         raise ValueError("Lq needs a smooth loss, whose curvature tells it how far to jump")
 
 
@@ -129,7 +128,7 @@ def read_plan(
     max_iter: Numbers | None = None,
 ) -> Plan:
     loss = read_family(observed.family)
-    if loss is not None and loss.has_corner and solver in ("fista", "ista"):
+    if loss.has_corner and solver in ("fista", "ista"):
         raise ValueError(f"solver={solver!r} needs a smooth loss: use 'auto' for quantiles")
     if solver in ("fista", "ista") and isinstance(shrinkage.penalty, Quadratic | Lq):
         raise ValueError(f"{type(shrinkage.penalty).__name__} needs solver='auto'")
@@ -144,7 +143,7 @@ def read_plan(
         known_ridge=zeros,
         has_max_iter=max_iter is not None,
         form=read_form(observed, shrinkage),
-        family="gaussian" if loss is None else loss.name,
+        family=loss.name,
         solver="auto" if solver in _SCHEDULES else solver,
         chosen_schedule=_SCHEDULES.get(solver),
         path=is_path,

@@ -82,7 +82,7 @@ def read_recalled(
 
 def family_of(fit: Fit, given: Family | None) -> Family:
     """The fit's family. The caller has to give it only for strata, or for a loss of their own."""
-    if given is not None and (name := _name_of(given)) != fit.family:
+    if given is not None and (name := read_family(given).name) != fit.family:
         raise ValueError(f"this fit's family is {fit.family!r}, not {name!r}")
     if (cox := as_cox(given or fit.family)) is not None:
         ties = fit.schema.ties or cox.ties
@@ -97,7 +97,7 @@ def family_of(fit: Fit, given: Family | None) -> Family:
     return kind(**without_compiling(partial(jax.tree.map, lambda a: a.ravel()[0]), numbers))
 
 
-def loss_faults(fit: Fit, loss: Loss | None) -> Faults:
+def loss_faults(fit: Fit, loss: Loss) -> Faults:
     """For a loss whose numbers are not those of every fit in the batch."""
     faults: Faults = {}
     for name, fitted in (fit.loss_numbers or {}).items():
@@ -108,7 +108,3 @@ def loss_faults(fit: Fit, loss: Loss | None) -> Faults:
         is_same = xp.isclose(fitted, getattr(loss, name), np.finfo(np.float32).eps, 0)
         faults |= fault_unless(0, message, is_same)
     return faults
-
-
-def _name_of(family: Family) -> str:
-    return "gaussian" if (loss := read_family(family)) is None else loss.name

@@ -11,6 +11,7 @@ from jaxreg.losses import (  # noqa: F401
     negative_binomial,
     poisson,
     quantile,
+    squared,
     tweedie,
 )
 from jaxreg.losses.interface import Loss

@@ -1,4 +1,4 @@
-"""What the engine asks of a loss other than least squares.
+"""What the engine asks of a loss.
 
 Arrays are ``(rows, classes, lanes)``. The classes are the multinomial loss's, or else targets that
 a penalty joins.
@@ -54,7 +54,7 @@ class Loss:
         if cls.mean is Loss.mean and not cls.of_residual:
             raise TypeError(f"{cls.__name__} must define mean(eta), which predictions use")
         known = Loss.by_name.get(cls.name, cls)  # the same class may be defined again, on a reload
-        if cls.name == "gaussian" or repr(known) != repr(cls):
+        if repr(known) != repr(cls):
             raise TypeError(f"another loss has the name {cls.name!r}")
         Loss.by_name[cls.name] = cls
 

@@ -1,4 +1,4 @@
-"""Least squares as a loss, for targets that are one problem."""
+"""The squared loss. With independent targets, searches use its faster form, a ``Design``."""
 
 from dataclasses import dataclass
 
@@ -13,6 +13,8 @@ from jaxreg.losses.interface import Loss
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Gaussian(Loss):
+    name = "gaussian"
+    has_dispersion = True
     of_residual = True
     is_quadratic = True
     needs_jax = False

@@ -181,18 +181,15 @@ def _cross_validation(
 def _validation(data: Data, controls: Controls, held: Any, plan: Plan, error: Error) -> _Judge:
     n_rows, n_features = data.X.shape
     rows, source = jnp.arange(n_rows)[None, :], None
-    if n_rows >= n_features and data.loss is None and not is_spread(data.X):
+    if n_rows >= n_features and data.is_least_squares and not is_spread(data.X):
         # One Gram matrix serves every step.
         source = Groups.of(lax.stop_gradient(data).rows, rows, rows >= 0)
     finite = jnp.all(jnp.isfinite(held.X)) & jnp.all(jnp.isfinite(held.y))
     held_faults = fault_unless(2, "validation holds NaN or infinity", finite)
-    if held.loss is not None:
-        Y = class_columns(held)[0]
-        stray = any_fault(held.loss.stray_labels(Y), Y.shape[-1:])
-        held_faults |= fault_unless(
-            3, "validation holds a y that this family does not take", ~stray
-        )
-        finite &= ~jnp.any(stray)
+    Y = class_columns(held)[0]
+    stray = any_fault(held.loss.stray_labels(Y), Y.shape[-1:])
+    held_faults |= fault_unless(3, "validation holds a y that this family does not take", ~stray)
+    finite &= ~jnp.any(stray)
 
     def judge(data: Data, lams: Array) -> _Trial:
         setting = Setting.of(data, plan, source)

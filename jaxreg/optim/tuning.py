@@ -95,7 +95,7 @@ def tune(
 def _read_validation(validation: tuple[Numbers, Numbers], data: Data, schema: Schema) -> Data:
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise ValueError("validation must be a pair (X, y)")
-    if data.loss is not None and data.loss.joins_rows:
+    if data.loss.joins_rows:
         raise ValueError("validation cannot hold survival times: use folds")
     if data.offset is not None:
         raise ValueError("validation has no offset: subtract it from each y, or use folds")

@@ -41,7 +41,7 @@ def needs_float64(model: Linear, data: Data) -> tuple[str, ...]:
             spread = np.max(data.summary.targets.sd, axis=0)
             unexplained = 1 - np.reshape(model.explained, (-1, n_columns))[tried]
             allowed = _allowed_error(spread, spread * np.sqrt(np.abs(unexplained)), coef, data)
-        elif data.loss is None or data.loss.of_residual:
+        elif data.loss.of_residual:
             allowed = _allowed_error(np.std(y - offset, axis=0), _size(y - exact), coef, data)
 
         def is_ruined(rounded: Any) -> bool:

@@ -43,7 +43,7 @@ class Linear:
     def predict(self, X: Numbers, offset: Numbers | None = None, paired: bool = False) -> Array:
         """``(*batch, *rows[, T])``, for ``X`` of shape ``(*rows, p)``. If ``paired``, all but the
         last of the rows' axes are the batch's first ones."""
-        if self.family != "gaussian" and self.family not in Loss.by_name:
+        if self.family not in Loss.by_name:
             raise ValueError(f"import the module that defines the loss {self.family!r}, to predict")
         if offset is not None:
             offset = by_row("offset", offset, row_labels(X) if is_frame(X) else None)
@@ -113,7 +113,7 @@ def cast_rows(X: Any, coef: Array, schema: Schema) -> Array:
 
 def _work(X: Array, coef: Array, *_: Any, family: str, has_columns: bool) -> Work:
     # The identity link of a function that needs JAX does not itself.
-    needs_jax = family not in ("gaussian", "custom") and Loss.by_name[family].needs_jax
+    needs_jax = family != "custom" and Loss.by_name[family].needs_jax
     return NEEDS_JAX if needs_jax else Work(X.size // X.shape[-1] * coef.size)
 
 
@@ -136,7 +136,7 @@ def _predict(
         if offset.ndim:
             offset = offset.reshape(n_rows, math.prod(offset.shape[len(rows) :]))
         eta = eta + xp.broadcast_to(offset, eta.shape)
-    prediction = eta if family == "gaussian" else Loss.by_name[family].mean(eta)
+    prediction = Loss.by_name[family].mean(eta)
     return (prediction.reshape((*batch, *rows, *[n_targets] * has_columns)),)
 
 

@@ -100,7 +100,7 @@ def of_least_norm(
     capacities = sorted({min(len(coef), most) for most in (_FEW_FREE, _MOST_FREE)})
     search = partial(with_capacity, count, capacities, null_part)
     null_component = if_any(count > 1, search, xp.zeros_like(columns)).reshape(coef.shape)
-    if data.loss is not None and data.loss.has_classes:  # A shift of every class changes nothing.
+    if data.loss.has_classes:  # A shift of every class changes nothing.
         shared = xp.mean(coef - null_component, axis=2, keepdims=True)
         null_component = null_component + xp.where(is_free[:, None, None, None], shared, 0)
 
@@ -126,7 +126,7 @@ def of_least_norm(
         xp.expand_dims(is_taken, (0, *range(2, coef.ndim - 1))), null_component, 0
     )
     shift = dot(features.centre, null_component.reshape(len(coef), -1)).reshape(intercept.shape)
-    if data.loss is not None and data.loss.has_classes:
+    if data.loss.has_classes:
         shift = shift - xp.mean(shift, axis=1, keepdims=True)
     return coef - null_component, intercept + shift, gap + xp.where(is_taken, increase, 0)
 

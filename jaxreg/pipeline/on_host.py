@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreg.certificate.gap import certify
+from jaxreg.certificate.gap import Certificate, certify, certify_ridge
 from jaxreg.certificate.verdict import status_of_proof
 from jaxreg.problem.normal_form import lane_targets
 from jaxreg.search.host.goals import Ending, Found, Stop
@@ -26,6 +26,7 @@ from jaxreg.solvers.jumps import best_jump
 from jaxreg.solvers.null import Exact
 
 _EXACT_STEPS = 100_000
+_FAR_WITHIN = 0.01  # of the allowed gap, which leaves room for what reporting adds
 _NEARLY_ACTIVE = 0.95  # of its threshold: a feature with a smaller gradient adds nothing to the gap
 _PROOF_ELEMENTS = 2**16  # in an array over rows and lanes, which then stays in the cache
 _MOST_PROOF_ELEMENTS = 2**21  # where a large X makes it worth sharing each pass more widely
@@ -111,7 +112,7 @@ def solve_ridge(problem: Any, lams: Any, spectrum: Any, goal: Any) -> Solution:
     lanes = design, penalty, targets = LaneProblems.of(problem, lams)
     inverse, coef = spectral.first_solution(design, penalty, spectrum, targets, goal)  # type: ignore[arg-type]
     found = Found.starting_at(np.asarray(coef).T, design, targets)
-    proof = prove(lanes, found, goal.tol)
+    proof = prove(lanes, found, goal.tol, is_ridge=True)
 
     def refine(found: Found, chosen: np.ndarray) -> None:
         own, part = found.coef[chosen].T, design.lanes(targets[chosen])
@@ -138,12 +139,18 @@ def solve_one_ridge(problem: Any, lams: Any, goal: Any) -> Solution:
     lanes = LaneProblems.of(problem, lams)
     coef: Any = cholesky.coefficients(lanes.design, lanes.penalty, spectral.metric(problem))
     found = Found.starting_at(coef.T, lanes.design, lanes.targets)
-    proof = prove(lanes, found, goal.tol)
+    proof = prove(lanes, found, goal.tol, is_ridge=True)
     found.ending[~(proof.violation_over_noise <= 1)] = Ending.OUT_OF_STEPS
     return _solution(lanes, found, proof)
 
 
-def prove(lanes: LaneProblems, found: Found, tol: Any, chosen: np.ndarray | None = None) -> Proof:
+def prove(
+    lanes: LaneProblems,
+    found: Found,
+    tol: Any,
+    chosen: np.ndarray | None = None,
+    is_ridge: bool = False,
+) -> Proof:
     """The certificates of all the lanes, or of those whose numbers are ``chosen``."""
     chosen = np.arange(len(lanes.targets)) if chosen is None else chosen
     proof, dtype = np.empty((len(Proof._fields), len(chosen))), lanes.design.total.dtype
@@ -171,7 +178,9 @@ def prove(lanes: LaneProblems, found: Found, tol: Any, chosen: np.ndarray | None
         )  # type: ignore[arg-type]
         if (near := _nearly_active(design, penalty, coef)) is not None:
             design, penalty, coef = design.only(near), penalty.features(near), coef[near]
-        at = certify(design, penalty, coef, part.sensitivity.astype(dtype))  # type: ignore[arg-type]
+        at = certify_ridge(design, penalty, coef) if is_ridge else None  # type: ignore[arg-type]
+        if at is None or not _is_exact(at, at.allowed_gap(tol, design.total)):
+            at = certify(design, penalty, coef, part.sensitivity.astype(dtype))  # type: ignore[arg-type]
         allowed = at.allowed_gap(tol, design.total)
         violation_over_noise = at.violation / np.maximum(at.noise, np.finfo(dtype).tiny)
         proof[:, first : first + at_once] = (
@@ -182,6 +191,11 @@ def prove(lanes: LaneProblems, found: Found, tol: Any, chosen: np.ndarray | None
             violation_over_noise,
         )
     return Proof(*proof)
+
+
+def _is_exact(at: Certificate, allowed_gap: Any) -> bool:
+    """Whether no tighter bound could change any lane's status."""
+    return bool(np.all((at.gap <= _FAR_WITHIN * allowed_gap) & (at.violation <= at.noise)))
 
 
 def _search_again(

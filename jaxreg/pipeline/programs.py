@@ -86,7 +86,7 @@ def _by_options(
         return body(data, Setting.of(data, plan), None)
     whole = None
     if (
-        data.loss is None
+        data.is_least_squares
         and data.summary is None
         and (data.weights is None or data.weights.ndim == 1)
         and len(data.X) >= data.X.shape[1]

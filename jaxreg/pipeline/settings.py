@@ -17,6 +17,7 @@ from jaxreg.derivatives.rules import modelled
 from jaxreg.derivatives.solution import Found
 from jaxreg.designs.raw import has_square
 from jaxreg.faults import any_fault
+from jaxreg.losses.squared import Gaussian
 from jaxreg.pipeline import grid, missing_optima, on_host
 from jaxreg.problem.data import Data
 from jaxreg.problem.glm_form import GlmProblem, build_glm_problem, class_columns
@@ -51,7 +52,7 @@ class Setting(ABC):
     @staticmethod
     def of(data: Data, plan: Plan, source: Source | None = None) -> "Setting":
         data, source = stop_gradient((data, source))
-        if data.loss is not None:
+        if not data.is_least_squares:
             general = build_glm_problem(data, plan.form)
             solvers = (_exactly(exactly.of_loss, plan, few) for few in (True, False))
             return OtherLoss(*missing_optima.null_fit(general, data, plan.form, *solvers))
@@ -237,10 +238,9 @@ class OtherLoss(_FromNull):
 
     def ridge_span(self, data: Data, plan: Plan) -> grid.Span:
         """That of least squares, at the loss's typical curvature."""
-        assert data.loss is not None
         Y = class_columns(data)[0]
         curvature = data.loss.typical_curvature(Y, shares(data.row_weights))
-        data = data._replace(y=xp.zeros_like(Y[:, 0]), offset=None, loss=None)
+        data = data._replace(y=xp.zeros_like(Y[:, 0]), offset=None, loss=Gaussian())
         span = self._span_of(data, build_problem(stop_gradient(data), plan.form), plan)
         return span._replace(top=span.top * curvature)
 

@@ -25,7 +25,7 @@ def of_targets(data: Data, targets: Array) -> Data:
     return data._replace(
         y=Y[..., targets],
         offset=None if data.offset is None else offset[..., targets],
-        loss=data.loss and data.loss.of_target(targets[0]),
+        loss=data.loss.of_target(targets[0]),
         summary=data.summary and data.summary.of_targets(targets),
         **own,
     )

@@ -11,6 +11,7 @@ from jaxreg.backend.way import xp
 from jaxreg.designs.raw import Raw
 from jaxreg.faults import Faults, fault_unless, fault_where
 from jaxreg.losses.interface import Loss
+from jaxreg.losses.squared import Gaussian
 from jaxreg.penalties.shape import Shape
 from jaxreg.problem.sources import Groups, Rows, Source, shares
 
@@ -29,7 +30,7 @@ class Data(NamedTuple):
     lower: Array | None
     upper: Array | None
     l1_ratio: Array  # (), or in a sweep (T,)
-    loss: Loss | None = None  # None is the squared loss
+    loss: Loss = Gaussian()
     summary: Groups | None = None  # if given, each row is only a placeholder for one of these
     penalty: Shape | None = None  # None is the elastic net
 
@@ -37,6 +38,12 @@ class Data(NamedTuple):
     def dtype(self) -> DTypeLike:
         """The precision to work in. Results have that of X, which may be narrower."""
         return self.y.dtype
+
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether the loss is squared and the targets independent. Then the Hessian is constant,
+        and one Gram matrix can stand for the rows."""
+        return self.loss.name == Gaussian.name and self.y.ndim < 3
 
     @property
     def n_targets(self) -> int:
@@ -52,8 +59,7 @@ class Data(NamedTuple):
         """Whether the targets differ in more than ``y`` and the offset. Such targets are posed one
         at a time."""
         options = self.weights, self.penalty_factor, self.lower, self.upper
-        has_own_loss = self.loss is not None and self.loss.differs_by_target
-        return has_own_loss or any(option is not None and option.ndim == 2 for option in options)
+        return self.loss.differs_by_target or any(o is not None and o.ndim == 2 for o in options)
 
     def require_shared_options(self) -> None:
         if self.has_own_options:
@@ -92,16 +98,14 @@ class Data(NamedTuple):
         return Rows(self.X, Y if self.offset is None else Y - offset, weight)
 
     @property
-    def loss_on_rows(self) -> Loss | None:
+    def loss_on_rows(self) -> Loss:
         """A loss that joins the rows must know their weights."""
-        return self.loss and self.loss.weighted(self.row_weights)
+        return self.loss.weighted(self.row_weights)
 
     @property
     def least_loss(self) -> Array:
         """The saturated model's, for each target."""
         Y, loss = self.target_columns[0], self.loss_on_rows
-        if loss is None:
-            return xp.zeros_like(Y[0])
         least = loss.least(loss.labels(Y.reshape(len(Y), -1, Y.shape[-1])))
         return xp.sum(row_mean(shares(self.row_weights), least), axis=0)
 

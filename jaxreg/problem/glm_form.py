@@ -153,7 +153,6 @@ def any_class(flags: Array, y: Array) -> Array:
 
 def build_glm_problem(data: Data, form: Form) -> GlmProblem:
     loss, weight, (given, offset) = data.loss_on_rows, shares(data.row_weights), class_columns(data)
-    assert loss is not None
     data.require_shared_options()
     features, counted = measure(data.X, weight, form.fit_intercept), weight > 0
     features = as_penalised(data, form, features)

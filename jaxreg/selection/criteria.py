@@ -28,7 +28,7 @@ from jaxreg.solvers.spectral import decompose
 
 @program("plan", work=lambda data, fit, _, plan: plan.work(data, fit.lam.size // data.n_targets))
 def run(data: Data, fit: Fit, noise_var: Array | None, *, plan: Plan) -> tuple[Criteria, Faults]:
-    if data.loss is not None:
+    if not data.is_least_squares:
         return _of_likelihood(data, fit, noise_var, plan)
     (Y, offset), n_features = data.target_columns, data.X.shape[1]
     lams = fit.lam.reshape(-1, Y.shape[1])

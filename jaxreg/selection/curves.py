@@ -61,7 +61,7 @@ def summarise(data: Data, splits: Splits) -> Groups | None:
     n_rows, n_features = data.X.shape
     room = min(max(2 * data.X.size, _SMALL_SUMMARY), max(data.X.size // 2, _LARGE_SUMMARY))
     too_large = splits.n_folds * n_features**2 > room
-    from_rows = data.loss is None and data.summary is None
+    from_rows = data.is_least_squares and data.summary is None
     if isinstance(splits, Masks) or n_rows < n_features or too_large or not from_rows:
         return None
     return Groups.of(stop_gradient(data).rows, splits.members, splits.present)
@@ -84,7 +84,7 @@ def empty_fault(data: Data, training: Data) -> Faults:
 def held_out_error(
     data: Data, splits: Splits, fold: Array, path: Fit, problem: NormalForm, error: Error
 ) -> Array:
-    if data.loss is not None and data.loss.joins_rows:
+    if data.loss.joins_rows:
         return survival.held_out(data, splits, fold, path, problem, error)
     rows, multiplier = splits.testing(fold)
     if data.summary is not None:
@@ -146,7 +146,7 @@ def _scored(
         return Outcomes(errors, status, faults)
     rows, _ = splits.testing(fold)
     eta = predictor_of(path, problem)(data.X[rows], data.target_columns[1][rows])
-    means = eta if data.loss is None else data.loss.mean(eta.swapaxes(-1, -2)).swapaxes(-1, -2)
+    means = data.loss.mean(eta.swapaxes(-1, -2)).swapaxes(-1, -2)
     return Outcomes(errors, status, faults, means)
 
 

@@ -130,7 +130,7 @@ Splits = Masks | Partition
 def settle(folds: Splits | Blocks, data: Data) -> Splits:
     if isinstance(folds, Blocks):
         classes = None
-        if data.loss is not None and data.loss.stratifies:
+        if data.loss.stratifies:
             first = data.target_columns[0][..., 0]
             classes = first > 0 if first.ndim == 1 else xp.argmax(first, axis=1)
         folds = folds.partition(data.is_counted, classes)

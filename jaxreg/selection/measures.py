@@ -18,8 +18,8 @@ NAMES = "deviance", "mse", "mae", "misclassification", "auc", "concordance"
 OF_CLASSES = NAMES[3:5]
 
 
-def read_error(error: Error, loss: Loss | None) -> Error:
-    is_cox = loss is not None and loss.joins_rows
+def read_error(error: Error, loss: Loss) -> Error:
+    is_cox = loss.joins_rows
     if is_cox and error not in (None, "deviance", "concordance"):
         raise ValueError("error must be 'deviance' or 'concordance' for survival times")
     if error == "concordance" and not is_cox:
@@ -31,21 +31,21 @@ def read_error(error: Error, loss: Loss | None) -> Error:
         raise ValueError(
             f"error must be a function of (prediction, y) or one of {names}, not {error!r}"
         )
-    if error in OF_CLASSES and (loss is None or not loss.classifies):
+    if error in OF_CLASSES and not loss.classifies:
         raise ValueError(f"error={error!r} needs a family that has classes, such as 'logistic'")
-    if error == "auc" and loss is not None and loss.has_classes:
+    if error == "auc" and loss.has_classes:
         raise ValueError("error='auc' needs two classes: use family='logistic'")
-    return None if error == "deviance" or (error == "mse" and loss is None) else error
+    return None if error == "deviance" or (error == "mse" and loss.is_quadratic) else error
 
 
-def by_row(name: str, loss: Loss | None, eta: Array, y: Array) -> Array:
+def by_row(name: str, loss: Loss, eta: Array, y: Array) -> Array:
     """(rows, L, T). With several classes, errors are summed over their probabilities."""
     if name == "misclassification":
         if eta.shape[2] == 1:
             return xp.where(eta > 0, 1 - y, y)[:, :, 0]
         chosen = xp.argmax(eta, axis=2, keepdims=True)
         return 1 - xp.take_along_axis(xp.broadcast_to(y, eta.shape), chosen, axis=2)[:, :, 0]
-    miss = y - (eta if loss is None else loss.mean(eta.swapaxes(2, 3)).swapaxes(2, 3))
+    miss = y - loss.mean(eta.swapaxes(2, 3)).swapaxes(2, 3)
     return xp.sum(miss**2 if name == "mse" else xp.abs(miss), axis=2)
 
 

@@ -14,6 +14,7 @@ from jaxreg.backend.way import platform, xp
 from jaxreg.derivatives.rules import modelled
 from jaxreg.designs.interface import Chain
 from jaxreg.faults import any_fault, nan_where
+from jaxreg.losses.squared import Gaussian
 from jaxreg.pipeline import programs
 from jaxreg.pipeline.settings import Setting
 from jaxreg.pipeline.targets import CHUNK_ELEMENTS, of_targets, over_targets
@@ -163,7 +164,9 @@ def _on_rows(test: HeldRows, n_lanes: int, error: Error, tested: list[Array]) ->
         if error is None:
             return row_mean(test.weight, (test.left[:, targets][:, None] - fitted) ** 2)
         Y, offset = (array[:, targets] for array in tested)
-        errors = row_errors(error, None, fitted + (test.level[None, targets] + offset)[:, None], Y)
+        errors = row_errors(
+            error, Gaussian(), fitted + (test.level[None, targets] + offset)[:, None], Y
+        )
         return row_mean(test.weight, xp.where(test.weight[:, None, None] > 0, errors, 0))
 
     return score

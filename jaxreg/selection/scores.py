@@ -33,7 +33,7 @@ def predictor_of(path: Fit, problem: NormalForm) -> Callable[[Array, Array], Arr
 
 def mean_error(
     error: Error,
-    loss: Loss | None,
+    loss: Loss,
     path: Fit,
     problem: NormalForm,
     weight: Array,
@@ -52,7 +52,7 @@ def mean_error(
         ignored = (stop_gradient(weight) == 0)[:, None, None] & ~xp.isfinite(errors)
         return dot(weight, xp.where(ignored, 0, errors).reshape(len(X), -1))
 
-    if loss is not None and loss.joins_rows:
+    if loss.joins_rows:
         return term(weight, X, Y, offset).reshape(n_lams, n_targets)
     rows = max(_CHUNK_ELEMENTS // max(X.shape[1], path.intercept.size), 1)
     return raw.over_rows(term, rows, weight, X, Y, offset).reshape(n_lams, n_targets)
@@ -79,12 +79,12 @@ def _about_training_means(path: Fit, problem: NormalForm) -> tuple[Array, Array]
     return coef, level
 
 
-def _with_classes(loss: Loss | None, eta: Array, Y: Array) -> tuple[Array, Array]:
-    y = Y if loss is None else loss.labels(Y)
+def _with_classes(loss: Loss, eta: Array, Y: Array) -> tuple[Array, Array]:
+    y = loss.labels(Y)
     return eta.reshape(*eta.shape[:2], -1, eta.shape[-1]), y.reshape(len(y), 1, -1, y.shape[-1])
 
 
-def row_errors(error: Error, loss: Loss | None, eta: Array, Y: Array) -> Array:
+def row_errors(error: Error, loss: Loss, eta: Array, Y: Array) -> Array:
     """(m, L, T), from ``eta`` of shape (m, L[, classes], T)."""
 
     if isinstance(error, str):
@@ -92,13 +92,13 @@ def row_errors(error: Error, loss: Loss | None, eta: Array, Y: Array) -> Array:
     if error is not None:
 
         def of_one_lane(eta: Array, y: Array) -> Array:
-            return error(eta, y) if loss is None else error(loss.mean(eta), loss.labels(y))
+            return error(loss.mean(eta), loss.labels(y))
 
         errors = jax.vmap(jax.vmap(of_one_lane, -1, -1), (1, None), 1)(eta, Y)
         if xp.shape(errors) != (*eta.shape[:2], eta.shape[-1]):
             raise ValueError("error(prediction, y) must return one value for each row")
         return xp.asarray(errors, eta.dtype)
-    if loss is None:
+    if loss.is_quadratic and Y.ndim == 2:  # This spares a copy of Y for each lam.
         return (Y[:, None] - eta) ** 2
     (n_rows, n_lams, *_, n_targets), y = eta.shape, loss.labels(Y)
     y = y.reshape(n_rows, -1, n_targets)

@@ -206,7 +206,7 @@ def _better(first: Outcome, second: Outcome) -> Outcome:
 
 def _default_chunk_size(data: Data, n_lams: int, per_fold: int, plan: Plan) -> int:
     n_rows, n_features = data.X.shape
-    if data.loss is not None:  # each fold needs a copy of X, and each lane its predictions
+    if not data.is_least_squares:  # each fold needs a copy of X, and each lane its predictions
         per_path = n_lams * max(n_rows, n_features) * (data.y.size // n_rows // data.n_targets)
         return min(max(CHUNK_ELEMENTS // per_path, 1), per_fold)
     paths = max(CHUNK_ELEMENTS // (n_lams * n_features), 1)

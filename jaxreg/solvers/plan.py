@@ -49,7 +49,12 @@ class Plan:
         is_bounded = data.lower is not None or data.upper is not None
         if data.penalty is not None and data.penalty.kind == "ridge":
             return False
-        return data.loss is None and self.solver == "auto" and not is_bounded and has_square(data.X)
+        return (
+            data.is_least_squares
+            and self.solver == "auto"
+            and not is_bounded
+            and has_square(data.X)
+        )
 
     def reads_columns(self, data: Data) -> bool:
         """Whether a few passes over tall data would cost less than its Gram matrix."""
@@ -77,9 +82,9 @@ class Plan:
                 n_fits * (square + factorising) + 3 * lanes * side * n_features,
                 lanes * n_features / 4,
             )
-        if data.loss is None and n_rows >= n_features:
+        if data.is_least_squares and n_rows >= n_features:
             return Work(square + _PRODUCTS * lanes * n_features**2, lanes * n_features)
-        length = n_features if data.loss is None else max(n_rows, n_features)
+        length = n_features if data.is_least_squares else max(n_rows, n_features)
         return Work(_PRODUCTS * lanes * data.X.size, lanes * length)
 
 
