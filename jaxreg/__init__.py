@@ -16,6 +16,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from jaxreg import conventions, losses, penalties
+from jaxreg.analysis.assessment import assess
+from jaxreg.analysis.stability import StabilitySelection, stability_selection
+from jaxreg.analysis.survival import (
+    BaselineHazard,
+    SurvivalCurves,
+    baseline_hazard,
+    survival_curves,
+)
 from jaxreg.api.banded import banded_ridge
 from jaxreg.api.exact import best_subset, constrained, lars_path, optimality
 from jaxreg.api.fits import (
@@ -30,7 +38,6 @@ from jaxreg.api.fits import (
     ridge_path,
 )
 from jaxreg.api.selection import cross_validate, information_criteria, ridge_loo
-from jaxreg.api.survival import SurvivalCurves, survival_curves
 from jaxreg.backend.programs import running
 from jaxreg.exact.results import LarsPath, Optimality, Subsets
 from jaxreg.losses.cox import Cox
@@ -64,6 +71,7 @@ def __getattr__(name: str) -> Any:
 
 __all__ = [
     "BandedRidge",
+    "BaselineHazard",
     "ConvergenceWarning",
     "Cox",
     "Criteria",
@@ -77,11 +85,14 @@ __all__ = [
     "NegativeBinomial",
     "Optimality",
     "Quantile",
+    "StabilitySelection",
     "Status",
     "Subsets",
     "SurvivalCurves",
     "Tweedie",
+    "assess",
     "banded_ridge",
+    "baseline_hazard",
     "best_subset",
     "constrained",
     "conventions",
@@ -106,6 +117,7 @@ __all__ = [
     "running",
     "save",
     "shard_rows",
+    "stability_selection",
     "stats",
     "streaming",
     "survival_curves",

@@ -201,8 +201,8 @@ def _from_column(name: str, column: Any) -> np.ndarray:
 
     if column.dtype in (narwhals.Categorical, narwhals.Enum):
         raise ValueError(
-            f"{name} holds categories: make an indicator column for each level, or convert it to "
-            "numbers to fit one slope"
+            f"{name} holds categories, and this call needs numbers: make an indicator column for "
+            "each level, or convert it to numbers for one slope"
         )
     if column.dtype.is_nested():
         raise ValueError(f"{name} is nested: it must be numeric")

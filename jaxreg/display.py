@@ -11,9 +11,11 @@ from jaxreg.frames import listed
 from jaxreg.outputs.described import Schema
 from jaxreg.outputs.models import Models
 from jaxreg.outputs.tabular import read_names
-from jaxreg.results import Fit
+from jaxreg.results import Fit, chosen_fit
 from jaxreg.selection.results import Selection
 from jaxreg.single_target import Outcome
+
+_MEASURES = {"mse": "mean squared error", "mae": "mean absolute error", "auc": "AUC"}
 
 Target = int | str | None
 
@@ -23,13 +25,19 @@ def is_estimator(result: Any) -> bool:
     return hasattr(result, "get_params") and hasattr(result, "fit_intercept")
 
 
+def shown_part(result: Any) -> Any:
+    """A result that only wraps a fit, as banded ridge does, is shown as that fit."""
+    return result if isinstance(result, Selection) else chosen_fit(result)
+
+
 def one_target(result: Any, target: Target) -> Any:
     """On the host, less any axis of targets. A multinomial fit keeps its axis of classes."""
+    result = shown_part(result)
     if not isinstance(result, Fit | Selection | Outcome):
         raise TypeError(f"expected a result of jaxreg, not a {type(result).__name__}")
     if is_traced(result):
         raise ValueError("a result can be shown only outside jit, vmap and grad")
-    schema, result = result.schema, jax.device_get(result)
+    schema, result = result.schema, jax.device_get(result)._with_spread(result._feature_sd)
     fit = result.fit if isinstance(result, Selection) else result
     has_targets = isinstance(fit, Fit) and fit.has_targets
     if fit.status.ndim - has_targets > isinstance(result, Fit):
@@ -53,7 +61,7 @@ def count_targets(result: Any) -> int | None:
     if is_estimator(result):
         coef = _estimator_coef(result)
         return len(coef) if coef.ndim == 2 and not hasattr(result, "classes_") else None
-    fit = result.fit if isinstance(result, Selection) else result
+    fit = chosen_fit(result)
     return fit.status.shape[-1] if isinstance(fit, Fit) and fit.has_targets else None
 
 
@@ -61,7 +69,7 @@ def has_classes(result: Any) -> bool:
     """Whether each class, or each of several joined targets, has coefficients of its own."""
     if is_estimator(result):
         return len(getattr(result, "classes_", ())) > 2
-    fit = result.fit if isinstance(result, Selection) else result
+    fit = chosen_fit(result)
     return isinstance(fit, Fit) and fit._has_columns and not fit.has_targets
 
 
@@ -79,22 +87,28 @@ def models_of(result: Any, target: Target) -> Models:
         joined = fit.target_names or range(fit.coef.shape[-1])
         classes = fit.classes.tolist() if fit.family == "multinomial" else list(joined)  # type: ignore[union-attr]
     if fit.status.ndim:
-        intercept = np.reshape(fit.intercept, (len(fit), -1))
+        intercept = None if fit.family == "cox" else np.reshape(fit.intercept, (len(fit), -1))
         return Models(coef_by_class(fit), intercept, fit.lam.tolist(), "lam", classes)
     fits = {"coef": fit} if shown is fit else {"lam_min": fit, "lam_1se": shown.fit_1se}
     coef = np.stack([coef_by_class(fit) for fit in fits.values()])
     intercept = np.stack([np.ravel(fit.intercept) for fit in fits.values()])
-    return Models(coef, intercept, list(fits), None, classes)
+    return Models(coef, None if fit.family == "cox" else intercept, list(fits), None, classes)
 
 
 def given_names(result: Any, names: Any) -> Any:
     """The caller's names, or else those that the result knows."""
+    result = shown_part(result)
     known = getattr(result, "feature_names_in_" if is_estimator(result) else "feature_names", None)
     if names is None or known is None:
         return known if names is None else names
     # The fitted names in another order, as from a reordered frame, would mislabel.
     is_reordered = sorted(read_names(names, len(known))) == sorted(read_names(known, len(known)))
     return known if is_reordered else names
+
+
+def spread_of(result: Any) -> np.ndarray | None:
+    """The features' standard deviations, if the result knows them."""
+    return getattr(shown_part(result), "_feature_sd", None)
 
 
 def _estimator_coef(estimator: Any) -> np.ndarray:
@@ -108,7 +122,8 @@ def _estimator_models(estimator: Any, target: Target) -> Models:
     intercept = np.broadcast_to(estimator.intercept_, len(coef))
     if not has_classes(estimator):
         index = pick(target, len(coef), "targets")
-        return Models.of(coef[index], intercept[index], ["coef"])
+        models = Models.of(coef[index], intercept[index], ["coef"])
+        return models._replace(intercept=None) if hasattr(estimator, "baseline_") else models
     if target is not None:
         raise ValueError("target picks a column of a 2-D y, and this result has none")
     return Models(coef.T[None], intercept[None], ["coef"], None, estimator.classes_.tolist())
@@ -155,11 +170,20 @@ def best_cells(selection: Selection) -> np.ndarray:
 
 
 def chosen_curve(selection: Selection) -> tuple[np.ndarray, ...]:
-    """The lams, errors and standard errors at the chosen ``l1_ratio``."""
+    """The lams, measures and standard errors at the chosen ``l1_ratio``."""
     row = best_cells(selection).any(axis=1).argmax()
-    return tuple(by_curve(a)[row] for a in (selection.lams, selection.mean, selection.se))
+    return tuple(by_curve(a)[row] for a in (selection.lams, measured(selection), selection.se))
+
+
+def is_score(selection: Selection) -> bool:
+    """Whether more is better, so that the result holds 1 less the measure."""
+    return getattr(selection, "measure", None) in ("auc", "concordance")
+
+
+def measured(selection: Selection) -> Any:
+    return 1 - selection.mean if is_score(selection) else selection.mean
 
 
 def error_title(selection: Selection) -> str:
-    measure = getattr(selection, "measure", None) or "error"
-    return f"held-out {'1 - ' * (measure in ('auc', 'concordance'))}{measure}"
+    measure = getattr(selection, "measure", "mse") or "error"
+    return f"held-out {_MEASURES.get(measure, measure)}"

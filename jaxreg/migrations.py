@@ -11,7 +11,11 @@ from typing import Any
 import numpy as np
 
 # A module that old pickles name and that no longer exists, and the one that now has its names.
-_MOVED = {"jaxreg.problem.losses": "jaxreg", "jaxreg.outputs.schema": __name__}
+_MOVED = {
+    "jaxreg.problem.losses": "jaxreg",
+    "jaxreg.api.survival": "jaxreg",
+    "jaxreg.outputs.schema": __name__,
+}
 _CONCAVE = "MCP", "SCAD", "Lq", "Function"
 
 Schema = namedtuple("Schema", "features targets classes is_numbered has_offset groups")

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.core import Tracer
 
-from jaxreg.arrays import Numbers, as_numbers, cast
+from jaxreg.arrays import Numbers, as_numbers, cast, is_traced
 from jaxreg.backend.programs import without_compiling
 from jaxreg.backend.reductions import any_row
 from jaxreg.backend.way import xp
@@ -48,7 +48,8 @@ class Batched(Described):
             return jax.tree.map(lambda array: xp.asarray(array)[index], self)
         if not isinstance(index, slice):
             index = np.arange(length)[index]  # NumPy raises where JAX would clamp
-        return without_compiling(partial(jax.tree.map, itemgetter(index)), self)
+        part = without_compiling(partial(jax.tree.map, itemgetter(index)), self)
+        return part._with_spread(self._feature_sd)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[index] for index in range(len(self)))
@@ -136,6 +137,7 @@ class Fit(Batched):
         offset: Numbers | None = None,
         linear: bool = False,
         paired: bool = False,
+        unseen: str = "error",
     ) -> Array:
         """The mean response at the ``m`` rows of ``X``, shaped ``(*batch, m[, T])``.
 
@@ -150,13 +152,14 @@ class Fit(Batched):
             linear: Whether to return the linear predictor.
             paired: Whether each fit of a ``vmap`` has rows of its own. ``X`` is then
                 ``(*batch, m, p)``, without any axis for a path's lams.
+            unseen: ``"ignore"`` gives no effect to a category's level that was not fitted.
 
         Raises:
             ValueError: If a frame lacks a fitted column, or if the fit had an offset and none is
                 given. Pass ``offset=0`` to leave it out on purpose.
         """
         fit = self if lam is None else self.at(lam)
-        return fit._linear("gaussian" if linear else fit.family).predict(X, offset, paired)
+        return fit._linear("gaussian" if linear else fit.family).predict(X, offset, paired, unseen)
 
     def classify(
         self,
@@ -165,26 +168,30 @@ class Fit(Batched):
         lam: Numbers | None = None,
         offset: Numbers | None = None,
         paired: bool = False,
+        unseen: str = "error",
+        threshold: float = 0.5,
     ) -> Any:
         """The most probable of :attr:`classes` for each row. A tie goes to the first.
 
-        The arguments are those of :meth:`predict`. Outside JAX transforms the result is a NumPy
+        Of two classes, the second is chosen where its probability is above ``threshold``. The
+        other arguments are those of :meth:`predict`. Outside JAX transforms the result is a NumPy
         array, and a NaN prediction raises. Inside them the labels must be numbers.
         """
         if (classes := self.classes) is None:
             raise ValueError(f"classify needs a logistic or multinomial fit, not {self.family}")
         fit = self if lam is None else self.at(lam)
-        eta = fit.predict(X, offset=offset, linear=True, paired=paired)
-        library: Any = xp if isinstance(eta, Tracer) else np
+        eta = fit.predict(X, offset=offset, linear=True, paired=paired, unseen=unseen)
+        cut = _log_odds(threshold, self._has_classes)
+        library: Any = xp if is_traced((eta, cut)) else np
         if library is np and np.isnan(eta := library.asarray(eta)).any():
             raise ValueError("some predictions are NaN, and have no class: check X and the fit")
         if fit.schema.classes is None and (low := fit.lowest_label) is not None:
             first_row_axis = len(fit._batch_shape)
             row_axes = tuple(range(first_row_axis, first_row_axis + eta.ndim - low.ndim))
-            return library.where(eta > 0, 1, library.expand_dims(low, row_axes)).astype(int)
+            return library.where(eta > cut, 1, library.expand_dims(low, row_axes)).astype(int)
         if library is xp and not _fits_jax(classes):
             raise ValueError("JAX cannot hold these labels: call classify outside jit and vmap")
-        places = eta.argmax(axis=-1) if self._has_classes else (eta > 0).astype(int)
+        places = eta.argmax(axis=-1) if self._has_classes else (eta > cut).astype(int)
         return library.asarray(classes)[places]
 
     def at(self, lam: Numbers) -> "Fit":
@@ -220,7 +227,7 @@ class Fit(Batched):
             if new.any() and not old.any():
                 grid = span(np.asarray(self.lam), ".6g")
                 raise ValueError(f"lam must lie within the path's lams, {grid}: fit a wider path")
-        return found
+        return found._with_spread(self._feature_sd)
 
     def _linear(self, family: str = "gaussian") -> Linear:
         parts = self.schema, family, self._has_columns, self.deviance_explained
@@ -258,6 +265,29 @@ def _interpolated(path: Fit, lam: Array, axis: int) -> Fit:
     arrays = {jax.tree_util.keystr(place, simple=True, separator="."): a for place, a in named}
     found = interpolate(arrays, lam, axis)
     return jax.tree.unflatten(structure, [found[name] for name in arrays])
+
+
+def _log_odds(threshold: Any, is_multinomial: bool) -> Any:
+    is_known = not isinstance(threshold, Tracer)
+    if is_multinomial and not (is_known and threshold == 0.5):
+        raise ValueError("threshold is for two classes, and this fit is multinomial")
+    if not is_known:
+        return xp.log(threshold) - xp.log1p(-threshold)
+    if np.ndim(threshold) or not 0 <= threshold <= 1:
+        raise ValueError(f"threshold must be a probability, not {threshold!r}")
+    with np.errstate(divide="ignore"):
+        return float(np.log(np.divide(threshold, 1 - threshold, dtype=float)))
+
+
+def chosen_fit(result: Any) -> Any:
+    """The fit that a cross-validation or the like has chosen, or else ``result`` itself."""
+    return result.fit if isinstance(getattr(result, "fit", None), Fit) else result
+
+
+def required_fit(result: Any) -> Fit:
+    if not isinstance(fit := chosen_fit(result), Fit):
+        raise ValueError(f"fit must be a Fit or a cross-validation, not a {type(fit).__name__}")
+    return fit
 
 
 def _fits_jax(labels: np.ndarray) -> bool:

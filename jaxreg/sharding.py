@@ -26,7 +26,7 @@ def shard_rows(
     Returns:
         ``X``, ``y``, ``weights`` and any ``offset``, to pass on as in ``lasso_path(**rows)``.
     """
-    data, _ = read_call(Observed(X, y, weights, offset), Shrinkage(), for_jax=True)
+    data, _ = read_call(Observed(X, y, weights, offset), Shrinkage(), encodes=False, for_jax=True)
     n_rows = len(data.X)
     per_device = np.array(-(-n_rows // len(mesh.local_devices)))
     if mesh.is_multi_process:

@@ -42,11 +42,17 @@ class Outcome(Described):
     def _table(self, names: list[str]) -> Table:
         raise NotImplementedError
 
+    @property
+    def _n_features(self) -> int:
+        return 0 if (models := self._models()) is None else models.coef.shape[1]
+
     def _summary(self, names: Any = None, max_rows: int = _PRINTED_ROWS) -> Summary:
         models, names = self._models(), self.feature_names if names is None else names
-        labels = [] if models is None else read_names(names, models.coef.shape[1])
-        title = f"{type(self).__name__}: {verdict(np.asarray(self.status))}"
-        return Summary(title, [self._table(labels).cut(max_rows)])
+        labels = read_names(names, self._n_features) if self._n_features else []
+        title, sizes = f"{type(self).__name__}: {verdict(np.asarray(self.status))}", {}
+        if models is not None and models.along is None:
+            sizes = dict(zip(labels, models.sizes(self._feature_sd), strict=True))
+        return Summary(title, [self._table(labels).cut(max_rows, sizes)])
 
     @property
     def _is_printable(self) -> bool:
@@ -68,11 +74,15 @@ class Outcome(Described):
 
 def read(observed: Observed, shrinkage: Shrinkage) -> tuple[Data, Form, Schema]:
     data, schema = read_call(observed, shrinkage)
-    if data.y.ndim != 1:
+    require_one_target(data)
+    return data, read_form(observed, shrinkage), schema
+
+
+def require_one_target(data: Data) -> None:
+    if data.y.ndim == 2:
         raise ValueError(
             f"y must have shape ({len(data.X)},), not {data.y.shape}: vmap over several targets"
         )
-    return data, read_form(observed, shrinkage), schema
 
 
 def work_of_one_pass(data: Data, *_: Any, **__: Any) -> Work:

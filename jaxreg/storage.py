@@ -9,22 +9,26 @@ import zlib
 from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any
+from typing import IO, Any, get_type_hints
 
 import jax
 import numpy as np
 
 from jaxreg.arrays import is_readable
+from jaxreg.categories import features_of
 from jaxreg.migrations import from_format_1
 from jaxreg.outputs.described import Described, Schema
-from jaxreg.results import Fit
+from jaxreg.results import Fit, chosen_fit
+from jaxreg.selection.results import Criteria
 
 FORMAT_VERSION = 2
 
 # A file can name only these, and they are imported when one does.
 _MODULES = {
-    "jaxreg": "Fit CrossValidation LeaveOneOut BandedRidge Criteria LarsPath Subsets Optimality",
-    "jaxreg.stats": "LeastSquares NormalPosterior Draws Risk",
+    "jaxreg": "Fit CrossValidation LeaveOneOut BandedRidge Criteria LarsPath Subsets Optimality "
+    "BaselineHazard SurvivalCurves StabilitySelection",
+    "jaxreg.optim": "Tuning",
+    "jaxreg.stats": "LeastSquares NormalPosterior Draws Risk Inference",
     "jaxreg.streaming": "Moments",
 }
 _KINDS = {kind: f"{module}:{kind}" for module, kinds in _MODULES.items() for kind in kinds.split()}
@@ -43,6 +47,9 @@ _SHAPES = {
     "NormalPosterior": {"mean stderr _stretch _centre": 1},
     "Draws": {"coef": 1, "r_hat": 1, "intercept noise_var": 0},
     "Risk": {"mse bias_squared variance lams": 0},
+    "Inference": {"coef stderr": 0},
+    "StabilitySelection": {"frequency selected": 1},
+    "BaselineHazard": {"times stratum": 0},
     "Moments": {"xx": 2, "origin shift unit variance": 0},
 }
 _UNREADABLE = zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError
@@ -71,8 +78,11 @@ def save(path: str | os.PathLike, result: Any) -> None:
     if not all(map(is_readable, jax.tree.leaves(result))):
         raise ValueError("a result can be saved only outside jit, vmap and grad")
     entries = _entries(result)
-    if isinstance(result, Described):
-        entries |= {_SCHEMA[name]: np.array(value) for name, value in result.schema.known().items()}
+    if isinstance(owner := _schema_owner(result), Described):
+        entries |= {_SCHEMA[name]: np.array(value) for name, value in owner.schema.known().items()}
+        entries |= {} if owner._feature_sd is None else {"spread": owner._feature_sd}
+    if isinstance(result, Criteria) and result.lam is not None:
+        entries["lam"] = np.asarray(result.lam)
     if any(array.dtype == object for array in entries.values()):
         raise ValueError("only class labels that are text, numbers or NumPy dates can be saved")
     # The contents let `load` detect a missing entry, which would otherwise take its default.
@@ -108,15 +118,22 @@ def load(path: str | os.PathLike) -> Any:
         raise ValueError(f"{path} is damaged, or is from a newer jaxreg: {cause}") from error
 
 
+def _schema_owner(result: Any) -> Any:
+    """A result that is a tuple may hold a fit."""
+    return result if isinstance(result, Described) else chosen_fit(result)
+
+
 def _entries(result: Any, prefix: str = "") -> Entries:
     names = [f.name for f in fields(result)] if is_dataclass(result) else result._fields
     entries: Entries = {}
     for name in names:
-        if isinstance(value := getattr(result, name), Fit):
+        if name == "schema":
+            continue
+        if isinstance(value := getattr(result, name), Fit) or hasattr(value, "_fields"):
             entries |= _entries(value, f"{prefix}{name}.")
         elif isinstance(value, dict):
             entries |= {f"{prefix}{name}.{key}": np.asarray(a) for key, a in value.items()}
-        elif value is not None and name != "schema":
+        elif value is not None:
             entries[prefix + name] = np.asarray(value)
     return entries
 
@@ -157,10 +174,17 @@ def _restore(entries: Entries, version: int) -> Any:
     for array in entries.values():
         array.flags.writeable = False
     known = {name: _static(entries.pop(key)) for name, key in _SCHEMA.items() if key in entries}
+    spread, lam = (
+        entries.pop("spread", None),
+        entries.pop("lam", None) if kind == "Criteria" else None,
+    )
     result = _build(pkgutil.resolve_name(_KINDS[kind]), entries)
     if entries:
         raise ValueError(f"a {kind} has no {sorted(entries)}")
-    result = result.with_schema(Schema(**known)) if isinstance(result, Described) else result
+    if isinstance(owner := _schema_owner(result), Described):
+        described = owner.with_schema(Schema.of(known))._with_spread(spread)
+        result = described if owner is result else result._replace(fit=described)
+    result = Criteria.at(lam, *result) if kind == "Criteria" else result  # type: ignore[arg-type]
     _check_shapes(result)
     return result
 
@@ -169,6 +193,8 @@ def _check_shapes(result: Any) -> None:
     """Entries that disagree could broadcast, or mislabel, without an error."""
     schema = getattr(result, "schema", Schema())
     feature_counts = {len(names) for names in (schema.features, schema.groups) if names}
+    if schema.encoding and features_of(schema.encoding) != schema.features:
+        raise ValueError("its levels do not match its feature_names")
     for names, n_feature_axes in _SHAPES.get(type(result).__name__, {}).items():
         shape, *others = {getattr(result, name).shape for name in names.split()}
         if others:
@@ -190,19 +216,25 @@ def _check_shapes(result: Any) -> None:
         raise ValueError(
             f"its entries disagree on the number of features: {sorted(feature_counts)}"
         )
-    for name in "fit", "fit_1se":
-        if hasattr(result, name):
+    for name in "fit", "fit_1se", "path":
+        if isinstance(getattr(result, name, None), Fit):
             _check_shapes(getattr(result, name))
 
 
 def _build(kind: Any, entries: Entries, prefix: str = "") -> Any:
     """Takes what it uses out of ``entries``."""
     if not is_dataclass(kind):
-        return kind._make(entries.pop(name) for name in kind._fields)
+        types = get_type_hints(kind)
+        return kind._make(
+            _build(types[name], entries, f"{prefix}{name}.")
+            if types[name] is Fit or hasattr(types[name], "_fields")
+            else entries.pop(prefix + name)
+            for name in kind._fields
+        )
     values = {}
     for field in fields(kind):
         key = prefix + field.name
-        if field.type is Fit:
+        if field.type is Fit or (field.type == Fit | None and f"{key}.coef" in entries):
             values[field.name] = _build(Fit, entries, f"{key}.")
         elif key in entries:
             array = entries.pop(key)

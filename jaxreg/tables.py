@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxreg.analysis.survival import SurvivalCurves
 from jaxreg.display import (
     Target,
     chosen_curve,
@@ -16,17 +17,22 @@ from jaxreg.display import (
     is_estimator,
     models_of,
     one_target,
+    pick,
+    shown_part,
+    spread_of,
 )
 from jaxreg.exact.results import Optimality
 from jaxreg.outputs.models import Models
 from jaxreg.outputs.tabular import Summary, Table, of_columns, printable, read_names, verdict
 from jaxreg.results import Fit, span
+from jaxreg.selection.banded import BandedRidge
 from jaxreg.selection.results import Criteria, Selection
 from jaxreg.single_target import Outcome
 
 __all__ = ["coefficients", "summary"]
 
 _NAMED_CHANGES = 4
+_MOST_CURVES = 8
 _FIT_COLUMNS = ["lam", "non-zero", "explained", "gap"]
 
 
@@ -43,13 +49,20 @@ def summary(
         result: Any result of jaxreg's functions, or a fitted estimator.
         names: One for each feature. By default those of the frame that was fitted.
         target: Which column of a 2-D ``y``, by position or by name.
-        max_rows: The most lams or features to list. The largest coefficients are kept.
+        max_rows: The most lams or features to list. The features that are kept have the largest
+            effects per standard deviation.
     """
     if not isinstance(max_rows, int | np.integer) or max_rows < 2:
         raise ValueError(f"max_rows must be an integer of at least 2, not {max_rows!r}")
-    if isinstance(result, Criteria | Optimality):
-        return Summary(type(result).__name__, [_by_fit(result, target).cut(max_rows)])
-    names = given_names(result, names)
+    if isinstance(result, Criteria | Optimality | SurvivalCurves):
+        if target is not None:
+            raise ValueError(f"a summary of {type(result).__name__} lists every target")
+        return Summary(type(result).__name__, [_table_of(result, max_rows)])
+    if isinstance(result, BandedRidge):
+        plain = summary(result.fit, names, target=target, max_rows=max_rows)
+        return Summary(f"banded ridge, {plain.title}", [_bands(result, target), *plain.tables])
+    result = shown_part(result)
+    names, spread = given_names(result, names), spread_of(result)
     if isinstance(result, Outcome):
         return one_target(result, target)._summary(names, max_rows)
     models = models_of(result, target)
@@ -58,16 +71,18 @@ def summary(
         groups = tuple(read_names(groups, len(groups)))
         labels = [f"{group}: {label}" for group, label in zip(groups, labels, strict=True)]
     if is_estimator(result):
-        return Summary(_title_of_estimator(result), [_coefficients(models, labels, max_rows)])
+        return Summary(
+            _title_of_estimator(result), [_coefficients(models, labels, spread, max_rows)]
+        )
     shown = one_target(result, target)
     fit = shown if isinstance(shown, Fit) else shown.fit
     if isinstance(shown, Selection):
-        tables = [_choices(shown), _coefficients(models, labels, max_rows)]
+        tables = [_choices(shown), _coefficients(models, labels, spread, max_rows)]
     elif fit.status.ndim:
-        tables = [_path(fit, labels, groups, max_rows)]
+        tables = [_path(fit, labels, groups, spread, max_rows)]
     else:
         measures = Table([_FIT_COLUMNS, _measures(fit)], ">>>>")
-        tables = [measures, _coefficients(models, labels, max_rows)]
+        tables = [measures, _coefficients(models, labels, spread, max_rows)]
     ratio = span(np.asarray(fit.l1_ratio), ".3g")
     parts = [fit.family, *[fit.penalty] * (fit.penalty != "elastic_net")]
     parts += [f"l1_ratio {ratio}"] * fit.is_convex
@@ -94,6 +109,11 @@ def coefficients(
     """
     if library not in ("pandas", "polars"):
         raise ValueError(f"library must be 'pandas' or 'polars', not {library!r}")
+    if isinstance(result, SurvivalCurves):
+        raise TypeError(
+            "SurvivalCurves holds no coefficients: pass the fit, or its baseline_hazard"
+        )
+    result = shown_part(result)
     count = count_targets(result) if target is None else None
     target_names = getattr(result, "target_names", None) or range(count or 0)
     keys, columns = [], []
@@ -101,9 +121,12 @@ def coefficients(
         models = models_of(result, index)
         outputs = [target_names[index]] if count else models.classes  # type: ignore[index]
         keys += [(title, output) for title in models.titles for output in outputs or [None]]
-        whole = np.concatenate([models.intercept[:, None], models.coef], axis=1)
+        whole = models.coef
+        if models.intercept is not None:
+            whole = np.concatenate([models.intercept[:, None], whole], axis=1)
         columns += list(whole.swapaxes(1, 2).reshape(-1, whole.shape[1]))
-    labels = ["(intercept)", *read_names(given_names(result, names), len(columns[0]) - 1, str)]
+    labels = ["(intercept)"] * (models.intercept is not None)
+    labels += read_names(given_names(result, names), models.coef.shape[1], str)
     frames = import_module(library)
     if library == "polars":
         titles = [str(title) if outputs is None else f"{title}[{of}]" for title, of in keys]
@@ -124,13 +147,61 @@ def _title_of_estimator(estimator: Any) -> str:
     return f"{title}: {'converged' if estimator.converged_ else 'NOT CONVERGED'}"
 
 
-def _by_fit(checks: Criteria | Optimality, target: Target) -> Table:
-    """The arrays that have one value for each fit."""
-    if target is not None:
-        raise ValueError(f"a summary of {type(checks).__name__} lists every target")
-    shape = checks[0].shape
-    columns = {name: a for name, a in checks._asdict().items() if a.shape == shape}
-    return of_columns([", ".join(map(str, index)) for index in np.ndindex(shape)], columns)
+def _table_of(result: Criteria | Optimality | SurvivalCurves, max_rows: int) -> Table:
+    if isinstance(result, SurvivalCurves):
+        return _survival(result, max_rows)
+    shape = result[0].shape
+    labels = [", ".join(map(str, index)) for index in np.ndindex(shape)]
+    if isinstance(result, Criteria):
+        return _criteria(result, labels, max_rows)
+    columns = {name: a for name, a in result._asdict().items() if a.shape == shape}
+    return of_columns(labels, columns).cut(max_rows)
+
+
+def _criteria(criteria: Criteria, labels: list[str], max_rows: int) -> Table:
+    """Evenly spaced rows, and those of the least AIC and BIC."""
+    df, aic, bic = (np.ravel(array) for array in criteria)
+    least = {
+        name: np.argmin(np.nan_to_num(a, nan=np.inf)) for name, a in (("AIC", aic), ("BIC", bic))
+    }
+    listed = np.union1d(_spaced(len(df), max_rows - 2 * (len(df) > max_rows)), list(least.values()))
+    lams = np.full(len(df), np.nan) if criteria.lam is None else np.ravel(criteria.lam)
+    rows = [["", "lam", "df", "aic", "bic", "least"]]
+    for i in listed:
+        marks = " ".join(name for name, place in least.items() if place == i)
+        rows.append([labels[i], f"{lams[i]:.4g}", *(f"{a[i]:.2f}" for a in (df, aic, bic)), marks])
+    return Table(rows, ">>>>><", _share_shown(len(listed), len(df), "lams"))
+
+
+def _survival(curves: SurvivalCurves, max_rows: int) -> Table:
+    if curves.survival.ndim > 2:
+        raise ValueError("these are the curves of a batch of fits: take one fit first")
+    survival, listed = np.atleast_2d(curves.survival), _spaced(len(curves.times), max_rows)
+    columns = {f"row {i}": curve[listed] for i, curve in enumerate(survival[:_MOST_CURVES])}
+    notes = (
+        _share_shown(len(listed), len(curves.times), "times"),
+        _share_shown(len(columns), len(survival), "rows"),
+    )
+    return of_columns(
+        [f"time {t:g}" for t in curves.times[listed]], columns, " ".join(filter(None, notes))
+    )
+
+
+def _bands(banded: BandedRidge, target: Target) -> Table:
+    lams, error = np.asarray(banded.band_lams), np.asarray(banded.error)
+    if error.ndim:
+        index = pick(target, len(error), "targets", banded.target_names)
+        lams, error = lams[:, index], error[index]
+    note = f"Held-out mean squared error {error:.4g}. The bands are in the order of their labels."
+    return of_columns([f"band {number}" for number in range(len(lams))], {"lam": lams}, note)
+
+
+def _spaced(count: int, most: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(most, count)).round().astype(int)
+
+
+def _share_shown(shown: int, count: int, what: str) -> str:
+    return f"{shown} of {count} {what} shown." if shown < count else ""
 
 
 def _support(fit: Fit) -> np.ndarray:
@@ -154,35 +225,41 @@ def _choices(selection: Selection) -> Table:
     return Table(rows, "<>>>>>", note if selection.at_edge else "")
 
 
-def _path(path: Fit, names: list[str], groups: tuple[str, ...] | None, max_rows: int) -> Table:
-    support = _support(path)
+def _path(
+    path: Fit, names: list[str], groups: tuple[str, ...] | None, spread: Any, max_rows: int
+) -> Table:
+    support, sizes = _support(path), np.abs(coef_by_class(path)).max(axis=-1)
+    sizes = sizes if spread is None else sizes * spread
     if groups is not None:
         distinct, places = np.unique(groups, return_inverse=True)
-        names = distinct.tolist()
+        names, sizes = distinct.tolist(), np.array([np.bincount(places, row**2) for row in sizes])
         support = np.array([np.bincount(places, used, len(names)) > 0 for used in support])
     changes = np.flatnonzero(np.any(support[1:] != support[:-1], axis=1)) + 1
     listed = np.unique([0, *changes, len(path) - 1]) if changes.size else np.arange(len(path))
-    listed = listed[np.linspace(0, len(listed) - 1, min(max_rows, len(listed))).round().astype(int)]
+    listed = listed[_spaced(len(listed), max_rows)]
     rows, before = [["", *_FIT_COLUMNS, "change"]], np.zeros(len(names), bool)
     for index in listed:
         moved = np.flatnonzero(support[index] != before)
+        moved = moved[np.argsort(-sizes[index, moved], kind="stable")]
         words = [("-" if before[j] else "+") + names[j] for j in moved[:_NAMED_CHANGES]]
         if len(moved) > _NAMED_CHANGES:
             words.append(f"and {len(moved) - _NAMED_CHANGES} more")
         rows.append([str(index), *_measures(path[index]), " ".join(words)])
         before = support[index]
-    note = f"{len(listed)} of {len(path)} lams shown." if len(listed) < len(path) else ""
-    return Table(rows, ">>>>><", note)
+    return Table(rows, ">>>>><", _share_shown(len(listed), len(path), "lams"))
 
 
-def _coefficients(models: Models, names: list[str], max_rows: int) -> Table:
-    coef, intercept = np.hstack(list(models.coef)), models.intercept.ravel()
+def _coefficients(models: Models, names: list[str], spread: Any, max_rows: int) -> Table:
+    coef = np.hstack(list(models.coef))
     classes = [f"[{printable(label)}]" for label in models.classes or ()] or [""]
     header = [title + label for title in models.titles for label in classes]
     used = np.flatnonzero(np.any(coef != 0, axis=1))
-    listed = np.sort(used[np.argsort(-np.abs(coef[used]).max(axis=1), kind="stable")[:max_rows]])
-    rows = [["", *header], ["(intercept)", *(f"{value:.4g}" for value in intercept)]]
+    listed = np.sort(used[np.argsort(-models.sizes(spread)[used], kind="stable")[:max_rows]])
+    rows = [["", *header]]
+    if models.intercept is not None:
+        rows.append(["(intercept)", *(f"{value:.4g}" for value in models.intercept.ravel())])
     rows += [[names[j], *(f"{value:.4g}" if value else "." for value in coef[j])] for j in listed]
-    left_out = (len(used) - len(listed), "smaller"), (len(names) - len(used), "at 0")
+    smaller = "smaller in their own units" if spread is None else "smaller"
+    left_out = (len(used) - len(listed), smaller), (len(names) - len(used), "at 0")
     note = ", ".join(f"{count} {kind}" for count, kind in left_out if count)
     return Table(rows, "<" + ">" * len(header), note and f"Not shown: {note}.")

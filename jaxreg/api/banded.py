@@ -5,7 +5,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreg.arrays import Numbers, as_numbers, cast, is_readable, is_traced
-from jaxreg.frames import by_column, by_entry, row_labels
+from jaxreg.frames import by_column, row_labels
+from jaxreg.inputs.by_column import for_each_feature
 from jaxreg.inputs.description import described, read_call
 from jaxreg.inputs.reading import count, flag, read_controls, read_plan
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
@@ -58,7 +59,7 @@ def banded_ridge(
     controls = read_controls(data, schema, grid, Solving(tol), keeps_path=False)
     splits = read_folds(folds, key, shuffle, row_labels(X, y), data)
     steps = 0 if isinstance(steps, int) and steps == 0 else count("steps", steps)
-    given = _read_bands(by_entry("bands", bands, schema.features), candidates, data)
+    given = _read_bands(for_each_feature("bands", bands, schema), candidates, data)
     with watching(flag("progress", progress)):
         result, faults = banded.run(data, controls, splits, given, plan=plan, steps=steps)
     report_fits(result, result.status, faults, data)

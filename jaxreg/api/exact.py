@@ -35,7 +35,7 @@ from jaxreg.inputs.reporter import report, report_fits
 from jaxreg.outputs.described import Schema
 from jaxreg.problem.data import Data
 from jaxreg.problem.status import Status
-from jaxreg.results import Fit
+from jaxreg.results import Fit, chosen_fit
 from jaxreg.selection.folds import Folds, read_folds
 from jaxreg.selection.progress import watching
 from jaxreg.single_target import USE_FLOAT64
@@ -168,7 +168,7 @@ def best_subset(
         tol: The largest ``gap`` to accept, as a share of the ``rss`` with no features.
     """
     data, form, schema = single_target.read(
-        Observed(X, y, weights, None, fit_intercept), Shrinkage()
+        Observed(X, y, weights, None, fit_intercept), Shrinkage(is_off=True)
     )
     (n_rows, n_features), dtype = data.X.shape, data.X.dtype
     most = min(n_features, max(n_rows - form.fit_intercept, 1))
@@ -219,7 +219,7 @@ def optimality(
         intercept: By default the fit's, or the best one for the coefficients.
         bound: That of :func:`constrained`, to check the constraint too.
     """
-    if isinstance(fit, Fit):
+    if isinstance(fit := chosen_fit(fit), Fit):
         _check_kind(fit)
     fitted = fit.schema if isinstance(fit, Fit) else Schema()
     observed, shrinkage = recall(

@@ -3,7 +3,9 @@
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxreg.arrays import Numbers
+from jaxreg.api.dispersion import with_theta
+from jaxreg.arrays import Numbers, as_numbers
+from jaxreg.frames import is_frame
 from jaxreg.inputs.description import described, read_call
 from jaxreg.inputs.families import Family
 from jaxreg.inputs.penalties import AnyPenalty
@@ -52,7 +54,8 @@ def elastic_net(
 
     Args:
         X: ``(n, p)``, dense or sparse. The result keeps the column names of a frame, and a series
-            or a frame in any other argument is matched to it by label.
+            or a frame in any other argument is matched to it by label. A category or text column
+            gets an indicator for each level.
         y: ``(n,)``, or ``(n, T)`` for independent targets. Classes may have any labels that can
             be sorted. If traced they must be 0 and 1, -1 and 1, or multinomial one-hot rows.
         lam: The penalty's strength, at least 0: a number, or ``(T,)``.
@@ -64,8 +67,9 @@ def elastic_net(
         weights: ``w``, of shape ``(n,)`` or ``(n, T)``. Only their ratios matter.
         offset: A fixed part of the prediction: a number, ``(n,)``, or the shape of ``y``.
         penalty_factor: ``pf``, a number, ``(p,)`` or ``(p, T)``, used as given. 0 leaves a
-            feature unpenalised and infinity leaves it out.
-        lower: Bounds on the coefficients, a number, ``(p,)`` or ``(p, T)``.
+            feature unpenalised and infinity leaves it out. For a frame it may be a dict by column
+            name, with 1 for the rest.
+        lower: Bounds on the coefficients, in the same forms.
         upper: As ``lower``.
         fit_intercept: Whether to fit ``b0``, which is never penalised.
         standardize: Whether ``s_j`` is column j's weighted standard deviation, and not 1.
@@ -407,6 +411,10 @@ def lam_max(
 
 
 def run_fit(observed: Observed, shrinkage: Shrinkage, lams: Lams, solving: Solving) -> Fit:
+    observed = with_theta(observed, lambda known: run_fit(known, shrinkage, lams, solving))
+    if is_frame(observed.X) and lams.given is not None:
+        given = as_numbers("lams" if lams.is_path else "lam", lams.given)
+        shrinkage = shrinkage._replace(is_off=is_known_to_be(given, 0))
     data, schema = read_call(observed, shrinkage, keeps_sparse=True)
     plan = read_plan(observed, shrinkage, lams, solving.solver, solving.max_iter)
     controls = read_controls(data, schema, lams, solving)

@@ -1,12 +1,14 @@
 """The public functions that choose a penalty."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxreg.api.dispersion import with_theta
+from jaxreg.api.fits import run_fit
 from jaxreg.arrays import Numbers, as_numbers, cast
 from jaxreg.frames import row_labels
 from jaxreg.inputs.description import described, read_call
@@ -21,12 +23,19 @@ from jaxreg.inputs.reading import (
     read_controls,
     read_plan,
 )
-from jaxreg.inputs.recalling import FEATURE_OPTIONS, ROW_OPTIONS, family_of, read_recalled, recall
+from jaxreg.inputs.recalling import (
+    FEATURE_OPTIONS,
+    ROW_OPTIONS,
+    family_of,
+    penalty_of,
+    read_recalled,
+    recall,
+)
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report, report_fits
 from jaxreg.outputs.described import Schema
 from jaxreg.problem.data import Data
-from jaxreg.results import Fit
+from jaxreg.results import Fit, required_fit
 from jaxreg.selection import criteria, leave_one_out, sweep
 from jaxreg.selection.folds import Folds, read_folds
 from jaxreg.selection.measures import Error, read_error
@@ -154,9 +163,10 @@ def ridge_loo(
 def information_criteria(
     X: Numbers,
     y: Numbers,
-    fit: Fit,
+    fit: Any,
     *,
     noise_var: Numbers | None = None,
+    penalty: AnyPenalty = None,
     family: Family | None = None,
     weights: Numbers | None = None,
     offset: Numbers | None = None,
@@ -170,7 +180,9 @@ def information_criteria(
 
     AIC is ``-2 log L + 2 df`` and BIC is ``-2 log L + log(n) df``. ``df`` is
     the trace of the hat matrix on the support, which for the lasso counts the non-zero
-    coefficients that are off their bounds. The intercept adds 1.
+    coefficients that are off their bounds. The intercept adds 1. A group's or a concave penalty's
+    curvature enters the hat matrix, and a relaxed fit blends ``df`` as it does its coefficients.
+    A cross-validation stands for its fit at ``lam_min``: pass ``cv.path`` for every lam.
 
     The loss, ``fit_intercept`` and ``standardize`` come from the fit. Any weights, offset, strata,
     factors or bounds that it had must be passed again, and leaving one out raises.
@@ -180,21 +192,21 @@ def information_criteria(
             mean squared residual, which favours interpolation unless ``n`` is well above ``p``.
             For the gamma and Tweedie losses it is the dispersion, which each fit also estimates.
         family: Needed for strata, as ``Cox(strata=...)``. docs/losses.md has the likelihoods.
+        penalty: Needed for a group's ``factor``, for ``Quadratic`` and for a function.
     """
-    if not isinstance(fit, Fit):
-        raise ValueError("fit must be a Fit to this X and y")
-    if fit.penalty != "elastic_net" or fit.relax is not None:
-        own = fit.penalty if fit.relax is None else "relaxed"
-        raise ValueError(f"AIC and BIC are for the elastic net, and this fit is {own}")
-    if fit.family in ("huber", "quantile", "custom"):
+    fit = required_fit(fit)
+    if fit.family in criteria.WITHOUT_LIKELIHOOD:
         raise ValueError(f"AIC and BIC need a likelihood, and this fit is {fit.family}")
+    if fit.penalty == "MultiTask" and fit.family != "multinomial":
+        raise ValueError("AIC and BIC are for one target's likelihood, and MultiTask joins several")
     observed, shrinkage = recall(
         fit.schema,
         Observed(X, y, weights, offset, fit_intercept, family_of(fit, family)),
-        Shrinkage("elastic_net", 1.0, penalty_factor, lower, upper, standardize),
-        ROW_OPTIONS + FEATURE_OPTIONS,
+        Shrinkage("elastic_net", 1.0, penalty_factor, lower, upper, standardize, penalty),
+        (*ROW_OPTIONS, *FEATURE_OPTIONS, "penalty"),
     )
-    data, schema = read_recalled(fit.schema, observed, shrinkage)
+    shrinkage = shrinkage._replace(penalty=penalty_of(fit, penalty))
+    data, schema = read_recalled(fit.schema, observed, shrinkage, keeps_sparse=True)
     dtype, shape = data.X.dtype, (data.X.shape[1], *data.y.shape[1:2])
     if fit.has_targets != (data.y.ndim == 2):
         raise ValueError("fit must be a Fit to this X and y")
@@ -215,6 +227,11 @@ def run_cross_validation(
     observed: Observed, shrinkage: Shrinkage, lams: Lams, solving: Solving, folding: Folding
 ) -> CrossValidation:
     ratios = as_numbers("l1_ratio", shrinkage.l1_ratio)
+
+    def sparsest_path(known: Observed) -> Fit:
+        return run_fit(known, shrinkage._replace(l1_ratio=ratios.max(), relax=0.0), lams, solving)
+
+    observed = with_theta(observed, sparsest_path)
     if is_lasso := is_known_to_be(ratios, 1):
         shrinkage = shrinkage._replace(kind="lasso")
     # Any one ratio serves to check the rest of the arguments.
@@ -244,8 +261,9 @@ def run_cross_validation(
         refuse_huge("the kept predictions", cells, "use fewer lams, or leave out keep_predictions")
     result, status, faults = sweep.run(data, controls, folds, shares, plan=plan, sweep=options)
     report_fits(result, status, faults, data, schema.features)
-    if isinstance(folding.error, str):
-        result = replace(result, measure=folding.error)
+    if not callable(folding.error):
+        default = "mse" if data.loss.is_quadratic else "deviance"
+        result = replace(result, measure=folding.error or default)
     return described(result, schema, data)
 
 

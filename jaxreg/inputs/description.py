@@ -1,47 +1,50 @@
 """Reads a call's column names, class labels and options, for its result to remember."""
 
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
 
 from jaxreg.arrays import Numbers, as_numbers, is_readable
+from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import on_host
+from jaxreg.categories import encoding_of
 from jaxreg.frames import (
-    Names,
-    by_column,
-    by_entry,
     by_row,
     column_names,
     is_frame,
-    reordering,
     row_labels,
 )
+from jaxreg.inputs.by_column import options_by_feature, with_encoding, with_reference_levels
 from jaxreg.inputs.families import as_cox, read_family
 from jaxreg.inputs.labels import read_labels
 from jaxreg.inputs.reading import flag, read_data
 from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.outputs.described import Described, Schema
 from jaxreg.outputs.precision import needs_float64
+from jaxreg.outputs.spread import feature_spread
 from jaxreg.penalties.groups import Group
-from jaxreg.penalties.quadratic import Quadratic
 from jaxreg.problem.data import Data
 
 Result = TypeVar("Result", bound=Described)
 
 
-def read_call(observed: Observed, shrinkage: Shrinkage, **options: bool) -> tuple[Data, Schema]:
+def read_call(
+    observed: Observed, shrinkage: Shrinkage, *, encodes: bool = True, **options: bool
+) -> tuple[Data, Schema]:
     """The call's numbers, matched by label, and what its result is to remember.
 
-    The options are those of :func:`read_data`.
+    Unless it ``encodes`` categories, it refuses them. The options are those of :func:`read_data`.
     """
     observed, schema = _encode_labels(in_row_order(observed), _read_schema(observed, shrinkage))
+    if encodes:
+        observed, schema = _encode_categories(observed, shrinkage, schema)
     by_target = {
         name: schema.by_column(name, getattr(observed, name)) for name in ("offset", "weights")
     }
     observed = observed._replace(**by_target)
-    shrinkage = _by_feature(shrinkage, schema)
+    shrinkage = options_by_feature(shrinkage, schema)
     if isinstance(shrinkage.penalty, Group):
         schema = schema._replace(groups=tuple(map(str, shrinkage.penalty.groups)))
     data = read_data(observed, shrinkage, **options)
@@ -53,12 +56,17 @@ def read_call(observed: Observed, shrinkage: Shrinkage, **options: bool) -> tupl
 
 def described(result: Result, schema: Schema, data: Data) -> Result:
     """The result as the caller gets it. NumPy arrays become read-only, as JAX's are."""
-    if on_host(data):
-        for array in jax.tree.leaves(result):
-            array.flags.writeable = False
-        if data.X.dtype == np.float64 and (model := result._linear()) is not None:
-            schema = schema._replace(needs_float64=needs_float64(model, data))
-    return result.with_schema(schema)
+    if not on_host(data):
+        return result.with_schema(schema)
+    for array in jax.tree.leaves(result):
+        array.flags.writeable = False
+    if (model := result._linear()) is not None and data.X.dtype == np.float64:
+        schema = schema._replace(needs_float64=needs_float64(model, data))
+    if data.summary is None:
+        spread = feature_spread(data.X.to_scipy() if is_sparse(data.X) else data.X)
+    else:
+        spread = np.max(np.asarray(data.summary.features.sd), axis=0)
+    return result.with_schema(schema)._with_spread(spread)
 
 
 def _read_schema(observed: Observed, shrinkage: Shrinkage) -> Schema:
@@ -71,6 +79,7 @@ def _read_schema(observed: Observed, shrinkage: Shrinkage) -> Schema:
         "penalty_factor": shrinkage.penalty_factor,
         "lower": shrinkage.lower,
         "upper": shrinkage.upper,
+        "penalty": getattr(shrinkage.penalty, "factor", None),
     }
     names = observed.names or Schema()
     return Schema(
@@ -125,22 +134,15 @@ def _encode_labels(observed: Observed, schema: Schema) -> tuple[Observed, Schema
     return observed._replace(y=y), schema._replace(classes=classes)
 
 
-def _by_feature(shrinkage: Shrinkage, schema: Schema) -> Shrinkage:
-    options = {
-        name: by_entry(
-            name, by_column(name, getattr(shrinkage, name), schema.targets), schema.features
-        )
-        for name in ("penalty_factor", "lower", "upper")
-    }
-    return shrinkage._replace(
-        penalty=_penalty_by_feature(shrinkage.penalty, schema.features), **options
-    )
-
-
-def _penalty_by_feature(penalty: Any, features: Names | None) -> Any:
-    if isinstance(penalty, Quadratic):
-        name = "Quadratic's matrix"
-        return Quadratic(by_column(name, by_entry(name, penalty.matrix, features), features))
-    if isinstance(penalty, Group) and (order := reordering("groups", penalty._columns, features)):
-        return replace(penalty, groups=tuple(penalty.groups[j] for j in order), _columns=features)
-    return penalty
+def _encode_categories(
+    observed: Observed, shrinkage: Shrinkage, schema: Schema
+) -> tuple[Observed, Schema]:
+    """A call that examines a fit has that fit's levels, and any other finds its own."""
+    if observed.names is not None:
+        schema = with_encoding(schema, observed.names.encoding)
+    elif (encoding := encoding_of(observed.X)) is not None:
+        has_intercept = bool(schema.fit_intercept) or schema.ties is not None
+        schema = with_reference_levels(with_encoding(schema, encoding), shrinkage, has_intercept)
+    if schema.encoding is None:
+        return observed, schema
+    return observed._replace(X=schema.rows(observed.X)), schema

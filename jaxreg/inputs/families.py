@@ -60,6 +60,8 @@ def with_numbers_cast(setting: Setting, dtype: np.dtype) -> Setting:
                 "jax.tree_util.register_dataclass"
             )
         name = jax.tree_util.keystr(path).lstrip(".")
+        if leaf is None:
+            raise ValueError(f"this call does not estimate {name}: pass a number")
         if (value := as_numbers(name, leaf)).ndim > isinstance(setting, Quantile):
             raise ValueError(
                 f"{name} must be a number, not of shape {value.shape}: vmap over several"
@@ -69,7 +71,7 @@ def with_numbers_cast(setting: Setting, dtype: np.dtype) -> Setting:
     def is_leaf(node: Any) -> bool:
         return node is not setting
 
-    return jax.tree.map_with_path(number, setting, is_leaf=is_leaf)
+    return setting and jax.tree.map_with_path(number, setting, is_leaf=is_leaf)
 
 
 def for_each_quantile(y: Any, loss: Any, is_joint: bool) -> Any:

@@ -68,9 +68,9 @@ def _read_groups(penalty: Group, n_features: int, dtype: np.dtype) -> tuple[Shap
     labels, groups, sizes = distinct_labels("groups", np.fromiter(penalty.groups, object))
     given: Any = np.sqrt(sizes) if penalty.factor is None else penalty.factor
     if hasattr(given, "keys"):
-        if missing := [label for label in labels if label not in given]:
-            raise ValueError(f"Group's factor lacks the labels {listed(missing)}")
-        given = [given[label] for label in labels]
+        if strangers := [label for label in given.keys() if label not in set(labels)]:  # noqa: SIM118
+            raise ValueError(f"Group's factor names {listed(strangers)}, which no group has")
+        given = [given.get(label, size**0.5) for label, size in zip(labels, sizes, strict=True)]
     factor = cast(as_numbers("Group's factor", given), dtype)
     if factor.shape not in ((), sizes.shape):
         raise ValueError(f"Group's factor must be a number, or one for each of {len(sizes)} groups")

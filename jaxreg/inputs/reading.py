@@ -37,7 +37,7 @@ from jaxreg.penalties.quadratic import Quadratic
 from jaxreg.penalties.shape import Shape
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
-from jaxreg.results import Fit
+from jaxreg.results import Fit, chosen_fit
 from jaxreg.solvers.plan import DEFAULT_MAX_ITER, Controls, Plan
 from jaxreg.solvers.schedule import ACCELERATOR, CPU
 
@@ -202,7 +202,7 @@ def per_target(name: str, value: Numbers, data: Data, schema: Schema) -> Array:
 
 def read_coef(name: str, given: Fit | Numbers, data: Data, schema: Schema) -> Numbers:
     """Coefficients shaped ``([L,] p[, T])``, with any labels in the order of the data's."""
-    if isinstance(given, Fit):
+    if isinstance(given := chosen_fit(given), Fit):
         # A start from other columns is still a start, so only a reordering is undone.
         is_reordered = sorted(given.feature_names or ()) == sorted(schema.features or ())
         order = reordering(name, given.feature_names, schema.features) if is_reordered else None

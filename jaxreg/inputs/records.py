@@ -37,6 +37,7 @@ class Shrinkage(NamedTuple):
     standardize: bool | None = False
     penalty: AnyPenalty = None
     relax: Numbers = 0.0
+    is_off: bool = False  # whether the call has no penalty, so that categories need a reference
 
 
 class Lams(NamedTuple):

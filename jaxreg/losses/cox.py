@@ -103,13 +103,13 @@ class Survival(Loss):
     def _excess(self, at: "Hazards") -> Array:
         events = self._events
         saturated = or_one((1 - events.passed) * events.tied_weight)
-        logs = self._mean_of_ties(at.log_denominator - xp.log(saturated))
+        logs = self.mean_of_ties(at.log_denominator - xp.log(saturated))
         return at.unsorted(xp.where(events.is_event > 0, logs - at.eta, 0))
 
     def least(self, y: Array) -> Array:
         events = self._events
         logs = xp.log(or_one((1 - events.passed) * events.tied_weight) * events.total)
-        least = (events.is_event * self._mean_of_ties(logs))[self._sets.place]
+        least = (events.is_event * self.mean_of_ties(logs))[self._sets.place]
         return xp.broadcast_to(least[:, None], y.shape)
 
     def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
@@ -170,7 +170,7 @@ class Survival(Loss):
         assert self.events is not None
         return self.events
 
-    def _mean_of_ties(self, values: Array) -> Array:
+    def mean_of_ties(self, values: Array) -> Array:
         events = self._events
         if not self._sets.may_have_ties:
             return values

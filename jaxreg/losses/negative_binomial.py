@@ -19,10 +19,11 @@ class NegativeBinomial(LogLink):
     """Half the negative binomial deviance, with the log link.
 
     Attributes:
-        theta: Above 0. The variance is ``mean + mean ** 2 / theta``. It may be traced.
+        theta: Above 0. The variance is ``mean + mean ** 2 / theta``. It may be traced. If it is
+            left out, a fit, a path or a cross-validation estimates it.
     """
 
-    theta: ArrayLike
+    theta: ArrayLike = None  # type: ignore[assignment]
 
     name = "negative_binomial"
     weighs_exposure = True

@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxreg.arrays import Numbers, as_matrix, cast_columns, densified, is_readable
-from jaxreg.frames import as_fitted, by_row, row_labels
+from jaxreg.frames import by_row, row_labels
 from jaxreg.inputs.description import described, read_call
 from jaxreg.inputs.families import Family, one_hot
 from jaxreg.inputs.labels import ids_of
@@ -104,7 +104,7 @@ def _read_validation(validation: tuple[Numbers, Numbers], data: Data, schema: Sc
     is_one_hot = data.y.ndim == 3 and np.ndim(y) == 2
     if schema.classes and not is_one_hot and is_readable(y):
         y = ids_of("validation", y, schema.classes)
-    X, y = (densified(as_matrix("validation", part)) for part in (as_fitted(X, schema.features), y))
+    X, y = (densified(as_matrix("validation", part)) for part in (schema.rows(X), y))
     if data.y.ndim == 3 and y.ndim in (1, 2):
         y = one_hot(y, data.y.shape[1])[..., None]
     if X.shape[1:] != data.X.shape[1:] or y.shape != (len(X), *data.y.shape[1:]) or not len(X):

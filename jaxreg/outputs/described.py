@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from jaxreg.arrays import is_readable
+from jaxreg.categories import Column, Encoding, rows_as_fitted
 from jaxreg.frames import Names, by_column, is_frame
 from jaxreg.migrations import upgraded_state
 
@@ -31,6 +32,16 @@ class Schema(NamedTuple):
     standardize: bool | None = None
     ties: str | None = None
     needs_float64: tuple[str, ...] = ()  # where float32 would ruin predictions: see precision.py
+    encoding: Encoding | None = None  # the frame's columns, if some were categories or text
+
+    @property
+    def columns(self) -> Names | None:
+        """Those of the frame, of which a category becomes several features."""
+        return tuple(c.name for c in self.encoding) if self.encoding else self.features
+
+    def rows(self, X: Any, unseen: str = "error") -> Any:
+        """New rows, with the fitted features in the fitted order."""
+        return rows_as_fitted(X, self.features, self.encoding, unseen)
 
     def column_names(self, count: int) -> Names | None:
         """Those of the targets or the classes, along a last axis of this length."""
@@ -45,8 +56,18 @@ class Schema(NamedTuple):
         )
 
     def known(self) -> dict[str, Any]:
-        """The fields that differ from their defaults."""
-        return {k: v for k, v in self._asdict().items() if v != self._field_defaults[k]}
+        """The fields that differ from their defaults, in plain types for storing."""
+        known = {k: v for k, v in self._asdict().items() if v != self._field_defaults[k]}
+        return known | ({"encoding": json.dumps(self.encoding)} if self.encoding else {})
+
+    @classmethod
+    def of(cls, known: dict[str, Any]) -> Self:
+        """The inverse of :meth:`known`."""
+        columns = json.loads(known.get("encoding", "[]"))
+        encoding = tuple(
+            Column(name, levels and tuple(levels), has) for name, levels, has in columns
+        )
+        return cls(**known)._replace(encoding=encoding or None)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -55,10 +76,20 @@ class Described:
 
     schema: Schema = field(default=Schema(), kw_only=True, repr=False, metadata={"static": True})
 
+    # The features' standard deviations, for tables and plots. They are outside the pytree, whose
+    # structure must not depend on the data's values, so a JAX transform drops them.
+    _feature_sd = None
+
     @property
     def feature_names(self) -> Names | None:
-        """The columns of the frame that was fitted. None for an array."""
+        """The columns of the frame that was fitted, with an indicator such as ``town[Ayr]`` for
+        each level of a category. None for an array."""
         return self.schema.features
+
+    @property
+    def levels(self) -> dict[str, Names]:
+        """Those of each category or text column, as text. Any reference level comes first."""
+        return {c.name: c.levels for c in self.schema.encoding or () if c.levels is not None}
 
     @property
     def target_names(self) -> Names | None:
@@ -70,6 +101,13 @@ class Described:
         take the two together: ``second.with_schema(first.schema)``."""
         return self if schema == self.schema else replace(self, schema=schema)
 
+    def _with_spread(self, spread: np.ndarray | None) -> Self:
+        """Set in place, on a result that has just been made and on the results within it."""
+        for part in self, *vars(self).values():
+            if spread is not None and isinstance(part, Described):
+                vars(part)["_feature_sd"] = spread
+        return self
+
     def _linear(self) -> Any:
         """The :class:`Linear` model behind its predictions, if it makes any."""
         return None
@@ -78,11 +116,12 @@ class Described:
         """A float64 JAX array may narrow itself as it is unpickled, so it travels in NumPy."""
         arrays = [leaf for leaf in jax.tree.leaves(self) if isinstance(leaf, jax.Array)]
         is_wide = any(a.dtype == np.float64 for a in arrays) and all(map(is_readable, arrays))
-        return vars(jax.device_get(self) if is_wide else self) | {"schema": self.schema.known()}
+        state = vars(self) | vars(jax.device_get(self) if is_wide else self)
+        return state | {"schema": self.schema.known()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = upgraded_state(state)
-        vars(self).update(state, schema=Schema(**state["schema"]))
+        vars(self).update(state, schema=Schema.of(state["schema"]))
 
 
 def pytree(kind: Kind) -> Kind:
@@ -105,7 +144,7 @@ def _static_as_json(static: tuple) -> bytes:
 def _static_from_json(text: bytes) -> tuple:
     def hashable(part: Any) -> Any:
         if isinstance(part, dict):
-            return Schema(**{name: hashable(value) for name, value in part.items()})
+            return Schema.of({name: hashable(value) for name, value in part.items()})
         return tuple(map(hashable, part)) if isinstance(part, list) else part
 
     return hashable(json.loads(text))

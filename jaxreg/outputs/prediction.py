@@ -24,7 +24,7 @@ from jaxreg.backend.products import dot
 from jaxreg.backend.programs import NEEDS_JAX, Work, program
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
-from jaxreg.frames import as_fitted, by_row, is_frame, row_labels
+from jaxreg.frames import by_row, is_frame, row_labels
 from jaxreg.losses import Loss
 from jaxreg.outputs.described import Schema
 
@@ -40,7 +40,9 @@ class Linear:
     has_columns: bool = False
     explained: Any = None  # each fit's share of the deviance, if it is known
 
-    def predict(self, X: Numbers, offset: Numbers | None = None, paired: bool = False) -> Array:
+    def predict(
+        self, X: Numbers, offset: Numbers | None = None, paired: bool = False, unseen: str = "error"
+    ) -> Array:
         """``(*batch, *rows[, T])``, for ``X`` of shape ``(*rows, p)``. If ``paired``, all but the
         last of the rows' axes are the batch's first ones."""
         if self.family not in Loss.by_name:
@@ -55,7 +57,7 @@ class Linear:
                 "this model was fitted with an offset: pass offset= for these rows, or offset=0 "
                 "to leave it out on purpose"
             )
-        X = read_rows(X, self.coef.shape[-1 - self.has_columns], self.schema)
+        X = read_rows(X, self.coef.shape[-1 - self.has_columns], self.schema, unseen)
         # Within a transform too, host rows can be predicted in float64 before JAX sees them.
         is_known = all(map(is_readable, (X, offset, self.coef, self.intercept)))
         is_early = is_known and is_too_wide(self.coef.dtype)
@@ -79,9 +81,9 @@ class Linear:
         return predict(*arrays, family=self.family, has_columns=self.has_columns)[0]
 
 
-def read_rows(X: Numbers, n_features: int, schema: Schema) -> Any:
+def read_rows(X: Numbers, n_features: int, schema: Schema, unseen: str = "error") -> Any:
     """Not yet cast."""
-    X = as_matrix("X", as_fitted(X, schema.features))
+    X = as_matrix("X", schema.rows(X, unseen))
     if X.shape[-1:] != (n_features,):
         raise ValueError(
             f"X must have shape (m, {n_features}) or (..., {n_features}), not {X.shape}"

@@ -16,10 +16,12 @@ class Table(NamedTuple):
     alignment: str  # "<" or ">" for each column
     note: str = ""
 
-    def cut(self, max_rows: int) -> "Table":
+    def cut(self, max_rows: int, sizes: dict[str, float] | None = None) -> "Table":
+        """Rows whose labels have the least ``sizes`` go first, and otherwise the last rows."""
+        ranked = np.argsort([-(sizes or {}).get(row[0], np.inf) for row in self.rows], stable=True)
         left_out = len(self.rows) - 1 - max_rows
         note = f"{left_out} more rows not shown. {self.note}".strip() if left_out > 0 else self.note
-        return Table(self.rows[: max_rows + 1], self.alignment, note)
+        return Table([self.rows[i] for i in np.sort(ranked[: max_rows + 1])], self.alignment, note)
 
     def text(self) -> str:
         widths = [max(map(_width, column)) for column in zip(*self.rows, strict=True)]

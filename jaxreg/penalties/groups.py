@@ -33,19 +33,20 @@ class Group:
 
     Attributes:
         groups: A concrete label for each column. A group's columns need not be adjacent. A
-            series is matched to a frame's columns by name.
-        factor: A number, one for each label in sorted order, or a mapping from the labels. By
+            series is matched to a frame's columns by name. By default each column of a frame is a
+            group, which keeps a category's indicators together.
+        factor: A number, one for each label in sorted order, or a dict for some of the labels. By
             default the root of the group's size. 0 leaves a group unpenalised. It may be traced.
     """
 
-    groups: Any = field(metadata={"static": True})
+    groups: Any = field(default=None, metadata={"static": True})
     factor: Any = None
     _columns: Names | None = field(
         default=None, kw_only=True, repr=False, metadata={"static": True}
     )
 
     def __post_init__(self) -> None:
-        if type(self.groups) is not tuple:
+        if self.groups is not None and type(self.groups) is not tuple:
             if is_traced(self.groups) or np.ndim(self.groups) != 1:
                 raise ValueError("groups must hold a concrete label for each column of X")
             object.__setattr__(self, "_columns", entry_names(self.groups))

@@ -57,9 +57,9 @@ class BandedRidge(Described):
     def converged(self) -> Array:
         return is_converged(self.status)
 
-    def predict(self, X: Numbers, *, offset: Numbers | None = None) -> Array:
+    def predict(self, X: Numbers, *, offset: Numbers | None = None, unseen: str = "error") -> Array:
         """:meth:`Fit.predict`."""
-        return self.fit.predict(X, offset=offset)
+        return self.fit.predict(X, offset=offset, unseen=unseen)
 
     def with_schema(self, schema: Schema) -> Self:
         return replace(self, schema=schema, fit=self.fit.with_schema(schema))

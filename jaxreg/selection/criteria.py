@@ -1,5 +1,8 @@
 """AIC and BIC along a path."""
 
+from collections.abc import Callable
+from typing import Any
+
 from jax import Array
 
 from jaxreg.backend.control import for_each, if_any, with_capacity
@@ -12,9 +15,11 @@ from jaxreg.backend.reductions import row_mean
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Hessian
 from jaxreg.designs.matrix import Dense
-from jaxreg.faults import Faults, any_fault, nan_where, unless_positive
-from jaxreg.inputs.recalling import loss_faults
+from jaxreg.designs.raw import has_square
+from jaxreg.faults import Faults, any_fault, fault_unless, nan_where, unless_positive
+from jaxreg.inputs.recalling import loss_faults, penalty_faults
 from jaxreg.losses import Loss
+from jaxreg.penalties.hessian import PenaltyHessian
 from jaxreg.problem.data import Data
 from jaxreg.problem.glm_form import build_glm_problem, class_columns
 from jaxreg.problem.normal_form import Problem, build_problem, lane_targets
@@ -24,6 +29,8 @@ from jaxreg.selection.results import Criteria
 from jaxreg.solvers.plan import Plan
 from jaxreg.solvers.schedule import Schedule
 from jaxreg.solvers.spectral import decompose
+
+WITHOUT_LIKELIHOOD = "huber", "quantile", "custom"
 
 
 @program("plan", work=lambda data, fit, _, plan: plan.work(data, fit.lam.size // data.n_targets))
@@ -37,11 +44,15 @@ def run(data: Data, fit: Fit, noise_var: Array | None, *, plan: Plan) -> tuple[C
     problem = build_problem(data, plan.form)
     n_rows = xp.sum(data.row_weights > 0).astype(coef.dtype)
 
-    df = _degrees_of_freedom(problem._replace(l1_ratio=ratios), lams, coef, plan.schedule)
+    problem = problem._replace(l1_ratio=ratios)
+    if data.penalty is None and fit.relax is None and has_square(data.X):
+        df = _degrees_of_freedom(problem, lams, coef, plan.schedule)
+    else:
+        df = _each_trace(problem, lams, coef, fit, lambda _: (problem.design, 1), plan.schedule)
     df = xp.minimum(df + plan.form.fit_intercept, n_rows)
     predictions = fit.predict(data.X, offset=offset).reshape(len(lams), *Y.shape)
     variance = dot(shares(data.row_weights), (Y[None] - predictions) ** 2)
-    faults = problem.faults
+    faults = problem.faults | _penalty_faults(data, fit)
     if noise_var is None:
         deviance = n_rows * (xp.log(2 * xp.pi * variance) + 1)
     else:
@@ -58,11 +69,11 @@ def _of_likelihood(
     lams = fit.lam.reshape(-1, Y.shape[2])
     glm, faults = (
         problem.design.lanes(lane_targets(lams)),
-        problem.faults | loss_faults(fit, data.loss),
+        problem.faults | loss_faults(fit, data.loss) | _penalty_faults(data, fit),
     )
     eta = fit.predict(data.X, offset=0, linear=True).reshape(len(lams), *Y.shape) + offset[None]
     eta = xp.where(glm.weight[:, None, None] > 0, xp.moveaxis(eta, 0, 2).reshape(glm.y.shape), 0)
-    weights, observations = _likelihood_weights(glm.loss, data.row_weights)
+    weights, observations = likelihood_weights(glm.loss, data.row_weights)
     loss = glm.loss.weighted(weights)
     deviance = 2 * xp.sum(row_mean(weights, glm.excess(eta)), axis=0)
     if dispersion is not None:
@@ -80,19 +91,17 @@ def _of_likelihood(
     coef = xp.pad(
         fit.coef.reshape(len(lams), -1, lams.shape[1]), ((0, 0), (glm.n_classes, 0), (0, 0))
     )
-    face, l2 = _faces(inner, lams, coef.swapaxes(0, 1))
 
-    def trace(lane: Array) -> Array:
-        own = l2[:, lane] / mean_curvature[lane]
-        return _trace(model.lanes(lane.reshape(1)), face[:, lane], own, plan.schedule)
+    def hessian_of(lane: Array) -> tuple[Hessian, Array]:
+        return model.lanes(lane.reshape(1)), mean_curvature[lane]
 
-    df = for_each(trace, xp.arange(lams.size)).reshape(lams.shape)
+    df = _each_trace(inner, lams, coef.swapaxes(0, 1), fit, hessian_of, plan.schedule)
     if loss.joins_rows:  # only events add information
         observations = observations * Y[:, 0, 0]
     return _criteria(fit, df, deviance.reshape(lams.shape), xp.sum(observations), faults)
 
 
-def _likelihood_weights(loss: Loss, weights: Array) -> tuple[Array, Array]:
+def likelihood_weights(loss: Loss, weights: Array) -> tuple[Array, Array]:
     """Each row's weight in the log likelihood, and how many observations BIC counts it as.
 
     A fit sees only the weights' ratios. Their scale says how much evidence there is, if they are
@@ -106,26 +115,63 @@ def _likelihood_weights(loss: Loss, weights: Array) -> tuple[Array, Array]:
     return xp.where(repeats, weights, relative), xp.where(repeats, weights, rows)
 
 
+def _penalty_faults(data: Data, fit: Fit) -> Faults:
+    faults = penalty_faults(fit, data.penalty)
+    if data.penalty is None or fit.relax is None:
+        return faults
+    message = (
+        "with this penalty, AIC and BIC need a relax of 0 or 1, since a blend does not hold the "
+        "penalised coefficients"
+    )
+    return faults | fault_unless(0, message, (fit.relax == 0) | (fit.relax == 1))
+
+
 def _criteria(
     fit: Fit, df: Array, deviance: Array, n_rows: Array, faults: Faults
 ) -> tuple[Criteria, Faults]:
     df = df * nan_where(any_fault(faults, df.shape), df)
     criteria = df, deviance + 2 * df, deviance + xp.log(n_rows) * df
-    return Criteria(*(array.reshape(fit.lam.shape) for array in criteria)), faults
+    return Criteria.at(fit.lam, *(array.reshape(fit.lam.shape) for array in criteria)), faults
 
 
-def _faces(problem: Problem, lams: Array, coef: Array) -> tuple[Array, Array]:
-    """Each lane's support and its ridge terms, for the caller's ``coef`` as (p, L, T)."""
-    penalty, coef = problem.elastic_net(lams), coef.reshape(len(coef), -1)
-    face = problem.features.used[:, None] & ((coef != 0) | (penalty.l1 == 0))
+def _faces(problem: Problem, lams: Array, coef: Array) -> tuple[Array, PenaltyHessian]:
+    """Each lane's support and its penalty's Hessian, for the caller's ``coef`` as (p, L, T)."""
+    penalty, normal = problem.penalty(lams), problem.normalise(coef.swapaxes(0, 1))
+    coef, normal = coef.reshape(len(coef), -1), normal.reshape(len(coef), -1)
+    face = problem.features.used[:, None] & ((coef != 0) | (problem.elastic_net(lams).l1 == 0))
     if problem.bounds is not None:
         face = face & ((coef > problem.bounds[0][:, None]) & (coef < problem.bounds[1][:, None]))
-    return face, penalty.curvature(coef)
+    return face, penalty.hessian(normal)
+
+
+def _each_trace(
+    problem: Problem,
+    lams: Array,
+    coef: Array,
+    fit: Fit,
+    hessian_of: Callable[[Array], tuple[Hessian, Any]],
+    schedule: Schedule,
+) -> Array:
+    """The hat matrix's trace in each lane. ``hessian_of`` gives the loss's, and its unit."""
+    face, of_penalty = _faces(problem, lams, coef)
+
+    def trace(lane: Array) -> Array:
+        (design, unit), own = hessian_of(lane), of_penalty.lane(lane)
+        vector = None if own.vector is None else own.vector / xp.sqrt(unit)
+        own = own._replace(diagonal=own.diagonal / unit, vector=vector)
+        df = _trace(design, face[:, lane], own, problem.shape is None, schedule)
+        if fit.relax is None:
+            return df
+        unpenalised = PenaltyHessian(xp.zeros_like(own.diagonal))
+        rank = xp.round(_trace(design, face[:, lane], unpenalised, True, schedule))
+        return df + fit.relax.ravel()[lane] * (rank - df)
+
+    return for_each(trace, xp.arange(lams.size)).reshape(lams.shape)
 
 
 def _degrees_of_freedom(problem: Problem, lams: Array, coef: Array, schedule: Schedule) -> Array:
-    """The trace of the hat matrix on each lane's support."""
-    (face, l2), used = _faces(problem, lams, coef), problem.features.used[:, None]
+    """:func:`_each_trace` for the squared loss and the elastic net, which mostly needs no solve."""
+    (face, (l2, *_)), used = _faces(problem, lams, coef), problem.features.used[:, None]
     df = xp.sum(face, axis=0).astype(coef.dtype)
     lam, ratio = lams.ravel(), problem.l1_ratio.ravel()
     # Unpenalised columns may be dependent, and then count as their rank.
@@ -140,7 +186,9 @@ def _degrees_of_freedom(problem: Problem, lams: Array, coef: Array, schedule: Sc
         return xp.where(done, traces, df), waiting & ~done
 
     def by_factorising(df: Array, waiting: Array, face: Array, l2: Array) -> Array:
-        trace = if_any(waiting, lambda: _trace(problem.design, face, l2, schedule), df)
+        trace = if_any(
+            waiting, lambda: _trace(problem.design, face, PenaltyHessian(l2), True, schedule), df
+        )
         return xp.where(waiting, trace, df)
 
     df, waiting = if_any(plain_ridge, by_spectrum, (df, waiting))
@@ -149,18 +197,21 @@ def _degrees_of_freedom(problem: Problem, lams: Array, coef: Array, schedule: Sc
     return xp.where(ratio == 1, xp.round(df), df).reshape(lams.shape)
 
 
-def _trace(design: Hessian, face: Array, l2: Array, schedule: Schedule) -> Array:
-    """Floors on ``l2`` let a singular face factorise, and then it counts as its rank."""
-    eps, members = xp.finfo(l2.dtype).eps, face.astype(xp.float32)
+def _trace(
+    design: Hessian, face: Array, of_penalty: PenaltyHessian, is_ridge: bool, schedule: Schedule
+) -> Array:
+    """A floor on the diagonal lets a singular face factorise, and then it counts as its rank."""
+    l2, members = of_penalty.diagonal, face.astype(xp.float32)
+    eps = xp.finfo(l2.dtype).eps
 
     def at(capacity: int) -> Array:
-        if capacity > schedule.room(design) and design.has_root:
+        if capacity > schedule.room(design) and design.has_root and is_ridge:
             kernel = Dense(design.root()).kernel(face * rsqrt(xp.maximum(l2, xp.sqrt(eps))))
             ones = xp.ones(len(kernel), l2.dtype)
             return xp.trace(by_cholesky(kernel, ones > 0, ones)(kernel))
         chosen = flagged_first(members, capacity)
         gram, used = design.subgram(chosen), face[chosen]
-        solve = by_cholesky(gram, used, xp.maximum(l2[chosen], 100 * eps))
+        solve = by_cholesky(of_penalty.added_to(gram, chosen), used, l2[chosen] + 100 * eps)
         return xp.trace(solve(xp.where(used[:, None], gram, 0)))
 
     return with_capacity(xp.sum(members), schedule.face_capacities(design, len(face)), at)

@@ -32,6 +32,7 @@ from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.scores import mean_error, predictor_of, summary_error
 from jaxreg.solvers.plan import Controls, Plan
 
+_MOST_KEPT = 2**20  # coefficients
 _SMALL_SUMMARY = 2**22  # elements
 _LARGE_SUMMARY = 2**28  # from which memory counts for more than the products saved
 
@@ -234,8 +235,18 @@ def without_missing_optima(curves: Curves, whole_status: Array) -> Curves:
     return curves._replace(fold_error=fold_error, mean=mean, se=se, fold_status=status)
 
 
+def keeps_path(data: Data, n_lams: int) -> bool:
+    """Thousands of targets are cross-validated in chunks because their paths would not fit."""
+    return data.n_targets == 1 or n_lams * data.X.shape[1] * data.n_targets <= _MOST_KEPT
+
+
 def selected(
-    lams: Array, curves: Curves, at_edge: Array, fits: tuple[Fit, Fit], n_nonzero: Array
+    lams: Array,
+    curves: Curves,
+    at_edge: Array,
+    fits: tuple[Fit, Fit],
+    n_nonzero: Array,
+    path: Fit | None,
 ) -> tuple[CrossValidation, Array]:
     """The result, and the status of each fit that it rests on.
 
@@ -249,7 +260,9 @@ def selected(
         return replace(
             fit,
             coef=fit.coef * xp.broadcast_to(nan_where(invalid, lams), fit.coef.shape),
-            status=xp.where(invalid, Status.INVALID_INPUT, fit.status).astype(xp.int32),
+            status=xp.where(
+                xp.broadcast_to(invalid, fit.status.shape), Status.INVALID_INPUT, fit.status
+            ).astype(xp.int32),
         )
 
     best, simplest = map(unless_invalid, fits)
@@ -266,6 +279,7 @@ def selected(
         at_edge,
         xp.max(status, axis=0),
         fold_error,
+        path=path and unless_invalid(path),
         n_nonzero=n_nonzero.astype(xp.int32),
         predictions=None if curves.predictions is None else by_ratio(curves.predictions, n_ratios),
     ), status

@@ -151,7 +151,7 @@ def read_folds(
     if isinstance(folds, int | np.integer):
         if not 2 <= folds <= n_rows:
             raise ValueError(f"folds must be from 2 to the number of rows, {n_rows}, not {folds}")
-        return Blocks(int(folds), _read_key(0 if key is None else key) if shuffle else None)
+        return Blocks(int(folds), read_key(0 if key is None else key) if shuffle else None)
     if key is not None:
         raise ValueError("key shuffles a count of folds, and cannot be used with given folds")
     if isinstance(folds, Folds):
@@ -168,7 +168,7 @@ def _mask_by_row(mask: Numbers, rows: Rows) -> Numbers:
     return by_row("folds", mask.T, rows).T if is_pandas(mask) else mask
 
 
-def _read_key(key: Any) -> Any:
+def read_key(key: Any) -> Any:
     """An integer is a seed."""
     if isinstance(key, int | np.integer) and not isinstance(key, bool):
         return key_of_seed(int(key))

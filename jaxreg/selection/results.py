@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -61,18 +62,32 @@ class Selection(Batched):
         return is_converged(self.status)
 
     def predict(
-        self, X: Numbers, *, rule: str = "min", offset: Numbers | None = None, linear: bool = False
+        self,
+        X: Numbers,
+        *,
+        rule: str = "min",
+        offset: Numbers | None = None,
+        linear: bool = False,
+        unseen: str = "error",
     ) -> Array:
         """:meth:`Fit.predict` by ``fit``, or with ``rule="1se"`` by ``fit_1se``."""
-        return self._chosen(rule).predict(X, offset=offset, linear=linear)
+        return self._chosen(rule).predict(X, offset=offset, linear=linear, unseen=unseen)
 
-    def classify(self, X: Numbers, *, rule: str = "min", offset: Numbers | None = None) -> Any:
+    def classify(
+        self,
+        X: Numbers,
+        *,
+        rule: str = "min",
+        offset: Numbers | None = None,
+        unseen: str = "error",
+        threshold: float = 0.5,
+    ) -> Any:
         """:meth:`Fit.classify`, likewise."""
-        return self._chosen(rule).classify(X, offset=offset)
+        return self._chosen(rule).classify(X, offset=offset, unseen=unseen, threshold=threshold)
 
     def with_schema(self, schema: Schema) -> Self:
-        fit, fit_1se = self.fit.with_schema(schema), self.fit_1se.with_schema(schema)
-        return replace(self, schema=schema, fit=fit, fit_1se=fit_1se)
+        fits = {name: v.with_schema(schema) for name, v in vars(self).items() if isinstance(v, Fit)}
+        return replace(self, schema=schema, **fits)  # type: ignore[arg-type]
 
     def _linear(self) -> Any:
         return self.fit._linear()
@@ -113,13 +128,16 @@ class CrossValidation(Selection):
         n_nonzero: Shaped like ``mean``: the features that the fit to all rows uses.
         predictions: ``([R,] L, n[, T])``, if they were kept: each row's mean response by the folds
             that test it, and NaN if none does. Multinomial classes take the place of T.
-        measure: The name that was given as ``error``, if any.
+        measure: The error's name, unless it was a function.
+        path: The fits to all rows at every lam, for the chosen ratio and share. None for several
+            targets whose paths would hold more than 2^20 coefficients.
     """
 
     fold_error: Array
     n_nonzero: Array | None = None
     predictions: Array | None = None
     measure: str | None = field(default=None, metadata={"static": True})
+    path: Fit | None = None
 
 
 @pytree
@@ -136,9 +154,30 @@ class LeaveOneOut(Selection):
     df: Array
 
 
-class Criteria(NamedTuple):
-    """The result of :func:`information_criteria`. Each array is shaped like the fit's ``lam``."""
-
+class _Criteria(NamedTuple):
     df: Array
     aic: Array
     bic: Array
+
+
+@jax.tree_util.register_pytree_node_class
+class Criteria(_Criteria):
+    """The result of :func:`information_criteria`, which unpacks as ``df, aic, bic``.
+
+    Those are shaped like the fit's ``lam``, which it also holds.
+    """
+
+    lam: Array | None = None
+
+    @classmethod
+    def at(cls, lam: Array | None, *criteria: Array) -> Self:
+        result = cls(*criteria)
+        result.lam = lam
+        return result
+
+    def tree_flatten(self) -> tuple[tuple, None]:
+        return (self.lam, *self), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, arrays: tuple) -> Self:
+        return cls.at(*arrays)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import cast
 
+import jax
 from jax import Array
 
 from jaxreg.backend.control import even_chunks
@@ -33,6 +34,7 @@ def run(
     error: Error,
     chunk_size: int | None,
     tick: Callable[[Array], None],
+    keeps_path: bool,
 ) -> tuple[CrossValidation, Array, Faults]:
     """The curves have an axis for their one ratio, and all arrays one for the targets."""
     groups = summarise(data, splits)
@@ -44,11 +46,15 @@ def run(
     curves = pooled(data, splits, outcomes)
 
     choice = choose(lams[None], curves.mean[None], curves.se[None])
-    chosen = xp.take_along_axis(lams, choice.lams, axis=0)
-    fits = refit(data, setting, chosen, controls, plan)
+    if keeps_path:
+        path, targets = refit(data, setting, lams, controls, plan), xp.arange(data.n_targets)
+        fits = jax.tree.map(lambda a: xp.moveaxis(a[choice.lams, ..., targets[None]], 1, -1), path)
+    else:
+        chosen = xp.take_along_axis(lams, choice.lams, axis=0)
+        path, fits = None, refit(data, setting, chosen, controls, plan)
     used = xp.sum(setting.problem.features.used) * setting.problem.targets.used
     counts = xp.broadcast_to(used, (1, *lams.shape))
-    result, status = selected(lams[None], curves, choice.at_edge, (fits[0], fits[1]), counts)
+    result, status = selected(lams[None], curves, choice.at_edge, (fits[0], fits[1]), counts, path)
     return result, status, curves.faults | setting.problem.faults
 
 

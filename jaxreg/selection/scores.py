@@ -45,7 +45,7 @@ def mean_error(
     n_lams, *_, n_targets = path.coef.shape
     predictor = predictor_of(path, problem)
     if error == "auc":  # which ranks all the rows together
-        return measures.one_less_auc(weight, *_with_classes(loss, predictor(X, offset), Y))
+        return measures.one_less_auc(weight, *with_classes(loss, predictor(X, offset), Y))
 
     def term(weight: Array, X: Array, Y: Array, offset: Array) -> Array:
         errors = row_errors(error, loss, predictor(X, offset), Y)
@@ -79,7 +79,7 @@ def _about_training_means(path: Fit, problem: NormalForm) -> tuple[Array, Array]
     return coef, level
 
 
-def _with_classes(loss: Loss, eta: Array, Y: Array) -> tuple[Array, Array]:
+def with_classes(loss: Loss, eta: Array, Y: Array) -> tuple[Array, Array]:
     y = loss.labels(Y)
     return eta.reshape(*eta.shape[:2], -1, eta.shape[-1]), y.reshape(len(y), 1, -1, y.shape[-1])
 
@@ -88,7 +88,7 @@ def row_errors(error: Error, loss: Loss, eta: Array, Y: Array) -> Array:
     """(m, L, T), from ``eta`` of shape (m, L[, classes], T)."""
 
     if isinstance(error, str):
-        return measures.by_row(error, loss, *_with_classes(loss, eta, Y))
+        return measures.by_row(error, loss, *with_classes(loss, eta, Y))
     if error is not None:
 
         def of_one_lane(eta: Array, y: Array) -> Array:

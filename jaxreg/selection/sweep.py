@@ -26,6 +26,7 @@ from jaxreg.selection.curves import (
     Curves,
     by_ratio,
     fold_curves,
+    keeps_path,
     selected,
     summarise,
     without_missing_optima,
@@ -116,6 +117,7 @@ def run(
 def _of_ridge(data: Data, controls: Controls, splits: Splits, plan: Plan, sweep: Sweep) -> Outcome:
     plan = replace(plan, form=plan.form._replace(kind="ridge"))
     chunks = even_chunks(data.n_targets, 1 if data.has_own_options else data.n_targets)
+    keeps = keeps_path(data, controls.count_lams(plan))
     advance = progress_bar(len(chunks) * splits.n_folds) if sweep.progress else lambda step: None
 
     def some_targets(number: Array, targets: Array) -> tuple[tuple[CrossValidation, Array], Faults]:
@@ -125,7 +127,7 @@ def _of_ridge(data: Data, controls: Controls, splits: Splits, plan: Plan, sweep:
         part = of_targets(data, targets) if data.has_own_options else data
         own = controls_of(data, controls._replace(init=None), targets)
         result, status, faults = ridge_sweep.run(
-            part, own, splits, plan, sweep.error, sweep.chunk_size, tick
+            part, own, splits, plan, sweep.error, sweep.chunk_size, tick, keeps
         )
         return (result, status), faults
 
@@ -173,9 +175,8 @@ def _of_paths(
         )
         if shares is not None:
             curves = without_missing_optima(curves, whole.status)
-        return _select(
-            curves, whole, len(ratios) * (1 if shares is None else shares.size)
-        ), curves.faults
+        n_curves = len(ratios) * (1 if shares is None else shares.size)
+        return _select(curves, whole, n_curves, keeps_path(data, n_lams)), curves.faults
 
     (result, status), faults = over_targets(some_targets, chunks)
     return result, status, faults
@@ -188,9 +189,9 @@ def _better(first: Outcome, second: Outcome) -> Outcome:
         name: xp.concatenate([getattr(r, name) for r in results]) for name in _BY_RATIO
     }
     wins = choose(curves["lams"], curves["mean"], curves["se"]).ratio < len(first[0].lams)
-    fit, fit_1se, at_edge = jax.tree.map(
+    fit, fit_1se, at_edge, path = jax.tree.map(
         lambda a, b: xp.where(xp.broadcast_to(wins, a.shape), a, b),
-        *((r.fit, r.fit_1se, r.at_edge) for r in results),
+        *((r.fit, r.fit_1se, r.at_edge, r.path) for r in results),
     )
     faults = first[2] | second[2]
     faults |= {
@@ -198,7 +199,9 @@ def _better(first: Outcome, second: Outcome) -> Outcome:
     }
     worst = xp.max(status, axis=0)
     return (
-        CrossValidation(fit=fit, fit_1se=fit_1se, at_edge=at_edge, status=worst, **curves),
+        CrossValidation(
+            fit=fit, fit_1se=fit_1se, at_edge=at_edge, status=worst, path=path, **curves
+        ),
         status,
         faults,
     )
@@ -215,7 +218,9 @@ def _default_chunk_size(data: Data, n_lams: int, per_fold: int, plan: Plan) -> i
     return min(paths, per_fold * (max(CHUNK_ELEMENTS // n_features**2, 1) if batched else 1))
 
 
-def _select(curves: Curves, whole: Fit, n_ratios: int) -> tuple[CrossValidation, Array]:
+def _select(
+    curves: Curves, whole: Fit, n_ratios: int, keeps: bool
+) -> tuple[CrossValidation, Array]:
     lams, mean, se = (by_ratio(a, n_ratios) for a in (whole.lam, curves.mean, curves.se))
     choice, n_targets = choose(lams, mean, se), lams.shape[-1]
     columns = choice.ratio * n_targets + xp.arange(n_targets)
@@ -225,4 +230,6 @@ def _select(curves: Curves, whole: Fit, n_ratios: int) -> tuple[CrossValidation,
 
     used = whole.coef.reshape(*whole.coef.shape[:2], -1, whole.coef.shape[-1]) != 0
     counts = by_ratio(xp.sum(xp.any(used, axis=2), axis=1), n_ratios)
-    return selected(lams, curves, choice.at_edge, (at(choice.lams[0]), at(choice.lams[1])), counts)
+    fits = at(choice.lams[0]), at(choice.lams[1])
+    path = jax.tree.map(lambda a: a[..., columns], whole) if keeps else None
+    return selected(lams, curves, choice.at_edge, fits, counts, path)

@@ -5,6 +5,7 @@ from jaxreg.extras import require
 require("sklearn", extra="sklearn")
 
 from jaxreg.publishing import publish
+from jaxreg.sklearn.cox import CoxRegressor, CoxRegressorCV
 from jaxreg.sklearn.elastic_net import ElasticNet, ElasticNetCV, Lasso, LassoCV
 from jaxreg.sklearn.glm import GammaRegressor, PoissonRegressor, QuantileRegressor, TweedieRegressor
 from jaxreg.sklearn.groups import (
@@ -21,6 +22,8 @@ from jaxreg.sklearn.ridge import Ridge, RidgeCV
 from jaxreg.sklearn.ridge_classifier import RidgeClassifier, RidgeClassifierCV
 
 __all__ = [
+    "CoxRegressor",
+    "CoxRegressorCV",
     "ElasticNet",
     "ElasticNetCV",
     "GammaRegressor",

@@ -15,6 +15,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 from jaxreg.arrays import Numbers, as_numbers
 from jaxreg.frames import is_frame
 from jaxreg.notices import warn
+from jaxreg.outputs.spread import feature_spread
 from jaxreg.problem import status
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit
@@ -96,6 +97,7 @@ class LinearEstimator(BaseEstimator):
         weights = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
         if not weights.any():
             raise ValueError("sample_weight must not be zero for every row")
+        self._feature_sd = feature_spread(X)
         return X, y, weights
 
     def _options(self) -> dict[str, Any]:
@@ -150,6 +152,9 @@ class LinearEstimator(BaseEstimator):
         self.converged_ = report(type(self).__name__, *statuses)
 
     def _linear(self, X: Numbers) -> np.ndarray:
+        return safe_sparse_dot(self._rows(X), self.coef_.T, dense_output=True) + self.intercept_
+
+    def _rows(self, X: Numbers) -> Any:
         check_is_fitted(self, "coef_")
         labels = checked_labels(X)
         units = set() if is_frame(X) else time_units("X", X)
@@ -160,7 +165,7 @@ class LinearEstimator(BaseEstimator):
             )
         X = validate_data(self, X, dtype=_FLOATS, accept_sparse=["csr", "csc"], reset=False)
         check_column_labels("X", labels, getattr(self, "_column_labels", None))
-        return safe_sparse_dot(X, self.coef_.T, dense_output=True) + self.intercept_
+        return X
 
     def _check_scored(self, X: Numbers, y: Numbers, **others: Any) -> None:
         """The labels of what ``score`` was given."""

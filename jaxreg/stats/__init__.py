@@ -1,10 +1,13 @@
 """Inference, risk, shrinkage and Bayesian views of the linear model with normal errors.
 
-Weights are precisions here, as in R's ``lm``: row ``i`` has noise variance ``noise_var / w_i``.
+``refit`` and ``debiased_lasso`` cover other losses too. In the rest, weights are precisions,
+as in R's ``lm``: row ``i`` has noise variance ``noise_var / w_i``.
 """
 
 from jaxreg.publishing import publish
+from jaxreg.stats.debiasing import debiased_lasso
 from jaxreg.stats.gibbs import Draws, bayesian_lasso
+from jaxreg.stats.inference import Inference
 from jaxreg.stats.least_squares import LeastSquares, ols
 from jaxreg.stats.posterior import NormalPosterior, normal_posterior
 from jaxreg.stats.priors import (
@@ -15,6 +18,7 @@ from jaxreg.stats.priors import (
     StudentT,
     map_estimate,
 )
+from jaxreg.stats.refitting import refit
 from jaxreg.stats.risk import Risk, ridge_risk
 from jaxreg.stats.shrinkage import james_stein
 
@@ -22,6 +26,7 @@ __all__ = [
     "AsymmetricLaplace",
     "Draws",
     "GeneralisedNormal",
+    "Inference",
     "Laplace",
     "LeastSquares",
     "Normal",
@@ -29,10 +34,12 @@ __all__ = [
     "Risk",
     "StudentT",
     "bayesian_lasso",
+    "debiased_lasso",
     "james_stein",
     "map_estimate",
     "normal_posterior",
     "ols",
+    "refit",
     "ridge_risk",
 ]
 

@@ -72,7 +72,7 @@ class Draws(Outcome):
 
     def _table(self, names: list[str]) -> Table:
         models = self._models()
-        assert models.interval is not None
+        assert models.interval is not None and models.intercept is not None
         low, high = models.interval
         columns = {"mean": models.coef, "2.5%": low, "97.5%": high, "r_hat": self.r_hat}
         return of_columns(names, columns, f"Intercept {models.intercept.item():.4g}.")

@@ -25,6 +25,7 @@ from jaxreg.problem.normal_form import Form
 from jaxreg.problem.status import Status
 from jaxreg.single_target import Outcome, spoil, status_of
 from jaxreg.stats.columns import RESOLVED, Columns
+from jaxreg.stats.inference import interval_about
 
 _ADVICE = {
     Status.STALLED: "the fit is so nearly exact that rounding decides stderr, t and p: use float64 "
@@ -77,11 +78,12 @@ class LeastSquares(Outcome):
     def _linear(self) -> Linear:
         return Linear(self.coef, self.intercept, self.schema)
 
-    def _models(self) -> Models:
-        from scipy.special import stdtrit  # slow to import, and needed only here
+    def interval(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and the upper confidence limits of ``coef``, outside JAX transforms."""
+        return interval_about(self.coef, self.stderr, self.df, level)
 
-        half = stdtrit(float(self.df), 0.975) * np.asarray(self.stderr)
-        interval = np.asarray(self.coef)[None] + np.outer([-1, 1], half)
+    def _models(self) -> Models:
+        interval = np.array(self.interval())
         return Models.of(self.coef, self.intercept, ["coef"])._replace(interval=interval)
 
     def _table(self, names: list[str]) -> Table:
@@ -91,6 +93,8 @@ class LeastSquares(Outcome):
             "t": np.append(self.intercept_t, self.t),
             "p": np.append(self.intercept_p, self.p),
         }
+        limits = interval_about(columns["coef"], columns["stderr"], self.df, 0.95)
+        columns |= dict(zip(("95% low", "95% high"), limits, strict=True))
         note = (
             f"Residual standard deviation {float(self.sigma):.4g} on {float(self.df):.0f} degrees "
             f"of freedom. R^2 {float(self.r_squared):.4f}."
@@ -114,7 +118,7 @@ def ols(
             and ``df``.
     """
     data, form, schema = single_target.read(
-        Observed(X, y, weights, None, fit_intercept), Shrinkage("ridge", 0.0)
+        Observed(X, y, weights, None, fit_intercept), Shrinkage("ridge", 0.0, is_off=True)
     )
     if data.X.shape[0] <= data.X.shape[1] + form.fit_intercept:
         raise ValueError(

@@ -59,7 +59,10 @@ class Moments(Described):
     @classmethod
     def of(cls, X: Numbers, y: Numbers, weights: Numbers | None = None) -> "Moments":
         """Summarise a batch. Weights count on one scale across batches, and are 1 by default."""
-        data, schema = read_call(Observed(X, y, weights), Shrinkage(), keeps_sparse=True)
+        # Batches would each find levels of their own, so categories are refused.
+        data, schema = read_call(
+            Observed(X, y, weights), Shrinkage(), encodes=False, keeps_sparse=True
+        )
         # Only the names are kept, so that a loop can merge weighted batches into an empty summary.
         return described(_summarise(data)[0], Schema(schema.features, schema.targets), data)
 

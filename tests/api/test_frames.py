@@ -24,7 +24,7 @@ COLUMNS = {
 PLAIN = np.array(list(COLUMNS.values()), float).T
 LIBRARIES = pytest.mark.parametrize("library", [pd, pl, ARROW], ids=["pandas", "polars", "pyarrow"])
 BAD_COLUMNS = {
-    "text": ["a"] * 60,
+    "names": [f"a{i}b" for i in range(60)],
     "digits": ["1"] * 60,
     "dates": [datetime.date(2020, 1, 1)] * 60,
     "times": [datetime.datetime(2020, 1, 1)] * 60,
@@ -54,10 +54,6 @@ def test_a_column_that_is_not_numeric_is_named(library, label):
 @pytest.mark.parametrize(
     ("frame", "message"),
     [
-        (pd.DataFrame({"city": pd.Categorical(["a", "b"] * 30)}), "column 'city' of X"),
-        (pl.DataFrame({"city": pl.Series(["a", "b"] * 30, dtype=pl.Categorical)}), "column 'city'"),
-        (pd.DataFrame({"clinic": pd.Categorical([1, 2] * 30)}), "'clinic' of X holds categories"),
-        (pa.table({"clinic": pa.array([1, 2] * 30).dictionary_encode()}), "holds categories"),
         (pl.DataFrame({"pair": X}), "column 'pair' of X is nested"),
         (pl.DataFrame(COLUMNS).lazy(), r"\.collect\(\)"),
         (pl.DataFrame(COLUMNS).head(0), "X must have shape"),

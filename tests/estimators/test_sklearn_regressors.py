@@ -55,7 +55,7 @@ def test_scikit_learns_checks_of_the_others(estimator, check):
     [
         name
         for name in jaxreg.sklearn.__all__
-        if not name.startswith(("Logistic", "Group", "enet", "lasso"))
+        if not name.startswith(("Cox", "Logistic", "Group", "enet", "lasso"))
     ],
 )
 def test_the_parameters_and_their_defaults_are_the_twins(name):

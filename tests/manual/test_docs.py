@@ -25,6 +25,8 @@ def test_snippets_run_and_converge(page, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     pyplot.switch_backend("agg")
     names = {}
+    for package in re.findall(r"^(?:from|import) (\w+)", "".join(snippets(page)), re.MULTILINE):
+        pytest.importorskip(package)
     with jax.enable_x64(False), jax.numpy_rank_promotion("allow"):
         exec("\n".join(snippets(page)), names)
         pyplot.close("all")

@@ -27,13 +27,6 @@ def test_diabetes(capsys, caplog, monkeypatch, tmp_path):
 
 
 @pytest.mark.slow
-def test_stability_selection():
-    found = run("stability_selection")
-    assert found["converged"].shape == (500, 8) and found["converged"].all()
-    assert found["stable"].tolist() == found["TRUE_FEATURES"]
-
-
-@pytest.mark.slow
 def test_memory_mapped(capsys):
     found = run("memory_mapped")
     with jax.enable_x64(False):

@@ -65,7 +65,7 @@ def test_each_result_is_shown_under_its_own_names(name):
 
     ax = plot.path(result)
     ax.figure.draw_without_rendering()  # the second name is not valid mathematics
-    if name in ("path", "lars", "subsets"):
+    if name in ("path", "cv", "lars", "subsets"):
         drawn = {text.get_text(): text.xy[1] for text in ax.texts}
     else:
         labels = [label.get_text() for label in ax.get_yticklabels()]
@@ -77,9 +77,10 @@ def test_printing_ols_shows_its_table_and_its_figure_the_intervals():
     line, result = linregress(X[:, 0], y), stats.ols(FRAME[["dose"]], y)
     (row,) = (row.split() for row in str(result).splitlines() if row.startswith("dose"))
     expected = [line.slope, line.stderr, line.slope / line.stderr, line.pvalue]
-    np.testing.assert_allclose(list(map(float, row[1:])), expected, rtol=1e-3)
+    np.testing.assert_allclose(list(map(float, row[1:5])), expected, rtol=1e-3)
     ends = plot.path(result).collections[0].get_segments()[0][:, 0]
     np.testing.assert_allclose(ends, line.slope + np.array([-1, 1]) * 2.00172 * line.stderr, 1e-4)
+    np.testing.assert_allclose(list(map(float, row[5:])), ends, rtol=1e-3)
     batch = jax.tree.map(lambda array: np.asarray(array)[None], result)
     assert str(batch) == repr(batch) and batch._repr_html_() is None
 
@@ -92,7 +93,7 @@ def test_printing_best_subset_shows_its_subsets():
 
 def test_results_without_coefficients_have_a_summary():
     path = jaxreg.lasso_path(X, y, [100, 1e-4])
-    assert str(summary(jaxreg.information_criteria(X, y, path))).split()[-3] == "4"
+    assert str(summary(jaxreg.information_criteria(X, y, path))).split()[-5] == "4.00"
     assert str(summary(jaxreg.optimality(X, y, path))).count("True") == 4
     risk = stats.Risk(np.array(0), *np.array([[3.0], [1], [2], [0.5]]))
     assert str(summary(risk)).split()[-4:] == ["0.5", "3", "1", "2"]

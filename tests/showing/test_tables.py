@@ -50,9 +50,9 @@ def test_long_tables_are_cut_and_say_so():
     path = replace(PATH, coef=coef)
     listed = rows(summary(path, max_rows=5))[1:]
     assert [row[0] for row in listed] == ["0", "25", "50", "74", "99"]
-    assert listed[1][-1] == "+x30 +x31 +x32 +x33 and 746 more"
+    assert listed[1][-1] == "+x779 +x778 +x777 +x776 and 746 more"
     assert [row[0] for row in rows(summary(path[9], max_rows=2))[-2:]] == ["x298", "x299"]
-    assert "Not shown: 298 smaller, 2700 at 0." in str(summary(path[9], max_rows=2))
+    assert "Not shown: 298 smaller in their own units, 2700 at 0." in str(summary(path[9], max_rows=2))
 
 
 def test_cross_validation_shows_both_choices_at_the_chosen_ratio():

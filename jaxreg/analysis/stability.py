@@ -1,0 +1,206 @@
+"""Stability selection (Meinshausen and Bühlmann, 2010)."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from jaxreg import single_target
+from jaxreg.arrays import Numbers
+from jaxreg.backend.control import for_each, together
+from jaxreg.backend.programs import Work, program
+from jaxreg.backend.randomness import random_bits
+from jaxreg.backend.sparse import is_sparse
+from jaxreg.backend.way import is_at_once, xp
+from jaxreg.faults import Faults
+from jaxreg.inputs.description import described, read_call
+from jaxreg.inputs.families import Family
+from jaxreg.inputs.reading import count, read_controls, read_plan
+from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
+from jaxreg.inputs.reporter import report_fits
+from jaxreg.outputs.described import pytree
+from jaxreg.outputs.tabular import Table, of_columns
+from jaxreg.pipeline import programs
+from jaxreg.pipeline.targets import CHUNK_ELEMENTS
+from jaxreg.problem.data import Data
+from jaxreg.results import Fit
+from jaxreg.selection.folds import read_key
+from jaxreg.single_target import Outcome
+from jaxreg.solvers.plan import Controls, Plan
+
+_N_LAMS = 12
+_PILOT = Lams(None, 30, 1e-3)
+_PAST_THE_LIMIT = 0.85  # of the pilot's last lam, so that most subsamples reach their limit too
+
+
+@pytree
+@dataclass(frozen=True, repr=False, eq=False)
+class StabilitySelection(Outcome):
+    """The result of :func:`stability_selection`, as a pytree.
+
+    Attributes:
+        frequency: ``(p,)``: the share of the subsamples that chose each feature.
+        selected: ``(p,)``: whether that is at least ``threshold``.
+        threshold: As it was given.
+        mean_chosen: The penalised features that a subsample chose, on average.
+        false_selections: A bound on the expected number of irrelevant features among the selected.
+    """
+
+    frequency: Array
+    selected: Array
+    threshold: Array
+    mean_chosen: Array
+    false_selections: Array
+
+    @property
+    def _n_features(self) -> int:
+        return len(self.frequency)
+
+    def _table(self, names: list[str]) -> Table:
+        frequency = np.asarray(self.frequency)
+        order = np.argsort(-frequency, kind="stable")[: np.count_nonzero(frequency)]
+        columns = {"frequency": frequency[order], "selected": np.asarray(self.selected)[order]}
+        note = (
+            f"At a threshold of {float(self.threshold):g}, at most "
+            f"{float(self.false_selections):.2g} false selections are expected."
+        )
+        return of_columns([names[j] for j in order], columns, note)
+
+
+def stability_selection(
+    X: Numbers,
+    y: Numbers,
+    *,
+    key: Array | int,
+    n_subsamples: int = 100,
+    threshold: float = 0.75,
+    max_features: int | None = None,
+    l1_ratio: Numbers = 1.0,
+    family: Family = "gaussian",
+    weights: Numbers | None = None,
+    offset: Numbers | None = None,
+    penalty_factor: Numbers | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = True,
+) -> StabilitySelection:
+    """How often the lasso chooses each feature, over random halves of the rows.
+
+    Each half follows its path down a common grid, and chooses the features that have entered by
+    the last lam at which there are at most ``max_features``. If the halves choose ``q`` of ``p``
+    penalised features on average, at most ``q^2 / ((2 threshold - 1) p)`` false selections are
+    expected. That assumes that all the irrelevant features are equally likely to be chosen.
+
+    ```python
+    stable = jaxreg.stability_selection(X, y, key=0, max_features=3)
+    print(stable.selected, stable.false_selections)
+    ```
+
+    Args:
+        key: An integer or a ``jax.random`` key. Classes and events are shared evenly by the halves.
+        threshold: The least frequency that selects a feature, above 0.5 and at most 1.
+        max_features: By default the most that keeps the bound within 1. Unpenalised features are
+            not counted. The other arguments are those of :func:`elastic_net`.
+    """
+    if not 0.5 < threshold <= 1:
+        raise ValueError(f"threshold must be above 0.5 and at most 1, not {threshold!r}")
+    observed = Observed(X, y, weights, offset, fit_intercept, family)
+    is_lasso = isinstance(l1_ratio, int | float) and l1_ratio == 1
+    kind: Any = "lasso" if is_lasso else "elastic_net"
+    shrinkage = Shrinkage(kind, l1_ratio, penalty_factor, standardize=standardize)
+    data, schema = read_call(observed, shrinkage, keeps_sparse=True)
+    single_target.require_one_target(data)
+    plan = read_plan(observed, shrinkage, _PILOT)
+    if plan.form.kind == "ridge":
+        raise ValueError("l1_ratio must be above 0, since ridge chooses every feature")
+    result, status, faults = _run(
+        data,
+        read_controls(data, schema, _PILOT, Solving()),
+        read_key(key),
+        plan=replace(plan, may_be_ridge=False),
+        n_subsamples=count("n_subsamples", n_subsamples),
+        threshold=float(threshold),
+        most=None if max_features is None else count("max_features", max_features),
+    )
+    report_fits(result, status, faults, data)
+    return described(result, schema, data)
+
+
+def _work(data: Data, *_: Any, plan: Plan, n_subsamples: int, **__: Any) -> Work:
+    return plan.work(data, _N_LAMS, n_subsamples)
+
+
+@program("plan", "n_subsamples", "threshold", "most", work=_work)
+def _run(
+    data: Data,
+    controls: Controls,
+    key: Array,
+    *,
+    plan: Plan,
+    n_subsamples: int,
+    threshold: float,
+    most: int | None,
+) -> tuple[StabilitySelection, Array, Faults]:
+    n_features, factor = (
+        data.X.shape[1],
+        1.0 if data.penalty_factor is None else data.penalty_factor,
+    )
+    is_penalised = xp.broadcast_to((factor > 0) & xp.isfinite(factor), (n_features,))
+    n_penalised = xp.maximum(xp.sum(is_penalised), 1)
+    limit = xp.maximum(xp.sqrt((2 * threshold - 1) * n_penalised), 1) if most is None else most
+    halves = _halves(data, key, n_subsamples)
+
+    def entered(path: Fit) -> tuple[Array, Array]:
+        """The features that have entered by each lam, and whether those are within the limit."""
+        is_used = xp.any(path.coef.reshape(len(path.coef), n_features, -1) != 0, axis=2)
+        so_far = xp.cumsum(is_used, axis=0) > 0
+        return so_far, xp.sum(so_far & is_penalised[None, :], axis=1) <= limit
+
+    def choose(half: Array) -> tuple[Array, Array, Faults]:
+        path, faults = programs.fit(_of_half(data, half), controls, plan=plan)
+        so_far, is_within = entered(path)
+        status = xp.max(xp.where(is_within, path.status, 0))
+        return xp.any(so_far & is_within[:, None], axis=0), status, faults
+
+    pilot, faults = programs.fit(_of_half(data, halves[0]), controls, plan=plan)
+    last = xp.minimum(xp.sum(entered(pilot)[1]), len(pilot.lam) - 1)
+    span = xp.maximum(pilot.lam[last] / xp.where(pilot.lam[0] > 0, pilot.lam[0], 1), 1e-3)
+    powers = xp.linspace(0, 1, _N_LAMS, dtype=pilot.lam.dtype)
+    controls = controls._replace(lams=pilot.lam[0] * (_PAST_THE_LIMIT * span) ** powers)
+
+    at_once = math.gcd(n_subsamples, min(max(CHUNK_ELEMENTS // data.X.size, 1), n_subsamples))
+    batches = halves.reshape(-1, at_once, len(data.X))
+    chosen, status, each = for_each(partial(together, choose), batches)
+    faults = {name: xp.any(flags) for name, flags in each.items()}
+    frequency = xp.mean(chosen.reshape(n_subsamples, -1).astype(data.X.dtype), axis=0)
+    mean_chosen = xp.sum(frequency * is_penalised)
+    result = StabilitySelection(
+        status=xp.max(status).astype(xp.int32),
+        frequency=frequency,
+        selected=frequency >= threshold - 1 / (4 * n_subsamples**2),  # A tie must survive rounding.
+        threshold=xp.asarray(threshold, data.X.dtype),
+        mean_chosen=mean_chosen,
+        false_selections=(mean_chosen**2 / (2 * threshold - 1) / n_penalised).astype(data.X.dtype),
+    )
+    return result, status, faults
+
+
+def _halves(data: Data, key: Array, n_subsamples: int) -> Array:
+    """A mask of rows for each subsample: every second row, in a random order within each class."""
+    n_rows, first = len(data.X), data.target_columns[0][..., 0]
+    classes = xp.zeros(n_rows, int)
+    if data.loss.stratifies:
+        classes = (first > 0).astype(int) if first.ndim == 1 else xp.argmax(first, axis=1)
+    noise = random_bits(key, n_subsamples * n_rows).reshape(n_subsamples, n_rows)
+    keys = xp.broadcast_arrays(noise, classes[None, :], ~data.is_counted[None, :])
+    return xp.argsort(xp.lexsort(keys, axis=1), axis=1) % 2 == 1
+
+
+def _of_half(data: Data, half: Array) -> Data:
+    """Shapes are fixed when compiled, so there the other rows stay, with no weight."""
+    if not is_at_once() or is_sparse(data.X) or data.loss.joins_rows:
+        return data._replace(weights=data.row_weights * half)
+    rows = {name: getattr(data, name) for name in ("X", "y", "weights", "offset")}
+    return data._replace(**{name: a[half] for name, a in rows.items() if a is not None and a.ndim})

@@ -1,0 +1,82 @@
+"""Estimates the negative binomial's ``theta``, for a call that leaves it out."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy  # which loads `optimize` and `special` on first use
+
+from jaxreg.arrays import as_numbers
+from jaxreg.backend.way import under_transform
+from jaxreg.inputs.description import in_row_order
+from jaxreg.inputs.records import Observed
+from jaxreg.inputs.reporter import quietly
+from jaxreg.losses.negative_binomial import NegativeBinomial
+from jaxreg.notices import warn
+from jaxreg.problem.status import ConvergenceWarning
+from jaxreg.results import Fit
+
+_MOST_ROUNDS = 25
+_SETTLED = 1e-5  # the change in the logarithm of theta
+_WIDEST = 14  # the logarithm of theta over the mean count. Beyond it the counts are Poisson's.
+
+
+def with_theta(observed: Observed, solve: Callable[[Observed], Fit]) -> Observed:
+    """Alternates between fitting and the ``theta`` of highest likelihood for that fit's means.
+
+    Of a path, the fit with the least BIC decides, because the last may interpolate.
+    """
+    if not isinstance(observed.family, NegativeBinomial) or observed.family.theta is not None:
+        return observed
+    observed = in_row_order(observed)
+    if under_transform() or np.ndim(observed.y) != 1:
+        raise ValueError(
+            "NegativeBinomial() estimates theta for one target, outside JAX transforms: pass theta"
+        )
+    y = np.asarray(as_numbers("y", observed.y), float)
+    theta = float(np.fmax(np.mean(y), np.finfo(np.float32).eps))
+    for _ in range(_MOST_ROUNDS):
+        with quietly():
+            fit = solve(observed._replace(family=NegativeBinomial(theta)))
+        means = np.asarray(fit.predict(observed.X, offset=observed.offset), float).reshape(
+            -1, len(y)
+        )
+        exposure = (
+            np.ones(len(y)) if observed.weights is None else np.asarray(observed.weights, float)
+        )
+        rows = exposure > 0
+        thetas, misfits = np.transpose(
+            [_best_theta(y[rows], m[rows], exposure[rows]) for m in means]
+        )
+        sizes = np.count_nonzero(np.reshape(fit.coef, (len(means), -1)), axis=1)
+        before, theta = theta, float(thetas[np.argmin(2 * misfits + np.log(rows.sum()) * sizes)])
+        if abs(np.log(theta / before)) < max(_SETTLED, np.finfo(fit.coef.dtype).eps ** 0.4):
+            break
+    else:
+        warn(
+            f"Not converged: theta still moves, from {before:.4g} to {theta:.4g}.",
+            ConvergenceWarning,
+        )
+    return observed._replace(family=NegativeBinomial(theta))
+
+
+def _best_theta(rate: np.ndarray, mean: np.ndarray, exposure: np.ndarray) -> tuple[float, float]:
+    """Also minus the log likelihood there, less the terms that are the same for every fit."""
+    count, expected = exposure * rate, exposure * mean
+    # Counts and exposures repeat, and the gamma function is slow.
+    (counts, exposures), repeats = np.unique([count, exposure], axis=1, return_counts=True)
+
+    def misfit(log_theta: float) -> Any:
+        theta = np.exp(log_theta)
+        ways = scipy.special.gammaln(counts + theta * exposures) - scipy.special.gammaln(
+            theta * exposures
+        )
+        odds = scipy.special.xlogy(count, expected / (theta * exposure))
+        return np.sum((count + theta * exposure) * np.log1p(mean / theta) - odds) - repeats @ ways
+
+    middle = np.log(count.sum() / exposure.sum())
+    limits = middle - _WIDEST, middle + _WIDEST
+    best = scipy.optimize.minimize_scalar(misfit, bounds=limits, options={"xatol": _SETTLED / 10})
+    # So far out the likelihood is flat, and its rounding would keep theta from settling.
+    is_poisson = best.x > limits[1] - _WIDEST / 3
+    return float(np.exp(limits[1] if is_poisson else best.x)), float(best.fun)

@@ -1,0 +1,117 @@
+"""The debiased lasso (Zhang and Zhang, 2014; van de Geer et al., 2014)."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxreg.api.fits import lasso
+from jaxreg.api.selection import cross_validate
+from jaxreg.arrays import Numbers, is_traced
+from jaxreg.inputs.description import read_call
+from jaxreg.inputs.records import Observed, Shrinkage
+from jaxreg.problem.status import Status
+from jaxreg.single_target import require_one_target
+from jaxreg.stats.inference import Inference
+
+_NOTE = "Each interval and p value is for one feature, with no correction for their number."
+_NODES_AT_ONCE = 2**22  # coefficients
+_NODE_TOL = 1e-4  # Any residual gives a valid standard error, and a good one only lessens the bias.
+_ROWS_FOR_EXACT = 2  # for each feature, from which the nodewise regressions need no penalty
+
+
+def debiased_lasso(
+    X: Numbers,
+    y: Numbers,
+    lam: float | None = None,
+    *,
+    family: str = "gaussian",
+    node_lam: float | None = None,
+    key: Any = None,
+) -> Inference:
+    """Intervals and p values for every feature, even with more features than rows.
+
+    It corrects each coefficient of a standardised lasso along the part of its column that the
+    other columns do not explain. The intervals are valid for large ``n`` if few features matter:
+    well below ``sqrt(n) / log(p)`` in theory. docs/statistics.md has their measured coverage. The
+    results are in NumPy's float64, and the call works outside JAX transforms.
+
+    Args:
+        lam: That of the first lasso. By default 10-fold cross-validation chooses it.
+        family: ``"gaussian"`` or ``"logistic"``.
+        node_lam: That of the *nodewise* lassos, of each standardised column on the others. A
+            smaller one gives wider intervals and less bias. By default it is 0 if there are two
+            rows for each feature, and otherwise each column has its own.
+        key: Decides the folds, as in :func:`jaxreg.cross_validate`.
+    """
+    if family not in ("gaussian", "logistic"):
+        raise ValueError(f"family must be 'gaussian' or 'logistic', not {family!r}")
+    if is_traced((X, y)):
+        raise ValueError("debiased_lasso works only outside jit, vmap and grad")
+    data, schema = read_call(Observed(X, y, family=family), Shrinkage(is_off=True))
+    require_one_target(data)
+    X, y = (np.asarray(a, float) for a in jax.device_get((data.X, data.y)))
+    options: dict[str, Any] = {"family": family, "standardize": True}
+    if lam is None:
+        first = cross_validate(X, y, folds=min(10, len(y)), key=key, n_lams=30, **options).fit
+    else:
+        first = lasso(X, y, lam, **options)
+    mean, n_left = np.asarray(first.predict(X)), len(y) - 1 - int(np.count_nonzero(first.coef))
+    if n_left < 2:
+        raise ValueError("the lasso has fitted every row, which leaves no noise: pass a larger lam")
+    residual = (y if family == "gaussian" else y > 0) - mean
+    variance = np.ones(len(y)) if family == "gaussian" else mean * (1 - mean)
+
+    # Weighted by the variance, the logistic model is locally least squares.
+    Z = (X - np.average(X, axis=0, weights=variance)) * np.sqrt(variance)[:, None]
+    scale, varies = np.sqrt(np.mean(Z**2, axis=0)), np.ptp(X, axis=0) > 0
+    Z = Z[:, varies] / scale[varies]
+    nodes, is_exact, status = _nodewise_residuals(Z, node_lam)
+    standardised = residual / np.sqrt(np.maximum(variance, np.finfo(float).tiny))
+    overlap = np.sum(nodes * Z, axis=0) * scale[varies]
+    noise, df = 1.0, np.inf
+    if family == "gaussian" and is_exact:
+        df = len(y) - 1 - Z.shape[1]
+        noise = np.sqrt(np.linalg.lstsq(Z, residual)[1].sum() / df)
+    elif family == "gaussian":
+        noise, df = np.sqrt(residual @ residual / n_left), n_left
+    if not is_exact:
+        # The lasso's own degrees of freedom shrink its residuals (Bellec and Zhang, 2022).
+        overlap, noise = overlap * n_left / (len(y) - 1), noise * np.sqrt(n_left / (len(y) - 1))
+
+    coef, stderr = np.array(first.coef), np.full(X.shape[1], np.inf)
+    coef[varies] += standardised @ nodes / overlap
+    stderr[varies] = noise * np.linalg.norm(nodes, axis=0) / np.abs(overlap)
+    worst = np.asarray(max(status, int(first.status)), np.int32)
+    arrays: Any = worst, coef, stderr, np.arange(len(coef)), np.asarray(df, float)
+    result = Inference(*arrays, family=family, note=_NOTE)  # type: ignore[misc]
+    return result.with_schema(schema)._with_spread(first._feature_sd)
+
+
+def _nodewise_residuals(Z: np.ndarray, lam: float | None) -> tuple[np.ndarray, bool, int]:
+    """What the other columns leave of each, whether that is by least squares, and the status."""
+    n_rows, n_features = Z.shape
+    if lam == 0 or (lam is None and n_rows >= _ROWS_FOR_EXACT * n_features + 2):
+        values, vectors = np.linalg.eigh(Z.T @ Z / n_rows)
+        if n_rows > n_features + 1 and values[0] > np.sqrt(np.finfo(float).eps) * values[-1]:
+            return Z @ (vectors / values) @ vectors.T, True, Status.CONVERGED
+        if lam == 0:
+            raise ValueError("node_lam=0 needs independent columns, and more rows than those")
+    nodes, status = np.empty_like(Z), int(Status.CONVERGED)
+    n_chunks = -(-(n_features**2) // _NODES_AT_ONCE)
+    for some in np.array_split(np.arange(n_features), n_chunks):
+        is_itself = np.arange(n_features)[:, None] == some[None, :]
+        lams = _node_lams(Z, some, is_itself) if lam is None else lam
+        factor = np.where(is_itself, np.inf, 1)
+        fit = lasso(Z, Z[:, some], lams, penalty_factor=factor, fit_intercept=False, tol=_NODE_TOL)
+        nodes[:, some], status = Z[:, some] - fit.predict(Z), max(status, int(fit.status.max()))
+    return nodes, False, status
+
+
+def _node_lams(Z: np.ndarray, some: np.ndarray, is_itself: np.ndarray) -> np.ndarray:
+    """A lasso's lam should follow its noise, which is here guessed to be what the nearest other
+    column leaves. Without that, a column with a near copy would keep much of its bias."""
+    n_rows, n_features = Z.shape
+    nearest = np.max(np.where(is_itself, 0, np.abs(Z.T @ Z[:, some]) / n_rows), axis=0)
+    left = np.sqrt(np.maximum(1 - nearest**2, 1e-4))
+    return left * np.sqrt(np.log(n_features + 1) / n_rows)

@@ -1,0 +1,219 @@
+"""The unpenalised model on the features that a fit selected, with its standard errors."""
+
+from functools import partial
+from typing import Any, cast
+
+import jax
+import numpy as np
+
+from jaxreg.api.dispersion import with_theta
+from jaxreg.api.fits import run_fit
+from jaxreg.arrays import Numbers, as_matrix, distinct_labels, is_traced
+from jaxreg.backend.programs import running, without_compiling
+from jaxreg.backend.sparse import is_sparse
+from jaxreg.frames import by_row, listed, row_labels
+from jaxreg.inputs.description import in_row_order, read_call
+from jaxreg.inputs.families import Family
+from jaxreg.inputs.limits import refuse_huge
+from jaxreg.inputs.recalling import ROW_OPTIONS, family_of, recall
+from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
+from jaxreg.losses.cox import Survival
+from jaxreg.losses.negative_binomial import NegativeBinomial
+from jaxreg.outputs.described import Schema
+from jaxreg.outputs.spread import feature_spread
+from jaxreg.outputs.tabular import read_names
+from jaxreg.problem.data import Data
+from jaxreg.problem.status import Status
+from jaxreg.results import Fit, required_fit
+from jaxreg.selection.criteria import WITHOUT_LIKELIHOOD, likelihood_weights
+from jaxreg.stats.inference import Inference
+
+_TOL = 1e-11
+_DEPENDENT = 1e-13  # an eigenvalue of the columns' correlation matrix
+
+
+def refit(
+    X: Numbers,
+    y: Numbers,
+    fit: Any,
+    *,
+    robust: bool = False,
+    clusters: Numbers | None = None,
+    family: Family | None = None,
+    weights: Numbers | None = None,
+    offset: Numbers | None = None,
+) -> Inference:
+    """Fit the selected features again with no penalty and no bounds, and give standard errors.
+
+    They ignore the selection, so on the rows that chose the features the p values are too small.
+    On other rows they are valid. The work is in NumPy's float64, outside JAX transforms.
+
+    A category whose levels were all selected loses the first of them, as its reference. Otherwise
+    the levels that were not selected are the reference together.
+
+    Args:
+        fit: One fit to one target, or a cross-validation. Its loss must be a likelihood.
+        robust: Whether to use the sandwich estimate (HC0, or Lin and Wei's for Cox), which holds
+            even if the model has the variance wrong.
+        clusters: A label for each row, such as its patient. Rows with one label may be dependent,
+            and the standard errors are then robust.
+        family: Needed for strata. ``NegativeBinomial()`` estimates ``theta`` again.
+        weights: Any weights, offset or strata that the fit had must be passed again.
+    """
+    fit = required_fit(fit)
+    if is_traced((X, y, fit)) or fit.status.ndim or fit.penalty == "MultiTask":
+        raise ValueError("refit takes one fit to one target, outside jit, vmap and grad")
+    if fit.family in WITHOUT_LIKELIHOOD:
+        raise ValueError(f"refit needs a likelihood, and this fit is {fit.family}")
+    fitted = family_of(fit, family)
+    given = Observed(
+        X, y, weights, offset, None, family if isinstance(family, NegativeBinomial) else fitted
+    )
+    observed = in_row_order(recall(fit.schema, given, Shrinkage(standardize=None), ROW_OPTIONS)[0])
+    clusters = by_row("clusters", clusters, row_labels(X, y))
+    features = _selected(fit)
+    names = tuple(np.array(read_names(fit.feature_names, len(fit.coef), str))[features].tolist())
+    columns = _columns(fit.schema.rows(X), features, len(fit.coef))
+    # A column of zeros stands in for an empty selection.
+    observed = observed._replace(
+        X=columns if len(features) else np.zeros((len(columns), 1)),
+        names=Schema(classes=fit.schema.classes),
+    )
+
+    def unpenalised(observed: Observed) -> Fit:
+        return run_fit(observed, Shrinkage("ridge", 0.0), Lams.one(0.0), Solving(_TOL))
+
+    with running("at-once"):
+        observed = with_theta(observed, unpenalised)
+        data = jax.device_get(read_call(observed, Shrinkage())[0])
+        centres = bool(observed.fit_intercept) or fit.family == "cox"
+        has_intercept, centre = centres and fit.family != "cox", columns.mean(axis=0) * centres
+        counted = slice(None) if data.weights is None else data.weights > 0
+        scale = _scales(columns[counted], names, centres)
+        plain = unpenalised(observed)
+        eta = np.asarray(plain.predict(data.X, offset=data.offset, linear=True))
+    Z = np.column_stack([np.ones((len(columns), int(has_intercept))), (columns - centre) / scale])
+    is_robust = robust or clusters is not None
+    covariance, df = without_compiling(
+        partial(_covariance, is_robust=is_robust, clusters=clusters), data, Z, eta
+    )
+
+    # Back to the caller's units. A multinomial's classes are compared with the first.
+    back = np.diag(np.r_[[1.0] * has_intercept, 1 / scale])
+    back[: int(has_intercept), int(has_intercept) :] = -centre / scale
+    stderr = np.sqrt(np.einsum("ia,akbk,ib->ik", back, covariance, back, optimize=True))
+    estimate = np.concatenate([np.asarray(plain.intercept)[None], plain.coef[: len(features)]])
+    if fit.family == "multinomial":
+        estimate = estimate[:, 1:] - estimate[:, :1]
+    stderr = stderr.reshape(len(stderr), *estimate.shape[1:])
+    if plain.status == Status.NO_OPTIMUM:
+        stderr = np.full_like(stderr, np.inf)
+    parts: Any = {"intercept": estimate[0], "intercept_stderr": stderr[0]} if has_intercept else {}
+    note = f"{'Robust s' if is_robust else 'S'}tandard errors and p values ignore the selection."
+    result = Inference(
+        plain.status,
+        estimate[1:],  # type: ignore[arg-type]
+        stderr[int(has_intercept) :],
+        features,  # type: ignore[arg-type]
+        df,
+        **parts,  # type: ignore[arg-type]
+        family=fit.family,
+        note=note,
+    )
+    schema = Schema(names, fit.schema.targets, fit.schema.classes, fit.family == "multinomial")
+    return result.with_schema(schema)._with_spread(feature_spread(columns) if names else None)
+
+
+def _selected(fit: Fit) -> np.ndarray:
+    is_used: Any = np.reshape(fit.coef, (len(fit.coef), -1)).any(axis=1)
+    first, has_constant = 0, fit.schema.fit_intercept or fit.family == "cox"
+    for column in fit.schema.encoding or ():
+        own = slice(first, first := first + len(column.features))
+        if column.levels and not column.has_reference and is_used[own].all():
+            is_used[own.start], has_constant = not has_constant, True
+    return np.flatnonzero(is_used)
+
+
+def _columns(X: Numbers, features: np.ndarray, n_features: int) -> np.ndarray:
+    X = jax.device_get(as_matrix("X", X))
+    if X.shape[1:] != (n_features,):
+        raise ValueError(f"X must have shape (n, {n_features}), not {X.shape}")
+    refuse_huge("the selected columns", len(X) * len(features), "select fewer")
+    return (X.to_scipy()[:, features].toarray() if is_sparse(X) else X[:, features]).astype(float)
+
+
+def _scales(columns: np.ndarray, names: tuple[str, ...], centres: bool) -> np.ndarray:
+    """Each column's norm, once they are known to be independent."""
+    if not np.isfinite(columns).all():
+        raise ValueError("X holds NaN or infinity")
+    if len(names) + centres >= len(columns):
+        raise ValueError(f"refit needs more rows than parameters, and {len(names)} were selected")
+    columns = columns - centres * columns.mean(axis=0)
+    scale = np.sqrt(np.mean(columns**2, axis=0))
+    unit = columns / np.where(scale > 0, scale, 1)
+    values, vectors = np.linalg.eigh(unit.T @ unit / len(unit))
+    if len(values) and values[0] <= _DEPENDENT * max(values[-1], 1):
+        involved = [name for name, v in zip(names, vectors[:, 0], strict=True) if abs(v) > 1e-3]
+        raise ValueError(f"the selected features {listed(involved)} are dependent: drop one")
+    return scale
+
+
+def _covariance(data: Data, Z: Any, eta: Any, is_robust: bool, clusters: Any) -> tuple[Any, Any]:
+    """(k, classes, k, classes) for the coefficients of ``Z``, and the degrees of freedom."""
+    weights, repeats = likelihood_weights(data.loss, data.row_weights)
+    loss, eta = (
+        data.loss.weighted(weights),
+        np.where(weights > 0, eta.T, 0).T.reshape(len(Z), -1, 1),
+    )
+    y = loss.labels(data.y.reshape(eta.shape))
+    slope, n_left = loss.slope(eta, y)[:, :, 0], np.count_nonzero(weights) - Z.shape[1]
+    # The curvature is linear in y, so at the mean it is the expected information.
+    at: Any = y if is_robust or loss.joins_rows or loss.has_classes else loss.mean(eta)
+    curvature, coupling = loss.hessian(eta, at)
+    classes = range(int(loss.has_classes), eta.shape[1])
+
+    def block(a: int, b: int) -> Any:
+        own = (a == b) * curvature[:, a, 0]
+        own = own if coupling is None else own - coupling[:, a, 0] * coupling[:, b, 0]
+        return Z.T @ (Z * (weights * own)[:, None])
+
+    information = np.block([[block(a, b) for b in classes] for a in classes])
+    if loss.joins_rows:
+        hazards = loss.across(eta, np.sum(weights, keepdims=True))  # type: ignore[arg-type]
+        information = information - Z.T @ hazards.apply(Z[:, None])[:, 0]
+    covariance, df = np.linalg.pinv(information, hermitian=True), np.inf
+    if is_robust:
+        if loss.joins_rows:
+            scores = _cox_scores(cast(Survival, loss), eta, Z)
+        else:
+            scores = np.hstack([Z * slope[:, [a]] for a in classes])
+        covariance = covariance @ _spread_of(scores, weights, repeats, clusters) @ covariance
+    elif loss.has_dispersion:
+        covariance = covariance * (weights @ (slope[:, 0] ** 2 / curvature[:, 0, 0])) / n_left
+        df = n_left if loss.is_quadratic else np.inf
+    shape = len(classes), Z.shape[1]
+    return covariance.reshape(*shape, *shape).transpose(1, 0, 3, 2), np.asarray(df, float)
+
+
+def _spread_of(scores: Any, weights: Any, repeats: Any, clusters: Any) -> Any:
+    """The variance of the summed scores. A row that is repeated counts as that many rows."""
+    if clusters is None:
+        return scores.T @ (scores * (weights**2 / np.maximum(repeats, 1))[:, None])
+    if np.shape(clusters) != (len(scores),):
+        raise ValueError(f"clusters must label each of the {len(scores)} rows")
+    labels, places, _ = distinct_labels("clusters", np.asarray(clusters))
+    if len(labels) < 2:
+        raise ValueError("clusters must hold at least 2 different labels")
+    sums = np.zeros((len(labels), scores.shape[1]))
+    np.add.at(sums, places, scores * weights[:, None])
+    return sums.T @ sums
+
+
+def _cox_scores(loss: Survival, eta: Any, Z: Any) -> Any:
+    """Each row's score residual: how far its features lie from the mean of those at risk, summed
+    over its event less the events that it was expected to have."""
+    at = loss.hazards(eta)
+    Z = Z[at.sets.order]
+    means = at.in_band(at.totals(at.risk * Z[:, None])) / at.denominator
+    observed = at.events.is_event * (Z - loss.mean_of_ties(means))
+    return at.unsorted(observed - Z * at.expected(at.jump) + at.expected(at.jump * means))[:, 0]
