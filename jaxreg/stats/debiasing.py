@@ -13,10 +13,9 @@ from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.problem.status import Status
 from jaxreg.single_target import require_one_target
 from jaxreg.stats.inference import Inference
+from jaxreg.stats.nodewise import nodewise_residuals
 
 _NOTE = "Each interval and p value is for one feature, with no correction for their number."
-_NODES_AT_ONCE = 2**22  # coefficients
-_NODE_TOL = 1e-4  # Any residual gives a valid standard error, and a good one only lessens the bias.
 _ROWS_FOR_EXACT = 2  # for each feature, from which the nodewise regressions need no penalty
 
 
@@ -48,6 +47,8 @@ def debiased_lasso(
         raise ValueError(f"family must be 'gaussian' or 'logistic', not {family!r}")
     if is_traced((X, y)):
         raise ValueError("debiased_lasso works only outside jit, vmap and grad")
+    if node_lam is not None and not 0 <= node_lam < np.inf:
+        raise ValueError(f"node_lam must be finite and not negative, not {node_lam!r}")
     data, schema = read_call(Observed(X, y, family=family), Shrinkage(is_off=True))
     require_one_target(data)
     X, y = (np.asarray(a, float) for a in jax.device_get((data.X, data.y)))
@@ -65,8 +66,10 @@ def debiased_lasso(
     # Weighted by the variance, the logistic model is locally least squares.
     Z = (X - np.average(X, axis=0, weights=variance)) * np.sqrt(variance)[:, None]
     scale, varies = np.sqrt(np.mean(Z**2, axis=0)), np.ptp(X, axis=0) > 0
+    if not varies.any():
+        raise ValueError("every column of X is constant")
     Z = Z[:, varies] / scale[varies]
-    nodes, is_exact, status = _nodewise_residuals(Z, node_lam)
+    nodes, is_exact, status = _unexplained(Z, node_lam)
     standardised = residual / np.sqrt(np.maximum(variance, np.finfo(float).tiny))
     overlap = np.sum(nodes * Z, axis=0) * scale[varies]
     noise, df = 1.0, np.inf
@@ -88,7 +91,7 @@ def debiased_lasso(
     return result.with_schema(schema)._with_spread(first._feature_sd)
 
 
-def _nodewise_residuals(Z: np.ndarray, lam: float | None) -> tuple[np.ndarray, bool, int]:
+def _unexplained(Z: np.ndarray, lam: float | None) -> tuple[np.ndarray, bool, int]:
     """What the other columns leave of each, whether that is by least squares, and the status."""
     n_rows, n_features = Z.shape
     if lam == 0 or (lam is None and n_rows >= _ROWS_FOR_EXACT * n_features + 2):
@@ -97,21 +100,5 @@ def _nodewise_residuals(Z: np.ndarray, lam: float | None) -> tuple[np.ndarray, b
             return Z @ (vectors / values) @ vectors.T, True, Status.CONVERGED
         if lam == 0:
             raise ValueError("node_lam=0 needs independent columns, and more rows than those")
-    nodes, status = np.empty_like(Z), int(Status.CONVERGED)
-    n_chunks = -(-(n_features**2) // _NODES_AT_ONCE)
-    for some in np.array_split(np.arange(n_features), n_chunks):
-        is_itself = np.arange(n_features)[:, None] == some[None, :]
-        lams = _node_lams(Z, some, is_itself) if lam is None else lam
-        factor = np.where(is_itself, np.inf, 1)
-        fit = lasso(Z, Z[:, some], lams, penalty_factor=factor, fit_intercept=False, tol=_NODE_TOL)
-        nodes[:, some], status = Z[:, some] - fit.predict(Z), max(status, int(fit.status.max()))
+    nodes, status = nodewise_residuals(Z, lam)
     return nodes, False, status
-
-
-def _node_lams(Z: np.ndarray, some: np.ndarray, is_itself: np.ndarray) -> np.ndarray:
-    """A lasso's lam should follow its noise, which is here guessed to be what the nearest other
-    column leaves. Without that, a column with a near copy would keep much of its bias."""
-    n_rows, n_features = Z.shape
-    nearest = np.max(np.where(is_itself, 0, np.abs(Z.T @ Z[:, some]) / n_rows), axis=0)
-    left = np.sqrt(np.maximum(1 - nearest**2, 1e-4))
-    return left * np.sqrt(np.log(n_features + 1) / n_rows)

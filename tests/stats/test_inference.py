@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 from oracle import assert_same
 from scipy import sparse
+from sklearn.linear_model import LassoLars
 
 import jaxreg
 from jaxreg import stats
+from jaxreg.stats.nodewise import nodewise_residuals
 from jaxreg.tables import coefficients, summary
 
 sm = pytest.importorskip("statsmodels.api")
@@ -196,3 +198,16 @@ def test_the_debiased_lassos_intervals_cover_with_more_features_than_rows(family
     covered = np.array(covered)
     assert 0.93 < covered[:, truth == 0].mean() < 0.99
     assert covered[:, truth > 0].mean() > 0.75 and np.mean(found) > 0.85
+
+
+@pytest.mark.parametrize("shared", [0, 0.999])
+def test_nodewise_residuals_are_the_lassos(shared):
+    rng = np.random.default_rng(0)
+    Z = shared**0.5 * rng.normal(size=(40, 1)) + (1 - shared) ** 0.5 * rng.normal(size=(40, 70))
+    Z, lam = Z / np.sqrt(np.mean(Z**2, axis=0)), 0.2 * (1 - shared) ** 0.5
+    found, status = nodewise_residuals(Z, lam)
+    for j in range(0, 70, 9):
+        others = np.delete(Z, j, axis=1)
+        model = LassoLars(lam, fit_intercept=False).fit(others, Z[:, j])
+        assert_same(found[:, j], Z[:, j] - model.predict(others), 0.03)
+    assert status == 0

@@ -1,0 +1,52 @@
+"""How often the debiased lasso's 95% intervals hold the truth.
+
+Run it as `python -m benchmarks.coverage`.
+"""
+
+import numpy as np
+
+from jaxreg import stats
+
+N_TRIALS, N_RELEVANT = 40, 5
+CASES = [  # the loss, rows, features, neighbours' correlation, and the true coefficients' size
+    ("gaussian", 200, 500, 0.0, 1.0),
+    ("gaussian", 200, 500, 0.5, 1.0),
+    ("gaussian", 200, 500, 0.9, 1.0),
+    ("logistic", 300, 500, 0.5, 0.5),
+    ("logistic", 300, 500, 0.5, 1.0),
+    ("logistic", 500, 50, 0.5, 1.0),
+]
+
+
+def trial(rng: np.random.Generator, family: str, n: int, p: int, rho: float, size: float) -> list:
+    """The shares covered among irrelevant and relevant features, and of the latter detected."""
+    X, truth = rng.standard_normal((n, p)), np.zeros(p)
+    for j in range(1, p):
+        X[:, j] = rho * X[:, j - 1] + np.sqrt(1 - rho**2) * X[:, j]
+    truth[rng.choice(p, N_RELEVANT, replace=False)] = size
+    y = (
+        X @ truth + rng.standard_normal(n)
+        if family == "gaussian"
+        else X @ truth > rng.logistic(size=n)
+    )
+    result = stats.debiased_lasso(X, y, family=family)
+    low, high = result.interval()
+    is_covered, is_relevant = (low <= truth) & (truth <= high), truth != 0
+    shares = is_covered[~is_relevant], is_covered[is_relevant], result.p[is_relevant] < 0.05
+    return [share.mean() for share in shares]
+
+
+def main() -> None:
+    print(
+        "| Loss | n x p | Correlation | Size | Irrelevant covered | Relevant covered | Detected |"
+    )
+    print("|---|---" + "|--:" * 5 + "|")
+    for case in CASES:
+        rng, (family, n, p, rho, size) = np.random.default_rng(0), case
+        shares = np.mean([trial(rng, *case) for _ in range(N_TRIALS)], axis=0)
+        cells = family, f"{n} x {p}", f"{rho:g}", f"{size:g}", *(f"{s:.1%}" for s in shares)
+        print("|", " | ".join(cells), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
