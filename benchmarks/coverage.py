@@ -19,7 +19,8 @@ CASES = [  # the loss, rows, features, neighbours' correlation, and the true coe
 
 
 def trial(rng: np.random.Generator, family: str, n: int, p: int, rho: float, size: float) -> list:
-    """The shares covered among irrelevant and relevant features, and of the latter detected."""
+    """The shares covered among all irrelevant features, those beside a relevant one, and the
+    relevant ones. Then the share of the relevant ones that were detected."""
     X, truth = rng.standard_normal((n, p)), np.zeros(p)
     for j in range(1, p):
         X[:, j] = rho * X[:, j - 1] + np.sqrt(1 - rho**2) * X[:, j]
@@ -32,15 +33,19 @@ def trial(rng: np.random.Generator, family: str, n: int, p: int, rho: float, siz
     result = stats.debiased_lasso(X, y, family=family)
     low, high = result.interval()
     is_covered, is_relevant = (low <= truth) & (truth <= high), truth != 0
-    shares = is_covered[~is_relevant], is_covered[is_relevant], result.p[is_relevant] < 0.05
+    is_neighbour = (np.roll(is_relevant, 1) | np.roll(is_relevant, -1)) & ~is_relevant
+    shares = (
+        is_covered[~is_relevant],
+        is_covered[is_neighbour],
+        is_covered[is_relevant],
+        result.p[is_relevant] < 0.05,
+    )
     return [share.mean() for share in shares]
 
 
 def main() -> None:
-    print(
-        "| Loss | n x p | Correlation | Size | Irrelevant covered | Relevant covered | Detected |"
-    )
-    print("|---|---" + "|--:" * 5 + "|")
+    print("| Loss | n x p | Correlation | Size | Irrelevant | Neighbours | Relevant | Detected |")
+    print("|---|---" + "|--:" * 6 + "|")
     for case in CASES:
         rng, (family, n, p, rho, size) = np.random.default_rng(0), case
         shares = np.mean([trial(rng, *case) for _ in range(N_TRIALS)], axis=0)

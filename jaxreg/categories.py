@@ -163,7 +163,7 @@ def _indicators(column: Column, values: Any, unseen: str) -> Any:
         strangers = [as_text(value) for value, place in place_of.items() if place < 0]
         raise ValueError(
             f"column {column.name!r} of X has levels that were not fitted: "
-            f"{listed(strangers or [MISSING])}. Pass unseen='ignore' to give them no effect"
+            f"{listed(strangers or [MISSING])}. Predict with unseen='ignore' for no effect"
         )
     rows = np.flatnonzero(codes >= column.has_reference)
     entries = np.ones(len(rows), np.int8), (rows, codes[rows] - column.has_reference)

@@ -58,8 +58,8 @@ def assess(
     | Any other | ``mse``, ``mae`` |
 
     ``deviance`` is a weighted mean over the rows. ``deviance_explained`` compares it with that of
-    the best constant for these rows, on top of any offset. ``auc`` is NaN if a class is absent,
-    and ``concordance`` if no pair can be compared.
+    the best constant for these rows, on top of any offset. It and ``auc`` are NaN if a class is
+    absent, and ``concordance`` if no pair can be compared.
 
     Args:
         fit: A fit, a path, or a cross-validation, which stands for its fit at ``lam_min``.
@@ -147,7 +147,14 @@ def _measures(data: Data, eta: Array) -> tuple[dict[str, Array], Faults]:
     if not loss.joins_rows:
         null = null + loss.best_constant(loss.labels(y), null, weight)[None]
     deviance = mean(None)
-    explained = 1 - deviance / mean(None, null.reshape(Y.shape)[:, None])
+    null_deviance = mean(None, null.reshape(Y.shape)[:, None])
+    # A constant can fit these rows exactly, and then there is nothing to explain.
+    is_same = (y == y[xp.argmax(weight)][None]) | (weight == 0)[:, None, None]
+    is_constant = xp.all(is_same, axis=(0, 1)) & (not loss.joins_rows)
+    is_exact = (null_deviance <= 0) | (is_constant & (data.offset is None or loss.classifies))[
+        None, :
+    ]
+    explained = 1 - deviance / xp.where(is_exact, xp.nan, null_deviance)
     scores = {"deviance": deviance, "deviance_explained": explained}
     if loss.joins_rows:
         wrong = discordance(cast(Survival, loss), slice(None), weight, eta.reshape(len(eta), -1))

@@ -32,8 +32,9 @@ from jaxreg.single_target import Outcome
 from jaxreg.solvers.plan import Controls, Plan
 
 _N_LAMS = 12
-_PILOT = Lams(None, 30, 1e-3)
-_PAST_THE_LIMIT = 0.85  # of the pilot's last lam, so that most subsamples reach their limit too
+_PILOT = Lams(None, 50, 1e-6)  # the path on one half, which shows how far the grid must go
+_PILOT_STEPS = 200  # for each lam. It need not converge far beyond the limit.
+_BEYOND_PILOT = 0.85  # of the pilot's last lam, so that most subsamples reach their limit too
 
 
 @pytree
@@ -111,6 +112,14 @@ def stability_selection(
     kind: Any = "lasso" if is_lasso else "elastic_net"
     shrinkage = Shrinkage(kind, l1_ratio, penalty_factor, standardize=standardize)
     data, schema = read_call(observed, shrinkage, keeps_sparse=True)
+    if schema.encoding and fit_intercept:
+        # Two levels' indicators mirror each other, and would count as two features.
+        columns = (
+            c._replace(has_reference=c.has_reference or len(c.levels or ()) == 2)
+            for c in schema.encoding
+        )
+        observed = observed._replace(names=schema._replace(encoding=tuple(columns)))
+        data, schema = read_call(observed, shrinkage, keeps_sparse=True)
     single_target.require_one_target(data)
     plan = read_plan(observed, shrinkage, _PILOT)
     if plan.form.kind == "ridge":
@@ -122,7 +131,7 @@ def stability_selection(
         plan=replace(plan, may_be_ridge=False),
         n_subsamples=count("n_subsamples", n_subsamples),
         threshold=float(threshold),
-        most=None if max_features is None else count("max_features", max_features),
+        max_features=None if max_features is None else count("max_features", max_features),
     )
     report_fits(result, status, faults, data)
     return described(result, schema, data)
@@ -132,7 +141,7 @@ def _work(data: Data, *_: Any, plan: Plan, n_subsamples: int, **__: Any) -> Work
     return plan.work(data, _N_LAMS, n_subsamples)
 
 
-@program("plan", "n_subsamples", "threshold", "most", work=_work)
+@program("plan", "n_subsamples", "threshold", "max_features", work=_work)
 def _run(
     data: Data,
     controls: Controls,
@@ -141,7 +150,7 @@ def _run(
     plan: Plan,
     n_subsamples: int,
     threshold: float,
-    most: int | None,
+    max_features: int | None,
 ) -> tuple[StabilitySelection, Array, Faults]:
     n_features, factor = (
         data.X.shape[1],
@@ -149,7 +158,11 @@ def _run(
     )
     is_penalised = xp.broadcast_to((factor > 0) & xp.isfinite(factor), (n_features,))
     n_penalised = xp.maximum(xp.sum(is_penalised), 1)
-    limit = xp.maximum(xp.sqrt((2 * threshold - 1) * n_penalised), 1) if most is None else most
+    limit = (
+        xp.maximum(xp.sqrt((2 * threshold - 1) * n_penalised), 1)
+        if max_features is None
+        else max_features
+    )
     halves = _halves(data, key, n_subsamples)
 
     def entered(path: Fit) -> tuple[Array, Array]:
@@ -164,14 +177,16 @@ def _run(
         status = xp.max(xp.where(is_within, path.status, 0))
         return xp.any(so_far & is_within[:, None], axis=0), status, faults
 
-    pilot, faults = programs.fit(_of_half(data, halves[0]), controls, plan=plan)
+    briefly = controls._replace(max_iter=xp.asarray(_PILOT_STEPS, xp.int32))
+    pilot, _ = programs.fit(_of_half(data, halves[0]), briefly, plan=plan)
     last = xp.minimum(xp.sum(entered(pilot)[1]), len(pilot.lam) - 1)
-    span = xp.maximum(pilot.lam[last] / xp.where(pilot.lam[0] > 0, pilot.lam[0], 1), 1e-3)
-    powers = xp.linspace(0, 1, _N_LAMS, dtype=pilot.lam.dtype)
-    controls = controls._replace(lams=pilot.lam[0] * (_PAST_THE_LIMIT * span) ** powers)
+    span = pilot.lam[last] / pilot.lam[0]
+    # The lams are closest together at the end, where the halves reach their limit.
+    powers = 1 - xp.linspace(1, 0, _N_LAMS, dtype=pilot.lam.dtype) ** 1.5
+    controls = controls._replace(lams=pilot.lam[0] * (_BEYOND_PILOT * span) ** powers)
 
-    at_once = math.gcd(n_subsamples, min(max(CHUNK_ELEMENTS // data.X.size, 1), n_subsamples))
-    batches = halves.reshape(-1, at_once, len(data.X))
+    batch_size = math.gcd(n_subsamples, min(max(CHUNK_ELEMENTS // data.X.size, 1), n_subsamples))
+    batches = halves.reshape(-1, batch_size, len(data.X))
     chosen, status, each = for_each(partial(together, choose), batches)
     faults = {name: xp.any(flags) for name, flags in each.items()}
     frequency = xp.mean(chosen.reshape(n_subsamples, -1).astype(data.X.dtype), axis=0)

@@ -220,7 +220,8 @@ def _predictor(fit: Fit, X: Any, offset: Any) -> np.ndarray:
 
 
 def _jumps(data: Data, eta: Array) -> tuple[tuple[Array, Array], Faults]:
-    """The hazard's jump at each row's stop, for a predictor of ``top``."""
+    """The hazard's jump at each row's stop, for a row with the largest predictor, and that
+    predictor."""
     loss, y = cast(Survival, data.loss_on_rows), data.y[:, None, None]
     at, faults = loss.hazards(eta[:, None]), loss.faults(y, data.row_weights, y)
     return (at.unsorted(at.jump)[:, 0], at.top), faults | option_faults(data)

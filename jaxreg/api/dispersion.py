@@ -18,7 +18,9 @@ from jaxreg.results import Fit
 
 _MOST_ROUNDS = 25
 _SETTLED = 1e-5  # the change in the logarithm of theta
-_WIDEST = 14  # the logarithm of theta over the mean count. Beyond it the counts are Poisson's.
+# These two are logarithms of theta over the mean count.
+_WIDEST = 14
+_AS_POISSON = 9  # The variance is then within 0.01% of Poisson's.
 
 
 def with_theta(observed: Observed, solve: Callable[[Observed], Fit]) -> Observed:
@@ -45,11 +47,14 @@ def with_theta(observed: Observed, solve: Callable[[Observed], Fit]) -> Observed
             np.ones(len(y)) if observed.weights is None else np.asarray(observed.weights, float)
         )
         rows = exposure > 0
-        thetas, misfits = np.transpose(
+        thetas, neg_log_likelihoods = np.transpose(
             [_best_theta(y[rows], m[rows], exposure[rows]) for m in means]
         )
         sizes = np.count_nonzero(np.reshape(fit.coef, (len(means), -1)), axis=1)
-        before, theta = theta, float(thetas[np.argmin(2 * misfits + np.log(rows.sum()) * sizes)])
+        before, theta = (
+            theta,
+            float(thetas[np.argmin(2 * neg_log_likelihoods + np.log(rows.sum()) * sizes)]),
+        )
         if abs(np.log(theta / before)) < max(_SETTLED, np.finfo(fit.coef.dtype).eps ** 0.4):
             break
     else:
@@ -61,22 +66,30 @@ def with_theta(observed: Observed, solve: Callable[[Observed], Fit]) -> Observed
 
 
 def _best_theta(rate: np.ndarray, mean: np.ndarray, exposure: np.ndarray) -> tuple[float, float]:
-    """Also minus the log likelihood there, less the terms that are the same for every fit."""
+    """The best theta for these means, and minus the log likelihood at it. That leaves out the
+    terms that are the same for every fit."""
     count, expected = exposure * rate, exposure * mean
     # Counts and exposures repeat, and the gamma function is slow.
     (counts, exposures), repeats = np.unique([count, exposure], axis=1, return_counts=True)
 
-    def misfit(log_theta: float) -> Any:
+    def neg_log_likelihood(log_theta: float) -> Any:
         theta = np.exp(log_theta)
-        ways = scipy.special.gammaln(counts + theta * exposures) - scipy.special.gammaln(
+        log_ways = scipy.special.gammaln(counts + theta * exposures) - scipy.special.gammaln(
             theta * exposures
         )
-        odds = scipy.special.xlogy(count, expected / (theta * exposure))
-        return np.sum((count + theta * exposure) * np.log1p(mean / theta) - odds) - repeats @ ways
+        log_odds = scipy.special.xlogy(count, expected / (theta * exposure))
+        return (
+            np.sum((count + theta * exposure) * np.log1p(mean / theta) - log_odds)
+            - repeats @ log_ways
+        )
 
+    if not count.any():
+        raise ValueError("y is 0 in every row, so theta cannot be estimated")
     middle = np.log(count.sum() / exposure.sum())
     limits = middle - _WIDEST, middle + _WIDEST
-    best = scipy.optimize.minimize_scalar(misfit, bounds=limits, options={"xatol": _SETTLED / 10})
+    best = scipy.optimize.minimize_scalar(
+        neg_log_likelihood, bounds=limits, options={"xatol": _SETTLED / 10}
+    )
     # So far out the likelihood is flat, and its rounding would keep theta from settling.
-    is_poisson = best.x > limits[1] - _WIDEST / 3
+    is_poisson = best.x > middle + _AS_POISSON
     return float(np.exp(limits[1] if is_poisson else best.x)), float(best.fun)

@@ -168,7 +168,7 @@ def best_subset(
         tol: The largest ``gap`` to accept, as a share of the ``rss`` with no features.
     """
     data, form, schema = single_target.read(
-        Observed(X, y, weights, None, fit_intercept), Shrinkage(is_off=True)
+        Observed(X, y, weights, None, fit_intercept), Shrinkage(is_unpenalised=True)
     )
     (n_rows, n_features), dtype = data.X.shape, data.X.dtype
     most = min(n_features, max(n_rows - form.fit_intercept, 1))

@@ -414,7 +414,7 @@ def run_fit(observed: Observed, shrinkage: Shrinkage, lams: Lams, solving: Solvi
     observed = with_theta(observed, lambda known: run_fit(known, shrinkage, lams, solving))
     if is_frame(observed.X) and lams.given is not None:
         given = as_numbers("lams" if lams.is_path else "lam", lams.given)
-        shrinkage = shrinkage._replace(is_off=is_known_to_be(given, 0))
+        shrinkage = shrinkage._replace(is_unpenalised=is_known_to_be(given, 0))
     data, schema = read_call(observed, shrinkage, keeps_sparse=True)
     plan = read_plan(observed, shrinkage, lams, solving.solver, solving.max_iter)
     controls = read_controls(data, schema, lams, solving)

@@ -29,12 +29,12 @@ def with_encoding(schema: Schema, encoding: Encoding | None) -> Schema:
 
 
 def with_reference_levels(schema: Schema, shrinkage: Shrinkage, has_intercept: bool) -> Schema:
-    """For the categories that are known to be unpenalised."""
+    """Gives a reference level to each category that is known to be unpenalised."""
     assert schema.encoding is not None and schema.features is not None
     factor: Any = 0.0
-    if not shrinkage.is_off:
-        factor = _by_feature("penalty_factor", shrinkage.penalty_factor, schema)
-    if not shrinkage.is_off and isinstance(shrinkage.penalty, Group):
+    if not shrinkage.is_unpenalised:
+        factor = _read_option("penalty_factor", shrinkage.penalty_factor, schema)
+    if not shrinkage.is_unpenalised and isinstance(shrinkage.penalty, Group):
         groups = _groups_by_feature(shrinkage.penalty, schema)
         factor = read_penalty(groups, None, len(schema.features), np.dtype(float))[1]
     if factor is None or not is_readable(factor := as_numbers("penalty_factor", factor)):
@@ -46,7 +46,7 @@ def with_reference_levels(schema: Schema, shrinkage: Shrinkage, has_intercept: b
 
 
 def options_by_feature(shrinkage: Shrinkage, schema: Schema) -> Shrinkage:
-    options = {name: _by_feature(name, getattr(shrinkage, name), schema) for name in _DEFAULTS}
+    options = {name: _read_option(name, getattr(shrinkage, name), schema) for name in _DEFAULTS}
     penalty = shrinkage.penalty
     if isinstance(penalty, Group):
         penalty = _groups_by_feature(penalty, schema)
@@ -57,7 +57,7 @@ def options_by_feature(shrinkage: Shrinkage, schema: Schema) -> Shrinkage:
 
 
 def for_each_feature(name: str, value: Any, schema: Schema) -> Any:
-    """From a value for each of the frame's columns."""
+    """Repeats each column's value for all the features that the column becomes."""
     if schema.encoding is None or (np.ndim(value) == 0 and not is_traced(value)):
         return by_entry(name, value, schema.features)
     value = by_entry(name, value, schema.columns)
@@ -70,15 +70,15 @@ def for_each_feature(name: str, value: Any, schema: Schema) -> Any:
     return value[_column_numbers(schema.encoding)] if value.ndim else value
 
 
-def _by_feature(name: str, value: Any, schema: Schema) -> Any:
+def _read_option(name: str, value: Any, schema: Schema) -> Any:
     if value is None:
         return None
     if isinstance(value, Mapping):
-        return _from_names(name, {str(key): number for key, number in value.items()}, schema)
+        return _read_dict(name, {str(key): number for key, number in value.items()}, schema)
     return for_each_feature(name, by_column(name, value, schema.targets), schema)
 
 
-def _from_names(name: str, given: dict[str, Any], schema: Schema) -> Any:
+def _read_dict(name: str, given: dict[str, Any], schema: Schema) -> Any:
     """A level's own entry overrides its column's."""
     if (features := schema.features) is None:
         raise ValueError(f"{name} is a dict, so X must be a frame, whose columns it names")
@@ -87,7 +87,9 @@ def _from_names(name: str, given: dict[str, Any], schema: Schema) -> Any:
         if name == "penalty_factor":  # A factor of 0 is what made this level the reference.
             known.update(column._replace(has_reference=False).features)
     if strangers := [key for key in given if key not in known]:
-        raise ValueError(f"{name} names {listed(strangers)}, which X has no column or feature for")
+        raise ValueError(
+            f"{name} names {listed(strangers)}, which is no column of X, or is a reference level"
+        )
     columns = features if schema.encoding is None else columns_of_features(schema.encoding)
     values = [
         given.get(feature, given.get(column, _DEFAULTS[name]))

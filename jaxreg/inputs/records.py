@@ -37,7 +37,7 @@ class Shrinkage(NamedTuple):
     standardize: bool | None = False
     penalty: AnyPenalty = None
     relax: Numbers = 0.0
-    is_off: bool = False  # whether the call has no penalty, so that categories need a reference
+    is_unpenalised: bool = False  # whether lam is known to be 0, so categories need a reference
 
 
 class Lams(NamedTuple):

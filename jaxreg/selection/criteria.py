@@ -1,6 +1,7 @@
 """AIC and BIC along a path."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from jax import Array
@@ -176,7 +177,11 @@ def _degrees_of_freedom(problem: Problem, lams: Array, coef: Array, schedule: Sc
     lam, ratio = lams.ravel(), problem.l1_ratio.ravel()
     # Unpenalised columns may be dependent, and then count as their rank.
     has_free = xp.sum(face & (problem.elastic_net(lams).l1 == 0), axis=0) > 1
-    waiting = (ratio < 1) | has_free
+    # So may a lasso's, as a category's two indicators are. One factorisation usually rules it out.
+    ever, unpenalised = xp.any(face, axis=1), PenaltyHessian(xp.zeros_like(l2[:, 0]))
+    rank = partial(_trace, problem.design, ever, unpenalised, True, schedule)
+    may_be_dependent = if_any(ratio == 1, lambda: rank() < xp.sum(ever) - 0.5, xp.zeros((), bool))
+    waiting = (ratio < 1) | has_free | may_be_dependent
     plain_ridge = (ratio == 0) & xp.all((face & (l2 > 0)) == used, axis=0)
 
     def by_spectrum() -> tuple[Array, Array]:
@@ -211,7 +216,9 @@ def _trace(
             return xp.trace(by_cholesky(kernel, ones > 0, ones)(kernel))
         chosen = flagged_first(members, capacity)
         gram, used = design.subgram(chosen), face[chosen]
-        solve = by_cholesky(of_penalty.added_to(gram, chosen), used, l2[chosen] + 100 * eps)
+        solve = by_cholesky(
+            of_penalty.added_to(gram, chosen), used, l2[chosen] + max(100 * eps, eps**0.7)
+        )
         return xp.trace(solve(xp.where(used[:, None], gram, 0)))
 
     return with_capacity(xp.sum(members), schedule.face_capacities(design, len(face)), at)

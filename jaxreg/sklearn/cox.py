@@ -63,6 +63,8 @@ class _CoxModel(LinearEstimator):
 
     def _keep_model(self, fit: Fit, sample: Sample) -> None:
         self.coef_, self.intercept_ = np.array(fit.coef), float(fit.intercept)
+        names = getattr(self, "feature_names_in_", None)
+        fit = fit.with_schema(fit.schema._replace(features=None if names is None else tuple(names)))
         self.baseline_ = baseline_hazard(sample.X, sample.y, fit, weights=sample.weights)
         self.n_iter_ = iterations(fit).item()
 

@@ -10,9 +10,10 @@ from jaxreg.api.selection import cross_validate
 from jaxreg.arrays import Numbers, is_traced
 from jaxreg.inputs.description import read_call
 from jaxreg.inputs.records import Observed, Shrinkage
+from jaxreg.outputs.tabular import read_names
 from jaxreg.problem.status import Status
 from jaxreg.single_target import require_one_target
-from jaxreg.stats.inference import Inference
+from jaxreg.stats.inference import Inference, require_independent
 from jaxreg.stats.nodewise import nodewise_residuals
 
 _NOTE = "Each interval and p value is for one feature, with no correction for their number."
@@ -31,9 +32,9 @@ def debiased_lasso(
     """Intervals and p values for every feature, even with more features than rows.
 
     It corrects each coefficient of a standardised lasso along the part of its column that the
-    other columns do not explain. The intervals are valid for large ``n`` if few features matter:
-    well below ``sqrt(n) / log(p)`` in theory. docs/statistics.md has their measured coverage. The
-    results are in NumPy's float64, and the call works outside JAX transforms.
+    other columns do not explain. The intervals are valid for large ``n`` if the number of
+    relevant features is well below ``sqrt(n) / log(p)``. docs/uncertainty.md has their measured
+    coverage. The results are in NumPy's float64, and the call works outside JAX transforms.
 
     Args:
         lam: That of the first lasso. By default 10-fold cross-validation chooses it.
@@ -49,7 +50,7 @@ def debiased_lasso(
         raise ValueError("debiased_lasso works only outside jit, vmap and grad")
     if node_lam is not None and not 0 <= node_lam < np.inf:
         raise ValueError(f"node_lam must be finite and not negative, not {node_lam!r}")
-    data, schema = read_call(Observed(X, y, family=family), Shrinkage(is_off=True))
+    data, schema = read_call(Observed(X, y, family=family), Shrinkage(is_unpenalised=True))
     require_one_target(data)
     X, y = (np.asarray(a, float) for a in jax.device_get((data.X, data.y)))
     options: dict[str, Any] = {"family": family, "standardize": True}
@@ -57,8 +58,8 @@ def debiased_lasso(
         first = cross_validate(X, y, folds=min(10, len(y)), key=key, n_lams=30, **options).fit
     else:
         first = lasso(X, y, lam, **options)
-    mean, n_left = np.asarray(first.predict(X)), len(y) - 1 - int(np.count_nonzero(first.coef))
-    if n_left < 2:
+    mean, residual_df = np.asarray(first.predict(X)), len(y) - 1 - int(np.count_nonzero(first.coef))
+    if residual_df < 2:
         raise ValueError("the lasso has fitted every row, which leaves no noise: pass a larger lam")
     residual = (y if family == "gaussian" else y > 0) - mean
     variance = np.ones(len(y)) if family == "gaussian" else mean * (1 - mean)
@@ -69,7 +70,8 @@ def debiased_lasso(
     if not varies.any():
         raise ValueError("every column of X is constant")
     Z = Z[:, varies] / scale[varies]
-    nodes, is_exact, status = _unexplained(Z, node_lam)
+    names = np.array(read_names(schema.features, len(varies), str))[varies].tolist()
+    nodes, is_exact, status = _unexplained(Z, node_lam, names)
     standardised = residual / np.sqrt(np.maximum(variance, np.finfo(float).tiny))
     overlap = np.sum(nodes * Z, axis=0) * scale[varies]
     noise, df = 1.0, np.inf
@@ -77,28 +79,34 @@ def debiased_lasso(
         df = len(y) - 1 - Z.shape[1]
         noise = np.sqrt(np.linalg.lstsq(Z, residual)[1].sum() / df)
     elif family == "gaussian":
-        noise, df = np.sqrt(residual @ residual / n_left), n_left
+        noise, df = np.sqrt(residual @ residual / residual_df), residual_df
     if not is_exact:
         # The lasso's own degrees of freedom shrink its residuals (Bellec and Zhang, 2022).
-        overlap, noise = overlap * n_left / (len(y) - 1), noise * np.sqrt(n_left / (len(y) - 1))
+        overlap, noise = (
+            overlap * residual_df / (len(y) - 1),
+            noise * np.sqrt(residual_df / (len(y) - 1)),
+        )
 
     coef, stderr = np.array(first.coef), np.full(X.shape[1], np.inf)
-    coef[varies] += standardised @ nodes / overlap
-    stderr[varies] = noise * np.linalg.norm(nodes, axis=0) / np.abs(overlap)
+    # A column with an exact copy has nothing of its own, and keeps an infinite standard error.
+    has_own = is_exact | (np.mean(nodes**2, axis=0) > np.finfo(float).eps)
+    known, nodes, overlap = np.flatnonzero(varies)[has_own], nodes[:, has_own], overlap[has_own]
+    coef[known] += standardised @ nodes / overlap
+    stderr[known] = noise * np.linalg.norm(nodes, axis=0) / np.abs(overlap)
     worst = np.asarray(max(status, int(first.status)), np.int32)
     arrays: Any = worst, coef, stderr, np.arange(len(coef)), np.asarray(df, float)
     result = Inference(*arrays, family=family, note=_NOTE)  # type: ignore[misc]
     return result.with_schema(schema)._with_spread(first._feature_sd)
 
 
-def _unexplained(Z: np.ndarray, lam: float | None) -> tuple[np.ndarray, bool, int]:
+def _unexplained(Z: np.ndarray, lam: float | None, names: Any) -> tuple[np.ndarray, bool, int]:
     """What the other columns leave of each, whether that is by least squares, and the status."""
     n_rows, n_features = Z.shape
-    if lam == 0 or (lam is None and n_rows >= _ROWS_FOR_EXACT * n_features + 2):
-        values, vectors = np.linalg.eigh(Z.T @ Z / n_rows)
-        if n_rows > n_features + 1 and values[0] > np.sqrt(np.finfo(float).eps) * values[-1]:
-            return Z @ (vectors / values) @ vectors.T, True, Status.CONVERGED
-        if lam == 0:
-            raise ValueError("node_lam=0 needs independent columns, and more rows than those")
+    if lam == 0 or (lam is None and n_rows >= _ROWS_FOR_EXACT * n_features and n_rows > 3):
+        if n_rows <= n_features + 1:
+            raise ValueError("node_lam=0 needs more rows than parameters")
+        require_independent(Z.T @ Z / n_rows, names)
+        Q, R = np.linalg.qr(Z)
+        return np.linalg.solve(R, Q.T).T, True, Status.CONVERGED
     nodes, status = nodewise_residuals(Z, lam)
     return nodes, False, status

@@ -7,14 +7,25 @@ import numpy as np
 import scipy  # which loads `special` on first use
 from jax import Array
 
+from jaxreg.frames import listed
 from jaxreg.outputs.described import pytree
 from jaxreg.outputs.models import Models
 from jaxreg.outputs.tabular import Table, of_columns, printable
 from jaxreg.results import is_concrete
 from jaxreg.single_target import Outcome
 
+_DEPENDENT = 1e-13  # an eigenvalue of a correlation matrix
 _RATIOS = {"logistic": "odds", "binomial": "odds", "multinomial": "odds", "cox": "hazard"}
 _RATIOS |= {"poisson": "rate", "negative_binomial": "rate", "gamma": "mean", "tweedie": "mean"}
+
+
+def require_independent(correlations: np.ndarray, names: Any, where: str = "") -> None:
+    """Dependent features have no standard errors."""
+    values, vectors = np.linalg.eigh(correlations)
+    if len(values) and values[0] <= _DEPENDENT * max(values[-1], 1):
+        involved = [name for name, v in zip(names, vectors[:, 0], strict=True) if abs(v) > 1e-3]
+        cause = f"the features {listed(involved)} are dependent {where}".strip()
+        raise ValueError(f"{cause}: leave one of them out")
 
 
 def interval_about(centre: Any, stderr: Any, df: Any, level: float) -> tuple[Any, Any]:

@@ -118,7 +118,7 @@ def ols(
             and ``df``.
     """
     data, form, schema = single_target.read(
-        Observed(X, y, weights, None, fit_intercept), Shrinkage("ridge", 0.0, is_off=True)
+        Observed(X, y, weights, None, fit_intercept), Shrinkage("ridge", 0.0, is_unpenalised=True)
     )
     if data.X.shape[0] <= data.X.shape[1] + form.fit_intercept:
         raise ValueError(

@@ -19,6 +19,7 @@ from jaxreg.inputs.recalling import ROW_OPTIONS, family_of, recall
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.losses.cox import Survival
 from jaxreg.losses.negative_binomial import NegativeBinomial
+from jaxreg.notices import suspect
 from jaxreg.outputs.described import Schema
 from jaxreg.outputs.spread import feature_spread
 from jaxreg.outputs.tabular import read_names
@@ -26,10 +27,10 @@ from jaxreg.problem.data import Data
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit, required_fit
 from jaxreg.selection.criteria import WITHOUT_LIKELIHOOD, likelihood_weights
-from jaxreg.stats.inference import Inference
+from jaxreg.stats.inference import Inference, require_independent
 
 _TOL = 1e-11
-_DEPENDENT = 1e-13  # an eigenvalue of the columns' correlation matrix
+_FEW_CLUSTERS = 20
 
 
 def refit(
@@ -86,16 +87,28 @@ def refit(
     with running("at-once"):
         observed = with_theta(observed, unpenalised)
         data = jax.device_get(read_call(observed, Shrinkage())[0])
-        centres = bool(observed.fit_intercept) or fit.family == "cox"
-        has_intercept, centre = centres and fit.family != "cox", columns.mean(axis=0) * centres
+        is_centred = bool(observed.fit_intercept) or fit.family == "cox"
+        has_intercept, centre = (
+            is_centred and fit.family != "cox",
+            columns.mean(axis=0) * is_centred,
+        )
         counted = slice(None) if data.weights is None else data.weights > 0
-        scale = _scales(columns[counted], names, centres)
+        scale = _scales(columns[counted], names, is_centred)
         plain = unpenalised(observed)
         eta = np.asarray(plain.predict(data.X, offset=data.offset, linear=True))
     Z = np.column_stack([np.ones((len(columns), int(has_intercept))), (columns - centre) / scale])
     is_robust = robust or clusters is not None
     covariance, df = without_compiling(
-        partial(_covariance, is_robust=is_robust, clusters=clusters), data, Z, eta
+        partial(
+            _covariance,
+            is_robust=is_robust,
+            clusters=clusters,
+            names=names,
+            has_optimum=plain.status != Status.NO_OPTIMUM,
+        ),
+        data,
+        Z,
+        eta,
     )
 
     # Back to the caller's units. A multinomial's classes are compared with the first.
@@ -110,6 +123,10 @@ def refit(
         stderr = np.full_like(stderr, np.inf)
     parts: Any = {"intercept": estimate[0], "intercept_stderr": stderr[0]} if has_intercept else {}
     note = f"{'Robust s' if is_robust else 'S'}tandard errors and p values ignore the selection."
+    if (classes := fit.classes) is not None and fit.family != "binomial":
+        note += f" The odds are against the class {classes.tolist()[0]!r}."
+    if fit.levels:
+        note += " A category's levels that are not listed are its reference."
     result = Inference(
         plain.status,
         estimate[1:],  # type: ignore[arg-type]
@@ -130,7 +147,9 @@ def _selected(fit: Fit) -> np.ndarray:
     for column in fit.schema.encoding or ():
         own = slice(first, first := first + len(column.features))
         if column.levels and not column.has_reference and is_used[own].all():
-            is_used[own.start], has_constant = not has_constant, True
+            # Without an intercept, the first such category stands in for one.
+            is_used[own.start] = not has_constant
+            has_constant = True
     return np.flatnonzero(is_used)
 
 
@@ -142,23 +161,33 @@ def _columns(X: Numbers, features: np.ndarray, n_features: int) -> np.ndarray:
     return (X.to_scipy()[:, features].toarray() if is_sparse(X) else X[:, features]).astype(float)
 
 
-def _scales(columns: np.ndarray, names: tuple[str, ...], centres: bool) -> np.ndarray:
-    """Each column's norm, once they are known to be independent."""
+def _scales(columns: np.ndarray, names: tuple[str, ...], is_centred: bool) -> np.ndarray:
+    """Each column's root mean square. Columns that could not be told apart are refused."""
     if not np.isfinite(columns).all():
         raise ValueError("X holds NaN or infinity")
-    if len(names) + centres >= len(columns):
+    if len(names) + is_centred >= len(columns):
         raise ValueError(f"refit needs more rows than parameters, and {len(names)} were selected")
-    columns = columns - centres * columns.mean(axis=0)
+    is_constant = np.ptp(columns, axis=0) == 0 if is_centred else ~columns.any(axis=0)
+    if is_constant.any():
+        raise ValueError(
+            f"the selected features {listed(np.array(names)[is_constant].tolist())} do not vary in "
+            "these rows, as when a level is absent: use other rows, or merge rare levels"
+        )
+    columns = columns - is_centred * columns.mean(axis=0)
     scale = np.sqrt(np.mean(columns**2, axis=0))
-    unit = columns / np.where(scale > 0, scale, 1)
-    values, vectors = np.linalg.eigh(unit.T @ unit / len(unit))
-    if len(values) and values[0] <= _DEPENDENT * max(values[-1], 1):
-        involved = [name for name, v in zip(names, vectors[:, 0], strict=True) if abs(v) > 1e-3]
-        raise ValueError(f"the selected features {listed(involved)} are dependent: drop one")
+    require_independent((columns / scale).T @ (columns / scale) / len(columns), names)
     return scale
 
 
-def _covariance(data: Data, Z: Any, eta: Any, is_robust: bool, clusters: Any) -> tuple[Any, Any]:
+def _covariance(
+    data: Data,
+    Z: Any,
+    eta: Any,
+    is_robust: bool,
+    clusters: Any,
+    names: tuple[str, ...],
+    has_optimum: bool,
+) -> tuple[Any, Any]:
     """(k, classes, k, classes) for the coefficients of ``Z``, and the degrees of freedom."""
     weights, repeats = likelihood_weights(data.loss, data.row_weights)
     loss, eta = (
@@ -166,10 +195,10 @@ def _covariance(data: Data, Z: Any, eta: Any, is_robust: bool, clusters: Any) ->
         np.where(weights > 0, eta.T, 0).T.reshape(len(Z), -1, 1),
     )
     y = loss.labels(data.y.reshape(eta.shape))
-    slope, n_left = loss.slope(eta, y)[:, :, 0], np.count_nonzero(weights) - Z.shape[1]
+    slope, residual_df = loss.slope(eta, y)[:, :, 0], np.count_nonzero(weights) - Z.shape[1]
     # The curvature is linear in y, so at the mean it is the expected information.
-    at: Any = y if is_robust or loss.joins_rows or loss.has_classes else loss.mean(eta)
-    curvature, coupling = loss.hessian(eta, at)
+    response: Any = y if is_robust or loss.joins_rows or loss.has_classes else loss.mean(eta)
+    curvature, coupling = loss.hessian(eta, response)
     classes = range(int(loss.has_classes), eta.shape[1])
 
     def block(a: int, b: int) -> Any:
@@ -180,22 +209,26 @@ def _covariance(data: Data, Z: Any, eta: Any, is_robust: bool, clusters: Any) ->
     information = np.block([[block(a, b) for b in classes] for a in classes])
     if loss.joins_rows:
         hazards = loss.across(eta, np.sum(weights, keepdims=True))  # type: ignore[arg-type]
+        size = np.sqrt(np.diag(information))
         information = information - Z.T @ hazards.apply(Z[:, None])[:, 0]
+        # A feature that is the same throughout each risk set, as a stratum is, tells nothing.
+        if has_optimum:
+            require_independent(information / np.outer(size, size), names, "within the risk sets")
     covariance, df = np.linalg.pinv(information, hermitian=True), np.inf
     if is_robust:
         if loss.joins_rows:
             scores = _cox_scores(cast(Survival, loss), eta, Z)
         else:
             scores = np.hstack([Z * slope[:, [a]] for a in classes])
-        covariance = covariance @ _spread_of(scores, weights, repeats, clusters) @ covariance
+        covariance = covariance @ _score_variance(scores, weights, repeats, clusters) @ covariance
     elif loss.has_dispersion:
-        covariance = covariance * (weights @ (slope[:, 0] ** 2 / curvature[:, 0, 0])) / n_left
-        df = n_left if loss.is_quadratic else np.inf
+        covariance = covariance * (weights @ (slope[:, 0] ** 2 / curvature[:, 0, 0])) / residual_df
+        df = residual_df if loss.is_quadratic else np.inf
     shape = len(classes), Z.shape[1]
     return covariance.reshape(*shape, *shape).transpose(1, 0, 3, 2), np.asarray(df, float)
 
 
-def _spread_of(scores: Any, weights: Any, repeats: Any, clusters: Any) -> Any:
+def _score_variance(scores: Any, weights: Any, repeats: Any, clusters: Any) -> Any:
     """The variance of the summed scores. A row that is repeated counts as that many rows."""
     if clusters is None:
         return scores.T @ (scores * (weights**2 / np.maximum(repeats, 1))[:, None])
@@ -204,6 +237,8 @@ def _spread_of(scores: Any, weights: Any, repeats: Any, clusters: Any) -> Any:
     labels, places, _ = distinct_labels("clusters", np.asarray(clusters))
     if len(labels) < 2:
         raise ValueError("clusters must hold at least 2 different labels")
+    if len(labels) < _FEW_CLUSTERS:
+        suspect(f"With only {len(labels)} clusters, robust standard errors are far too small.")
     sums = np.zeros((len(labels), scores.shape[1]))
     np.add.at(sums, places, scores * weights[:, None])
     return sums.T @ sums

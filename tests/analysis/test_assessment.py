@@ -65,7 +65,7 @@ def test_rows_that_lack_a_class_keep_the_fits_numbering():
     assert_same(jaxreg.assess(fit, X[rows], CLASSES[rows])["accuracy"], wanted, 1e-12)
     fit = jaxreg.lasso(X, FLAGS, 0.01, family="logistic")
     scores = jaxreg.assess(fit, X[y > 0], FLAGS[y > 0])
-    assert np.isnan(scores["auc"])
+    assert np.isnan(scores["auc"]) and np.isnan(scores["deviance_explained"])
     assert_same(scores["accuracy"], np.mean(fit.classify(X[y > 0]) == "yes"), 1e-12)
     with pytest.raises(ValueError, match="not fitted: 'maybe'"):
         jaxreg.assess(fit, X[:1], ["maybe"])

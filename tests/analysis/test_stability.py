@@ -75,3 +75,14 @@ def test_other_losses_and_free_features(family, target, tmp_path):
 def test_options_that_give_no_bound_are_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         jaxreg.stability_selection(X, y, key=0, **options)
+
+
+def test_a_category_of_two_levels_is_one_feature():
+    frame = pd.DataFrame(X[:, 5:9]).assign(sex=np.where(y > 0, "m", "f"))
+    found = jaxreg.stability_selection(frame, y, key=0, n_subsamples=10)
+    assert np.array(found.feature_names)[found.selected].tolist() == ["sex[m]"]
+
+
+def test_a_dominant_feature_hides_no_other():
+    found = jaxreg.stability_selection(X, y + 3000 * X[:, 9], key=0, n_subsamples=20)
+    assert np.flatnonzero(found.selected).tolist() == [0, 1, 2, 9]

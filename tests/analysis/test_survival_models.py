@@ -80,3 +80,5 @@ def test_the_cv_form_chooses_as_cross_validate_does():
     assert model.alpha_ == wanted.lam_1se and model.converged_
     assert_same(model.coef_, wanted.fit_1se.coef, 1e-9)
     assert "intercept" not in repr(tables.summary(model))
+    reversed_columns = model.baseline_.survival(X[X.columns[::-1]], TIMES)
+    assert_same(reversed_columns, model.predict_survival(X, TIMES), 1e-12)

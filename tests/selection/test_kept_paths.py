@@ -1,5 +1,7 @@
 """A cross-validation's path on all the rows, and AIC and BIC beyond the elastic net."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -88,3 +90,14 @@ def test_a_penalty_that_a_fit_does_not_hold_is_asked_for():
         jaxreg.information_criteria(X, y, jaxreg.fit(X, y, 0.1, penalty=MCP(5.0)), penalty=MCP())
     with pytest.raises(ValueError, match="relax of 0 or 1"):
         jaxreg.information_criteria(X, y, jaxreg.fit(X, y, 0.1, penalty=MCP(), relax=0.5))
+
+
+def test_dependent_columns_count_as_their_rank():
+    flag = y > np.median(y)
+    both, one = np.c_[X, flag, ~flag], np.c_[X, flag]
+    wanted = jaxreg.information_criteria(one, y, fit := jaxreg.lasso(one, y, 0.01))
+    halves = replace(fit, coef=np.r_[fit.coef[:-1], fit.coef[-1] / 2, -fit.coef[-1] / 2])
+    assert fit.coef[-1] != 0 and jaxreg.information_criteria(both, y, halves).df == wanted.df
+    classes = np.arange(60) % 3
+    fit = jaxreg.fit(X[:, :4] + 50, classes, 0, family="multinomial")
+    assert abs(jaxreg.information_criteria(X[:, :4] + 50, classes, fit).df - 10) < 1e-3

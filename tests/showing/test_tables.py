@@ -52,7 +52,8 @@ def test_long_tables_are_cut_and_say_so():
     assert [row[0] for row in listed] == ["0", "25", "50", "74", "99"]
     assert listed[1][-1] == "+x779 +x778 +x777 +x776 and 746 more"
     assert [row[0] for row in rows(summary(path[9], max_rows=2))[-2:]] == ["x298", "x299"]
-    assert "Not shown: 298 smaller in their own units, 2700 at 0." in str(summary(path[9], max_rows=2))
+    note = "Not shown: 298 smaller in their own units, 2700 at 0."
+    assert note in str(summary(path[9], max_rows=2))
 
 
 def test_cross_validation_shows_both_choices_at_the_chosen_ratio():

@@ -207,7 +207,37 @@ def test_nodewise_residuals_are_the_lassos(shared):
     Z, lam = Z / np.sqrt(np.mean(Z**2, axis=0)), 0.2 * (1 - shared) ** 0.5
     found, status = nodewise_residuals(Z, lam)
     for j in range(0, 70, 9):
-        others = np.delete(Z, j, axis=1)
-        model = LassoLars(lam, fit_intercept=False).fit(others, Z[:, j])
-        assert_same(found[:, j], Z[:, j] - model.predict(others), 0.03)
+        nearest = Z[:, [np.argsort(-np.abs(Z[:, j] @ Z))[1]]]
+        rest = Z - nearest @ (nearest.T @ Z) / 40
+        others = np.delete(rest, j, axis=1)
+        model = LassoLars(lam, fit_intercept=False).fit(others, rest[:, j])
+        assert_same(found[:, j], rest[:, j] - model.predict(others), 0.03)
     assert status == 0
+
+
+def test_a_stratum_has_no_hazard_ratio():
+    site, y = np.arange(300) % 2, np.c_[TIMES, EVENTS]
+    rows = np.c_[X[:, 0], site]
+    fit = jaxreg.ridge(rows, y, 0.1, family="cox")
+    with pytest.raises(ValueError, match="'x1' are dependent within the risk sets"):
+        stats.refit(rows, y, fit, family=jaxreg.Cox(strata=site))
+    with pytest.raises(ValueError, match="'x1' do not vary"):
+        stats.refit(np.c_[X[:, 0], np.full(300, 0.1)], y, fit)
+    with pytest.warns(jaxreg.DataWarning, match="only 2 clusters"):
+        stats.refit(rows, y, fit, clusters=site)
+
+
+def test_the_debiased_lasso_cannot_tell_copies_apart():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(80, 100))
+    rows[:, 1], rows[:, 3] = rows[:, 0], rows[:, 2] + 0.01 * rng.normal(size=80)
+    y = rows[:, 0] + rows[:, 2] + rng.normal(size=80)
+    found = stats.debiased_lasso(rows, y)
+    assert np.isinf(found.stderr[:2]).all() and np.all(found.p[:2] == 1)
+    wanted = sm.OLS(y, sm.add_constant(rows[:, 1:4])).fit().bse[2:]
+    np.testing.assert_allclose(found.stderr[2:4], wanted, rtol=0.6)
+    assert_same(
+        stats.debiased_lasso(rows[:, 1:5], y).stderr, stats.ols(rows[:, 1:5], y).stderr, 1e-7
+    )
+    with pytest.raises(ValueError, match="'x0', 'x1' are dependent"):
+        stats.debiased_lasso(rows[:, :5], y)
