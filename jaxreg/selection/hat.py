@@ -92,6 +92,11 @@ class Basis(NamedTuple):
         slack = self.outside[:, None] + dot(self.directions**2, left)
         return Leftover(residual * self.inverse_root[:, None, None], slack)
 
+    def exact_rows(self, floor: Array) -> Array:
+        """Where the fit interpolates, a slack is a sum of positive terms and may be tiny. The
+        exception is a row that the free features fit by themselves, which no direction reaches."""
+        return self.interpolates & (xp.sum(self.directions**2, axis=1) > floor)
+
     def resolves(self, lams: Array, accuracy: Array) -> Array:
         return self.spectrum.resolves(lams + self.smallest, accuracy)
 

@@ -81,6 +81,26 @@ def run(
     return shaped_like(data.y, result), status, faults
 
 
+@program("plan", work=partial(_work, chunk_size=None))
+def residuals(data: Data, controls: Controls, *, plan: Plan) -> tuple[Array, Faults]:
+    """(L, n, T): each row's residual when it is left out, or NaN where rounding decides it."""
+    setting, targets = cast(ClosedForm, Setting.of(data, plan)), xp.arange(data.n_targets)
+    problem, accuracy = setting.problem, Goal.accuracy_at(controls.tol)
+    basis = Basis.of(data, problem, setting.spectrum, plan)
+
+    def at(lam: Array) -> Array:
+        quick = jax.tree.map(lambda a: a[:, 0], basis.leftover(lam[None], targets))
+        is_rough = ~basis.resolves(lam, accuracy)
+        residual, slack = if_any(
+            is_rough, partial(factorised, data, problem, lam, targets, plan), quick
+        )
+        floor = xp.finfo(lam.dtype).eps / accuracy
+        least = xp.where(basis.exact_rows(floor) & ~is_rough, 0, floor)
+        return residual / xp.where((slack > least) & data.is_counted, slack, xp.nan)[:, None]
+
+    return for_each(at, controls.lams) * problem.targets.norm[None, None, :], problem.faults
+
+
 def _measure(
     data: Data,
     setting: ClosedForm,
@@ -95,11 +115,12 @@ def _measure(
     basis, weight = Basis.of(data, problem, spectrum, plan), shares(data.row_weights)
     accuracy = Goal.accuracy_at(tol)
     slack_floor = xp.finfo(lams.dtype).eps / accuracy
+    is_exact = xp.all(basis.exact_rows(slack_floor) | (weight == 0))
 
     def some_targets(_: Array, targets: Array) -> tuple[tuple[_Scores, Array], None]:
         own = lams[:, targets[0]]
         quick = _summarise(basis.leftover(own, targets), weight)
-        trusted = basis.interpolates | (quick.least_slack[:, 0] > slack_floor)
+        trusted = is_exact | (quick.least_slack[:, 0] > slack_floor)
         trusted = trusted & basis.resolves(own, accuracy)
         trusted = trusted | xp.all(invalid[:, targets], axis=1)
 

@@ -138,10 +138,8 @@ def _by_spectrum(
             _on_rows(test, len(lams) * n_targets, error, tested),
             max(size, len(test.left)),
         )
-    elif lams.dtype == np.float64:
-        score = _by_pairs(test, spectrum.values, xp.min(xp.where(trusted, lams, xp.inf)))
     else:
-        score = partial(_on_squares, test)
+        score = _by_pairs(test, spectrum.values, xp.min(xp.where(trusted, lams, xp.inf)))
 
     def some_targets(_: Array, targets: Array) -> tuple[Array, None]:
         own = lams if lams.shape[1] == 1 else lams[:, targets]
@@ -172,15 +170,8 @@ def _on_rows(test: HeldRows, n_lanes: int, error: Error, tested: list[Array]) ->
     return score
 
 
-def _on_squares(test: Squares, filters: Array, along: Array, targets: Array) -> Array:
-    weights = filters * along[:, None]
-    push = dot(test.gram, weights.reshape(len(weights), -1)).reshape(weights.shape)
-    explained = xp.sum(weights * (2 * test.moment[:, targets][:, None] - push), axis=0)
-    return xp.maximum(test.total[None, targets] - explained, 0)
-
-
 def _by_pairs(test: Squares, values: Array, least_lam: Array) -> Scorer:
-    """:func:`_on_squares` with one product for all the lams.
+    """The squared error as a quadratic form, with one product for all the lams.
 
     Two eigenvalues' filters have the product ``(f - g) / (the second less the first)``. Where
     they nearly tie it is ``(f^2 + g^2) / 2``. Either way the relative error is ``eps^(2/3)``.

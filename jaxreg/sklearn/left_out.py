@@ -3,15 +3,18 @@
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from jaxreg.api.fits import ridge_path
 from jaxreg.arrays import as_matrix, densified
 from jaxreg.conventions import from_sklearn_ridge
+from jaxreg.inputs.reading import read_controls, read_data, read_plan
+from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
+from jaxreg.inputs.reporter import report
+from jaxreg.outputs.described import Schema
+from jaxreg.selection import leave_one_out
 from jaxreg.sklearn.bridge import Sample, solve
 
-_EPS = np.finfo(float).eps
-_LEAST_SLACK = 1e-8  # dividing by less would lose half the digits
+_TOL = 1e-12  # which asks for about seven digits of each residual
 
 
 def predict_left_out(
@@ -35,19 +38,12 @@ def predict_left_out(
         variance = np.average(moved**2, 0, weights)
         factor = factor * np.where(np.isinf(factor), 1, variance)
 
-    counted, intercept = weights > 0, options["fit_intercept"]
-    columns, root = (moved if intercept else X)[counted], np.sqrt(weights[counted])[:, None]
-    free = np.c_[np.ones((len(root), int(intercept))), columns[:, factor == 0]]
-    shrunk = columns[:, factor > 0] / np.sqrt(factor[factor > 0])
-    level = np.average(y, 0, weights) * intercept
-    residuals = np.full((len(alphas), *y.shape), np.nan)
-    target = root * (y[counted] - level)
-    residuals[:, counted] = _residuals(root * free, root * shrunk, target, alphas) / root
+    fixed, counted = options | {"penalty_factor": factor, "standardize": False}, weights > 0
+    residuals = _residuals(Sample(X, y, weights, X.dtype), alphas, fixed)
     predictions, statuses = y - residuals, []
 
     # Rows with no weight share one fit. A row that decides its own fitted value needs another.
     alone = np.flatnonzero(counted & np.isnan(residuals).any(axis=(0, 2)))
-    fixed = options | {"penalty_factor": factor, "standardize": False}
     for rows in filter(len, [np.flatnonzero(~counted), *alone[:, None]]):
         others = Sample(X, y, weights, X.dtype).rows(np.delete(np.arange(len(X)), rows))
         lams = from_sklearn_ridge(others.weights.sum(), alphas)
@@ -57,40 +53,12 @@ def predict_left_out(
     return predictions, statuses
 
 
-def _residuals(
-    free: np.ndarray, shrunk: np.ndarray, y: np.ndarray, alphas: np.ndarray
-) -> np.ndarray:
-    """``((I - H) y)_i / (I - H)_ii`` for each alpha's hat matrix, or NaN where rounding rules."""
-    taken = linalg.orth(free / _norms(free))
-    directions, values = _spectrum(shrunk, taken)
-    along, squares = directions.T @ y, directions**2
-    interpolates = taken.shape[1] + len(values) >= len(y)
-    beyond = y - taken @ (taken.T @ y) - directions @ along
-    outside = 1 - np.sum(taken**2, axis=1) - squares.sum(axis=1)
-
-    def at(alpha: float) -> np.ndarray:
-        # With nothing outside the directions alpha cancels, which gives the limit at 0 too.
-        left = (values.min(initial=np.inf) + alpha if interpolates else alpha) / (values + alpha)
-        residual, slack = directions @ (left[:, None] * along), squares @ left
-        if not interpolates:
-            residual, slack = residual + beyond, slack + outside
-        return residual / np.where(slack > _LEAST_SLACK, slack, np.nan)[:, None]
-
-    return np.stack([at(alpha) for alpha in alphas])
-
-
-def _spectrum(columns: np.ndarray, taken: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The left singular vectors and squared values of ``columns`` outside the span of ``taken``."""
-    # Beside a huge column a small one survives only if it comes later, and is ranked on its scale.
-    norms = _norms(columns)
-    order = np.argsort(-norms)
-    rest = (columns - taken @ (taken.T @ columns))[:, order]
-    noise = _EPS * max(rest.shape) * np.sqrt(len(norms))
-    rank = np.sum(np.linalg.svdvals(rest / norms[order]) > noise)
-    directions, singular, _ = np.linalg.svd(rest, full_matrices=False)
-    return directions[:, :rank], singular[:rank] ** 2
-
-
-def _norms(columns: np.ndarray) -> np.ndarray:
-    norms = np.linalg.norm(columns, axis=0)
-    return np.where(norms > 0, norms, 1)
+def _residuals(sample: Sample, alphas: np.ndarray, options: dict[str, Any]) -> np.ndarray:
+    observed = Observed(sample.X, sample.y, sample.weights, None, options["fit_intercept"])
+    shrinkage = Shrinkage("ridge", 0.0, options["penalty_factor"])
+    lams = Lams(from_sklearn_ridge(sample.weights.sum(), alphas))
+    data, plan = read_data(observed, shrinkage), read_plan(observed, shrinkage, lams)
+    controls = read_controls(data, Schema(), lams, Solving(_TOL), keeps_path=False)
+    residuals, faults = leave_one_out.residuals(data, controls, plan=plan)
+    report(residuals, faults, data)
+    return np.asarray(residuals)

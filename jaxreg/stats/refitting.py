@@ -104,7 +104,7 @@ def refit(
             is_robust=is_robust,
             clusters=clusters,
             names=names,
-            has_optimum=plain.status != Status.NO_OPTIMUM,
+            has_optimum=bool(plain.status != Status.NO_OPTIMUM),
         ),
         data,
         Z,

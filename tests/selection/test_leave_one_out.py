@@ -110,3 +110,11 @@ def test_degrees_of_freedom_are_the_trace_of_the_hat_matrix_on_the_support(size)
             variance = np.sum((exact.target - exact.Z @ coef) ** 2)
             np.testing.assert_allclose(df, expected, 1e-6)
             assert_same(aic, (n - 1) * (np.log(2 * np.pi * variance) + 1) + 2 * expected, 1e-6)
+
+
+def test_a_wide_row_that_a_free_column_fits_alone_has_no_error_to_report():
+    rng = np.random.default_rng(0)
+    wide = np.c_[np.arange(20) == 4, rng.normal(size=(20, 40))]
+    with pytest.warns(jaxreg.ConvergenceWarning):
+        loo = jaxreg.ridge_loo(wide, rng.normal(size=20), [1.0], penalty_factor=np.arange(41) > 0)
+    assert not loo.converged and np.isnan(loo.mean).all()
