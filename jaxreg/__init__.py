@@ -37,6 +37,7 @@ from jaxreg.api.fits import (
     ridge,
     ridge_path,
 )
+from jaxreg.api.kernel import kernel_ridge
 from jaxreg.api.selection import cross_validate, information_criteria, ridge_loo
 from jaxreg.backend.programs import running
 from jaxreg.exact.results import LarsPath, Optimality, Subsets
@@ -102,6 +103,7 @@ __all__ = [
     "fit",
     "fit_path",
     "information_criteria",
+    "kernel_ridge",
     "lam_max",
     "lars_path",
     "lasso",

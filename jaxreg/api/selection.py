@@ -197,6 +197,8 @@ def information_criteria(
     fit = required_fit(fit)
     if fit.family in criteria.WITHOUT_LIKELIHOOD:
         raise ValueError(f"AIC and BIC need a likelihood, and this fit is {fit.family}")
+    if fit.penalty == "Kernel":
+        raise ValueError("AIC and BIC do not cover kernel ridge, whose own result holds df")
     if fit.penalty == "MultiTask" and fit.family != "multinomial":
         raise ValueError("AIC and BIC are for one target's likelihood, and MultiTask joins several")
     observed, shrinkage = recall(

@@ -97,6 +97,13 @@ def certify_ridge(design: Smooth, penalty: Penalty, coef: Array) -> Certificate:
     )
 
 
+def kernel_gap(mismatch: Array, solution: Array, size: Array) -> Array:
+    """Kernel ridge's gap at the dual point ``lam solution``, where ``mismatch`` is the residual of
+    its linear equations. The product with a matrix of this ``size`` has been rounded."""
+    rounding = 2 * xp.finfo(solution.dtype).eps * size * xp.linalg.norm(solution, axis=0)
+    return (xp.linalg.norm(mismatch, axis=0) + rounding) ** 2 / 2
+
+
 def duality_gap(
     penalty: Penalty, at: Point, nearest: Array, rounding: Rounding
 ) -> tuple[Array, tuple[Array, Array], Array]:

@@ -31,7 +31,7 @@ from jaxreg.solvers.plan import Controls, Plan, control_faults
 _PASSES_SAVED = 16  # each error is made once, where a solver would make rounds of them
 
 
-class _Scores(NamedTuple):
+class Scores(NamedTuple):
     """Errors are in the normal form's units."""
 
     mean: Array
@@ -109,7 +109,7 @@ def _measure(
     invalid: Array,
     at_once: int,
     plan: Plan,
-) -> tuple[_Scores, Array]:
+) -> tuple[Scores, Array]:
     """(L, T) scores, by the spectrum where it is accurate, and whether they survived rounding."""
     problem, spectrum = setting.problem, setting.spectrum
     basis, weight = Basis.of(data, problem, spectrum, plan), shares(data.row_weights)
@@ -117,16 +117,16 @@ def _measure(
     slack_floor = xp.finfo(lams.dtype).eps / accuracy
     is_exact = xp.all(basis.exact_rows(slack_floor) | (weight == 0))
 
-    def some_targets(_: Array, targets: Array) -> tuple[tuple[_Scores, Array], None]:
+    def some_targets(_: Array, targets: Array) -> tuple[tuple[Scores, Array], None]:
         own = lams[:, targets[0]]
-        quick = _summarise(basis.leftover(own, targets), weight)
+        quick = summarise_rows(basis.leftover(own, targets), weight)
         trusted = is_exact | (quick.least_slack[:, 0] > slack_floor)
         trusted = trusted & basis.resolves(own, accuracy)
         trusted = trusted | xp.all(invalid[:, targets], axis=1)
 
-        def mend(lam: Array, trusted: Array, quick: _Scores) -> _Scores:
-            def slow() -> _Scores:
-                return _summarise(factorised(data, problem, lam, targets, plan), weight)
+        def mend(lam: Array, trusted: Array, quick: Scores) -> Scores:
+            def slow() -> Scores:
+                return summarise_rows(factorised(data, problem, lam, targets, plan), weight)
 
             return jax.tree.map(partial(xp.where, trusted), quick, if_any(~trusted, slow, quick))
 
@@ -136,20 +136,22 @@ def _measure(
     return over_targets(some_targets, even_chunks(lams.shape[1], at_once))[0]
 
 
-def _model(inputs: tuple[Data, Array], frozen: Problem, at_once: int, plan: Plan) -> _Scores:
+def _model(inputs: tuple[Data, Array], frozen: Problem, at_once: int, plan: Plan) -> Scores:
     (data, lams), weight = inputs, shares(inputs[0].row_weights)
 
-    def some_targets(_: Array, targets: Array) -> tuple[_Scores, None]:
+    def some_targets(_: Array, targets: Array) -> tuple[Scores, None]:
         @jax.checkpoint
-        def at(lam: Array) -> _Scores:
-            return _summarise(factorised(data, frozen, lam, targets, plan, is_derived=True), weight)
+        def at(lam: Array) -> Scores:
+            return summarise_rows(
+                factorised(data, frozen, lam, targets, plan, is_derived=True), weight
+            )
 
         return for_each(at, lams[:, targets[0]]), None
 
     return over_targets(some_targets, even_chunks(lams.shape[1], at_once))[0]
 
 
-def _summarise(leftover: Leftover, weight: Array) -> _Scores:
+def summarise_rows(leftover: Leftover, weight: Array) -> Scores:
     """Each row is a fold."""
     residual, slack = leftover
     counted = xp.expand_dims(weight > 0, range(1, slack.ndim))
@@ -162,4 +164,4 @@ def _summarise(leftover: Leftover, weight: Array) -> _Scores:
     se = root(average((errors - mean[None]) ** 2) / (n_rows - 1))
     gcv = average(xp.where(counted[..., None], n_rows * residual / free[None], 0) ** 2)
     least_slack = xp.min(xp.where(counted, slack, 1), axis=0)[..., None]
-    return _Scores(*xp.broadcast_arrays(mean, se, gcv, n_rows - free, least_slack))
+    return Scores(*xp.broadcast_arrays(mean, se, gcv, n_rows - free, least_slack))

@@ -62,8 +62,10 @@ def refit(
         weights: Any weights, offset or strata that the fit had must be passed again.
     """
     fit = required_fit(fit)
-    if is_traced((X, y, fit)) or fit.status.ndim or fit.penalty == "MultiTask":
-        raise ValueError("refit takes one fit to one target, outside jit, vmap and grad")
+    if is_traced((X, y, fit)) or fit.status.ndim or fit.penalty in ("MultiTask", "Kernel"):
+        raise ValueError(
+            "refit takes one fit of features to one target, outside jit, vmap and grad"
+        )
     if fit.family in WITHOUT_LIKELIHOOD:
         raise ValueError(f"refit needs a likelihood, and this fit is {fit.family}")
     fitted = family_of(fit, family)
