@@ -19,12 +19,13 @@ from jax.custom_batching import custom_vmap, sequential_vmap
 from jaxreg.backend.devices import on_mesh
 from jaxreg.backend.reductions import any_row
 from jaxreg.backend.watching import watched
-from jaxreg.backend.way import or_at_once, traced_as_now, varying
+from jaxreg.backend.way import is_at_once, or_at_once, traced_as_now, varying
 
 T = TypeVar("T")
 
 _SHORT = 32  # flags, which XLA reduces in one kernel
 _COLUMN_ELEMENTS = 2**21
+_HOST_COLUMN_ELEMENTS = 2**18  # NumPy keeps a dozen temporaries of this size
 
 
 @custom_vmap
@@ -258,5 +259,7 @@ def map_in_chunks(body: Callable[[Array], Any], count: int, most: int) -> Any:
 
 def by_columns(some: Callable[[Array], Array], count: int, length: int) -> Array:
     """A square matrix, from ``some(index)`` of its columns, each of which needs ``length`` room."""
-    chunks = even_chunks(count, max(_COLUMN_ELEMENTS // length, 8))
+    chunks = even_chunks(
+        count, max((_HOST_COLUMN_ELEMENTS if is_at_once() else _COLUMN_ELEMENTS) // length, 8)
+    )
     return for_each(lambda index: some(index).T, chunks).reshape(-1, count)[:count]

@@ -8,6 +8,7 @@ from jax import Array, lax
 from jaxreg.backend.way import or_at_once, platform, varying, xp
 
 _LONG_SORT = 2**16
+_ROWS_GATHERED = 256
 
 
 def _put(array: Any, index: Any, values: Any, *, unique: bool = False, reuse: bool = False) -> Any:
@@ -49,7 +50,18 @@ def take(array: Array, rows: Array) -> Array:
     return xp.asarray(array).at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-@or_at_once(lambda matrix, index: matrix.take(index, axis=0).take(index, axis=1))
+def _submatrix(matrix: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Some rows at a time, since all those rows in full can be far larger than the result."""
+    if len(index) <= _ROWS_GATHERED:
+        return matrix.take(index, axis=0).take(index, axis=1)
+    result = np.empty((len(index), len(index)), matrix.dtype)
+    for first in range(0, len(index), _ROWS_GATHERED):
+        rows = slice(first, first + _ROWS_GATHERED)
+        result[rows] = matrix.take(index[rows], axis=0).take(index, axis=1)
+    return result
+
+
+@or_at_once(_submatrix)
 def submatrix(matrix: Array, index: Array) -> Array:
     return matrix.at[index[:, None], index[None, :]].get(
         mode="promise_in_bounds", wrap_negative_indices=False

@@ -60,9 +60,19 @@ class Implicit(Matrix):
         return self.for_steps(np.float64).array
 
     def take(self, features: Any) -> Any:
-        own = np.maximum(features - self._first, 0)
-        gathered = self.X.T[own] if self.X.flags.f_contiguous else self.X.take(own, axis=1).T
-        columns = self.features.only(own).normalise(gathered, self.scale)
+        """A piece at a time, so that no second copy of these columns is ever held."""
+        own, is_by_column = np.maximum(features - self._first, 0), self.X.flags.f_contiguous
+        columns = np.empty((len(own), len(self.X)), order="C" if is_by_column else "F")
+        scaling, n_pieces = self.features.only(own), -(-columns.size // _CHUNK_ELEMENTS)
+        length = -(-columns.shape[not is_by_column] // max(n_pieces, 1)) or 1
+        for first in range(0, columns.shape[not is_by_column], length):
+            some = slice(first, first + length)
+            if is_by_column:
+                columns[some] = scaling.normalise(self.X.T[own[some]], self.scale, some)
+            else:
+                columns[:, some] = scaling.normalise(
+                    self.X[some].take(own, axis=1).T, self.scale[some]
+                )
         columns[features < self._first] = self.scale * bool(self.ones)
         return Dense(columns)
 

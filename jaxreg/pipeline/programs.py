@@ -50,23 +50,37 @@ def widens(data: Data, *_: Any, plan: Plan) -> bool:
 
 @program("plan", work=work, widens=widens)
 def fit(data: Data, controls: Controls, *, plan: Plan) -> tuple[Fit, Faults]:
-    return fit_then(data, controls, plan, lambda data, setting, path, controls: path)
+    if data.has_own_options:
+        return fit_then(data, controls, plan, lambda data, setting, path, controls: path)
+    controls, setting = _as_path(controls, plan), Setting.of(data, plan)
+    path, faults = solve(data, setting, choose_lams(data, setting, controls, plan), controls, plan)
+    return _as_asked(path, data, plan), faults
 
 
 def fit_then(data: Data, controls: Controls, plan: Plan, finish: Finish) -> tuple[Fit, Faults]:
-    """``finish`` is given each path, with axes for the lams and the targets."""
-    if not plan.path and controls.lams is not None:
-        controls = controls._replace(lams=controls.lams[None])
+    """:func:`fit` for targets that may have options of their own. ``finish`` is given each path,
+    with axes for the lams and the targets."""
+    controls = _as_path(controls, plan)
 
     def of_some(part: Data, setting: Setting, targets: Array | None) -> tuple[Fit, Faults]:
         own = controls if targets is None else controls_of(data, controls, targets)
         path, faults = solve(part, setting, choose_lams(part, setting, own, plan), own, plan)
         return finish(part, setting, path, own), faults
 
-    result, faults = _by_options(of_some, data, plan)
-    return shaped_like(
-        data.y, result if plan.path else jax.tree.map(lambda a: a[0], result)
-    ), faults
+    path, faults = _by_options(of_some, data, plan)
+    return _as_asked(path, data, plan), faults
+
+
+def _as_path(controls: Controls, plan: Plan) -> Controls:
+    """One lam is a path of length 1."""
+    if plan.path or controls.lams is None:
+        return controls
+    return controls._replace(lams=controls.lams[None])
+
+
+def _as_asked(path: Fit, data: Data, plan: Plan) -> Fit:
+    """Without the axes for lams and targets, where the caller has none."""
+    return shaped_like(data.y, path if plan.path else jax.tree.map(lambda a: a[0], path))
 
 
 @program("plan", work=lambda data, plan: plan.work(data, 1), widens=widens)

@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.products import dot
-from jaxreg.backend.way import xp
+from jaxreg.backend.way import is_at_once, xp
 from jaxreg.derivatives.rules import pinned
 from jaxreg.designs import raw
 from jaxreg.losses.interface import Loss
@@ -18,6 +18,7 @@ from jaxreg.selection import measures
 from jaxreg.selection.measures import Error
 
 _CHUNK_ELEMENTS = 2**24
+_HOST_CHUNK_ELEMENTS = 2**21
 
 
 def predictor_of(path: Fit, problem: NormalForm) -> Callable[[Array, Array], Array]:
@@ -54,7 +55,8 @@ def mean_error(
 
     if loss.joins_rows:
         return term(weight, X, Y, offset).reshape(n_lams, n_targets)
-    rows = max(_CHUNK_ELEMENTS // max(X.shape[1], path.intercept.size), 1)
+    room = _HOST_CHUNK_ELEMENTS if is_at_once() else _CHUNK_ELEMENTS
+    rows = max(room // max(X.shape[1], path.intercept.size), 1)
     return raw.over_rows(term, rows, weight, X, Y, offset).reshape(n_lams, n_targets)
 
 

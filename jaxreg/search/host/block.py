@@ -66,7 +66,8 @@ class BlockSearch:
         before it. Otherwise each starts from its own coefficients."""
         grid, left = self.grid, self.grid.numbers(rows)
         if not np.array_equal(features, self.features):
-            self.features, self.part, self._newton = features, self.design.only(features), {}
+            self._release()
+            self.features, self.part = features, self.design.only(features)
             self._descender = Descender(self.part, self._steepest)
 
         if warm_starts and self._suits_anchors(rows):
@@ -81,6 +82,11 @@ class BlockSearch:
             coef[:, features] = settle_free(
                 grid.design_of(self.part, rows), penalty, coef[:, features].T
             ).T
+
+    def _release(self) -> None:
+        """The last working set's columns must go before the next one's are gathered."""
+        self.part: Any = None
+        self._descender, self._newton = Descender(None, self._steepest), {}
 
     def _settling_steps(self, rows: range, penalty: Any) -> int:
         """Each Newton step on the free features squares their gradient."""
