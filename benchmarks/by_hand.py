@@ -33,6 +33,20 @@ def elastic_net(X: Array, Y: Array, lam: Any, l1_ratio: Any, steps: Any) -> Arra
     return fista(gradient, prox, jnp.zeros_like(moment), lipschitz, steps)
 
 
+def masked_lasso(X: Array, Y: Array, mask: Array, lam: float, steps: Any) -> Array:
+    """Each column of ``Y`` has its own rows, and all share each product with ``X``."""
+    share = mask / mask.sum(axis=0, keepdims=True)
+
+    def prox(point: Array, step: Array) -> Array:
+        return point - jnp.clip(point, -step * lam, step * lam)
+
+    def gradient(coef: Array) -> Array:
+        return X.T @ (share * (X @ coef - Y))
+
+    lipschitz = jnp.linalg.eigvalsh(X @ X.T)[-1] * share.max(axis=0, keepdims=True)
+    return fista(gradient, prox, jnp.zeros((X.shape[1], Y.shape[1]), X.dtype), lipschitz, steps)
+
+
 def centred(array: Array, weights: Array | None = None) -> Array:
     share = jnp.ones(len(array), array.dtype) if weights is None else weights
     share = jnp.expand_dims(share / share.sum(), range(1, array.ndim))

@@ -69,6 +69,28 @@ def probes(rng: Generator, scale: float) -> Job:
     )
 
 
+def chosen_probes(rng: Generator, scale: float) -> Job:
+    """Those probes, each with the best of three lams by three folds. It is run only by jaxreg."""
+    layers, labels = probes(rng, scale).arrays
+    options: dict[str, Any] = {"l1_ratio": 0, "family": "multinomial", "folds": 3}
+    choose = partial(jaxreg.cross_validate, lams=np.float32([1, 0.1, 0.01]), **options)
+    return Job((layers, labels), jax.vmap(choose, (0, None)))
+
+
+def masked_codes(rng: Generator, scale: float) -> Job:
+    """Sparse codes of signals that each lack a different quarter of their entries."""
+    atoms, signals = codes(rng, scale).arrays
+    mask, lam = (rng.random(signals.shape) < 0.75).astype(np.float32), 0.1 / 64
+
+    def ours(X: Any, Y: Any, mask: Any) -> Any:
+        return jaxreg.lasso(X, Y, lam, weights=mask, fit_intercept=False)
+
+    def plain(steps: Any, X: Any, Y: Any, mask: Any) -> Any:
+        return by_hand.masked_lasso(X, Y, mask, lam, steps)
+
+    return Job((atoms, signals, mask), ours, plain)
+
+
 def simulation(rng: Generator, scale: float) -> Job:
     """Separate small lassos."""
     X = _normal(rng, _count(500, scale), 50, 100)
@@ -109,9 +131,11 @@ def sweep(rng: Generator, scale: float) -> Job:
 
 JOBS: dict[str, Callable[[Generator, float], Job]] = {
     "codes": codes,
+    "masked-codes": masked_codes,
     "ridge-head": partial(head, family="gaussian"),
     "class-head": partial(head, family="multinomial"),
     "probes": probes,
+    "chosen-probes": chosen_probes,
     "simulation": simulation,
     "sweep": sweep,
 }
