@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import add
 from typing import Any, NamedTuple, Protocol, Self, TypeGuard
 
 import jax
@@ -14,6 +16,7 @@ from jax.typing import DTypeLike
 from jaxreg.backend.control import by_columns
 from jaxreg.backend.way import or_at_once, platform
 
+_LONG = 2**16  # rows of data, from which a few columns of them outgrow the cache
 _RUN_BITS = 9
 _RUN = 2**_RUN_BITS  # entries in one running sum, which would lose digits if it were long
 
@@ -42,6 +45,10 @@ class Operator(Protocol):
     @property
     def forms_grams(self) -> bool:
         """Whether :meth:`gram` costs less than a product for each row."""
+
+    @property
+    def is_long(self) -> bool:
+        """Whether :meth:`take` costs as much as a product."""
 
     def gram(self, weight: Array) -> Array:
         """``A diag(weight) A'``."""
@@ -111,6 +118,11 @@ class Sparse:
         lines = _Lines(self.values[order], owners[order], starts)
         return _OnDevice(_Lines(self.values, self.rows, self.starts), lines, None)
 
+    @or_at_once(lambda X: _OnHost.of(X.to_scipy().T))
+    def for_products(self) -> Operator:
+        """:meth:`columns`, laid out for many products."""
+        return self.columns()
+
     def to_scipy(self) -> Any:
         return scipy.sparse.csc_array((self.values, self.rows, self.starts), self.shape)
 
@@ -179,7 +191,18 @@ def _rows_at(matrix: Array, rows: Array) -> Array:
 
 
 class _OnHost(NamedTuple):
-    matrix: Any  # by rows
+    """A long matrix is held in the order of the data's rows. A product then passes once through
+    its long operand, which is three or four times as fast as a pass for each feature."""
+
+    matrix: Any  # CSR, or CSC if it is long
+
+    @classmethod
+    def of(cls, matrix: Any) -> Self:
+        return cls(matrix.tocsc() if matrix.shape[1] >= max(_LONG, 8 * matrix.shape[0]) else matrix)
+
+    @property
+    def is_long(self) -> bool:
+        return self.matrix.format == "csc"
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -208,22 +231,29 @@ class _OnHost(NamedTuple):
         return _OnHost(_with_data(self.matrix, self.values**2))
 
     def dense(self) -> Array:
-        return self.matrix.toarray()
+        return self.matrix.toarray(order="C")
 
     @property
     def forms_grams(self) -> bool:
         return True
 
     def gram(self, weight: Array) -> Array:
-        weighted = self.values * weight.astype(np.float64)[self.matrix.indices]
-        return (_with_data(self.matrix, weighted) @ self.matrix.T).astype(weight.dtype).toarray()
+        def of_rows(rows: slice) -> Any:
+            part = self.matrix[:, rows] if self.is_long else self.matrix
+            by_feature = part.tocsr()
+            weighted = by_feature.data * weight[rows].astype(np.float64)[by_feature.indices]
+            return _with_data(by_feature, weighted) @ part.T
+
+        length = _LONG // 2 if self.is_long else len(weight)  # That many rows stay in the cache.
+        parts = (of_rows(slice(first, first + length)) for first in range(0, len(weight), length))
+        return reduce(add, parts).astype(weight.dtype).toarray()
 
     def kernel(self, weight: Array) -> Array:
         return _OnHost(self.matrix.T.tocsr()).gram(weight)
 
 
 def _with_data(matrix: Any, values: Array) -> Any:
-    return scipy.sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+    return type(matrix)((values, matrix.indices, matrix.indptr), matrix.shape)
 
 
 class _Lines(NamedTuple):
@@ -336,6 +366,10 @@ class _OnDevice(NamedTuple):
 
     @property
     def forms_grams(self) -> bool:
+        return False
+
+    @property
+    def is_long(self) -> bool:
         return False
 
     def dense(self) -> Array:

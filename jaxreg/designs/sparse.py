@@ -58,7 +58,10 @@ class SparseMatrix(Matrix):
             X = X.with_values(X.values * X.spread(factor) * take(scale, X.rows))
             X = X if ones is None else X.after(1)
             return cls(
-                X.columns(), None, xp.zeros(X.shape[1], xp.int32), xp.zeros(X.shape[1], X.dtype)
+                X.for_products(),
+                None,
+                xp.zeros(X.shape[1], xp.int32),
+                xp.zeros(X.shape[1], X.dtype),
             )
         offset = stop_gradient(xp.abs(centre) / features.norm)
         chosen = _filled(X, offset)
@@ -75,7 +78,7 @@ class SparseMatrix(Matrix):
         if ones is not None:
             X, slot = X.after(1), xp.pad(slot, (1, 0))
             factor = xp.pad(factor, (1, 0), constant_values=ones)
-        return cls(X.columns(), as_matrix(basis * scale[None, :]), slot, factor)
+        return cls(X.for_products(), as_matrix(basis * scale[None, :]), slot, factor)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -109,7 +112,7 @@ class SparseMatrix(Matrix):
         return self.entries.transposed_dot(coef) + self.basis.combine(by_slot)
 
     def combine_few(self, coef: Array) -> Array:
-        used = nonzero_rows(coef)
+        used = None if self.entries.is_long else nonzero_rows(coef)
         return self.combine(coef) if used is None else self.take(used).combine(coef[used])
 
     def products(self, values: Array) -> Array:

@@ -275,3 +275,15 @@ def test_a_path_lowers_for_cuda_without_a_dense_x():
     traced = call.trace(held, jax.ShapeDtypeStruct((30_000,), np.float32))
     module = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert "40000x5" in module and "30000x40000" not in module and "40000x30000" not in module
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_very_many_rows_give_the_dense_fit(family):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(70_000, 12)) * (rng.random((70_000, 12)) < 0.1)
+    counts, weights = rng.poisson(np.exp(rows[:, :3].sum(axis=1) / 3)), rng.random(70_000)
+    options = {"family": family, "weights": weights, "n_lams": 6}
+    found, wanted = (
+        jaxreg.lasso_path(X, counts, **options) for X in (sparse.csr_array(rows), rows)
+    )
+    assert_same(found.coef, wanted.coef, 1e-6)
