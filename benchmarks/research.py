@@ -73,7 +73,7 @@ def chosen_probes(rng: Generator, scale: float) -> Job:
     """Those probes, each with the best of three lams by three folds. It is run only by jaxreg."""
     layers, labels = probes(rng, scale).arrays
     options: dict[str, Any] = {"l1_ratio": 0, "family": "multinomial", "folds": 3}
-    choose = partial(jaxreg.cross_validate, lams=np.float32([1, 0.1, 0.01]), **options)
+    choose = partial(jaxreg.cross_validate, lams=[1, 0.1, 0.01], **options)
     return Job((layers, labels), jax.vmap(choose, (0, None)))
 
 

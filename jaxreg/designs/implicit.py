@@ -74,7 +74,7 @@ class Implicit(Matrix):
                     self.X[some].take(own, axis=1).T, self.scale[some]
                 )
         columns[features < self._first] = self.scale * bool(self.ones)
-        return Dense(columns)
+        return Dense(columns)  # type: ignore[arg-type]
 
     def rows(self, chosen: slice) -> "Implicit":
         return Implicit(

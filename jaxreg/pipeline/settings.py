@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar
 
@@ -56,9 +56,8 @@ class Setting(ABC):
             general = build_glm_problem(data, plan.form)
             solvers = (_exactly(exactly.of_loss, plan, few) for few in (True, False))
             return OtherLoss(*missing_optima.null_fit(general, data, plan.form, *solvers))
-        problem = build_problem(
-            data, plan.form, source, source is None and plan.reads_columns(data)
-        )
+        kind = plan.design_kind(data) if source is None else None
+        problem = build_problem(data, plan.form, source, kind)
         if plan.form.kind == "ridge" and plan.allows_closed_form(data):
             return (
                 ClosedForm(problem, spectral.decompose(problem)) if plan.path else OneRidge(problem)
@@ -66,7 +65,7 @@ class Setting(ABC):
         null = null_fit(
             problem, may_have_free(data, plan.form), _exactly(exactly.of_squares, plan, few=True)
         )
-        return Squared(problem, null)
+        return Squared(problem, null, kind == "gram")
 
     @property
     def invalid(self) -> Array:
@@ -197,10 +196,14 @@ class _FromNull(Setting):
     def _depth(self, lams: Array, plan: Plan) -> Array | None:
         """How far each lam is below ``lam_max``, if long drops must be taken in stages."""
         is_coarse = len(lams) < _FINE_GRID and plan.form.kind != "ridge"
-        if self.problem.penalty(lams).is_convex and not (is_coarse and self.problem.design.is_wide):
+        if self.problem.penalty(lams).is_convex and not (is_coarse and self._is_wide):
             return None
         depth = xp.log(self.null.lam_max[None, :] / lams)
         return xp.where(xp.isfinite(depth), xp.maximum(depth, 0), 0)
+
+    @property
+    def _is_wide(self) -> bool:
+        return self.problem.design.is_wide
 
     def _usable(self, start: Array, grid: Array) -> Array:
         """For the lanes of a grid of this shape."""
@@ -219,6 +222,11 @@ class _FromNull(Setting):
 @dataclass(frozen=True)
 class Squared(_FromNull):
     problem: Problem
+    has_wide_gram: bool = field(metadata={"static": True})  # one of more columns than rows
+
+    @property
+    def _is_wide(self) -> bool:
+        return self.has_wide_gram or self.problem.design.is_wide
 
     def ridge_span(self, data: Data, plan: Plan) -> grid.Span:
         return self._span_of(data, self.problem, plan)

@@ -1,6 +1,6 @@
 """The way from the caller's data to the normal form, and back."""
 
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import jax
 import numpy as np
@@ -204,14 +204,22 @@ class Problem(NamedTuple):
 
 
 def build_problem(
-    data: Data, form: Form, source: Source | None = None, as_columns: bool = False
+    data: Data,
+    form: Form,
+    source: Source | None = None,
+    held_as: Literal["columns", "gram"] | None = None,
 ) -> Problem:
-    """``source`` is a summary of the data's rows, where one is at hand."""
+    """``source`` is a summary of the data's rows, where one is at hand. Unless ``held_as``
+    says otherwise, tall data is held as a Gram matrix and wide data as columns."""
     data.require_shared_options()
     source = source or data.source
     features, targets = source.measure(form.fit_intercept)
     features = as_penalised(data, form, features)
-    design = (data.rows.column_design if as_columns else source.design)(features, targets)
+    if held_as is None:
+        design = source.design(features, targets)
+    else:
+        rows = data.rows
+        design = (rows.gram_design if held_as == "gram" else rows.column_design)(features, targets)
     problem = pose(data, form, design, features, targets)
     return problem._replace(flatness=flatness(data.X, features))
 

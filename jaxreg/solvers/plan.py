@@ -1,7 +1,7 @@
 """What a program is told besides the data."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from jax import Array
 
@@ -17,6 +17,8 @@ from jaxreg.solvers.schedule import ACCELERATOR, CPU, Schedule
 
 DEFAULT_MAX_ITER = 100_000
 _WORTH_COPYING = 2**27  # elements of X
+_SMALL_WIDE_GRAM = 1024  # features
+_MANY_TARGETS = 64
 _EIGENVECTORS = 5  # times the cube of a matrix's size: the multiplications that decompose it
 _PRODUCTS = 20  # with the design, for a typical lane
 
@@ -56,15 +58,21 @@ class Plan:
             and has_square(data.X)
         )
 
-    def reads_columns(self, data: Data) -> bool:
-        """Whether a few passes over tall data would cost less than its Gram matrix."""
-        if is_sparse(data.X):
-            return False
-        is_cheap = data.X.size <= _WORTH_COPYING and data.summary is None and not is_spread(data.X)
-        is_one = self.form.kind != "ridge" and self.solver == "auto" and not self.path
-        return (
-            is_cheap and is_one and data.X.shape[1] > self.schedule.gram_per_lane * data.n_targets
-        )
+    def design_kind(self, data: Data) -> Literal["columns", "gram"] | None:
+        """How to hold the squared loss's data, if not in the form that its shape suggests."""
+        if is_sparse(data.X) or data.summary is not None or is_spread(data.X):
+            return None
+        if self.form.kind == "ridge" or self.solver != "auto":
+            return None
+        n_rows, n_features = data.X.shape
+        # Targets share their steps only through a Gram matrix, as in sparse coding.
+        has_small_gram = n_rows < n_features <= min(8 * n_rows, _SMALL_WIDE_GRAM)
+        if has_small_gram and data.n_targets >= _MANY_TARGETS and data.penalty is None:
+            return "gram"
+        # For one lam, a few passes over tall data can cost less than its Gram matrix.
+        is_cheap = data.X.size <= _WORTH_COPYING and not self.path
+        is_broad = n_features > self.schedule.gram_per_lane * data.n_targets
+        return "columns" if is_cheap and is_broad else None
 
     def work(self, data: Data, n_lams: int, n_fits: int = 1) -> Work:
         """The size of ``n_fits`` paths to each target."""

@@ -285,3 +285,23 @@ def test_a_wide_gradient_has_no_square_array_and_keeps_full_precision(model):
     assert "100000x100000" not in text
     products = re.findall(r"stablehlo\.dot.*", text)
     assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
+
+
+def test_many_codes_on_a_wide_dictionary_are_each_their_own_fit():
+    """Together they share a singular Gram matrix, and alone each reads the columns."""
+    rng = np.random.default_rng(0)
+    atoms, signals = rng.normal(size=(8, 20)), rng.normal(size=(8, 64))
+    move = rng.normal(size=atoms.shape)
+
+    def alone(atoms):
+        return np.column_stack([jaxreg.lasso(atoms, y, 0.01, tol=1e-13).coef for y in signals.T])
+
+    with jaxreg.running("at-once"):
+        wanted, slope = (
+            alone(atoms),
+            (alone(atoms + 1e-7 * move) - alone(atoms - 1e-7 * move)) / 2e-7,
+        )
+        np.testing.assert_allclose(jaxreg.lasso(atoms, signals, 0.01).coef, wanted, atol=1e-6)
+    found = jax.jvp(lambda atoms: jaxreg.lasso(atoms, signals, 0.01).coef, (atoms,), (move,))
+    np.testing.assert_allclose(found[0], wanted, atol=1e-9)
+    np.testing.assert_allclose(found[1], slope, atol=1e-4 * np.abs(slope).max())

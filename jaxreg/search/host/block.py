@@ -44,6 +44,7 @@ class BlockSearch:
     def __init__(self, design: Any, penalty: Any, grid: Grid) -> None:
         self.design, self.penalty, self.grid = design, penalty, grid
         self.features, self._steepest = np.zeros(0, int), 1.0
+        self.part: Any = None  # the design of those features
         self._newton: dict[int, ActiveSet] = {}  # for the target that was searched last
 
         is_glm = isinstance(design, Glm)
@@ -85,7 +86,7 @@ class BlockSearch:
 
     def _release(self) -> None:
         """The last working set's columns must go before the next one's are gathered."""
-        self.part: Any = None
+        self.part = None
         self._descender, self._newton = Descender(None, self._steepest), {}
 
     def _settling_steps(self, rows: range, penalty: Any) -> int:
