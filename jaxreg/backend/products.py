@@ -209,6 +209,16 @@ def probes(size: int, count: int, dtype: DTypeLike) -> Array:
     )
 
 
+def inverse_trace(along: Any, squares: Any) -> Any:
+    """The trace of a positive definite matrix's inverse, from the means of ``z'x`` and ``x'x``,
+    where each ``x`` is the inverse times one of the :func:`probes`, ``z``.
+
+    The first mean estimates it, but is far too small if the probes happen to be nearly normal to
+    the flattest direction. Their ratio still sees that direction, and never exceeds the trace.
+    """
+    return xp.where(along > 0, xp.maximum(along, squares / along), along)
+
+
 @cache
 def _normals(count: int) -> np.ndarray:
     return np.random.RandomState(0).standard_normal(count)

@@ -54,7 +54,7 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
     gap, forgiven, l1_value = duality_gap(penalty, at, nearest, rounding)
     if penalty.is_convex:  # The minimum is not below 0.
         gap = xp.where(gap < objective, gap, xp.abs(objective))
-    allowed = allowance(design, penalty, at, rounding, forgiven, sensitivity)
+    allowed = allowance(design, penalty, at, rounding, forgiven, sensitivity, gap)
     has_l1_term = (l1_value > 0) & (not design.has_corner)
     return Certificate(
         neg_grad=neg_grad,

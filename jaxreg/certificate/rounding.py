@@ -55,6 +55,7 @@ def allowance(
     rounding: Rounding,
     forgiven: tuple[Array, Array],
     sensitivity: Array,
+    duality_gap: Array,
 ) -> Array:
     """The least of three bounds on what the violations within the noise can cost, and then what
     flat directions may hide.
@@ -98,6 +99,8 @@ def allowance(
         _hidden_fall, penalty, at, trusted, error + noise if design.holds_gram else error
     )
     hidden_fall = if_any(any_row(penalty.flatness > 0), hidden, xp.zeros_like(error))
+    # Both are squares of slopes along the same directions, and the slopes add up before squaring.
+    hidden_fall = hidden_fall + 2 * xp.sqrt(hidden_fall) * xp.sqrt(xp.fmax(duality_gap, 0))
     return least + xp.fmin(hidden_fall, xp.abs(at.rss / 2 + at.penalty_value))
 
 

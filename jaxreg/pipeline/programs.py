@@ -157,7 +157,8 @@ def solve(
     fixed, eps = stop_gradient(data), float(xp.finfo(data.X.dtype).eps)
     setting = replace(setting, problem=problem.with_near_copies_marked(fixed, safe_lams))
     solution = setting.solve(safe_lams, controls.init, goal, plan)
-    if problem.design.holds_gram and data.summary is None:
+    has_offset = data.is_least_squares and data.offset is not None
+    if (problem.design.holds_gram or has_offset) and data.summary is None:
         solution = _with_true_objective(solution, problem, fixed, controls.tol)
     if problem.design.has_corner and plan.form.kind != "ridge":
         solution = with_exact_zeros(problem, safe_lams, solution, controls.tol, eps)
@@ -191,11 +192,15 @@ def solve(
 def _with_true_objective(
     solution: Solution, problem: NormalForm, data: Data, tol: Array
 ) -> Solution:
-    """A Gram matrix gives it as a difference of terms as large as the coefficients' squares."""
+    """A Gram matrix gives it as a difference of terms as large as the coefficients' squares.
+    And a large ``y`` is rounded when its offset is subtracted."""
     coef = solution.coef
     blur = xp.finfo(coef.dtype).eps * reduce_rows(sums=[coef**2])[0]
+    if data.offset is not None:
+        size = xp.abs(problem.targets.centre / problem.targets.norm)
+        blur = blur + xp.finfo(coef.dtype).eps * xp.tile(size, len(blur) // len(size))
     blurred = (blur > tol / _BLUR_MARGIN) & (blur > _BLUR_MARGIN * xp.finfo(coef.dtype).eps)
-    by_rows = partial(rss_by_rows, data.rows, problem.features, problem.targets, coef)
+    by_rows = partial(rss_by_rows, data, problem.features, problem.targets, coef)
     rss = xp.where(blurred, if_any(blurred, by_rows, solution.rss), solution.rss)
     return solution._replace(rss=rss, objective=solution.objective + (rss - solution.rss) / 2)
 

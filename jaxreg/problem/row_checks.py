@@ -17,6 +17,7 @@ from jaxreg.designs import raw
 from jaxreg.designs.matrix import Matrix
 from jaxreg.designs.scaling import Scaling
 from jaxreg.penalties.interface import Penalty
+from jaxreg.problem.data import Data
 from jaxreg.problem.sources import Rows
 
 _UNSEEN = 30  # times eps: a penalty this weak cannot hold a coefficient against rounding
@@ -105,17 +106,22 @@ def _products(coef: Array, weight: Array, columns: Matrix) -> tuple[Array, ...]:
     return columns.long_products(weighted), *reduce_rows(sums=[weighted * fitted, weighted])
 
 
-def rss_by_rows(rows: Rows, features: Scaling, targets: Scaling, coef: Array) -> Array:
+def rss_by_rows(data: Data, features: Scaling, targets: Scaling, coef: Array) -> Array:
     """In the normal form, for the lanes of an (L, T) grid."""
+    rows, (y, offset) = data.rows, data.target_columns
+    lost = []
+    if data.offset is not None:  # Knuth's two-sum gives what subtracting the offset rounded away.
+        taken = y - rows.Y
+        lost = [(y - (rows.Y + taken)) + (taken - offset)]
     coef = coef / features.norm[:, None]
 
-    def squares(weight: Array, X: Array, Y: Array) -> Array:
-        target = targets.centred(Y) / targets.norm[None, :]
+    def squares(weight: Array, X: Array, Y: Array, *lost: Array) -> Array:
+        target = sum(lost, targets.centred(Y)) / targets.norm[None, :]
         fitted = raw.fitted(X, features, coef).reshape(len(X), -1, Y.shape[1])
         missed = xp.where(weight[:, None, None] > 0, target[:, None] - fitted, 0)
         return row_mean(weight, missed**2).ravel()
 
-    return raw.over_rows(squares, _chunk(rows, max(coef.shape)), rows.weight, rows.X, rows.Y)
+    return raw.over_rows(squares, _chunk(rows, max(coef.shape)), rows.weight, rows.X, rows.Y, *lost)
 
 
 def fitted_squares(rows: Rows, features: Scaling, coef: Array) -> Array:

@@ -3,7 +3,7 @@
 from jax import Array
 
 from jaxreg.backend.linalg import by_cholesky, cholesky_solver, plus_diagonal
-from jaxreg.backend.products import probes
+from jaxreg.backend.products import inverse_trace, probes
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Design
 from jaxreg.faults import nan_where
@@ -21,6 +21,7 @@ def coefficients(design: Design, penalty: ElasticNet, scale: Array) -> Array:
     gram, probe = design.full_gram(), probes(len(l2), 2, l2.dtype)
     inverse = by_cholesky(gram, used := xp.diag(gram) > 0, l2)
     solved = inverse(xp.column_stack([probe, design.null_neg_grad()]))
-    sensitivity = xp.minimum(xp.sum(probe * solved[:, :2]), xp.max(xp.where(used, 1 / l2, 0)))
+    estimate = inverse_trace(xp.sum(probe * solved[:, :2]), xp.sum(solved[:, :2] ** 2))
+    sensitivity = xp.minimum(estimate, xp.max(xp.where(used, 1 / l2, 0)))
     regular = sensitivity * xp.finfo(l2.dtype).eps < SINGULAR
     return solved[:, 2:] * nan_where(~regular, l2)

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxreg.backend.control import if_any
 from jaxreg.backend.indexing import put, take, top_k
 from jaxreg.backend.packing import while_packed
-from jaxreg.backend.products import probes
+from jaxreg.backend.products import inverse_trace, probes
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Hessian
@@ -197,10 +197,15 @@ def _newton_step(
     )
 
     to_edge, edge = penalty.room(coef, violation, solved[..., 0])
-    sensitivity, size, inverse_first_edge = reduce_rows(
-        sums=[(solved[..., 1] * probe[..., 0] + solved[..., 2] * probe[..., 1]) / 2, face],
+    along, squares, size, inverse_first_edge = reduce_rows(
+        sums=[
+            solved[..., 1] * probe[..., 0] + solved[..., 2] * probe[..., 1],
+            solved[..., 1] ** 2 + solved[..., 2] ** 2,
+            face,
+        ],
         maxima=[1 / xp.abs(to_edge)],
     )
+    sensitivity = inverse_trace(along / 2, squares / 2)
     if penalty.is_dense:  # It has no edges, and saying so spares their kernels.
         to_edge, inverse_first_edge = xp.full_like(coef, xp.inf), xp.zeros_like(inverse_first_edge)
     if penalty.is_convex:  # Then only rounding can have cancelled the jitter.

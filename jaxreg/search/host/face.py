@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy  # which loads `sparse.linalg` on first use
 
-from jaxreg.backend.products import probes
+from jaxreg.backend.products import inverse_trace, probes
 from jaxreg.penalties.hessian import PenaltyHessian
 from jaxreg.search.host.class_shifts import curve_class_shifts
 from jaxreg.search.host.factors import Cholesky, InverseFactor
@@ -101,7 +101,9 @@ class Face:
         vectors = probes(len(self.features), 2, float).T
         if type(self._factor) is Cholesky:
             vectors = vectors * ~self._factor.is_zero_column
-        return sum(vector @ self._factor.solve(vector) for vector in vectors)
+        solved = np.array([self._factor.solve(vector) for vector in vectors])
+        # The sum over both probes doubles the estimate, as a margin.
+        return float(inverse_trace(np.sum(vectors * solved), np.sum(solved**2)))
 
     def _without_drift(self, step: np.ndarray, violation: np.ndarray, size: float) -> np.ndarray:
         """Rounding alone would move the fit far along a direction in which nothing changes."""
