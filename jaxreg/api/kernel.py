@@ -8,10 +8,16 @@ from jaxreg.frames import row_labels
 from jaxreg.inputs.description import described, read_call
 from jaxreg.inputs.reading import read_controls, read_plan
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
-from jaxreg.inputs.reporter import report_fits
+from jaxreg.inputs.reporter import report
+from jaxreg.problem.status import Status
 from jaxreg.selection import kernel
 from jaxreg.selection.folds import Folds, read_folds
 from jaxreg.selection.results import CrossValidation, LeaveOneOut
+
+_ADVICE = {
+    Status.STALLED: "the smallest lams stalled on the rounding in K, and their errors are NaN: use "
+    "larger lams, or float64"
+}
 
 
 def kernel_ridge(
@@ -63,6 +69,6 @@ def kernel_ridge(
         raise ValueError("key shuffles a count of folds, and leave-one-out has none")
     splits = None if folds is None else read_folds(folds, key, shuffle, row_labels(K, y), data)
     plan = read_plan(observed, shrinkage, grid)
-    result, status, faults = kernel.run(data, controls, splits, plan=plan)
-    report_fits(result, status, faults, data)
+    result, faults = kernel.run(data, controls, splits, plan=plan)
+    report(result, faults, data, _ADVICE)
     return described(result, schema, data)

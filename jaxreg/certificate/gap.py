@@ -19,7 +19,7 @@ class Certificate(NamedTuple):
     rss: Array  # for other losses, the deviance
     objective: Array
     gap: Array
-    floor: Array  # a gap this small says nothing more about the support
+    floor: Array  # the least gap that `allowed_gap` may ask of a fit with a small objective
     violation: Array  # the largest breach of an optimality condition
     noise: Array  # a violation this small may be rounding alone
     l1_norm: Array
@@ -54,14 +54,14 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
     gap, forgiven, l1_value = duality_gap(penalty, at, nearest, rounding)
     if penalty.is_convex:  # The minimum is not below 0.
         gap = xp.where(gap < objective, gap, xp.abs(objective))
-    allowed = allowance(design, penalty, at, rounding, forgiven, sensitivity, gap)
+    for_rounding = allowance(design, penalty, at, rounding, forgiven, sensitivity, gap)
     has_l1_term = (l1_value > 0) & (not design.has_corner)
     return Certificate(
         neg_grad=neg_grad,
         rss=rss,
         objective=objective,
-        gap=gap + allowed,
-        floor=xp.where(has_l1_term, 0, 2 * allowed),
+        gap=gap + for_rounding,
+        floor=xp.where(has_l1_term, 0, 2 * for_rounding),
         violation=worst,
         noise=rounding.noise,
         l1_norm=l1_norm,
@@ -107,7 +107,8 @@ def kernel_gap(mismatch: Array, solution: Array, size: Array) -> Array:
 def duality_gap(
     penalty: Penalty, at: Point, nearest: Array, rounding: Rounding
 ) -> tuple[Array, tuple[Array, Array], Array]:
-    """At the negative gradient, shrunk until it is a dual point. ``nearest`` is the subgradient.
+    """The dual point is the negative gradient times ``1 - shrinkage``, for the least ``shrinkage``
+    that makes it feasible. ``nearest`` is the subgradient that is closest to the gradient.
 
     A free feature has a dual point only if its gradient is exactly 0, which rounding never gives.
     So violations within the noise are *forgiven*. The second result is what :func:`allowance`

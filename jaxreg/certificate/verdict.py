@@ -25,13 +25,13 @@ def reported_gap(
     gap = gap + problem.intercept_rounding(coef, eps)
     # Restoring rounds each coefficient too, which a steep penalty magnifies.
     gap = gap + (4 * eps) ** 2 * objective
-    # So small a gap rests on a sampled curvature, and a margin costs nothing there.
+    # A gap far below tol rests on estimates, so it gets a margin that stays within tol / 4.
     small = xp.clip(eps, tol / _MARGIN**2, tol / 4)
     gap = xp.maximum(gap, xp.minimum(_MARGIN * gap, small))
     # Nor can a caller resolve less than the rounding in the objective itself.
     gap = xp.maximum(gap, xp.minimum(8 * eps * objective, tol / 16))
     # The quantile loss's bound can be exact, so the gap itself must not be rounded down.
-    gap = gap * (1 + _ROUNDED_UP) * problem.rounds
+    gap = gap * (1 + _ROUNDED_UP) * problem.has_anything_to_fit
     return xp.where(xp.isnan(gap), xp.inf, gap)  # Nothing is known of a fit that has overflowed.
 
 

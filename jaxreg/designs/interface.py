@@ -35,7 +35,11 @@ class LossAt(NamedTuple):
 
 
 class Evaluation(NamedTuple):
-    """The loss at a point. Its deviance is ``rss - sum(less)``, over the features."""
+    """The loss at a point. Its deviance is ``rss - sum(less)``, over the features.
+
+    Columns give ``rss`` directly, and ``less`` is 0. With a Gram matrix ``rss`` is ``y'y``, and
+    ``less`` is what each feature explains of it.
+    """
 
     neg_grad: Array
     rss: Array

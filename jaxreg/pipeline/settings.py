@@ -32,7 +32,8 @@ from jaxreg.solvers.spectral import Spectrum
 
 _NEAR_LAM_MAX = 0.999  # from this share of it a lane starts at the null fit, whatever rounding did
 _FINE_GRID = 50  # lams, which are near enough to each other to need no stages between
-_ROOM_FOR_ROUNDING = 4  # twice the intercept's, in units of `tol`, whose null objective is 1/2
+# Twice the intercept's rounding is kept free. The allowed gap is tol / 2, so that takes 4 from tol.
+_ROOM_FOR_ROUNDING = 4
 
 
 def _exactly(compiled: Callable, plan: Plan, few: bool = False) -> Exactly:

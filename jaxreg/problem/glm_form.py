@@ -65,7 +65,7 @@ class GlmProblem(NamedTuple):
         return self.design.mean(self.design.least) * self.design.scale
 
     @property
-    def rounds(self) -> bool:
+    def has_anything_to_fit(self) -> bool:
         return True  # the intercept is fitted like any feature
 
     @property

@@ -62,7 +62,7 @@ class NormalForm(Protocol):
         """The saturated model's loss, which the normal form leaves out."""
 
     @property
-    def rounds(self) -> Array | bool:
+    def has_anything_to_fit(self) -> Array | bool:
         """Whether there is anything to fit, and so to round."""
 
     @property
@@ -119,7 +119,7 @@ class Problem(NamedTuple):
         return xp.zeros_like(self.targets.norm)
 
     @property
-    def rounds(self) -> Array:
+    def has_anything_to_fit(self) -> Array:
         return any_row(self.features.used)
 
     @property

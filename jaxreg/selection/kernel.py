@@ -1,7 +1,7 @@
 """Ridge from a kernel matrix. ``data.X`` is that matrix, and a fit's coefficients weigh its rows.
 
-With ``S`` the roots of the rows' shares and ``P`` the projection that removes the intercept, the
-coefficients are ``S a``, where ``(P S K S P + lam) a = P S y``.
+With ``S = diag(sqrt(w / sum(w)))``, and ``P`` the projection that removes the intercept, the
+coefficients are ``S x``, where ``(P S K S P + lam) x = P S y``.
 """
 
 from functools import partial
@@ -19,8 +19,8 @@ from jaxreg.backend.reductions import row_mean
 from jaxreg.backend.way import xp
 from jaxreg.certificate.gap import kernel_gap
 from jaxreg.certificate.verdict import status_of_proof
-from jaxreg.derivatives.rules import modelled
-from jaxreg.designs.scaling import root
+from jaxreg.derivatives.rules import modelled, pinned
+from jaxreg.designs.scaling import Scaling, measure, root
 from jaxreg.faults import Faults, any_fault, fault_unless, fault_where, nan_where
 from jaxreg.pipeline.grid import Span, log_grid
 from jaxreg.problem.data import Data, option_faults
@@ -45,7 +45,7 @@ class _System(NamedTuple):
     matrix: Array  # P S K S P
     target: Array  # P S y
     root_share: Array
-    ones: Array  # the unit vector that P removes, or zeros without an intercept
+    intercept_axis: Array  # the unit vector that P removes, or zeros without an intercept
     mean_row: Array  # of K, or zeros likewise
     level: Array  # the mean of y, or zeros likewise
 
@@ -60,7 +60,7 @@ class _System(NamedTuple):
         return cls(matrix, target, root_share, root_share * fit_intercept, mean_row, level)
 
     def projected(self, columns: Array) -> Array:
-        return columns - self.ones[:, None] * dot(self.ones, columns)[None, :]
+        return columns - self.intercept_axis[:, None] * dot(self.intercept_axis, columns)[None, :]
 
     def coef(self, solution: Array) -> Array:
         return self.root_share[:, None] * self.projected(solution)
@@ -80,7 +80,7 @@ class _Spectrum(NamedTuple):
     def of(cls, system: _System) -> Self:
         matrix = stop_gradient(system.matrix)
         values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(matrix), matrix, 0))
-        size = values[-1] + xp.abs(dot(system.ones**2, system.mean_row))
+        size = values[-1] + xp.abs(dot(system.intercept_axis**2, system.mean_row))
         return cls(values, vectors, stop_gradient(size))
 
     def least_lam(self, tol: Array) -> Array:
@@ -102,15 +102,21 @@ def _work(data: Data, controls: Controls, folds: Splits | Blocks | None, plan: P
 @program("plan", work=_work)
 def run(
     data: Data, controls: Controls, folds: Splits | Blocks | None, *, plan: Plan
-) -> tuple[LeaveOneOut | CrossValidation, Array, Faults]:
-    """The result, the status of each lam and fit, and the faults."""
+) -> tuple[LeaveOneOut | CrossValidation, Faults]:
+    faults = _input_faults(stop_gradient(data))
+    data, targets = _normalised(data, plan)
+    unit = targets.norm**2
+    faults |= fault_where(3, "y is too large to square: rescale it", xp.isinf(unit))
     system = _System.of(data.X, data.target_columns[0], data.row_weights, plan.form.fit_intercept)
     spectrum, tol = _Spectrum.of(system), stop_gradient(controls.tol)
     lams = _default_lams(spectrum, controls, plan) if controls.lams is None else controls.lams
     grid = xp.broadcast_to(lams[:, None], (len(lams), data.n_targets))
-    faults = _faults(stop_gradient(data), spectrum) | control_faults(controls, grid, plan)
+    is_positive = ~(spectrum.values[0] < -_NOT_ROUNDING * spectrum.size)
+    faults |= fault_unless(3, "K must be positive semidefinite", is_positive)
+    faults |= control_faults(controls, grid, plan)
     faults |= fault_where(4, "lams must be above 0", ~(grid > 0))
-    is_resolved, extra = lams >= spectrum.least_lam(tol), {}
+    # A lam that is not resolved must not bring NaN into the others' derivatives.
+    is_resolved, lams = lams >= spectrum.least_lam(tol), xp.maximum(lams, spectrum.least_lam(tol))
 
     if folds is None:
         scores = _left_out(
@@ -129,28 +135,43 @@ def run(
         mean, se, extra = curves.mean, curves.se, {"fold_error": curves.fold_error}
 
     invalid = xp.any(any_fault(faults, grid.shape), axis=0)
-    poison = nan_where(invalid[None, :] | ~is_resolved[:, None], lams)
-    mean, se = mean * poison, se * poison
-    extra = {name: a * xp.broadcast_to(poison, a.shape) for name, a in extra.items()}
+
+    def reported(curve: Array, unit: Array) -> Array:
+        factor = xp.broadcast_to(unit * nan_where(invalid, unit), curve.shape)
+        return xp.where(xp.broadcast_to(is_resolved[:, None], curve.shape), curve * factor, xp.nan)
+
+    mean, se = reported(mean, unit), reported(se, unit)
+    extra = {name: reported(a, unit ** (name != "df")) for name, a in extra.items()}
     choice = choose(grid[None], mean[None], se[None])
-    best, simplest = (_fit(system, spectrum, lams[index], tol, invalid) for index in choice.lams)
+    best, simplest = (
+        _fit(system, spectrum, grid[index, 0], targets, tol, invalid) for index in choice.lams
+    )
     status = xp.where(is_resolved[:, None], xp.zeros(grid.shape, xp.int32), Status.STALLED)
     status = xp.vstack([status, best.status, simplest.status]).astype(xp.int32)
     kind: Any = LeaveOneOut if folds is None else partial(CrossValidation, measure="mse")
     result = kind(grid, mean, se, best, simplest, choice.at_edge, xp.max(status, axis=0), **extra)
-    return shaped_like(data.y, result), status, faults
+    return shaped_like(data.y, result), faults
 
 
-def _faults(data: Data, spectrum: _Spectrum) -> Faults:
+def _normalised(data: Data, plan: Plan) -> tuple[Data, Scaling]:
+    """With a symmetric kernel and targets of unit size, whose scaling is the second result."""
+    fixed, weights = stop_gradient(data), data.weights
+    targets = measure(fixed.target_columns[0], shares(fixed.row_weights), plan.form.fit_intercept)
+    Y = targets.centred(data.target_columns[0]) / targets.norm[None, :]
+    if weights is not None:  # The equations hold a weight's root, which has no derivative at 0.
+        weights = pinned(weights, weights * nan_where(weights == 0, weights))
+    K, y = (data.X + data.X.T) / 2, Y.reshape(data.y.shape)
+    return data._replace(X=K, y=y, weights=weights), targets
+
+
+def _input_faults(data: Data) -> Faults:
     K, is_finite = data.X, xp.isfinite(data.target_columns[0])
     is_symmetric = ~(xp.max(xp.abs(K - K.T)) > _NOT_ROUNDING * xp.max(xp.abs(xp.diag(K))))
-    is_positive = ~(spectrum.values[0] < -_NOT_ROUNDING * spectrum.size)
     return (
         option_faults(data)
         | fault_unless(1, "K holds NaN or infinity", xp.isfinite(K))
         | fault_where(2, "y holds NaN or infinity", ~xp.all(is_finite, axis=0))
         | fault_unless(2, "K must be symmetric", is_symmetric)
-        | fault_unless(3, "K must be positive semidefinite", is_positive)
         | fault_unless(2, "kernel ridge needs 2 rows with weight", xp.sum(data.row_weights > 0) > 1)
     )
 
@@ -179,7 +200,8 @@ def _left_out(system: _System, lams: Array, spectrum: _Spectrum, share: Array) -
 
 
 def _left_out_model(inputs: tuple[Data, Array], spectrum: _Spectrum, plan: Plan) -> Scores:
-    """The same by linear solves. Eigenvectors have no derivatives where eigenvalues repeat."""
+    """:func:`_left_out` by linear solves. It runs only for derivatives, which eigenvectors lack
+    where eigenvalues repeat."""
     data, lams = inputs
     system = _System.of(data.X, data.target_columns[0], data.row_weights, plan.form.fit_intercept)
     projection = system.projected(xp.eye(len(data.X), dtype=lams.dtype))
@@ -245,7 +267,9 @@ def _solved(system: _System, spectrum: _Spectrum, lam: Array, rhs: Array) -> Arr
     return symmetric_solve(product, solve, (system.matrix, lam, spectrum), rhs)
 
 
-def _fit(system: _System, spectrum: _Spectrum, lam: Array, tol: Array, invalid: Array) -> Fit:
+def _fit(
+    system: _System, spectrum: _Spectrum, lam: Array, targets: Scaling, tol: Array, invalid: Array
+) -> Fit:
     """At one lam for each target."""
     solution = system.projected(_solved(system, spectrum, lam, system.target))
     fitted, coef = dot(system.matrix, solution), system.coef(solution)
@@ -255,14 +279,15 @@ def _fit(system: _System, spectrum: _Spectrum, lam: Array, tol: Array, invalid: 
     never = xp.zeros_like(invalid)
     status = status_of_proof(gap <= tol * total / 2, never, never)
     poison = nan_where(invalid, lam)
+    scale = targets.norm * poison
     return Fit(
-        coef=coef * poison[None, :],
-        intercept=(system.level - dot(system.mean_row, coef)) * poison,
+        coef=coef * scale[None, :],
+        intercept=targets.centre + (system.level - dot(system.mean_row, coef)) * scale,
         lam=lam,
         l1_ratio=xp.zeros_like(lam),
-        objective=(rss + lam * xp.sum(solution * fitted, axis=0)) / 2 * poison,
+        objective=(rss + lam * xp.sum(solution * fitted, axis=0)) / 2 * scale**2,
         deviance_explained=stop_gradient(xp.where(total > 0, 1 - rss / total, 0)) * poison,
-        gap=gap * poison,
+        gap=gap * scale**2,
         n_iter=xp.zeros(lam.shape, xp.int32),
         status=xp.where(invalid, Status.INVALID_INPUT, status).astype(xp.int32),
         has_targets=True,

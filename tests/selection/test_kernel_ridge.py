@@ -104,3 +104,27 @@ def test_a_batch_of_kernels_with_one_that_is_invalid():
 def test_what_is_no_kernel_is_refused(K, lams, message):
     with pytest.raises(ValueError, match=message):
         jaxreg.kernel_ridge(K, WAVES, lams)
+
+
+@pytest.mark.parametrize("unit", [1e-15, 1e12])
+def test_the_targets_units_do_not_matter(unit):
+    K, y = gaussian(1).astype(np.float32), WAVES[:, 0].astype(np.float32)
+    found, wanted = (jaxreg.kernel_ridge(K, a, n_lams=9) for a in (y * np.float32(unit), y))
+    np.testing.assert_allclose(found.se.astype(float) / unit**2, wanted.se, 1e-2)
+    assert found.lam_1se == wanted.lam_1se
+    constant = jaxreg.kernel_ridge(K, np.full_like(y, 0.1 * unit), n_lams=9)
+    assert constant.converged and not constant.fit.coef.any()
+
+
+def test_a_derivative_is_nan_only_where_it_does_not_exist():
+    weights = np.arange(80.0) % 4
+
+    def error(weights):
+        return jaxreg.kernel_ridge(gaussian(1), WAVES[:, 0], [1e-2, 1e-20], weights=weights).mean[0]
+
+    found, step = jax.jit(jax.grad(error))(weights), 1e-6 * np.eye(80)[1]
+    np.testing.assert_array_equal(np.isnan(found), weights == 0)
+    with pytest.warns(jaxreg.ConvergenceWarning):
+        np.testing.assert_allclose(
+            found[1], (error(weights + step) - error(weights - step)) / 2e-6, 1e-4
+        )

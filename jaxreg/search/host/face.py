@@ -35,7 +35,7 @@ class Face:
         self._factor: Any = None
         self._solved = 0  # the members that the factor covers, which come first
         self.is_factorised = True  # or too large for that, so that each change is dear
-        self.stiffness = 1.0  # the steepest curvature, up to 1: how rounding moves the gradient
+        self.stiffness = 1.0  # the Hessian's largest diagonal, up to 1, which scales rounding
         self._easing = 0  # the place in `_CONCAVITY` that last gave a factor
         self.is_fresh = False  # whether the factor is that of the present point and penalty
 

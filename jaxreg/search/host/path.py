@@ -1,4 +1,7 @@
-"""Walks down the lams in blocks, each on a working set: the features that are likely to matter."""
+"""Walks down the lams in blocks, each on a working set: the features that are likely to matter.
+
+A *row* here is a row of the grid: one lam, for every target.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -106,8 +109,7 @@ def _working_set(
     """The required features and the most urgent others, each column with all its classes.
 
     Far from the answer nearly every feature is urgent, so the set's ``growth`` is limited.
-    A group's
-    members have one score, so they stay together.
+    A group's members have one score, so they stay together.
     """
     score = np.where(required, np.inf, score)
     by_column = score if n_classes == 1 else score.reshape(-1, n_classes).max(axis=1)
