@@ -161,11 +161,11 @@ def _measures(data: Data, eta: Array) -> tuple[dict[str, Array], Faults]:
         scores["concordance"] = 1 - wrong.reshape(deviance.shape)
     elif loss.classifies:
         wrong = mean("misclassification")
-        scores |= {"misclassification": wrong, "accuracy": 1 - wrong, "brier": mean("mse")}
+        scores = scores | {"misclassification": wrong, "accuracy": 1 - wrong, "brier": mean("mse")}
         if not loss.has_classes and Y.ndim == 2:
             scores["auc"] = 1 - one_less_auc(weight, *with_classes(loss, eta, Y))
     else:
-        scores |= {"mse": mean("mse"), "mae": mean("mae")}
-        scores |= {"r2": explained} if loss.is_quadratic else {}
+        scores = scores | {"mse": mean("mse"), "mae": mean("mae")}
+        scores = scores | {"r2": explained} if loss.is_quadratic else {}
     poison = nan_where(any_fault(faults, deviance.shape), deviance)
     return {name: score * poison for name, score in scores.items()}, faults

@@ -28,8 +28,12 @@ def reported_gap(
     # A gap far below tol rests on estimates, so it gets a margin that stays within tol / 4.
     small = xp.clip(eps, tol / _MARGIN**2, tol / 4)
     gap = xp.maximum(gap, xp.minimum(_MARGIN * gap, small))
-    # Nor can a caller resolve less than the rounding in the objective itself.
-    gap = xp.maximum(gap, xp.minimum(8 * eps * objective, tol / 16))
+    # Nor can a caller resolve less than the rounding in the objective itself. A Gram matrix gives
+    # that as a difference from the null objective, and so with the null objective's rounding.
+    size = objective
+    if problem.design.holds_gram:
+        size = xp.maximum(objective, problem.design.total[None, :] / 2)
+    gap = xp.maximum(gap, xp.minimum(8 * eps * size, tol / 16))
     # The quantile loss's bound can be exact, so the gap itself must not be rounded down.
     gap = gap * (1 + _ROUNDED_UP) * problem.has_anything_to_fit
     return xp.where(xp.isnan(gap), xp.inf, gap)  # Nothing is known of a fit that has overflowed.

@@ -56,10 +56,10 @@ class _CoxModel(LinearEstimator):
         return tags
 
     def _sample(self, X: Numbers, y: Numbers, sample_weight: Numbers | None) -> Sample:
-        check_row_order(X=X, y=y)
-        X, table, weights = self._read(X, survival_table(y), sample_weight, multi_output=True)
+        table = survival_table(y) if getattr(getattr(y, "dtype", None), "names", None) else y
+        X, table, weights = self._read(X, table, sample_weight, multi_output=True)
         # Float32 would make false ties among the times.
-        return Sample(X, table.astype(float), weights, np.dtype(float))
+        return Sample(X, survival_table(table).astype(float), weights, np.dtype(float))
 
     def _keep_model(self, fit: Fit, sample: Sample) -> None:
         self.coef_, self.intercept_ = np.array(fit.coef), float(fit.intercept)
@@ -129,6 +129,9 @@ class CoxRegressorCV(_CoxModel):
         groups: Numbers | None = None,
     ) -> Self:
         check_row_order(X=X, groups=groups)
+        for split in self.cv if isinstance(self.cv, list | tuple) else ():
+            for part in split:
+                check_row_order(X=X, cv=part)
         sample = self._sample(X, y, sample_weight)
         grid = {"n_lams" if isinstance(self.alphas, Integral) else "lams": self.alphas}
         self.cv_ = solve(

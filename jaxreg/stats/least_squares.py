@@ -94,7 +94,7 @@ class LeastSquares(Outcome):
             "p": np.append(self.intercept_p, self.p),
         }
         limits = interval_about(columns["coef"], columns["stderr"], self.df, 0.95)
-        columns |= dict(zip(("95% low", "95% high"), limits, strict=True))
+        columns["95% low"], columns["95% high"] = limits
         note = (
             f"Residual standard deviation {float(self.sigma):.4g} on {float(self.df):.0f} degrees "
             f"of freedom. R^2 {float(self.r_squared):.4f}."

@@ -168,7 +168,7 @@ def test_every_input_under_other_losses(name, family, model, size):
             path.coef, path.intercept, path.objective, path.predict(given["X"][:3], offset=0)
         )
 
-    step = 1e-5 if name == "quantile" else 1e-6  # a linear program is solved to fewer digits
+    step = 3e-5 if name == "quantile" else 1e-6  # a linear program is solved to fewer digits
     assert_matches_differences(function, jax.jit(jax.grad(function)), given, step=step)
 
 

@@ -19,6 +19,8 @@ ADVICE = "in another order: align it.*or pass an array"
 
 
 def target_of(kind):
+    if kind.__name__.startswith("Cox"):
+        return pd.DataFrame({"time": y + w, "event": GROUPS > 0})
     return pd.DataFrame({"a": y, "b": y**2}) if kind.__name__.startswith("MultiTask") else y
 
 

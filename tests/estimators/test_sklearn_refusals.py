@@ -17,6 +17,12 @@ DATES = np.datetime64("2020-01-01") + (10 * X).astype(int)
 KINDS = [kind for kind in vars(jaxreg.sklearn).values() if isinstance(kind, type)]
 
 
+def target_of(kind):
+    if kind.__name__.startswith("Cox"):
+        return np.c_[y + np.arange(150) % 7, np.ones(150)]
+    return np.c_[y, -y] + 1 if kind.__name__.startswith("MultiTask") else y + 1
+
+
 def with_a_gap(times):
     times = times.copy()
     times.flat[7] = "NaT"
@@ -62,14 +68,14 @@ def test_a_refused_warm_start_leaves_the_model_as_it_was():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_refused_fit_changes_nothing(kind):
-    target = np.c_[y, -y] if kind.__name__.startswith("MultiTask") else y
+    target = target_of(kind)
     estimator, refused = kind(), (X[:, :2], target + 5, -np.ones(len(y)))
     with pytest.raises(ValueError, match="sample_weight"):
         estimator.fit(*refused)
     with pytest.raises(NotFittedError):
         estimator.predict(X)
     assert vars(estimator) == vars(kind())
-    before = estimator.fit(X, target + 1).predict(X)
+    before = estimator.fit(X, target).predict(X)
     with pytest.raises(ValueError, match="sample_weight"):
         estimator.fit(*refused)
     np.testing.assert_array_equal(estimator.predict(X), before)
@@ -89,7 +95,7 @@ def test_dates_in_another_unit_than_the_fits_are_refused():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_parameter_takes_a_misspelt_word(kind):
-    target = np.c_[y, -y] if kind.__name__.startswith("MultiTask") else y + 1
+    target = target_of(kind)
     for name in kind().get_params():
         with pytest.raises(ValueError, match=f"'{name}' parameter"):
             kind(**{name: "lbgfs"}).fit(X, target)

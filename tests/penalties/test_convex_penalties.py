@@ -168,7 +168,7 @@ def test_groups_are_shown_and_saved(tmp_path):
         ({"penalty": Group(LABELS[:7])}, "label the 8 columns"),
         ({"penalty": Group([*LABELS[:7], None])}, "missing ids"),
         ({"penalty": Group(LABELS, [1, 2])}, "each of 4 groups"),
-        ({"penalty": Group(LABELS, {"a": 1})}, "lacks the labels 'b'"),
+        ({"penalty": Group(LABELS, {"zz": 1})}, "names 'zz', which no group has"),
         ({"penalty": Group(LABELS, -1)}, "negative"),
         ({"penalty": Group(LABELS), "lower": 0.5}, "0 or infinite"),
         ({"penalty": Group(LABELS), "penalty_factor": 2}, "its own factor"),

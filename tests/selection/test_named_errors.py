@@ -50,8 +50,8 @@ def test_tables_plots_and_files_name_the_measure(tmp_path):
         tmp_path / "cv.npz", jaxreg.cross_validate(X, y, LAMS, family="logistic", error="auc")
     )
     cv = jaxreg.load(tmp_path / "cv.npz")
-    assert "held-out 1 - auc" in repr(jaxreg.tables.summary(cv))
-    assert jaxreg.plot.cv_curve(cv).get_ylabel() == "held-out 1 - auc"
+    assert "held-out AUC" in repr(jaxreg.tables.summary(cv))
+    assert jaxreg.plot.cv_curve(cv).get_ylabel() == "held-out AUC"
 
 
 @pytest.mark.parametrize(
