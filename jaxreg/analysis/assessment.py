@@ -166,6 +166,7 @@ def _measures(data: Data, eta: Array) -> tuple[dict[str, Array], Faults]:
             scores["auc"] = 1 - one_less_auc(weight, *with_classes(loss, eta, Y))
     else:
         scores = scores | {"mse": mean("mse"), "mae": mean("mae")}
-        scores = scores | {"r2": explained} if loss.is_quadratic else {}
+        if loss.is_quadratic:
+            scores["r2"] = explained
     poison = nan_where(any_fault(faults, deviance.shape), deviance)
     return {name: score * poison for name, score in scores.items()}, faults
