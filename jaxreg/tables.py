@@ -99,7 +99,8 @@ def coefficients(
     """A frame with a row for the intercept and for each feature, and a column for each model.
 
     A path's columns are its lams. Targets or classes add a second level to pandas' columns. A
-    polars frame starts with a column ``feature``, and joins the levels in one name.
+    polars frame starts with a column ``feature``, and joins the levels in one name. Survival
+    curves give a row for each time, and a column for each curve.
 
     Args:
         result: A result that has coefficients, or a fitted estimator.
@@ -110,9 +111,9 @@ def coefficients(
     if library not in ("pandas", "polars"):
         raise ValueError(f"library must be 'pandas' or 'polars', not {library!r}")
     if isinstance(result, SurvivalCurves):
-        raise TypeError(
-            "SurvivalCurves holds no coefficients: pass the fit, or its baseline_hazard"
-        )
+        curves = {f"row {i}": curve for i, curve in enumerate(_curves_of_one_fit(result))}
+        frame = import_module(library).DataFrame({"time": result.times} | curves)
+        return frame.set_index("time") if library == "pandas" else frame
     result = shown_part(result)
     count = count_targets(result) if target is None else None
     target_names = getattr(result, "target_names", None) or range(count or 0)
@@ -173,10 +174,14 @@ def _criteria(criteria: Criteria, labels: list[str], max_rows: int) -> Table:
     return Table(rows, ">>>>><", _share_shown(len(listed), len(df), "lams"))
 
 
-def _survival(curves: SurvivalCurves, max_rows: int) -> Table:
+def _curves_of_one_fit(curves: SurvivalCurves) -> np.ndarray:
     if curves.survival.ndim > 2:
         raise ValueError("these are the curves of a batch of fits: take one fit first")
-    survival, listed = np.atleast_2d(curves.survival), _spaced(len(curves.times), max_rows)
+    return np.atleast_2d(curves.survival)
+
+
+def _survival(curves: SurvivalCurves, max_rows: int) -> Table:
+    survival, listed = _curves_of_one_fit(curves), _spaced(len(curves.times), max_rows)
     columns = {f"row {i}": curve[listed] for i, curve in enumerate(survival[:_MOST_CURVES])}
     notes = (
         _share_shown(len(listed), len(curves.times), "times"),

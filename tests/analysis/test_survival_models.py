@@ -55,6 +55,7 @@ def test_curves_are_drawn_tabulated_and_saved(tmp_path):
     assert not ax.get_legend().get_texts()[0].get_parse_math()
     pyplot.close("all")
     assert f"{curves.survival[1, 2]:.4g}" in repr(tables.summary(curves))
+    assert tables.coefficients(curves).loc[100, "row 1"] == curves.survival[1, 2]
     jaxreg.save(tmp_path / "curves", curves)
     np.testing.assert_array_equal(jaxreg.load(tmp_path / "curves").survival, curves.survival)
     for result in cv, cv.path, jaxreg.baseline_hazard(FRAME, y, cv):
