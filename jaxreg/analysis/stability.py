@@ -1,8 +1,6 @@
 """Stability selection (Meinshausen and Bühlmann, 2010)."""
 
-import math
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ from jax import Array
 
 from jaxreg import single_target
 from jaxreg.arrays import Numbers
-from jaxreg.backend.control import for_each, together
+from jaxreg.backend.control import map_in_chunks
 from jaxreg.backend.programs import Work, program
 from jaxreg.backend.randomness import random_bits
 from jaxreg.backend.sparse import is_sparse
@@ -27,7 +25,7 @@ from jaxreg.pipeline import programs
 from jaxreg.pipeline.targets import CHUNK_ELEMENTS
 from jaxreg.problem.data import Data
 from jaxreg.results import Fit
-from jaxreg.selection.folds import read_key
+from jaxreg.selection.folds import classes_to_balance, read_key
 from jaxreg.single_target import Outcome
 from jaxreg.solvers.plan import Controls, Plan
 
@@ -185,11 +183,11 @@ def _run(
     powers = 1 - xp.linspace(1, 0, _N_LAMS, dtype=pilot.lam.dtype) ** 1.5
     controls = controls._replace(lams=pilot.lam[0] * (_BEYOND_PILOT * span) ** powers)
 
-    batch_size = math.gcd(n_subsamples, min(max(CHUNK_ELEMENTS // data.X.size, 1), n_subsamples))
-    batches = halves.reshape(-1, batch_size, len(data.X))
-    chosen, status, each = for_each(partial(together, choose), batches)
+    chosen, status, each = map_in_chunks(
+        lambda number: choose(halves[number]), n_subsamples, CHUNK_ELEMENTS // data.X.size
+    )
     faults = {name: xp.any(flags) for name, flags in each.items()}
-    frequency = xp.mean(chosen.reshape(n_subsamples, -1).astype(data.X.dtype), axis=0)
+    frequency = xp.mean(chosen.astype(data.X.dtype), axis=0)
     mean_chosen = xp.sum(frequency * is_penalised)
     result = StabilitySelection(
         status=xp.max(status).astype(xp.int32),
@@ -204,10 +202,8 @@ def _run(
 
 def _halves(data: Data, key: Array, n_subsamples: int) -> Array:
     """A mask of rows for each subsample: every second row, in a random order within each class."""
-    n_rows, first = len(data.X), data.target_columns[0][..., 0]
-    classes = xp.zeros(n_rows, int)
-    if data.loss.stratifies:
-        classes = (first > 0).astype(int) if first.ndim == 1 else xp.argmax(first, axis=1)
+    n_rows, classes = len(data.X), classes_to_balance(data)
+    classes = xp.zeros(n_rows, int) if classes is None else classes.astype(int)
     noise = random_bits(key, n_subsamples * n_rows).reshape(n_subsamples, n_rows)
     keys = xp.broadcast_arrays(noise, classes[None, :], ~data.is_counted[None, :])
     return xp.argsort(xp.lexsort(keys, axis=1), axis=1) % 2 == 1

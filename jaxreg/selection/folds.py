@@ -127,13 +127,17 @@ class Blocks:
 Splits = Masks | Partition
 
 
+def classes_to_balance(data: Data) -> Array | None:
+    """Each row's class or event flag, if a split of the rows should deal those out evenly."""
+    if not data.loss.stratifies:
+        return None
+    first = data.target_columns[0][..., 0]
+    return first > 0 if first.ndim == 1 else xp.argmax(first, axis=1)
+
+
 def settle(folds: Splits | Blocks, data: Data) -> Splits:
     if isinstance(folds, Blocks):
-        classes = None
-        if data.loss.stratifies:
-            first = data.target_columns[0][..., 0]
-            classes = first > 0 if first.ndim == 1 else xp.argmax(first, axis=1)
-        folds = folds.partition(data.is_counted, classes)
+        folds = folds.partition(data.is_counted, classes_to_balance(data))
     stays = is_sparse(data.X) or is_spread(data.X)
     if isinstance(folds, Partition) and stays and data.summary is None:
         # Taking a fold's rows out would gather or sort them, so they are marked where they lie.
