@@ -1,6 +1,6 @@
 PYTHON ?= python3
-BENCH = .venv-bench/bin/python -m
-OUT = benchmarks/results
+# Those two variables would hold NumPy and the peers to an older BLAS kernel.
+BENCH = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-bench/bin/python -m benchmarks
 
 # These make plain calls, which run at once unless they are forced to compile.
 BOTH_WAYS = solvers losses selection exact stats
@@ -31,17 +31,13 @@ lint: .venv-test/installed
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
 
+# The README's figures, unless ARGS names other suites.
 bench: .venv-bench/installed
-	$(BENCH) benchmarks $(ARGS)
+	$(BENCH) $(ARGS)
 
 # Every timed table in the docs.
 bench-all: .venv-bench/installed
-	$(BENCH) benchmarks --out $(OUT)
-	$(BENCH) benchmarks.grid --out $(OUT)
-	$(BENCH) benchmarks.grid --large --dtypes float64 --out $(OUT)/large
-	for name in race compiled growth overheads waits streaming exact; do \
-		$(BENCH) benchmarks.$$name > $(OUT)/$$name.md || exit; \
-	done
+	$(BENCH) all $(ARGS)
 
 # Each environment holds the extra of the same name.
 .venv-%/installed: pyproject.toml

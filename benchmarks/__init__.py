@@ -1,1 +1,1 @@
-"""Time jaxreg against its peers at equal accuracy: ``python -m benchmarks --help``."""
+"""jaxreg's benchmark: ``python -m benchmarks --help``. Each suite is a module here."""

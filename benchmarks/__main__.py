@@ -1,27 +1,49 @@
-"""Time jaxreg, its peers and NumPy baselines at equal duality gap.
+"""Measure jaxreg beside its peers. With no suite named, it measures the README's figures.
 
-Prints a table and writes results.json, results.md and results.png. The environment variables
-JAXREG_DATA (a folder with golub, gasoline and spam as data/*.npz), JAXREG_ADELIE_PYTHON and
-JAXREG_RSCRIPT say where to find the real data sets, adelie and R.
+It prints its tables, and writes results.json, results.md and the figures. The environment variables
+JAXREG_DATA, JAXREG_ADELIE_PYTHON and JAXREG_RSCRIPT say where to find the real data sets, adelie
+and R. See docs/benchmarks.md.
 """
 
 import argparse
 import math
+import re
 import signal
 import sys
 import time
-from collections.abc import Collection
+from dataclasses import fields
+from importlib import import_module
 from importlib.util import find_spec
-from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks import gpu, machine, research, suites, table
-from benchmarks.problems import REPOSITORY
-from benchmarks.records import Measurement, Run
+from benchmarks.harness import REPOSITORY, machine
+from benchmarks.harness.report import Report
+from benchmarks.harness.suite import Options
+from benchmarks.harness.worker import Stopped
 from benchmarks.solvers import SOLVERS
-from benchmarks.tasks import TASKS
 
-PRODUCT_SIZE = 8192  # large enough to show an accelerator's peak rate
+# A suite is a module here and its function from `Options` to `Rows`. They run in this order. Those
+# that start JAX in this process come last, since it then keeps most of a GPU's memory.
+SUITES = {
+    "gpu": "gpu.run",
+    "race": "race.run",
+    "headline": "accuracy.run_headline",
+    "accuracy": "accuracy.run",
+    "everyday": "accuracy.run_everyday",
+    "many-targets": "accuracy.run_many_targets",
+    "compiled": "compiled.run",
+    "research": "compiled.run_research",
+    "cache": "cache.run",
+    "memory": "memory.run",
+    "growth": "growth.run",
+    "streaming": "streaming.run",
+    "exact": "exact.run",
+    "coverage": "coverage.run",
+    "waits": "waits.run",
+    "programs": "programs.run",
+}
+README_SUITES = ["race", "headline", "compiled"]
+ALL_SUITES = [name for name in SUITES if name not in ("gpu", "headline", "programs")]
 
 
 def positive(text: str) -> float:
@@ -30,100 +52,87 @@ def positive(text: str) -> float:
     return float(text)
 
 
+def pattern(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except re.error as error:
+        raise ValueError(text) from error
+
+
+def existing_file(text: str) -> Path:
+    if not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"{text} is not a file")
+    return Path(text)
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    selections: dict[str, Collection[str]] = {
-        "tasks": TASKS,
-        "problems": dict.fromkeys(n for task in TASKS.values() for n in task.problems + task.large),
-        "solvers": SOLVERS,
-    }
-    for flag, names in selections.items():
-        add(f"--{flag}", nargs="+", choices=names, metavar="NAME", help=", ".join(names))
-    add("--gpu", action="store_true", help="the accelerator suite, which ends within 8 minutes")
-    names, purpose = list(research.JOBS), "the research jobs that --gpu runs; by default all"
-    add("--research", nargs="*", choices=names, default=names, metavar="NAME", help=purpose)
-    add("--scale", type=positive, default=1.0, help="multiplies the synthetic problems' sizes")
-    add(
-        "--time-limit",
-        type=positive,
-        help="seconds for a rival's call, in place of the task's own limit",
-    )
+    add("suites", nargs="*", metavar="suite", help=", ".join([*SUITES, "or all"]))
+    add("--gpu", action="store_true", help="the suite gpu, which ends within 8 minutes")
+    add("--only", type=pattern, default="", help="a regular expression for the jobs' names")
+    add("--solvers", nargs="+", choices=SOLVERS, metavar="NAME", help=", ".join(SOLVERS))
+    add("--scale", type=positive, default=1.0, help="multiplies the sizes of synthetic data")
+    add("--time-limit", type=positive, help="seconds for a rival's call, in place of the job's")
+    add("--card", type=existing_file, help="for programs: XLA's description of an absent CUDA card")
+    add("--own-jit", action="store_true", help="for programs: compile as a caller's jit would")
     add("--out", type=Path, default=REPOSITORY / "benchmarks" / "results", metavar="DIR")
-    add("--report", type=Path, metavar="FILE.json", help="redraw a saved run, measuring nothing")
+    add("--report", type=existing_file, metavar="FILE.json", help="redraw a saved run")
     return parser
 
 
-def select_jobs(options: argparse.Namespace) -> list[suites.Job]:
-    suite = suites.gpu_suite if options.gpu else suites.default_suite
-    return [
-        job
-        for job in suite(options.tasks, options.time_limit)
-        if job.problem in (options.problems or [job.problem])
-        and job.solver in (options.solvers or [job.solver])
-    ]
+def run_suites(names: list[str], options: Options, folder: Path) -> Report:
+    """The report is saved after every row, so that a run that is cut short keeps what it has."""
+    start, report = time.monotonic(), Report(machine.describe())
+    if overrides := [name for name in machine.BLAS_OVERRIDES if name in report.facts]:
+        print(f"Unset {' and '.join(overrides)}: BLAS may be on an older kernel.", file=sys.stderr)
+    if options.scale != 1:
+        report.facts["Synthetic data scaled by"] = f"{options.scale:g}"
+    for name in names:
+        module, function = SUITES[name].split(".")
+        suite = getattr(import_module(f"benchmarks.{module}"), function)
+        for table, row in suite(options):
+            report.add(table, row)
+            report.facts["Run time"] = f"{time.monotonic() - start:.0f} s"
+            report.save(folder)
+    return report
 
 
-def run_jobs(jobs: list[suites.Job], options: argparse.Namespace) -> Run:
-    start = time.monotonic()
-    deadline = start + suites.GPU_DEADLINE_SECONDS if options.gpu else math.inf
-    product_size = math.ceil(PRODUCT_SIZE * min(1, options.scale)) if options.gpu else 0
-    run = Run(machine.describe(product_size), options.scale)
-    file = options.out / "results.json"
-    if options.gpu:
-        ours = [job for job in jobs if SOLVERS[job.solver].kind == "jaxreg"]
-        run, jobs = on_device(ours, options.research, run, file, deadline), jobs[len(ours) :]
-    for measurement in suites.carry_out(jobs, options.scale, deadline):
-        run.measurements.append(measurement)
-        run.save(file)
-    run.wall_seconds = time.monotonic() - start
-    run.save(file)
-    return run
-
-
-def on_device(
-    jobs: list[suites.Job], research_jobs: list[str], run: Run, file: Path, deadline: float
-) -> Run:
-    """In a process of its own, which the deadline can end and which frees the device after."""
-    run.save(file)
-    process = get_context("spawn").Process(
-        target=gpu.carry_out, args=(jobs, research_jobs, run, file)
-    )
-    process.start()
-    try:
-        process.join(deadline - time.monotonic())
-    finally:
-        process.kill()
-    run = Run.load(file)
-    for job in jobs[len(run.measurements) :]:
-        names = job.task, job.problem, job.solver
-        run.measurements.append(Measurement(*names, "jaxreg", "float32", "skipped"))
-    return run
-
-
-def report(run: Run, folder: Path) -> None:
-    markdown = table.render(run)
-    print(markdown)
-    (folder / "results.md").write_text(markdown)
-    if find_spec("matplotlib") is None:
+def draw_figures(report: Report, folder: Path) -> None:
+    tables = {title: rows for title, rows in report.tables.items() if "Fastest peer" in rows[0]}
+    if tables and find_spec("matplotlib") is None:
         print("No figure: install matplotlib, then redraw with --report.", file=sys.stderr)
         return
-    from benchmarks import figure
+    for title, rows in tables.items():
+        from benchmarks.harness import figure
 
-    figure.draw(run, folder / "results.png")
+        figure.draw(rows, folder / f"{'-'.join(re.findall('[a-z0-9]+', title.lower()))}.png")
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = build_parser()
-    options = parser.parse_args(arguments)
-    if options.report and not options.report.is_file():
-        parser.error(f"{options.report} is not a file")
-    if not (jobs := select_jobs(options)):
-        parser.error("this suite has no measurement with those tasks, problems and solvers")
-    options.out.mkdir(parents=True, exist_ok=True)
-    report(Run.load(options.report) if options.report else run_jobs(jobs, options), options.out)
+    flags = parser.parse_args(arguments)
+    named = [*flags.suites, *["gpu"] * flags.gpu, *ALL_SUITES * ("all" in flags.suites)]
+    if unknown := set(named) - {*SUITES, "all"}:
+        parser.error(f"there is no suite {min(unknown)}: choose from {', '.join(SUITES)}, or all")
+    flags.out.mkdir(parents=True, exist_ok=True)
+    if flags.report:
+        report = Report.load(flags.report)
+        report.save(flags.out)
+    else:
+        options = Options(**{field.name: getattr(flags, field.name) for field in fields(Options)})
+        names = [name for name in SUITES if name in (named or README_SUITES)]
+        try:
+            report = run_suites(names, options, flags.out)
+        except Stopped as stop:
+            sys.exit(f"{stop.note}\nThe rows before that are in {flags.out}.")
+    if not report.tables:
+        parser.error("those suites have no such job or solver")
+    print(report.markdown())
+    draw_figures(report, flags.out)
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, ending the worker too
+    # Unwinding, as after Ctrl-C, ends the worker too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     main()

@@ -1,63 +1,110 @@
 """Each job under a caller's own jit: its kernels, the wait to compile it, and a later call.
 
 A research job is also timed as it would be written by hand, with just enough steps to be as
-accurate. Run it as `python -m benchmarks.compiled`.
+accurate.
 """
 
-import argparse
 import math
 import statistics
 import time
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from numpy.random import Generator
-from sklearn.datasets import load_diabetes
 
 import jaxreg
-from benchmarks import problems, research
-from benchmarks.research import Job
+from benchmarks import research
+from benchmarks.harness import data, jobs
+from benchmarks.harness.equal_accuracy import RUNS
+from benchmarks.harness.suite import Options, Row, Rows, Table
+from benchmarks.harness.worker import iterate_apart
+from benchmarks.research import Program
 
 TOL = 1e-6
-RUNS = 5
 AGREEMENT = 2e-3  # of the largest coefficient: twice the error that jaxreg allows in float32
 MOST_STEPS = 100_000
-HEADINGS = "Job", "Kernels", "Compiling, s", "Later calls, ms", "By hand: compiling", "Later calls"
+TABLE = Table("Under a caller's jit", "In float64. The wait is to trace and compile the job.")
+RESEARCH_TABLE = Table(
+    "Research jobs",
+    "In float32, under the caller's jit. The code by hand has just enough steps to come within\n"
+    f"{AGREEMENT:.1%} of jaxreg's largest coefficient.",
+)
 
 
-def _diabetes(fit: Callable, loss: Callable | None = None, labels: bool = False) -> Callable:
-    def job(rng: Generator, scale: float) -> Job:
-        X, y = map(problems.standardise, load_diabetes(return_X_y=True))
-        return Job((X, (y > 0).astype(float) if labels else y), partial(fit, tol=TOL), loss=loss)
+def _on(job: str, fit: Callable, loss: Callable | None = None, labels: bool = False) -> Callable:
+    """A call with jaxreg's default grid and intercept, on the data of a job in the table."""
 
-    return job
+    def program(rng: Generator, scale: float) -> Program:
+        problem = data.pose(jobs.ACCURACY[job], scale)
+        y = 1.0 * (problem.y > 0) if labels else problem.y
+        return Program((problem.X, y), partial(fit, tol=TOL), loss=loss)
 
-
-def _loaded(name: str, fit: Callable) -> Callable:
-    return lambda rng, scale: Job(problems.load(name, scale), partial(fit, tol=TOL))
+    return program
 
 
 _logistic_path = partial(jaxreg.lasso_path, family="logistic")
-_five_ratios = partial(jaxreg.cross_validate, l1_ratio=[0.1, 0.5, 0.7, 0.9, 1], folds=5)
-JOBS = {
-    "small-ridge": _diabetes(partial(jaxreg.ridge, lam=0.01)),
-    "small-path": _diabetes(jaxreg.lasso_path),
-    "small-gradient": _diabetes(jaxreg.lasso_path, loss=lambda coef, X, y: coef.sum()),
-    "small-logistic": _diabetes(_logistic_path, labels=True),
-    **{name: _loaded(name, jaxreg.lasso_path) for name in problems.SYNTHETIC},
-    **{name: _loaded(name, _logistic_path) for name in problems.LOGISTIC},
-    "cv": _loaded("cv", _five_ratios),
-    **research.JOBS,
+PROGRAMS = {
+    "small-ridge": _on("diabetes path", partial(jaxreg.ridge, lam=0.01)),
+    "small-path": _on("diabetes path", jaxreg.lasso_path),
+    "small-gradient": _on("diabetes path", jaxreg.lasso_path, lambda coef, X, y: coef.sum()),
+    "small-logistic": _on("diabetes path", _logistic_path, labels=True),
+    **{name: _on(f"lasso {name}", jaxreg.lasso_path) for name in jobs.SYNTHETIC},
+    **{name: _on(name, _logistic_path) for name in jobs.LOGISTIC},
+    "cv": _on("cv", partial(jaxreg.cross_validate, l1_ratio=jobs.ACCURACY["cv"].l1_ratio)),
 }
 
 
-def with_gradient(job: Job, solve: Callable, coef_of: Callable) -> Callable:
-    """The program to time, whose last result is that of ``solve``."""
-    if (loss := job.loss) is None:
+def run(options: Options) -> Rows:
+    return _tabulate(TABLE, options.chosen_jobs(PROGRAMS), options.scale)
+
+
+def run_research(options: Options) -> Rows:
+    return _tabulate(RESEARCH_TABLE, options.chosen_jobs(research.PROGRAMS), options.scale)
+
+
+def _tabulate(table: Table, names: Sequence[str], scale: float) -> Rows:
+    for row in iterate_apart(partial(rows, names, scale)) if names else ():
+        yield table, row
+
+
+def rows(names: Sequence[str], scale: float) -> Iterator[Row]:
+    for name in names:
+        program = (PROGRAMS | research.PROGRAMS)[name](np.random.default_rng(0), scale)
+        with jax.enable_x64(program.arrays[0].dtype == np.float64):
+            row = _row(name, program)
+        yield row
+
+
+class Timing(NamedTuple):
+    kernels: int
+    wait: float  # seconds to trace and compile
+    later: float  # seconds for a later call
+    result: Any
+
+
+def _row(name: str, program: Program) -> Row:
+    arrays = jax.device_put(tuple(program.arrays))
+    jax.clear_caches()
+    ours = _timed(_with_gradient(program, program.fit, lambda fit: fit.coef), arrays)
+    row: Row = {"Job": name, "Kernels": ours.kernels, "Wait, s": ours.wait}
+    if not np.all(ours.result.converged):
+        return row | {"Note": "did not converge"}
+    row["Later calls, ms"] = 1e3 * ours.later
+    if program.by_hand is None:
+        return row
+    if (steps := _steps_to_agree(program.by_hand, arrays, ours.result.coef)) is None:
+        return row | {"Note": "the code by hand never agreed with jaxreg"}
+    plain = _timed(_with_gradient(program, partial(program.by_hand, steps), lambda b: b), arrays)
+    return row | {"By hand: wait, s": plain.wait, "By hand: later calls, ms": 1e3 * plain.later}
+
+
+def _with_gradient(program: Program, solve: Callable, coef_of: Callable) -> Callable:
+    """The function to time, whose last result is that of ``solve``."""
+    if (loss := program.loss) is None:
         return lambda *arrays: (solve(*arrays),)
 
     def objective(*arrays: Any) -> tuple:
@@ -66,50 +113,18 @@ def with_gradient(job: Job, solve: Callable, coef_of: Callable) -> Callable:
     return jax.grad(objective, has_aux=True)
 
 
-def timed(program: Callable, arrays: tuple) -> tuple[int, float, float, Any]:
-    """Its kernels, the seconds to trace and compile it, those of a later call, and its result."""
+def _timed(function: Callable, arrays: tuple) -> Timing:
     start = time.perf_counter()
-    compiled = jax.jit(program).lower(*arrays).compile()
+    compiled = jax.jit(function).lower(*arrays).compile()
     wait, result = time.perf_counter() - start, jax.block_until_ready(compiled(*arrays))
     times = timeit.repeat(lambda: jax.block_until_ready(compiled(*arrays)), number=1, repeat=RUNS)
-    return (compiled.as_text() or "").count(" fusion("), wait, statistics.median(times), result[-1]
+    kernels = (compiled.as_text() or "").count(" fusion(")
+    return Timing(kernels, wait, statistics.median(times), result[-1])
 
 
-def steps_to_agree(plain: Callable, arrays: tuple, coef: Any) -> int:
-    steps, plain = 1, jax.jit(plain)
-    while not np.abs(plain(steps, *arrays) - coef).max() <= AGREEMENT * np.abs(coef).max():
+def _steps_to_agree(by_hand: Callable, arrays: tuple, coef: Any) -> int | None:
+    steps, by_hand = 1, jax.jit(by_hand)
+    while not np.abs(by_hand(steps, *arrays) - coef).max() <= AGREEMENT * np.abs(coef).max():
         if (steps := math.ceil(1.2 * steps)) > MOST_STEPS:
-            raise SystemExit("the code written by hand never agreed with jaxreg")
+            return None
     return steps
-
-
-def row(name: str, scale: float) -> list[str]:
-    job = JOBS[name](np.random.default_rng(0), scale)
-    with jax.enable_x64(job.arrays[0].dtype == np.float64):
-        arrays = jax.device_put(tuple(job.arrays))
-        jax.clear_caches()
-        kernels, wait, later, fit = timed(with_gradient(job, job.fit, lambda f: f.coef), arrays)
-        if not np.all(fit.converged):
-            raise SystemExit(f"{name} did not converge")
-        cells = [name, str(kernels), f"{wait:.1f}", f"{1e3 * later:,.1f}", "", ""]
-        if job.by_hand is not None:
-            plain = partial(job.by_hand, steps_to_agree(job.by_hand, arrays, fit.coef))
-            _, wait, later, _ = timed(with_gradient(job, plain, lambda coef: coef), arrays)
-            cells[-2:] = f"{wait:.1f}", f"{1e3 * later:,.1f}"
-    return cells
-
-
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("--jobs", nargs="+", choices=JOBS, default=JOBS, metavar="NAME", help=", ".join(JOBS))
-    add("--scale", type=float, default=1.0, help="multiplies the problems' sizes")
-    options = parser.parse_args(arguments)
-    print("|", " | ".join(HEADINGS), "|")
-    print("|---" + "|--:" * 5 + "|")
-    for name in options.jobs:
-        print("|", " | ".join(row(name, options.scale)), "|", flush=True)
-
-
-if __name__ == "__main__":
-    main()

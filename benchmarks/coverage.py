@@ -1,10 +1,8 @@
-"""How often the debiased lasso's 95% intervals hold the truth.
-
-Run it as `python -m benchmarks.coverage`.
-"""
+"""How often the debiased lasso's 95% intervals hold the truth."""
 
 import numpy as np
 
+from benchmarks.harness.suite import Options, Row, Rows, Table
 from jaxreg import stats
 
 N_TRIALS, N_RELEVANT = 40, 5
@@ -16,6 +14,8 @@ CASES = [  # the loss, rows, features, neighbours' correlation, and the true coe
     ("logistic", 300, 500, 0.5, 1.0),
     ("logistic", 500, 50, 0.5, 1.0),
 ]
+SHARES = "Irrelevant covered", "Beside relevant", "Relevant covered", "Detected"
+TABLE = Table("The debiased lasso's 95% intervals", f"Shares over {N_TRIALS} data sets.")
 
 
 def trial(rng: np.random.Generator, family: str, n: int, p: int, rho: float, size: float) -> list:
@@ -43,15 +43,14 @@ def trial(rng: np.random.Generator, family: str, n: int, p: int, rho: float, siz
     return [share.mean() for share in shares]
 
 
-def main() -> None:
-    print("| Loss | n x p | Correlation | Size | Irrelevant | Neighbours | Relevant | Detected |")
-    print("|---|---" + "|--:" * 6 + "|")
-    for case in CASES:
-        rng, (family, n, p, rho, size) = np.random.default_rng(0), case
-        shares = np.mean([trial(rng, *case) for _ in range(N_TRIALS)], axis=0)
-        cells = family, f"{n} x {p}", f"{rho:g}", f"{size:g}", *(f"{s:.1%}" for s in shares)
-        print("|", " | ".join(cells), "|", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def run(options: Options) -> Rows:
+    cases = {"{} {}x{}, correlation {:g}, size {:g}".format(*case): case for case in CASES}
+    for name in options.chosen_jobs(cases):
+        rng, (family, n, p, rho, size) = np.random.default_rng(0), cases[name]
+        n, p = (max(round(length * options.scale), 4 * N_RELEVANT) for length in (n, p))
+        shares = np.mean([trial(rng, family, n, p, rho, size) for _ in range(N_TRIALS)], axis=0)
+        row: Row = {"Job": name}
+        yield (
+            TABLE,
+            row | {kind: f"{share:.1%}" for kind, share in zip(SHARES, shares, strict=True)},
+        )

@@ -1,11 +1,9 @@
 """Times lars_path beside scikit-learn's, and best_subset beside R's leaps, in float64.
 
-Run it as `python -m benchmarks.exact`. It fails if the answers differ. JAXREG_DATA and
-JAXREG_RSCRIPT say where to find the real data sets and R.
+It fails if the answers differ.
 """
 
 import argparse
-import os
 import statistics
 import subprocess
 import tempfile
@@ -18,16 +16,21 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import sklearn
-from sklearn import datasets, linear_model
+from sklearn import linear_model
 
 import jaxreg
-from benchmarks import machine, problems
-from benchmarks.problems import Array
+from benchmarks.harness import Array, data
+from benchmarks.harness.jobs import ACCURACY, Recipe
+from benchmarks.harness.report import markdown_table
+from benchmarks.harness.suite import Options, Rows, Table
+from benchmarks.solvers.glmnet import r_command
 
 AGREEMENT = 1e-6
+RUNS = 3
+TABLE = Table("Exact methods", "The difference is a share of the null model's objective.")
 
 
-class Row(NamedTuple):
+class Comparison(NamedTuple):
     first_call: float
     seconds: float
     peer: str
@@ -51,7 +54,7 @@ def time_jaxreg(function: Callable, X: Array, y: Array, runs: int) -> tuple[floa
     return first, seconds, result
 
 
-def compare_paths(X: Array, y: Array, runs: int) -> Row:
+def compare_paths(X: Array, y: Array, runs: int) -> Comparison:
     """The paths are compared at scikit-learn's knots, since it stops a little short of 0."""
     first, seconds, path = time_jaxreg(partial(jaxreg.lars_path, fit_intercept=False), X, y, runs)
     peer = partial(linear_model.lars_path, X, y, method="lasso", Gram="auto", max_iter=10**5)
@@ -62,73 +65,82 @@ def compare_paths(X: Array, y: Array, runs: int) -> Row:
 
     difference = np.abs(objective(np.asarray(path.at(lams)[0])) - objective(coef.T)).max()
     name = f"scikit-learn {sklearn.__version__}"
-    return Row(first, seconds, name, peer_seconds, difference / (y.var() / 2))
+    return Comparison(first, seconds, name, peer_seconds, difference / (y.var() / 2))
 
 
-def compare_subsets(X: Array, y: Array, runs: int, max_size: int) -> Row:
+def compare_subsets(X: Array, y: Array, runs: int, max_size: int) -> Comparison:
     first, seconds, found = time_jaxreg(partial(jaxreg.best_subset, max_size=max_size), X, y, runs)
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "data")
         np.column_stack([X, y]).T.tofile(file)
-        script, rscript = Path(__file__).with_name("leaps.R"), os.environ.get("JAXREG_RSCRIPT")
-        command = [rscript or "Rscript", script, file, *X.shape, max_size, runs]
+        command = r_command(Path(__file__).with_name("leaps.R"), file, *X.shape, max_size, runs)
         try:
-            reply = subprocess.check_output(list(map(str, command)), text=True)
+            reply = subprocess.check_output(command, text=True)
         except (FileNotFoundError, subprocess.CalledProcessError):
-            return Row(first, seconds, "leaps is missing", np.nan, np.nan)
+            return Comparison(first, seconds, "leaps is missing", np.nan, np.nan)
     version, peer_seconds, *rss = reply.split()
     difference = np.abs(np.array(rss, float) - found.rss[1:]).max() / found.rss[0]
-    return Row(first, seconds, f"leaps {version}", float(peer_seconds), float(difference))
+    return Comparison(first, seconds, f"leaps {version}", float(peer_seconds), float(difference))
 
 
-def diabetes() -> tuple[Array, Array]:
-    X, y = datasets.load_diabetes(return_X_y=True)
-    return problems.standardise(X), problems.standardise(y)
+def data_of(job: str, scale: float) -> tuple[Array, Array]:
+    problem = data.pose(ACCURACY[job], scale)
+    return problem.X, problem.y
 
 
-def independent(n: int, p: int, n_nonzero: int) -> tuple[Array, Array]:
-    rng = np.random.default_rng(0)
-    X = problems.standardise(rng.standard_normal((n, p)))
-    return X, problems.draw_response(X, problems.Recipe(n, p, n_nonzero), rng)
+def independent(recipe: Recipe, scale: float) -> tuple[Array, Array]:
+    """The number of subsets depends on the columns, so only the rows are scaled."""
+    rng, n = np.random.default_rng(0), max(round(recipe.n * scale), 2 * recipe.p)
+    X = data.standardise(rng.standard_normal((n, recipe.p)))
+    return X, data.draw_response(X, recipe, rng)
 
 
-CASES: dict[str, tuple[Callable[[], tuple[Array, Array]], Callable[..., Row]]] = {
-    "lars-diabetes": (diabetes, compare_paths),
+def _subsets(max_size: int) -> Callable[..., Comparison]:
+    return partial(compare_subsets, max_size=max_size)
+
+
+CASES: dict[str, tuple[Callable[[float], tuple[Array, Array]], Callable[..., Comparison]]] = {
+    "lars-diabetes": (partial(data_of, "diabetes path"), compare_paths),
     **{
-        f"lars-{name}": (partial(problems.load, name), compare_paths)
+        f"lars-{name}": (partial(data_of, f"lasso {name}"), compare_paths)
         for name in ("golub", "gasoline", "correlated", "tall")
     },
-    "subsets-diabetes": (diabetes, partial(compare_subsets, max_size=10)),
-    "subsets-20": (partial(independent, 500, 20, 5), partial(compare_subsets, max_size=20)),
-    "subsets-4-of-100": (partial(independent, 500, 100, 20), partial(compare_subsets, max_size=4)),
+    "subsets-diabetes": (partial(data_of, "diabetes path"), _subsets(10)),
+    "subsets-20": (partial(independent, Recipe(500, 20, 5)), _subsets(20)),
+    "subsets-4-of-100": (partial(independent, Recipe(500, 100, 20)), _subsets(4)),
 }
 
 
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--runs", type=int, default=3, help="timed calls of each solver")
-    options = parser.parse_args(arguments)
-    print("; ".join(f"{name}: {value}" for name, value in machine.describe().items()), end="\n\n")
-    print("| Case | n x p | First call, s | jaxreg, ms | Peer | Peer, ms | Difference |")
-    print("|---|---|---|---|---|---|---|")
-    for name in options.cases:
+def run(options: Options, runs: int = RUNS) -> Rows:
+    for name in options.chosen_jobs(CASES):
         load, compare = CASES[name]
         try:
-            X, y = load()
+            X, y = load(options.scale)
         except FileNotFoundError as error:
-            print(f"| {name} | {error} | | | | | |")
+            yield TABLE, {"Job": name, "Note": f"skipped: {error}"}
             continue
         with jax.enable_x64(True):
-            row = compare(X, y, options.runs)
-        print(
-            f"| {name} | {len(X)} x {X.shape[1]} | {row.first_call:.1f} | {1e3 * row.seconds:.1f} "
-            f"| {row.peer} | {1e3 * row.peer_seconds:.1f} | {row.difference:.0e} |",
-            flush=True,
+            found = compare(X, y, runs)
+        yield (
+            TABLE,
+            {
+                "Job": name,
+                "Size": "{:,} x {:,}".format(*X.shape),
+                "First call, s": found.first_call,
+                "jaxreg, ms": 1e3 * found.seconds,
+                "Peer": found.peer,
+                "Peer, ms": 1e3 * found.peer_seconds,
+                "Difference": found.difference,
+            },
         )
-        if np.isfinite(row.peer_seconds) and not row.difference <= AGREEMENT:
-            raise SystemExit(f"{name}: jaxreg and {row.peer} disagree")
+        if np.isfinite(found.peer_seconds) and not found.difference <= AGREEMENT:
+            raise SystemExit(f"{name}: jaxreg and {found.peer} disagree")
 
 
-if __name__ == "__main__":
-    main()
+def main(arguments: list[str]) -> None:
+    """Print the table for some cases alone, without a report."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--cases", nargs="+", choices=CASES, required=True)
+    parser.add_argument("--runs", type=int, default=RUNS)
+    flags = parser.parse_args(arguments)
+    print(markdown_table([row for _, row in run(Options("|".join(flags.cases)), flags.runs)]))

@@ -1,158 +1,148 @@
-"""jaxreg's part of the accelerator suite: checks of float32 gaps, then times, largest first.
+"""The accelerator suite, in float32. It needs no data and no peer but scikit-learn.
 
-It is one process, so that the programs compile side by side before anything is timed.
+Each stage is a process, which its deadline can end and which frees the device for the next. Time
+that a stage leaves over goes to the later ones, and a job that is not reached is listed as skipped.
 """
 
-import statistics
-import sys
 import time
 import timeit
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
-from itertools import groupby
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-import jaxreg
-from benchmarks import compiled, large_problems, problems, rounding
-from benchmarks.measure import RUNS
-from benchmarks.problems import Array, Problem
-from benchmarks.records import Measurement, Run
-from benchmarks.scoring import worst_gap
-from benchmarks.solvers import FULL_PRECISION, TARGET_GAP
-from benchmarks.solvers.selection import N_FOLDS
-from benchmarks.suites import Job
-from benchmarks.tasks import N_LAMS, TASKS
+from benchmarks import compiled, research, rounding
+from benchmarks.harness import data
+from benchmarks.harness.equal_accuracy import repeat, search_tolerance, time_rival
+from benchmarks.harness.jobs import ACCURACY, LARGE, LOGISTIC, SYNTHETIC, Job, Recipe
+from benchmarks.harness.measure import Measurement, measure
+from benchmarks.harness.problem import Problem
+from benchmarks.harness.suite import Options, Row, Rows, Table
+from benchmarks.harness.trial import Trial
+from benchmarks.harness.worker import Stopped, iterate_apart
+from benchmarks.solvers import jaxreg as adapter
 from jaxreg.backend.devices import gpu_options
 
-TOLS = 1e-4, 1e-5, 1e-6  # the default, then what the scorer may need: it allows for no rounding
-REPEATED_SECONDS = 3.0  # a slower fit is timed once
+OURS, PEER = "jaxreg-float32", "scikit-learn-float32"
+SMALL = *(f"lasso {name}" for name in SYNTHETIC), "cv", "targets", "many", *LOGISTIC
+# Only large products use the tensor cores.
+FULL_PRECISION = {f"{name} without tensor cores": job for name, job in LARGE.items()}
+JOBS = LARGE | {name: ACCURACY[name] for name in SMALL} | FULL_PRECISION
+
+# Seconds from the start. The research jobs keep three minutes however long the large ones compile,
+# and the last deadline leaves time to start and report within 8 minutes.
+CHECKS_END, LARGE_END, SUITE_END = 70.0, 260.0, 440.0
+PRODUCT_SIZE = 8192  # large enough to show an accelerator's peak rate
+REPEATED_SECONDS = 3.0  # A slower fit is timed once.
+
+RATES = Table("The device's rate on square matrix products")
+PATHS = Table("On the device", "Float32, at a duality gap of 1e-4, with the data already there.")
+PEERS = Table("scikit-learn in float32, on the host")
 
 
-class Program(NamedTuple):
-    call: Any  # compiled, of (X, y, lams, tol)
-    compile_seconds: float
+def run(options: Options) -> Rows:
+    start, scale = time.monotonic(), options.scale
+
+    def stage(table: Table, rows: Callable[..., Iterator[Row]], names: Any, end: float) -> Rows:
+        waiting = options.chosen_jobs(names) if options.chosen_solvers([OURS]) else []
+        generate = partial(rows, list(waiting), scale)
+        try:
+            for row in iterate_apart(generate, start + end) if waiting else ():
+                waiting.pop(0)
+                yield table, row
+        except Stopped as stop:
+            for name in waiting:
+                yield table, {"Job": name, "Note": f"{stop.status}: {stop.note}"}
+
+    yield from stage(RATES, _product_rates, ["float32 product", "float64 product"], CHECKS_END)
+    yield from stage(rounding.TABLE, rounding.rows, rounding.CASES, CHECKS_END)
+    yield from stage(PATHS, _time_jobs, LARGE, LARGE_END)
+    yield from stage(compiled.RESEARCH_TABLE, compiled.rows, research.PROGRAMS, SUITE_END)
+    yield from stage(PATHS, _time_jobs, SMALL, SUITE_END)
+    yield from stage(PATHS, partial(_time_jobs, precision="highest"), FULL_PRECISION, SUITE_END)
+    for name in options.chosen_jobs([*LARGE, *SMALL]):
+        for record in measure(name, JOBS[name], [PEER], time_rival, options, start + SUITE_END):
+            yield PEERS, record.details()
 
 
-def public_call(job: Job) -> Callable[..., Any]:
-    task = TASKS[job.task]
+def _product_rates(names: Sequence[str], scale: float) -> Iterator[Row]:
+    jax.config.update("jax_enable_x64", True)
+    size = max(1, round(PRODUCT_SIZE * min(1, scale)))
 
-    def path(X: Array, y: Array, lams: Array, tol: Array) -> Any:
-        options: dict[str, Any] = {"fit_intercept": False, "tol": tol}
-        if task.call == "cv":
-            return jaxreg.cross_validate(
-                X, y, l1_ratio=task.l1_ratio, folds=N_FOLDS, shuffle=False, **options
-            )
-        fit_path: Any = jaxreg.ridge_path if task.l1_ratio == 0 else jaxreg.lasso_path
-        if task.l1_ratio not in (0, 1):
-            fit_path, options["l1_ratio"] = jaxreg.elastic_net_path, task.l1_ratio
-        return fit_path(X, y, lams, family=task.family, **options)
+    def square(matrix: jax.Array) -> None:
+        jax.numpy.matmul(matrix, matrix, precision="highest").block_until_ready()
 
-    return jax.vmap(path, (0, 1, 1, None), -1) if problems.RECIPES[job.problem].separate else path
+    for name in names:
+        matrix = jax.random.normal(jax.random.key(0), (size, size), name.split()[0])
+        seconds = min(timeit.repeat(partial(square, matrix), number=1, repeat=6))
+        yield {"Job": name, "Size": size, "TFLOP/s": 2 * size**3 / seconds / 1e12}
 
 
-def compile_ahead(job: Job, scale: float, pool: Executor) -> Future[Program]:
-    """Tracing stays in this thread: it holds Python's lock, so threads would time each other."""
-    recipe = problems.RECIPES[job.problem].scaled(scale)
+def _time_jobs(names: Sequence[str], scale: float, precision: str | None = None) -> Iterator[Row]:
+    """The programs compile side by side, before anything is timed."""
+    with ThreadPoolExecutor() as pool, jax.default_matmul_precision(precision):
+        programs = [_compile_ahead(JOBS[name], scale, pool) for name in names]
+    for name, program in zip(names, programs, strict=True):
+        try:
+            yield _time_job(name, scale, *program.result())
+        except jax.errors.JaxRuntimeError as error:  # as when the device's memory is too small
+            yield {"Job": name, "Note": f"failed: {Stopped('failed', str(error)).note}"}
+
+
+def _compile_ahead(job: Job, scale: float, pool: Executor) -> Future[tuple[Any, float]]:
+    """The program, and the seconds to trace and compile it.
+
+    Tracing stays in this thread: it holds Python's lock, so threads would time each other.
+    """
+    assert isinstance(job.data, Recipe)
+    recipe = job.data.scaled(scale)
     targets = (recipe.n_targets,) * (recipe.n_targets > 1)
     shapes = (
         (*targets * recipe.separate, recipe.n, recipe.p),
         (recipe.n, *targets),
-        (N_LAMS, *targets, *np.shape(TASKS[job.task].l1_ratio)),
+        (data.N_LAMS, *targets, *np.shape(job.l1_ratio)),
         (),
     )
-    call = jax.jit(public_call(job), compiler_options=gpu_options())  # as a plain call compiles
+    X, y, lams, tol = (jax.ShapeDtypeStruct(shape, "float32") for shape in shapes)
+    call = adapter.public_call(Problem(job, X, y, lams, job.l1_ratio))
     start = time.perf_counter()
-    with jax.default_matmul_precision("highest" if job.solver == FULL_PRECISION else None):
-        lowered = call.lower(*(jax.ShapeDtypeStruct(s, "float32") for s in shapes))
+    # These are the options with which a plain call compiles.
+    lowered = jax.jit(call, compiler_options=gpu_options()).lower(X, y, lams, tol)
     traced = time.perf_counter() - start
 
-    def finish() -> Program:
+    def finish() -> tuple[Any, float]:
         resumed = time.perf_counter()
-        return Program(lowered.compile(), traced + time.perf_counter() - resumed)
+        return lowered.compile(), traced + time.perf_counter() - resumed
 
     return pool.submit(finish)
 
 
-def posed(job: Job, scale: float) -> Problem:
-    if job.problem not in problems.LARGE:
-        return TASKS[job.task].pose(*problems.load(job.problem, scale))
-    with jax.default_matmul_precision("highest"):
-        return TASKS[job.task].pose(*large_problems.draw(problems.LARGE[job.problem].scaled(scale)))
+def _time_job(name: str, scale: float, program: Any, compile_seconds: float) -> Row:
+    problem = data.pose(JOBS[name], scale)
+    float32 = problem.astype("float32")
+    runner = adapter.compiled(float32, lambda X, y, lams, tol: program(X, y, lams, np.float32(tol)))
+    trial = Trial(problem, runner)
 
+    def ask(method: str, *arguments: Any, limit: float | None = None) -> Any:
+        """The stage's deadline is the only limit here."""
+        return getattr(trial, method)(*arguments)
 
-def gap_of(problem: Problem, result: Any) -> float:
-    """A cross-validation is scored on its two refits."""
-    if not np.all(result.converged):
-        return np.inf
-    if isinstance(result, jaxreg.Fit):
-        return worst_gap(problem, result.coef)
-    coef, lams = (
-        np.stack([getattr(result.fit, name), getattr(result.fit_1se, name)])
-        for name in ("coef", "lam")
-    )
-    return worst_gap(replace(problem, lams=lams, l1_ratio=float(result.l1_ratio)), coef)
-
-
-def measure(job: Job, program: Program, scale: float) -> Measurement:
-    problem = posed(job, scale)
-    arrays = [jax.numpy.asarray(a, "float32") for a in (problem.X, problem.y, problem.lams)]
-    record = Measurement(job.task, job.problem, job.solver, "jaxreg", "float32", "inaccurate")
-    record.shape = [*problem.X.shape[-2:], *problem.y.shape[1:]]
-    record.first_call_seconds = program.compile_seconds
-    record.temporary_share = program.call.memory_analysis().temp_size_in_bytes / arrays[0].nbytes
-
-    def fit(tol: float) -> Any:
-        return jax.block_until_ready(program.call(*arrays, np.float32(tol)))
-
-    for tol in TOLS:
-        start = time.perf_counter()
-        result = fit(tol)
-        times = [time.perf_counter() - start]
-        record.tol, record.gap = tol, gap_of(problem, result)
-        record.ladder.append({"tol": tol, "seconds": times[0], "gap": record.gap})
-        if record.gap <= TARGET_GAP["float32"]:
-            if times[0] < REPEATED_SECONDS:
-                times = timeit.repeat(partial(fit, tol), number=1, repeat=RUNS)
-            record.status, record.seconds, record.runs = "ok", statistics.median(times), len(times)
-            break
-    return record
-
-
-def carry_out(jobs: Sequence[Job], research_jobs: Sequence[str], run: Run, file: Path) -> None:
-    """Add to ``run``, saving it after each step.
-
-    The large problems are compiled and timed before the rest are compiled, since compiling them
-    all can take up the whole deadline.
-    """
-    with ThreadPoolExecutor() as pool:
-        for check in pool.map(partial(rounding.check, scale=run.scale), rounding.CASES):
-            print(check, file=sys.stderr)
-            run.checks.append(check)
-            run.save(file)
-    for _, group in groupby(jobs, lambda job: job.problem in problems.LARGE):
-        compile_then_time(list(group), run, file)
-    for name in research_jobs:
-        run.research.append(
-            dict(zip(compiled.HEADINGS, compiled.row(name, run.scale), strict=True))
-        )
-        run.save(file)
-
-
-def compile_then_time(jobs: Sequence[Job], run: Run, file: Path) -> None:
-    with ThreadPoolExecutor() as pool:
-        compiling = [compile_ahead(job, run.scale, pool) for job in jobs]
-    for job, program in zip(jobs, compiling, strict=True):
-        try:
-            record = measure(job, program.result(), run.scale)
-        except jax.errors.JaxRuntimeError as error:  # as when the device's memory is too small
-            record = Measurement(job.task, job.problem, job.solver, "jaxreg", "float32", "failed")
-            record.note = " ".join(str(error).split())[:300]
-        print(f"{job.task} {job.problem}: {record.ladder or record.note}", file=sys.stderr)
-        run.measurements.append(record)
-        run.save(file)
+    record = Measurement(name, OURS, SUITE_END, **trial.describe())
+    record.program_bytes = adapter.program_bytes(program, float32.X)
+    search_tolerance(record, ask)
+    if record.seconds and record.seconds < REPEATED_SECONDS:
+        repeat(record, ask)
+    return {
+        "Job": name,
+        "Size": record.size,
+        "Seconds": record.outcome(record.seconds),
+        "Gap": record.gap,
+        "tol": record.tol,
+        "Runs": record.runs,
+        "Seconds to compile": compile_seconds,
+        "Temporaries over X": record.temporary_share,
+        "Note": record.note or None,
+    }

@@ -1,50 +1,40 @@
-"""How the time and memory of sparse and Cox paths grow. Run it as `python -m benchmarks.growth`."""
+"""How a path's time and memory grow with its data."""
 
-import argparse
-import os
-import timeit
-from functools import partial
-from multiprocessing import get_context
+from benchmarks.harness.equal_accuracy import time_jaxreg
+from benchmarks.harness.jobs import GROWTH
+from benchmarks.harness.measure import Measurement, measure
+from benchmarks.harness.suite import Options, Row, Rows, Table
 
-import jax
-
-from benchmarks.grid.cells import TEXT, Cell, pose
-from benchmarks.grid.ours import call
-from benchmarks.worker import peak_bytes
-
-CELLS = [
-    Cell("path", "lasso", TEXT, draws=75, n_lams=100),
-    Cell("path", "lasso", (10 * TEXT[0], TEXT[1]), draws=75, n_lams=100),
-    Cell("path", "lasso", (10**6, 10**6), draws=20, n_lams=10),
-    Cell("path", "lasso", (5000, 100), "cox"),
-    Cell("path", "lasso", (50_000, 100), "cox"),
-]
+TABLE = Table(
+    "Growth",
+    "Lasso paths, compiled unless X is sparse. A program's memory is X, its temporaries and its\n"
+    "results. Each job is compared with the smallest of its kind.",
+)
 
 
-def measure(cell: Cell, scale: float) -> str:
-    """A sparse path's first call, or a Cox path's second compiled one."""
-    jax.config.update("jax_enable_x64", True)
-    job = pose(cell, scale)
-    arrays = (job.X, job.y) if cell.draws else jax.device_put((job.X, job.y))
-
-    def fit() -> None:
-        if not call(job, *arrays).converged.all():
-            raise ArithmeticError(f"{cell.name} did not converge")
-
-    seconds = timeit.repeat(fit, number=1, repeat=1 if cell.draws else 2)[-1]
-    megabytes = (peak_bytes(os.getpid()) or 0) / 1e6
-    return f"| {cell.name} | {job.X.size:,} | {seconds:.3g} | {megabytes:.0f} |"
+def run(options: Options) -> Rows:
+    for jobs in GROWTH:
+        smallest = None
+        for name in options.chosen_jobs(jobs):
+            for record in measure(name, jobs[name], ["jaxreg"], time_jaxreg, options):
+                yield TABLE, row(record, smallest)
+                smallest = smallest or record
 
 
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the problems' sizes")
-    measured = partial(measure, scale=parser.parse_args(arguments).scale)
-    print("| Path | Entries of X | Seconds | The process's peak MB |\n|---|---|---|---|")
-    with get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for row in pool.imap(measured, CELLS):
-            print(row, flush=True)
+def row(record: Measurement, smallest: Measurement | None) -> Row:
+    def growth(value: float | None, base: float | None) -> float | None:
+        return value / base if value and base else None
 
-
-if __name__ == "__main__":
-    main()
+    size = sum(record.program_bytes.values())
+    base_size = sum(smallest.program_bytes.values()) if smallest else None
+    return {
+        "Job": record.job,
+        "Size": record.size,
+        "Entries of X": record.entries,
+        "First call, s": record.first_call_seconds,
+        "Later calls, s": record.outcome(record.seconds),
+        "Times as long": growth(record.seconds, smallest.seconds if smallest else None),
+        "Program's MB": size / 1e6 or None,
+        "Times as much": growth(size, base_size),
+        "Process's peak MB": record.peak_megabytes,
+    }

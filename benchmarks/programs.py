@@ -1,12 +1,10 @@
 """What XLA makes of the large jobs on an accelerator. Nothing is run, so these are counts."""
 
-import argparse
 import math
 import os
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -16,9 +14,11 @@ from jax.experimental import topologies
 from jax.experimental.sparse import BCSR
 
 import jaxreg
-from benchmarks.problems import LARGE, Recipe
+from benchmarks.harness.jobs import LARGE, Recipe
+from benchmarks.harness.suite import Options, Row, Rows, Table
 from jaxreg.backend.devices import gpu_options
 
+TABLE = Table("Compiled for an accelerator", "In float32. Nothing is run.")
 ENTRIES_PER_ROW = 100
 _KERNELS = {"fusion", "custom-call", "copy", "sort"}
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%\S+ = (?P<shape>.*?) (?P<kind>[a-z-]+)\((?P<rest>.*)")
@@ -35,16 +35,16 @@ def _ridge_cv(X: Any, y: Any) -> Any:
     return jaxreg.cross_validate(X, y, l1_ratio=0.0, shuffle=False, n_lams=20)
 
 
-JOBS: dict[str, tuple[Callable, Recipe]] = {
-    "large-tall": (jaxreg.lasso_path, LARGE["large-tall"]),
-    "large-wide": (jaxreg.lasso_path, LARGE["large-wide"]),
-    "large-targets": (jaxreg.lasso_path, LARGE["large-targets"]),
+JOBS: dict[str, tuple[Callable, Any]] = {
+    "large-tall": (jaxreg.lasso_path, LARGE["large-tall"].data),
+    "large-wide": (jaxreg.lasso_path, LARGE["large-wide"].data),
+    "large-targets": (jaxreg.lasso_path, LARGE["large-targets"].data),
     "large-cv": (
         partial(jaxreg.cross_validate, l1_ratio=np.linspace(0.125, 1, 8), shuffle=False),
-        LARGE["large-cv"],
+        LARGE["large-cv"].data,
     ),
-    "large-logistic": (partial(jaxreg.lasso_path, family="logistic"), LARGE["large-logistic"]),
-    "ridge-cv": (_ridge_cv, LARGE["large-targets"]),
+    "large-logistic": (partial(jaxreg.lasso_path, family="logistic"), LARGE["large-logistic"].data),
+    "ridge-cv": (_ridge_cv, LARGE["large-targets"].data),
     "groups": (_group_path, Recipe(10_000, 100_000, 100)),
     "sparse": (jaxreg.lasso_path, Recipe(1_000_000, 200_000, 100)),
 }
@@ -114,7 +114,7 @@ def cpu_seconds() -> float:
     return sum(os.times()[:4])
 
 
-def count(name: str, scale: float, device: Any, options: dict[str, bool]) -> dict[str, float]:
+def count(name: str, scale: float, device: Any, options: dict[str, bool]) -> Row:
     start = cpu_seconds()
     lowered, size = lower(name, scale, device)
     program = lowered.compile(options)
@@ -122,6 +122,7 @@ def count(name: str, scale: float, device: Any, options: dict[str, bool]) -> dic
     found = list(steps(program.as_text()))
     kernels = [step for step in found if step.kind in _KERNELS]
     return {
+        "Job": name,
         "CPU seconds to compile": round(seconds),
         "Kernels": len(kernels),
         "Of them in a loop, writing half of X or more": sum(
@@ -135,27 +136,14 @@ def count(name: str, scale: float, device: Any, options: dict[str, bool]) -> dic
     }
 
 
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("--jobs", nargs="+", choices=JOBS, default=JOBS, metavar="NAME", help=", ".join(JOBS))
-    add("--scale", type=float, default=1.0, help="multiplies the problems' sizes")
-    add("--card", type=Path, metavar="FILE", help="XLA's description of a CUDA card that is absent")
-    add("--own-jit", action="store_true", help="with XLA's defaults, as under a caller's jit")
-    options = parser.parse_args(arguments)
+def run(options: Options) -> Rows:
     flags = {} if options.own_jit else gpu_options()
     device = jax.devices()[0]
     if options.card:
         device = topologies.get_topology_desc(
             platform="cuda", topology="1x1x1", target_config=options.card.read_text()
         ).devices[0]
-    with mock.patch("jax.default_backend", return_value=device.platform):
-        for number, name in enumerate(options.jobs):
-            counts = count(name, options.scale, device, flags)
-            if number == 0:
-                print("| Job |", " | ".join(counts), "|\n" + "|---" * (len(counts) + 1) + "|")
-            print("|", " | ".join(map(str, [name, *counts.values()])), "|", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    for name in options.chosen_jobs(JOBS):
+        with mock.patch("jax.default_backend", return_value=device.platform):
+            row = count(name, options.scale, device, flags)
+        yield TABLE, row

@@ -12,7 +12,7 @@ import jaxreg
 from benchmarks import by_hand
 
 
-class Job(NamedTuple):
+class Program(NamedTuple):
     arrays: tuple
     fit: Callable[..., Any]  # from the arrays to jaxreg's result
     by_hand: Callable[..., Any] | None = None  # from a number of steps and the arrays, to `coef`
@@ -27,12 +27,12 @@ def _count(count: int, scale: float) -> int:
     return max(round(count * scale), 2)
 
 
-def codes(rng: Generator, scale: float) -> Job:
+def codes(rng: Generator, scale: float) -> Program:
     """Sparse codes on one dictionary, with the gradient in the dictionary."""
     count, lam, atoms = _count(2000, scale), 0.1 / 64, _normal(rng, 64, 256)
     atoms /= np.linalg.norm(atoms, axis=0)
     signals = atoms @ (_normal(rng, 256, count) * (rng.random((256, count)) < 0.03))
-    return Job(
+    return Program(
         (atoms, signals + 0.05 * _normal(rng, 64, count)),
         partial(jaxreg.lasso, lam=lam, fit_intercept=False),
         lambda steps, X, Y: by_hand.elastic_net(X / 8, Y / 8, lam, 1, steps),
@@ -40,7 +40,7 @@ def codes(rng: Generator, scale: float) -> Job:
     )
 
 
-def head(rng: Generator, scale: float, family: str) -> Job:
+def head(rng: Generator, scale: float, family: str) -> Program:
     """The gradient through a batch of small ridge fits, as in few-shot learning."""
     count = _count(16, scale)
 
@@ -49,7 +49,7 @@ def head(rng: Generator, scale: float, family: str) -> Job:
             return by_hand.wide_ridge(X, Y, 0.1)
         return by_hand.multinomial(X, Y, 0.1, steps, by_newton=True)
 
-    return Job(
+    return Program(
         (_normal(rng, count, 25, 64), np.tile(np.eye(5, dtype=np.float32), (count, 5, 1))),
         jax.vmap(partial(jaxreg.ridge, lam=0.1, family=family)),
         lambda steps, X, Y: jax.vmap(partial(plain, steps))(X, Y),
@@ -57,27 +57,27 @@ def head(rng: Generator, scale: float, family: str) -> Job:
     )
 
 
-def probes(rng: Generator, scale: float) -> Job:
+def probes(rng: Generator, scale: float) -> Program:
     """A multinomial ridge on each of six layers."""
     labels = np.arange(_count(150, scale) * 10) % 10
     layers = _normal(rng, 6, len(labels), 128) + _normal(rng, 6, 10, 128)[:, labels] / 4
     plain = partial(by_hand.multinomial, lam=0.01, by_newton=False)
-    return Job(
+    return Program(
         (layers, np.eye(10, dtype=np.float32)[labels]),
         jax.vmap(partial(jaxreg.ridge, lam=0.01, family="multinomial"), (0, None)),
         lambda steps, X, Y: jax.vmap(partial(plain, Y=Y, steps=steps))(X),
     )
 
 
-def chosen_probes(rng: Generator, scale: float) -> Job:
+def chosen_probes(rng: Generator, scale: float) -> Program:
     """Those probes, each with the best of three lams by three folds. It is run only by jaxreg."""
     layers, labels = probes(rng, scale).arrays
     options: dict[str, Any] = {"l1_ratio": 0, "family": "multinomial", "folds": 3}
     choose = partial(jaxreg.cross_validate, lams=[1, 0.1, 0.01], **options)
-    return Job((layers, labels), jax.vmap(choose, (0, None)))
+    return Program((layers, labels), jax.vmap(choose, (0, None)))
 
 
-def masked_codes(rng: Generator, scale: float) -> Job:
+def masked_codes(rng: Generator, scale: float) -> Program:
     """Sparse codes of signals that each lack a different quarter of their entries."""
     atoms, signals = codes(rng, scale).arrays
     mask, lam = (rng.random(signals.shape) < 0.75).astype(np.float32), 0.1 / 64
@@ -88,24 +88,24 @@ def masked_codes(rng: Generator, scale: float) -> Job:
     def plain(steps: Any, X: Any, Y: Any, mask: Any) -> Any:
         return by_hand.masked_lasso(X, Y, mask, lam, steps)
 
-    return Job((atoms, signals, mask), ours, plain)
+    return Program((atoms, signals, mask), ours, plain)
 
 
-def simulation(rng: Generator, scale: float) -> Job:
+def simulation(rng: Generator, scale: float) -> Program:
     """Separate small lassos."""
     X = _normal(rng, _count(500, scale), 50, 100)
 
     def plain(steps: Any, X: Any, y: Any) -> Any:
         return by_hand.elastic_net(by_hand.centred(X), by_hand.centred(y), 0.1, 1, steps)
 
-    return Job(
+    return Program(
         (X, X[..., :5].sum(axis=2) + _normal(rng, len(X), 50) / 2),
         jax.vmap(partial(jaxreg.lasso, lam=0.1)),
         lambda steps, X, y: jax.vmap(partial(plain, steps))(X, y),
     )
 
 
-def sweep(rng: Generator, scale: float) -> Job:
+def sweep(rng: Generator, scale: float) -> Program:
     """Bootstrap weights by ratios by lams by targets, on one X."""
     X = _normal(rng, 300, 40)
     Y = X[:, :8] @ _normal(rng, 8, 6) + _normal(rng, 300, 6)
@@ -122,14 +122,14 @@ def sweep(rng: Generator, scale: float) -> Job:
     def swept(fit: Callable) -> Callable:
         return jax.vmap(jax.vmap(fit, (None, None, None, 0, None)), (None, None, 0, None, None))
 
-    return Job(
+    return Program(
         (X, Y, weights, ratios, lams),
         swept(ours),
         lambda steps, *arrays: swept(partial(plain, steps))(*arrays),
     )
 
 
-JOBS: dict[str, Callable[[Generator, float], Job]] = {
+PROGRAMS: dict[str, Callable[[Generator, float], Program]] = {
     "codes": codes,
     "masked-codes": masked_codes,
     "ridge-head": partial(head, family="gaussian"),

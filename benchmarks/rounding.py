@@ -3,20 +3,28 @@
 Sorted and binary columns make a running sum's errors all fall the same way.
 """
 
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
 
 import jaxreg
-from benchmarks.problems import Array
+from benchmarks.harness import Array
+from benchmarks.harness.suite import Row, Table
 from jaxreg.backend.devices import gpu_options
 
 N_ROWS, N_FEATURES = 2_000_000, 24
-CASES = [(kind, family) for family in ("gaussian", "logistic") for kind in ("sorted", "binary")]
+CASES = [f"{kind} {family}" for family in ("gaussian", "logistic") for kind in ("sorted", "binary")]
 SHARES_OF_LAM_MAX = np.array([0.3, 1e-2, 1e-4, 0])
 _NEWTON_STEPS = 3  # from a float32 answer, each squares the error
+TABLE = Table("Float32's gaps against float64", "No fit's error should exceed its gap.")
+
+
+def rows(names: Sequence[str], scale: float) -> Iterator[Row]:
+    with ThreadPoolExecutor() as pool:
+        yield from pool.map(partial(check, scale=scale), names)
 
 
 def draw(kind: str, family: str, n_rows: int) -> tuple[Array, Array]:
@@ -54,9 +62,9 @@ def excess(X: Array, y: Array, family: str, lam: float, start: Array) -> float:
     return objective(start) - objective(coef)
 
 
-def check(case: tuple[str, str], scale: float) -> dict[str, Any]:
+def check(name: str, scale: float) -> Row:
     """The fits that converged, and the largest share of its ``gap`` that any fit's error takes."""
-    (kind, family), n_rows = case, max(round(N_ROWS * scale), 1000)
+    (kind, family), n_rows = name.split(), max(round(N_ROWS * scale), 1000)
     X, y = draw(kind, family, n_rows)
     exact = np.column_stack([X.astype(float), np.ones(n_rows)])
     lams = SHARES_OF_LAM_MAX * np.abs((y - y.mean(dtype=float)) @ exact).max() / n_rows
@@ -65,8 +73,8 @@ def check(case: tuple[str, str], scale: float) -> dict[str, Any]:
     starts = np.column_stack([path.coef, path.intercept]).astype(float)
     errors = [excess(exact, y, family, float(a), b) for a, b in zip(path.lam, starts, strict=True)]
     return {
-        "Data": f"{kind}, {n_rows:,} rows",
-        "Loss": family,
+        "Job": name,
+        "Rows": n_rows,
         "Converged": f"{path.converged.sum()} of {len(lams)}",
-        "Error over gap": float(f"{np.max(errors / path.gap):.2g}"),
+        "Error over gap": float(np.max(errors / path.gap)),
     }

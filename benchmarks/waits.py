@@ -1,9 +1,5 @@
-"""Counts the steps of the accelerator schedule that leave a GPU waiting. Any device will do.
+"""Counts the steps of the accelerator schedule that leave a GPU waiting. Any device will do."""
 
-Run it as `python -m benchmarks.waits`.
-"""
-
-import argparse
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,11 +10,20 @@ import jax
 from jax import lax
 
 import jaxreg
-from benchmarks import problems
-from benchmarks.tasks import TASKS
+from benchmarks.harness.data import pose
+from benchmarks.harness.jobs import ACCURACY, LOGISTIC, SYNTHETIC
+from benchmarks.harness.problem import Problem
+from benchmarks.harness.suite import Options, Rows, Table
 
-CASES = dict.fromkeys(problems.SYNTHETIC, "lasso") | dict.fromkeys(problems.LOGISTIC, "logistic")
+JOBS = *(f"lasso {name}" for name in SYNTHETIC), *LOGISTIC
 KINDS = "Loop tests", "Branches", "Selections", "Factorisations"
+TABLE = Table("What would leave a GPU waiting", "Counts for one path on the accelerator schedule.")
+
+
+def run(options: Options) -> Rows:
+    for name in options.chosen_jobs(JOBS):
+        counts = count_path(pose(ACCURACY[name], options.scale))
+        yield TABLE, {"Job": name, **{kind: counts[kind] for kind in KINDS}}
 
 
 @contextmanager
@@ -28,11 +33,11 @@ def counting() -> Iterator[Counter[str]]:
     while_loop, cholesky = lax.while_loop, lax.linalg.cholesky_p
 
     def counted(kind: str, operation: Callable) -> Callable:
-        def run(*arguments: Any, **named: Any) -> Any:
+        def count_and_call(*arguments: Any, **named: Any) -> Any:
             jax.debug.callback(lambda: counts.update([kind]))
             return operation(*arguments, **named)
 
-        return run
+        return count_and_call
 
     with (
         patch.multiple(
@@ -48,31 +53,16 @@ def counting() -> Iterator[Counter[str]]:
         jax.effects_barrier()
 
 
-def count_path(task: str, name: str, scale: float) -> Counter[str]:
-    problem = TASKS[task].pose(*problems.load(name, scale))
+def count_path(problem: Problem) -> Counter[str]:
     jax.clear_caches()
     with jax.enable_x64(True), counting() as counts:
         jaxreg.lasso_path(
             problem.X,
             problem.y,
             problem.lams,
-            family=problem.family,
+            family=problem.job.family,
             fit_intercept=False,
             tol=1e-6,
             solver="auto-accelerator",
         )
     return counts
-
-
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the problems' sizes")
-    scale = parser.parse_args(arguments).scale
-    print(f"| Problem | {' | '.join(KINDS)} |\n{'|---' * (len(KINDS) + 1)}|")
-    for name, task in CASES.items():
-        counts = count_path(task, name, scale)
-        print(f"| {name} | {' | '.join(str(counts[kind]) for kind in KINDS)} |")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,1 +1,0 @@
-"""Many kinds of job, each beside its best peer, to find where jaxreg is suddenly slow."""

@@ -1,1 +1,0 @@
-"""The race at defaults: one call of each library, as a user would make it."""
