@@ -11,7 +11,14 @@ from pathlib import Path
 
 from campaign import stored
 from campaign.problems import FAMILIES
-from campaign.trials import FAULTS, PROBLEMS_PER_PROGRAM, Verdict, judge_all, problem_of
+from campaign.trials import (
+    FAULTS,
+    FIRST_STRUCTURED,
+    PROBLEMS_PER_PROGRAM,
+    Verdict,
+    judge_all,
+    problem_of,
+)
 
 COLUMNS = "fits", "compiled", "ordinary", "converged", "contested", *FAULTS
 
@@ -25,6 +32,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m campaign", description=__doc__)
     parser.add_argument("--at-once", type=int, default=5700, help="problems, of 14 fits each")
     parser.add_argument("--compiled", type=int, default=1700, help="problems, of 12 fits each")
+    parser.add_argument(
+        "--structured", action="store_true", help="constraints, Fused, operators and kernels"
+    )
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--losses", nargs="+", choices=FAMILIES, default=FAMILIES, metavar="LOSS")
@@ -32,8 +42,9 @@ def main() -> None:
         "--keep", type=Path, metavar="DIR", help="saves each problem at fault there"
     )
     options = parser.parse_args()
+    first = options.first + options.structured * FIRST_STRUCTURED
     batches = [
-        (range(options.first, options.first + count)[start : start + size], compiled)
+        (range(first, first + count)[start : start + size], compiled)
         for count, size, compiled in [
             (options.compiled, PROBLEMS_PER_PROGRAM, True),
             (options.at_once, 20, False),
@@ -46,9 +57,9 @@ def main() -> None:
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
         for verdicts in pool.map(judge, *zip(*batches, strict=True)):
             for verdict in verdicts:
-                totals.setdefault(f"{verdict.family}, {verdict.dtype}", Counter()).update(
-                    counts(verdict)
-                )
+                totals.setdefault(
+                    f"{verdict.structure or verdict.family}, {verdict.dtype}", Counter()
+                ).update(counts(verdict))
                 if verdict.fault and options.keep:
                     problem = problem_of(verdict.seed, verdict.compiled)
                     stored.save(problem, options.keep / f"{verdict.family}-{verdict.seed}.npz")

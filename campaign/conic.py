@@ -1,6 +1,7 @@
-"""The referee for penalties other than the elastic net, which it hands to cvxpy."""
+"""The referee for constraints and for penalties other than the elastic net. It uses cvxpy."""
 
 from contextlib import suppress
+from dataclasses import astuple
 from typing import Any
 
 import cvxpy as cp
@@ -9,6 +10,7 @@ import numpy as np
 from campaign.losses import Array
 from campaign.problems import Problem
 from campaign.referee import Referee
+from jaxreg.penalties import Fused
 
 
 class ConicReferee(Referee):
@@ -22,12 +24,36 @@ class ConicReferee(Referee):
             given, "factor", problem.options.get("penalty_factor", np.ones(n_features))
         )
         self.members = [(np.flatnonzero(groups == g), float(f)) for g, f in enumerate(factor) if f]
+        self.constraints = problem.options.get("constraints")
+        self.fusion = self.matrix if isinstance(given, Fused) else None
+        self.matrix = None if isinstance(given, Fused) else self.matrix
         by_feature = factor[groups] if self.matrix is None else np.diag(self.matrix)
         self.l1 = self.ratio * by_feature * self.scale
         self.l2 = (1 - self.ratio) * by_feature * self.scale**2
 
     def penalty(self, coef: Array) -> Array:
         return np.array([self._penalty(np, self.scale[:, None] * each) for each in coef])
+
+    def breach(self, coef: Array) -> Array:
+        if self.constraints is None:
+            return super().breach(coef)
+        A, low, high = astuple(self.constraints)
+        values, size = A @ coef.astype(np.longdouble), np.abs(coef) * self.unit[:, None]
+        # Rounding is relative to the largest effect on the predictor, or to the null residuals.
+        largest = np.maximum(size.max(axis=(1, 2)), 0.01 * self.spread)[:, None, None]
+        terms = (
+            np.abs(A) @ np.abs(coef)
+            + np.abs(A).max(axis=1)[:, None] * largest / self.unit.max() / 10
+        )
+        breach = np.maximum(low[:, None] - values, values - high[:, None])
+        return np.max(np.where(breach > 0, breach / terms, 0), axis=(1, 2))
+
+    @property
+    def spread(self) -> float:
+        """The change in the predictor that the null fit's residuals stand for."""
+        slope = self.loss.derivatives(self.null_eta, np.eye(len(self.X)), 0)[0]
+        weight = np.where(self.loss.weight > 0, self.loss.weight, 1)[:, None]
+        return 2 * self.null_objective / np.sqrt(np.sum(slope[0] ** 2 / weight))
 
     def solve(self, lams: Array) -> tuple[Array, Array]:
         n_features, n_classes = self.X.shape[1], len(self.constant)
@@ -40,6 +66,16 @@ class ConicReferee(Referee):
         lower, upper = np.isfinite(self.lower), np.isfinite(self.upper)
         bounds = [coef[lower] >= self.lower[lower, None]] if lower.any() else []
         bounds += [coef[upper] <= self.upper[upper, None]] if upper.any() else []
+        for row, low, high in (
+            zip(*astuple(self.constraints), strict=True) if self.constraints else ()
+        ):
+            row = row.astype(float)
+            if low == high:
+                bounds += [row @ coef == low]
+            else:
+                bounds += [row @ coef >= low] * bool(low > -np.inf) + [row @ coef <= high] * bool(
+                    high < np.inf
+                )
         posed, points = cp.Problem(cp.Minimize(total / self.null_objective), bounds), []
         for lam.value in lams:
             with suppress(cp.SolverError):
@@ -51,6 +87,13 @@ class ConicReferee(Referee):
 
     def _penalty(self, library: Any, scaled: Any) -> Any:
         """In NumPy or cvxpy, for (features, classes)."""
+        if self.fusion is not None:
+            fused = library.sum(library.abs(self.fusion.astype(float) @ scaled))
+            return (1 - self.share) * fused + self.share * library.sum(library.abs(scaled))
+        if self.kind is None:
+            sizes = self.l1 / np.where(self.scale > 0, self.scale, 1) @ library.abs(scaled)
+            squares = self.l2 / np.where(self.scale > 0, self.scale, 1) ** 2 @ scaled**2
+            return library.sum(sizes + squares / 2)
         if self.matrix is not None and library is np:
             return np.sum(scaled * (self.matrix @ scaled)) / 2
         if self.matrix is not None:

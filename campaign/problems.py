@@ -41,6 +41,7 @@ class Layout(NamedTuple):
     options: frozenset[str] | None  # those always given; None to give only what the traits need
     is_sparse: bool
     penalty: str | None  # None is the elastic net
+    structure: str | None = None
 
     @classmethod
     def draw(cls, rng: Generator, family: str, wide: bool, fixed: bool) -> "Layout":
@@ -83,7 +84,10 @@ class Problem:
 
     @property
     def may_lack_optimum(self) -> bool:
-        return "free features" in self.traits or self.layout.penalty == "quadratic"
+        has_null_space = self.layout.penalty == "quadratic" or "fused" in (
+            self.layout.structure or ""
+        )
+        return "free features" in self.traits or has_null_space
 
     def is_ordinary(self, dtype: type) -> bool:
         """Whether a fit must converge."""

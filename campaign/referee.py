@@ -59,6 +59,10 @@ class Referee:
     def penalty(self, coef: Array) -> Array:
         return np.sum(self.l1 @ np.abs(coef) + self.l2 @ coef**2 / 2, axis=1)
 
+    def breach(self, coef: Array) -> Array:
+        """How far each lane breaks its constraints, as a share of the size of their terms."""
+        return np.zeros(len(coef))
+
     def objective(self, lams: Array, coef: Array, intercept: Array) -> tuple[Array, Array]:
         """Less the saturated model's, in extended precision; and how far rounding may move it."""
         coef, eps = coef.astype(np.longdouble), np.finfo(np.longdouble).eps

@@ -14,6 +14,7 @@ from campaign.conic import ConicReferee
 from campaign.losses import Array
 from campaign.problems import FAMILIES, Layout, Problem, draw
 from campaign.referee import Referee
+from campaign.structures import as_operator, by_kernel, structured_layout, with_structure
 
 TOLS = {np.float32: 1e-4, np.float64: 1e-8}  # the defaults
 FAULTS = (
@@ -21,8 +22,12 @@ FAULTS = (
     "understated gap",
     "misreported objective",
     "ordinary unconverged",
+    "constraint broken",
 )
 PROBLEMS_PER_PROGRAM = 50
+FIRST_STRUCTURED = 6 * 10**8  # The seeds from here on have a structure.
+_FEASIBLE = 200  # roundings
+_BREACH_COST = 1000
 _PATIENCE = 1000  # iterations for a hostile problem, whose gap must hold wherever it stops
 
 
@@ -30,6 +35,7 @@ class Verdict(NamedTuple):
     seed: int
     compiled: bool
     family: str
+    structure: str | None
     dtype: str
     ordinary: bool
     status: int
@@ -43,12 +49,19 @@ def problem_of(seed: int, compiled: bool) -> Problem:
     number = seed // PROBLEMS_PER_PROGRAM if compiled else seed
     rounds, family = divmod(number, len(FAMILIES))
     rng = np.random.default_rng([number, compiled, 0])
+    if seed >= FIRST_STRUCTURED:
+        layout, rng = (
+            structured_layout(rng, number, compiled),
+            np.random.default_rng([seed, compiled, 1]),
+        )
+        return with_structure(rng, draw(rng, layout))
     layout = Layout.draw(rng, FAMILIES[family], (rounds + family) % 2 == 1, compiled)
     return draw(np.random.default_rng([seed, compiled, 1]), layout)
 
 
 def referee_of(problem: Problem) -> Referee:
-    return Referee(problem) if problem.penalty is None else ConicReferee(problem)
+    is_plain = problem.penalty is None and "constraints" not in problem.options
+    return Referee(problem) if is_plain else ConicReferee(problem)
 
 
 def lams_of(problem: Problem, referee: Referee) -> Array:
@@ -65,7 +78,11 @@ def fit_path(problem: Problem, lams: Array, dtype: type, **more: Any) -> jaxreg.
     if problem.layout.is_sparse and len(lams) > 1:  # the lam that is fitted alone sees it dense
         X = sparse.csr_array(X)
         X = X if problem.layout.options is None else BCOO.fromdense(X.toarray(), nse=problem.X.size)
-    if problem.penalty is not None:
+    if problem.layout.structure == "kernel":
+        return jax.device_get(by_kernel(X, y, lams, options))
+    if "operator" in (problem.layout.structure or ""):
+        X = as_operator(X, problem.layout.options is not None)
+    if problem.penalty is not None or "constraints" in options:
         model, options["penalty"] = "fit", problem.penalty
         options["l1_ratio"] = 1 if problem.layout.penalty == "quadratic" else problem.l1_ratio
     return jax.device_get(getattr(jaxreg, f"{model}_path")(X, y, lams, **options))
@@ -98,16 +115,22 @@ def judge(seed: int, compiled: bool, problem: Problem | None = None) -> list[Ver
 def _verdicts(
     seed: int, compiled: bool, problem: Problem, referee: Referee, lams: Array, fits: list
 ) -> Iterator[Verdict]:
-    def score(lams: Array, fit: jaxreg.Fit) -> tuple[Array, Array]:
-        coef = np.reshape(fit.coef, (len(lams), problem.X.shape[1], -1))
-        return referee.objective(lams, coef, np.reshape(fit.intercept, (len(lams), -1)))
+    def score(lams: Array, coef: Array, intercept: Array) -> tuple[Array, Array, Array]:
+        coef = np.reshape(coef, (len(lams), problem.X.shape[1], -1))
+        objective = referee.objective(lams, coef, np.reshape(intercept, (len(lams), -1)))
+        return *objective, referee.breach(coef)
 
-    own = np.add(*referee.objective(lams, *referee.solve(lams)))
-    scores, best = [score(lams[chosen], fit) for _, chosen, fit in fits], own.copy()
-    for (_, chosen, _), (value, blur) in zip(fits, scores, strict=True):
-        best[chosen] = np.fmin(best[chosen], value + blur)
+    def as_rival(value: Array, blur: Array, breach: Array) -> Array:
+        """A point gains from breaking a constraint, so it is charged far more than that gain."""
+        return value + blur + _BREACH_COST * breach * np.maximum(value, referee.null_objective)
 
-    for (dtype, chosen, fit), (values, blurs) in zip(fits, scores, strict=True):
+    own = as_rival(*score(lams, *referee.solve(lams)))
+    scores = [score(lams[chosen], fit.coef, fit.intercept) for _, chosen, fit in fits]
+    best = own.copy()
+    for (_, chosen, _), scored in zip(fits, scores, strict=True):
+        best[chosen] = np.fmin(best[chosen], as_rival(*scored))
+
+    for (dtype, chosen, fit), (values, blurs, breaches) in zip(fits, scores, strict=True):
         allowed, least = TOLS[dtype] * referee.null_objective, problem.loss.least()
         for lane, (value, blur) in enumerate(zip(values, blurs, strict=True)):
             status, gap, excess = (
@@ -125,11 +148,12 @@ def _verdicts(
                 status != 0
                 and problem.is_ordinary(dtype)
                 and not (no_optimum and problem.may_lack_optimum),
+                status == 0 and not breaches[lane] <= _FEASIBLE * np.finfo(dtype).eps,
             )
             shares = np.array([gap, excess, slip], float) / referee.null_objective
             detail = (
                 f"{problem.layout.penalty or problem.layout.model}"
-                f"{' sparse' * problem.layout.is_sparse} "
+                f"{' sparse' * problem.layout.is_sparse} {problem.layout.structure or ''} "
                 f"{problem.X.shape} {sorted(problem.traits)}, "
                 f"lam {lane + 1} of {len(values)}: {jaxreg.Status(status).name}, "
                 "gap {:.1e}, excess {:.1e}, slip {:.1e}".format(*shares)
@@ -139,6 +163,7 @@ def _verdicts(
                     seed,
                     compiled,
                     problem.layout.family,
+                    problem.layout.structure,
                     dtype.__name__,
                     problem.is_ordinary(dtype),
                 ),

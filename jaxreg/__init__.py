@@ -48,6 +48,8 @@ from jaxreg.losses.quantile import Quantile
 from jaxreg.losses.tweedie import Tweedie
 from jaxreg.migrations import restore_old_modules
 from jaxreg.notices import DataWarning
+from jaxreg.operators import Operator
+from jaxreg.problem.constraints import LinearConstraint
 from jaxreg.problem.status import ConvergenceWarning, Status
 from jaxreg.publishing import publish
 from jaxreg.results import Fit
@@ -83,7 +85,9 @@ __all__ = [
     "Huber",
     "LarsPath",
     "LeaveOneOut",
+    "LinearConstraint",
     "NegativeBinomial",
+    "Operator",
     "Optimality",
     "Quantile",
     "StabilitySelection",

@@ -1,5 +1,6 @@
 """Turns data, as people hold it, into float arrays."""
 
+from dataclasses import replace
 from decimal import Decimal
 from functools import cache
 from numbers import Real
@@ -12,9 +13,11 @@ import scipy  # which loads `sparse` on first use
 from jax import Array
 from jax.core import Tracer
 
+from jaxreg.backend.operators import is_operator
 from jaxreg.backend.sparse import Sparse, from_jax, from_scipy, is_sparse
 from jaxreg.backend.way import on_host
 from jaxreg.frames import as_frame, column_names, is_frame, is_pandas
+from jaxreg.operators import as_linear_map, with_closure_as_arguments
 
 Numbers = Any
 """An array, a number, nested lists, a data frame or a series."""
@@ -28,6 +31,10 @@ def as_numbers(name: str, value: Numbers) -> Any:
     """A real JAX or NumPy array, not yet cast."""
     if is_frame(value):
         return _from_frame(name, value)
+    if is_operator(value) or as_linear_map(value) is not None:
+        raise ValueError(
+            f"this call needs the columns of {name}, and an operator has only products"
+        )
     if hasattr(value, "toarray") or hasattr(value, "todense"):
         raise ValueError(f"{name} is sparse: densify it first, for example with .toarray()")
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
@@ -43,6 +50,11 @@ def as_numbers(name: str, value: Numbers) -> Any:
     if not _is_real(array.dtype):
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
     return array
+
+
+def as_matrix_or_operator(name: str, value: Numbers) -> Any:
+    linear_map = value if is_operator(value) else as_linear_map(value)
+    return as_matrix(name, value) if linear_map is None else linear_map
 
 
 def as_matrix(name: str, value: Numbers) -> Any:
@@ -82,6 +94,8 @@ def densified(X: Any) -> Any:
 
 def is_readable(array: Any) -> bool:
     """Whether its values are known, and all within this process."""
+    if is_operator(array):
+        return False
     array = array.values if is_sparse(array) else array
     return not isinstance(array, Tracer) and getattr(array, "is_fully_addressable", True)
 
@@ -115,6 +129,9 @@ def _has_long_integers(array: Any) -> bool:
 
 def cast(array: Any, dtype: np.dtype) -> Array:
     """NumPy input is cast by NumPy: JAX would first wrap a 64-bit integer to 32 bits."""
+    if is_operator(array):
+        numbers = jax.tree.map(lambda a: cast(a, dtype) if a.dtype.kind == "f" else a, array)
+        return with_closure_as_arguments(replace(numbers, zero=cast(array.zero, dtype)))  # type: ignore[return-value]
     if is_sparse(array):
         return array.with_values(cast(array.values, dtype))  # type: ignore[return-value]
     if isinstance(array, Array) and not (is_too_wide(dtype) and is_readable(array)):

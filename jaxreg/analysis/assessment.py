@@ -102,7 +102,10 @@ def read_test_rows(fit: Fit, observed: Observed, unseen: str) -> tuple[Data, Arr
     observed = observed._replace(X=X, y=_as_numbered(y, fit), offset=offset)
     is_joint = fit.penalty == "MultiTask"
     data = read_data(
-        observed, Shrinkage(penalty=MultiTask() if is_joint else None), keeps_sparse=True
+        observed,
+        Shrinkage(penalty=MultiTask() if is_joint else None),
+        keeps_sparse=True,
+        takes_operator=True,
     )
     if eta.shape[len(fit._batch_shape) :] != data.y.shape[:2]:
         raise ValueError(f"y must have the targets or classes that were fitted, not {data.y.shape}")

@@ -10,7 +10,7 @@ from jaxreg.inputs.description import described, read_call
 from jaxreg.inputs.families import Family
 from jaxreg.inputs.penalties import AnyPenalty
 from jaxreg.inputs.reading import flag, is_known_to_be, read_controls, read_plan, shaped
-from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
+from jaxreg.inputs.records import Constraints, Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report, report_fits
 from jaxreg.pipeline import programs
 from jaxreg.results import Fit
@@ -53,9 +53,9 @@ def elastic_net(
     ```
 
     Args:
-        X: ``(n, p)``, dense or sparse. The result keeps the column names of a frame, and a series
-            or a frame in any other argument is matched to it by label. A category or text column
-            gets an indicator for each level.
+        X: ``(n, p)``: dense, sparse or an :class:`Operator`. The result keeps the column names of
+            a frame, and a series or a frame in any other argument is matched to it by label. A
+            category or text column gets an indicator for each level.
         y: ``(n,)``, or ``(n, T)`` for independent targets. Classes may have any labels that can
             be sorted. If traced they must be 0 and 1, -1 and 1, or multinomial one-hot rows.
         lam: The penalty's strength, at least 0: a number, or ``(T,)``.
@@ -309,6 +309,7 @@ def fit(
     penalty_factor: Numbers | None = None,
     lower: Numbers | None = None,
     upper: Numbers | None = None,
+    constraints: Constraints = None,
     fit_intercept: bool = True,
     standardize: bool = False,
     tol: ArrayLike | None = None,
@@ -329,11 +330,21 @@ def fit(
             the elastic net. See docs/penalties.md.
         relax: From 0 to 1: the share of an unpenalised refit on the fit's support, with which it
             is blended. That is 1 less glmnet's ``gamma``.
+        constraints: A :class:`LinearConstraint` on the coefficients, SciPy's, or a list of them.
+            Each target and each class must meet them. See docs/structured.md.
     """
     return run_fit(
         Observed(X, y, weights, offset, fit_intercept, family),
         Shrinkage(
-            "elastic_net", l1_ratio, penalty_factor, lower, upper, standardize, penalty, relax
+            "elastic_net",
+            l1_ratio,
+            penalty_factor,
+            lower,
+            upper,
+            standardize,
+            penalty,
+            relax,
+            constraints,
         ),
         Lams.one(lam),
         Solving(tol, max_iter, init, solver, progress),
@@ -356,6 +367,7 @@ def fit_path(
     penalty_factor: Numbers | None = None,
     lower: Numbers | None = None,
     upper: Numbers | None = None,
+    constraints: Constraints = None,
     fit_intercept: bool = True,
     standardize: bool = False,
     tol: ArrayLike | None = None,
@@ -368,7 +380,15 @@ def fit_path(
     return run_fit(
         Observed(X, y, weights, offset, fit_intercept, family),
         Shrinkage(
-            "elastic_net", l1_ratio, penalty_factor, lower, upper, standardize, penalty, relax
+            "elastic_net",
+            l1_ratio,
+            penalty_factor,
+            lower,
+            upper,
+            standardize,
+            penalty,
+            relax,
+            constraints,
         ),
         Lams(lams, n_lams, lam_min_ratio),
         Solving(tol, max_iter, init, solver, progress),
@@ -404,7 +424,9 @@ def lam_max(
     shrinkage = Shrinkage(
         "elastic_net", l1_ratio, penalty_factor, lower, upper, standardize, penalty
     )
-    data, _ = read_call(observed, shrinkage, keeps_sparse=True)
+    data, _ = read_call(observed, shrinkage, keeps_sparse=True, takes_operator=True)
+    if data.hinge_matrices and (lower is not None or upper is not None):
+        raise ValueError("lam_max of Fused takes no lower or upper")
     top, faults = programs.lam_max(data, plan=read_plan(observed, shrinkage))
     report(top, faults, data)
     return top
@@ -415,7 +437,7 @@ def run_fit(observed: Observed, shrinkage: Shrinkage, lams: Lams, solving: Solvi
     if is_frame(observed.X) and lams.given is not None:
         given = as_numbers("lams" if lams.is_path else "lam", lams.given)
         shrinkage = shrinkage._replace(is_unpenalised=is_known_to_be(given, 0))
-    data, schema = read_call(observed, shrinkage, keeps_sparse=True)
+    data, schema = read_call(observed, shrinkage, keeps_sparse=True, takes_operator=True)
     plan = read_plan(observed, shrinkage, lams, solving.solver, solving.max_iter)
     controls = read_controls(data, schema, lams, solving)
     share = shaped("relax", shrinkage.relax, data.X.dtype, ())

@@ -31,7 +31,7 @@ from jaxreg.inputs.recalling import (
     read_recalled,
     recall,
 )
-from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
+from jaxreg.inputs.records import Constraints, Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report, report_fits
 from jaxreg.outputs.described import Schema
 from jaxreg.problem.data import Data
@@ -75,6 +75,7 @@ def cross_validate(
     penalty_factor: Numbers | None = None,
     lower: Numbers | None = None,
     upper: Numbers | None = None,
+    constraints: Constraints = None,
     fit_intercept: bool = True,
     standardize: bool = False,
     tol: ArrayLike | None = None,
@@ -117,7 +118,15 @@ def cross_validate(
     return run_cross_validation(
         Observed(X, y, weights, offset, fit_intercept, family),
         Shrinkage(
-            "elastic_net", l1_ratio, penalty_factor, lower, upper, standardize, penalty, relax
+            "elastic_net",
+            l1_ratio,
+            penalty_factor,
+            lower,
+            upper,
+            standardize,
+            penalty,
+            relax,
+            constraints,
         ),
         Lams(lams, n_lams, lam_min_ratio),
         Solving(tol, max_iter, init, solver),
@@ -238,7 +247,7 @@ def run_cross_validation(
         shrinkage = shrinkage._replace(kind="lasso")
     # Any one ratio serves to check the rest of the arguments.
     one_ratio = shrinkage._replace(l1_ratio=float(is_lasso))
-    data, schema = read_call(observed, one_ratio, keeps_sparse=True)
+    data, schema = read_call(observed, one_ratio, keeps_sparse=True, takes_operator=True)
     if ratios.ndim > 1 or ratios.size == 0:
         raise ValueError(f"l1_ratio must be a number or a sequence, not of shape {ratios.shape}")
     ratios = 0 * ratios if kind_of(shrinkage.penalty) == "ridge" else ratios

@@ -1,4 +1,4 @@
-"""Solves with positive definite and triangular matrices. A failure gives NaN, never an error."""
+"""Solves with dense matrices. A failure gives NaN, never an error."""
 
 from collections.abc import Callable
 from functools import partial
@@ -46,6 +46,18 @@ def cholesky_solver(matrix: Array) -> Solve:
     # The primitive spares the kernels that would zero the triangle which the solves never read.
     factor = cholesky_p.bind(matrix.mT)
     return lambda rhs: jax.scipy.linalg.cho_solve((factor, True), rhs)
+
+
+def _lu_solver(matrix: np.ndarray) -> Callable:
+    factorise, solve = scipy.linalg.get_lapack_funcs(["getrf", "getrs"], [matrix])
+    factor, pivots, _ = factorise(matrix)
+    return lambda rhs: solve(factor, pivots, rhs)[0]
+
+
+@or_at_once(_lu_solver)
+def lu_solver(matrix: Array) -> Solve:
+    """For any square matrix."""
+    return partial(jax.scipy.linalg.lu_solve, jax.scipy.linalg.lu_factor(matrix))
 
 
 @or_at_once(numpy_forms.linalg.solve)

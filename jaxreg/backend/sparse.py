@@ -21,7 +21,7 @@ _RUN_BITS = 9
 _RUN = 2**_RUN_BITS  # entries in one running sum, which would lose digits if it were long
 
 
-class Operator(Protocol):
+class SparseProducts(Protocol):
     """A sparse matrix ``A``, which multiplies dense ones."""
 
     def dot(self, right: Array) -> Array:
@@ -105,7 +105,7 @@ class Sparse:
         return by_column[_owners(self.starts, self.size)]
 
     @or_at_once(lambda X: _OnHost(X.to_scipy().T))
-    def columns(self) -> Operator:
+    def columns(self) -> SparseProducts:
         """``X'``."""
         owners = _owners(self.starts, self.size)
         starts = jnp.cumsum(
@@ -119,7 +119,7 @@ class Sparse:
         return _OnDevice(_Lines(self.values, self.rows, self.starts), lines, None)
 
     @or_at_once(lambda X: _OnHost.of(X.to_scipy().T))
-    def for_products(self) -> Operator:
+    def for_products(self) -> SparseProducts:
         """:meth:`columns`, laid out for many products."""
         return self.columns()
 
@@ -129,6 +129,11 @@ class Sparse:
 
 def is_sparse(X: Any) -> TypeGuard[Sparse]:
     return isinstance(X, Sparse)
+
+
+def entries(matrix: Any) -> Array:
+    """Those that a dense or sparse matrix stores."""
+    return matrix.values if is_sparse(matrix) else matrix
 
 
 def from_scipy(matrix: Any) -> Sparse:

@@ -97,11 +97,19 @@ def certify_ridge(design: Smooth, penalty: Penalty, coef: Array) -> Certificate:
     )
 
 
-def kernel_gap(mismatch: Array, solution: Array, size: Array) -> Array:
+def kernel_gap(
+    mismatch: Array, solution: Array, lam: Array, size: Array, diagonal: Array, level: Array
+) -> Array:
     """Kernel ridge's gap at the dual point ``lam solution``, where ``mismatch`` is the residual of
-    its linear equations. The product with a matrix of this ``size`` has been rounded."""
-    rounding = 2 * xp.finfo(solution.dtype).eps * size * xp.linalg.norm(solution, axis=0)
-    return (xp.linalg.norm(mismatch, axis=0) + rounding) ** 2 / 2
+    its linear equations.
+
+    The allowance covers the product with a matrix of this ``size`` and ``diagonal``, both in the
+    mismatch and in the objective, and an intercept whose terms add up to ``level``.
+    """
+    eps = xp.finfo(solution.dtype).eps
+    in_mismatch = 2 * eps * ((size + lam) * xp.linalg.norm(solution, axis=0) + level)
+    in_objective = 2 * eps * lam * dot(xp.abs(diagonal), solution**2)
+    return (xp.linalg.norm(mismatch, axis=0) + in_mismatch) ** 2 / 2 + in_objective
 
 
 def duality_gap(

@@ -60,7 +60,7 @@ def fit_model(inputs: tuple[Data, Array], found: Found, plan: Plan) -> tuple[Arr
     glm = _sharpened(glm, coef, slopes)
     support = _support(frozen.inner, glm, penalty, coef)
 
-    problem, design = _smooth(data, frozen, glm, targets, plan)
+    problem, design = smooth_glm(data, frozen, glm, targets, plan)
     penalty = problem.penalty(lams)
     coef = stationary(design, penalty, support, coef, plan.schedule)
     eta = design.predictor(coef)
@@ -83,7 +83,7 @@ def lam_max_model(data: Data, found: tuple[GlmProblem, Array], plan: Plan) -> Ar
     glm = _sharpened(glm, null, glm.loss.corner[0] if glm.loss.has_corner else None)
     support = _support(frozen.inner, glm, frozen.penalty(no_lam), null)
     support = support._replace(face=support.face & (frozen.inner.factors.either == 0)[:, None])
-    problem, design = _smooth(data, frozen, glm, lane_targets(no_lam), plan)
+    problem, design = smooth_glm(data, frozen, glm, lane_targets(no_lam), plan)
     null = stationary(design, problem.penalty(no_lam), support, null, plan.schedule)
     return top_entry(problem.inner, frozen.inner, design, null)
 
@@ -102,7 +102,7 @@ def _sharpened(glm: Glm, coef: Array, slopes: Array | None) -> Glm:
     return glm.with_loss(glm.loss.sharpened(glm.predictor(coef), glm.y, slopes, width))
 
 
-def _smooth(
+def smooth_glm(
     data: Data, frozen: GlmProblem, glm: Glm, targets: Array, plan: Plan
 ) -> tuple[GlmProblem, SmoothGlm]:
     """``frozen`` and its lanes ``glm``, with derivatives."""

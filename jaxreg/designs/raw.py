@@ -1,4 +1,4 @@
-"""What is asked of the caller's own X, which may be dense or sparse."""
+"""What is asked of the caller's own X, which may be dense, sparse or an operator."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg.backend.hints import laid_out
+from jaxreg.backend.operators import is_operator
 from jaxreg.backend.products import dot, needs_padding
 from jaxreg.backend.reductions import sum_over_rows
 from jaxreg.backend.sparse import Sparse, is_sparse
@@ -15,6 +16,7 @@ from jaxreg.backend.way import is_at_once, xp
 from jaxreg.designs import scaling, sparse
 from jaxreg.designs.implicit import Implicit
 from jaxreg.designs.matrix import Dense, Matrix
+from jaxreg.designs.operator import OperatorMatrix, measure_operator
 from jaxreg.designs.padded import Padded, lengthened
 from jaxreg.designs.scaling import Scaling
 from jaxreg.designs.sparse import SparseMatrix
@@ -22,24 +24,30 @@ from jaxreg.designs.sparse import SparseMatrix
 _CACHED_ELEMENTS = 2**16
 
 Raw = Any
-"""An array or a :class:`Sparse`."""
+"""An array, a :class:`Sparse` or a :class:`LinearMap`."""
 
 
 def measure(X: Raw, weight: Array, centre: bool) -> Scaling:
+    if is_operator(X):
+        return measure_operator(X, weight, centre)
     return (sparse.measure_sparse if is_sparse(X) else scaling.measure)(X, weight, centre)
 
 
 def flatness(X: Raw, features: Scaling, is_quadratic: bool = True) -> Array:
+    if is_operator(X):  # whose rows cannot be looked at
+        return xp.zeros_like(features.norm)
     return (sparse.sparse_flatness if is_sparse(X) else scaling.flatness)(X, features, is_quadratic)
 
 
 def has_square(X: Raw) -> bool:
     """Whether there is room for a Gram matrix in the smaller dimension."""
-    return sparse.has_room(X, min(X.shape) ** 2)
+    return not is_operator(X) and sparse.has_room(X, min(X.shape) ** 2)
 
 
 def normal_columns(X: Raw, features: Scaling, scale: Array, ones: bool | None = None) -> Matrix:
     """Centred, of unit norm, and times each row's ``scale``. Any ``ones`` come first."""
+    if is_operator(X):  # It needs no `scale`, since rows without weight are never multiplied out.
+        return OperatorMatrix(X, features.centre, features.factor, bool(ones))
     if is_sparse(X):
         first = None if ones is None else float(ones)
         return SparseMatrix.of(X, features, features.factor, scale, first)
@@ -94,11 +102,15 @@ def passes(X: Raw, features: Scaling, most: int, weight: Array) -> Callable[[Cal
 
 def fitted(X: Raw, features: Scaling, coef: Array) -> Array:
     """``features.centred(X) @ coef``."""
+    if is_operator(X):
+        return X.dot(coef) - dot(features.centre, coef)[None, :]
     return _centred(X, features).combine(coef) if is_sparse(X) else dot(features.centred(X), coef)
 
 
 def products(X: Raw, features: Scaling, values: Array) -> Array:
     """``features.centred(X).T @ values``."""
+    if is_operator(X):
+        return X.transposed_dot(values) - features.centre[:, None] * xp.sum(values, axis=0)[None, :]
     if is_sparse(X):
         return _centred(X, features).long_products(values)
     return dot(values.T, features.centred(X)).T
@@ -115,8 +127,8 @@ def mean_squares(X: Raw, features: Scaling, weight: Array) -> Array:
 
 
 def over_rows(term: Callable[..., Any], most: int, weight: Array, X: Raw, *arrays: Array) -> Any:
-    """:func:`sum_over_rows`. A sparse X is not cut up, since nothing makes it larger."""
-    if is_sparse(X):
+    """:func:`sum_over_rows`. Only a dense X is cut up."""
+    if is_sparse(X) or is_operator(X):
         return term(weight, X, *arrays)
     return sum_over_rows(term, most, weight, X, *arrays)
 

@@ -11,7 +11,7 @@ from jaxreg.backend.control import even_chunks, for_each, room_for
 from jaxreg.backend.hints import stop_gradient, surely_zero
 from jaxreg.backend.indexing import nonzero_rows, put, take, top_k
 from jaxreg.backend.products import chunk_elements, dot
-from jaxreg.backend.sparse import Operator, Sparse, segment_sum
+from jaxreg.backend.sparse import Sparse, SparseProducts, segment_sum
 from jaxreg.backend.way import xp
 from jaxreg.designs.matrix import MOST_FACTORISED, SMALL_GRAM, Matrix
 from jaxreg.designs.padded import as_matrix
@@ -37,7 +37,7 @@ class SparseMatrix(Matrix):
     a column is nearly full, so it gets a row of its own and stores nothing.
     """
 
-    entries: Operator
+    entries: SparseProducts
     basis: Matrix | None  # None if nothing is centred
     slot: Array
     factor: Array

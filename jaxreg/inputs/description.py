@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxreg.arrays import Numbers, as_numbers, is_readable
+from jaxreg.backend.operators import is_operator
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import on_host
 from jaxreg.categories import encoding_of
@@ -21,6 +22,7 @@ from jaxreg.inputs.families import as_cox, read_family
 from jaxreg.inputs.labels import read_labels
 from jaxreg.inputs.reading import flag, read_data
 from jaxreg.inputs.records import Observed, Shrinkage
+from jaxreg.inputs.structure import with_columns_matched
 from jaxreg.outputs.described import Described, Schema
 from jaxreg.outputs.precision import needs_float64
 from jaxreg.outputs.spread import feature_spread
@@ -44,7 +46,7 @@ def read_call(
         name: schema.by_column(name, getattr(observed, name)) for name in ("offset", "weights")
     }
     observed = observed._replace(**by_target)
-    shrinkage = options_by_feature(shrinkage, schema)
+    shrinkage = with_columns_matched(options_by_feature(shrinkage, schema), schema)
     if isinstance(shrinkage.penalty, Group):
         schema = schema._replace(groups=tuple(map(str, shrinkage.penalty.groups)))
     data = read_data(observed, shrinkage, **options)
@@ -60,6 +62,8 @@ def described(result: Result, schema: Schema, data: Data) -> Result:
         return result.with_schema(schema)
     for array in jax.tree.leaves(result):
         array.flags.writeable = False
+    if is_operator(data.X):  # which has no rows to try, and no columns to measure
+        return result.with_schema(schema)
     if (model := result._linear()) is not None and data.X.dtype == np.float64:
         schema = schema._replace(needs_float64=needs_float64(model, data))
     if data.summary is None:
@@ -79,6 +83,7 @@ def _read_schema(observed: Observed, shrinkage: Shrinkage) -> Schema:
         "penalty_factor": shrinkage.penalty_factor,
         "lower": shrinkage.lower,
         "upper": shrinkage.upper,
+        "constraints": shrinkage.constraints or None,
         "penalty": getattr(shrinkage.penalty, "factor", None),
     }
     names = observed.names or Schema()

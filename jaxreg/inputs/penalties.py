@@ -11,13 +11,15 @@ from jaxreg.backend.programs import without_compiling
 from jaxreg.backend.way import xp
 from jaxreg.frames import listed
 from jaxreg.inputs.families import with_numbers_cast
+from jaxreg.inputs.matrices import read_matrix_rows
 from jaxreg.penalties.elastic_net import Kind
 from jaxreg.penalties.function import Function
+from jaxreg.penalties.fused import Fused, Fusion
 from jaxreg.penalties.groups import Group, MultiTask, Numbered
 from jaxreg.penalties.quadratic import Correlated, Quadratic
 from jaxreg.penalties.shape import Shape
 
-AnyPenalty = Shape | Group | MultiTask | Quadratic | Callable[[Array], Array] | None
+AnyPenalty = Shape | Group | MultiTask | Quadratic | Fused | Callable[[Array], Array] | None
 
 
 def kind_of(penalty: AnyPenalty) -> Kind | None:
@@ -31,11 +33,13 @@ def read_penalty(
     penalty: AnyPenalty, factor: Array | None, n_features: int, dtype: np.dtype
 ) -> tuple[Shape | None, Array | None]:
     """Also the penalty factors, which take in a group's factor or a matrix's diagonal."""
-    if isinstance(penalty, Group | Quadratic) and factor is not None:
+    if isinstance(penalty, Group | Quadratic | Fused) and factor is not None:
         own = "factor" if isinstance(penalty, Group) else "matrix"
         raise ValueError(f"{type(penalty).__name__} takes no penalty_factor: use its own {own}")
     if isinstance(penalty, Group):
         return _read_groups(penalty, n_features, dtype)
+    if isinstance(penalty, Fused):
+        return _read_fused(penalty, n_features, dtype), None
     if isinstance(penalty, Quadratic):
         matrix = densified(as_matrix("Quadratic's matrix", penalty.matrix))
         # Rounding would make a singular matrix indefinite, which the host's search would exploit.
@@ -58,6 +62,16 @@ def read_penalty(
             f"penalty must be None or one of jaxreg.penalties, or a function, not {penalty!r}"
         )
     return with_numbers_cast(penalty, dtype), factor
+
+
+def _read_fused(penalty: Fused, n_features: int, dtype: np.dtype) -> Fusion:
+    if (share := as_numbers("l1_share", penalty.l1_share)).ndim:
+        raise ValueError(
+            f"l1_share must be a number, not of shape {share.shape}: vmap over several"
+        )
+    return Fusion(
+        read_matrix_rows("Fused's matrix", penalty.matrix, n_features, dtype), cast(share, dtype)
+    )
 
 
 def _read_groups(penalty: Group, n_features: int, dtype: np.dtype) -> tuple[Shape, Array]:

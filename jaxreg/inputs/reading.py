@@ -8,6 +8,7 @@ from jax.core import Tracer
 from jaxreg.arrays import (
     Numbers,
     as_matrix,
+    as_matrix_or_operator,
     as_numbers,
     cast,
     cast_columns,
@@ -16,6 +17,7 @@ from jaxreg.arrays import (
     float_dtype,
     is_readable,
 )
+from jaxreg.backend.operators import is_operator
 from jaxreg.backend.programs import without_compiling
 from jaxreg.backend.way import xp
 from jaxreg.frames import by_column, by_entry, by_target, reordering
@@ -28,9 +30,12 @@ from jaxreg.inputs.families import (
 )
 from jaxreg.inputs.penalties import kind_of, read_penalty
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
+from jaxreg.inputs.structure import checked_structure, listed_constraints, read_constraint
 from jaxreg.inputs.survival import read_survival
 from jaxreg.losses.interface import Loss
+from jaxreg.operators import as_linear_map, beside
 from jaxreg.outputs.described import Schema
+from jaxreg.penalties.fused import Fused
 from jaxreg.penalties.groups import MultiTask
 from jaxreg.penalties.lq import Lq
 from jaxreg.penalties.quadratic import Quadratic
@@ -50,14 +55,21 @@ _SOLVERS = ("auto", "fista", "ista", *_SCHEDULES)
 
 
 def read_data(
-    observed: Observed, shrinkage: Shrinkage, *, keeps_sparse: bool = False, for_jax: bool = False
+    observed: Observed,
+    shrinkage: Shrinkage,
+    *,
+    keeps_sparse: bool = False,
+    for_jax: bool = False,
+    takes_operator: bool = False,
 ) -> Data:
     """``for_jax`` narrows host data by JAX's rules, as a transform does."""
-    X, y, survival = as_matrix("X", observed.X), observed.y, None
+    read_matrix = as_matrix_or_operator if takes_operator else as_matrix
+    X, y, survival = read_matrix("X", observed.X), observed.y, None
     if (cox := as_cox(observed.family)) is not None:
         y, survival = read_survival(y, cox, X.shape[-1] if X.ndim else 0)
     y = as_numbers("y", y)
     X = X if keeps_sparse else densified(X)
+    X = beside(X, y) if is_operator(X) else X
     if X.ndim != 2 or 0 in X.shape:
         raise ValueError(f"X must have shape (n, p) with n, p >= 1, not {X.shape}")
     n_rows, n_features = X.shape
@@ -88,7 +100,7 @@ def read_data(
     penalty, factor = read_penalty(shrinkage.penalty, factor, n_features, dtype)
     _check_combination(penalty, loss, shrinkage)
     ratio = 0.0 if kind_of(shrinkage.penalty) == "ridge" else shrinkage.l1_ratio
-    return Data(
+    data = Data(
         X=cast_columns("X", X, dtype),
         y=y,
         weights=_optional("weights", observed.weights, dtype, *per_row),
@@ -100,7 +112,11 @@ def read_data(
         loss=survival or with_numbers_cast(loss, dtype),
         summary=observed.summary,
         penalty=penalty,
+        constraints=tuple(
+            read_constraint(c, n_features, dtype) for c in listed_constraints(shrinkage.constraints)
+        ),
     )
+    return checked_structure(data, shrinkage)
 
 
 def _check_combination(penalty: Shape | None, loss: Loss, shrinkage: Shrinkage) -> None:
@@ -132,6 +148,10 @@ def read_plan(
         raise ValueError(f"solver={solver!r} needs a smooth loss: use 'auto' for quantiles")
     if solver in ("fista", "ista") and isinstance(shrinkage.penalty, Quadratic | Lq):
         raise ValueError(f"{type(shrinkage.penalty).__name__} needs solver='auto'")
+    if solver in ("fista", "ista") and shrinkage.constraints:
+        raise ValueError("constraints need solver='auto'")
+    if solver == "ista" and (isinstance(shrinkage.penalty, Fused) or as_linear_map(observed.X)):
+        raise ValueError("Fused and operators take solver='auto' or 'fista'")
     if solver not in _SOLVERS:
         raise ValueError(f"solver must be one of {', '.join(map(repr, _SOLVERS))}, not {solver!r}")
     is_path = lams is not None and lams.is_path

@@ -21,7 +21,7 @@ from jaxreg.inputs.records import Observed, Shrinkage
 from jaxreg.losses import Loss
 from jaxreg.outputs.described import Schema
 from jaxreg.outputs.prediction import check_precision
-from jaxreg.penalties import MCP, SCAD, Group, Lq, MultiTask, SparseGroup
+from jaxreg.penalties import MCP, SCAD, Fused, Group, Lq, MultiTask, SparseGroup
 from jaxreg.problem.data import Data
 from jaxreg.results import Fit
 
@@ -37,6 +37,8 @@ def recall(
 
     A result holds no data, so each ``needed`` option that the fit had must be given again.
     """
+    if "constraints" in schema.given:
+        raise ValueError("this call does not cover a fit that was made with constraints")
     require_given(schema, observed, shrinkage, needed)
     given = observed._asdict() | shrinkage._asdict()
 
@@ -110,6 +112,8 @@ def family_of(fit: Fit, given: Family | None) -> Family:
 
 def penalty_of(fit: Fit, given: AnyPenalty) -> AnyPenalty:
     """The fit's penalty. The caller has to give it for a group's factor, a matrix or a function."""
+    if fit.penalty == "Fused" or isinstance(given, Fused):
+        raise ValueError("this call does not cover the penalty Fused")
     if given is not None or fit.penalty == "elastic_net":
         name = type(given).__name__ if isinstance(given, _KNOWN_PENALTIES) else fit.penalty
         if name != fit.penalty:

@@ -1,5 +1,6 @@
 """A public call's arguments as it was given them, in groups."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from jax.typing import ArrayLike
@@ -9,8 +10,11 @@ from jaxreg.inputs.families import Family
 from jaxreg.inputs.penalties import AnyPenalty
 from jaxreg.outputs.described import Schema
 from jaxreg.penalties.elastic_net import Kind
+from jaxreg.problem.constraints import LinearConstraint
 from jaxreg.problem.sources import Groups
 from jaxreg.results import Fit
+
+Constraints = LinearConstraint | Sequence[LinearConstraint] | None
 
 
 class Observed(NamedTuple):
@@ -37,6 +41,7 @@ class Shrinkage(NamedTuple):
     standardize: bool | None = False
     penalty: AnyPenalty = None
     relax: Numbers = 0.0
+    constraints: Constraints = None
     is_unpenalised: bool = False  # whether lam is known to be 0, so categories need a reference
 
 

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxreg.arrays import (
     Numbers,
-    as_matrix,
+    as_matrix_or_operator,
     as_numbers,
     cast,
     cast_columns,
@@ -20,12 +20,14 @@ from jaxreg.arrays import (
     is_too_wide,
 )
 from jaxreg.backend.control import vmap
+from jaxreg.backend.operators import is_operator
 from jaxreg.backend.products import dot
 from jaxreg.backend.programs import NEEDS_JAX, Work, program
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
 from jaxreg.frames import by_row, is_frame, row_labels
 from jaxreg.losses import Loss
+from jaxreg.operators import beside
 from jaxreg.outputs.described import Schema
 
 
@@ -58,6 +60,7 @@ class Linear:
                 "to leave it out on purpose"
             )
         X = read_rows(X, self.coef.shape[-1 - self.has_columns], self.schema, unseen)
+        X = beside(X, self.coef) if is_operator(X) else X
         # Within a transform too, host rows can be predicted in float64 before JAX sees them.
         is_known = all(map(is_readable, (X, offset, self.coef, self.intercept)))
         is_early = is_known and is_too_wide(self.coef.dtype)
@@ -83,7 +86,7 @@ class Linear:
 
 def read_rows(X: Numbers, n_features: int, schema: Schema, unseen: str = "error") -> Any:
     """Not yet cast."""
-    X = as_matrix("X", schema.rows(X, unseen))
+    X = as_matrix_or_operator("X", schema.rows(X, unseen))
     if X.shape[-1:] != (n_features,):
         raise ValueError(
             f"X must have shape (m, {n_features}) or (..., {n_features}), not {X.shape}"
@@ -116,6 +119,8 @@ def cast_rows(X: Any, coef: Array, schema: Schema) -> Array:
 def _work(X: Array, coef: Array, *_: Any, family: str, has_columns: bool) -> Work:
     # The identity link of a function that needs JAX does not itself.
     needs_jax = family != "custom" and Loss.by_name[family].needs_jax
+    if is_operator(X):
+        return NEEDS_JAX if needs_jax or X.needs_jax else Work()
     return NEEDS_JAX if needs_jax else Work(X.size // X.shape[-1] * coef.size)
 
 
@@ -126,11 +131,12 @@ def _predict(
     coef, rows = coef if has_columns else coef[..., None], X.shape[:-1]
     *batch, n_features, n_targets = coef.shape
     coef = xp.moveaxis(coef, -2, 0).reshape(n_features, -1)
-    eta = (
-        X.columns().transposed_dot(coef.astype(X.dtype))
-        if is_sparse(X)
-        else dot(X.reshape(-1, n_features), coef)
-    )
+    if is_operator(X):
+        eta = X.dot(coef.astype(X.dtype))
+    elif is_sparse(X):
+        eta = X.columns().transposed_dot(coef.astype(X.dtype))
+    else:
+        eta = dot(X.reshape(-1, n_features), coef)
     n_rows = eta.shape[0]
     eta = xp.moveaxis(eta.reshape(n_rows, *batch, n_targets), 0, -2)
     eta = eta + intercept.reshape(*batch, 1, n_targets)

@@ -1,6 +1,7 @@
 """What ``penalty=`` takes. docs/penalties.md helps to choose."""
 
 from jaxreg.penalties.function import Function
+from jaxreg.penalties.fused import Fused, differences
 from jaxreg.penalties.groups import Group, MultiTask, SparseGroup
 from jaxreg.penalties.lq import Lq
 from jaxreg.penalties.mcp import MCP
@@ -13,12 +14,14 @@ __all__ = [
     "MCP",
     "SCAD",
     "Function",
+    "Fused",
     "Group",
     "Lq",
     "MultiTask",
     "Quadratic",
     "Separable",
     "SparseGroup",
+    "differences",
 ]
 
 publish(__name__)

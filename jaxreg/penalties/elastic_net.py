@@ -86,6 +86,11 @@ class ElasticNet(Penalty):
         slope = self.l2 * (coef + best) / 2 - dual
         return self.l1 * (xp.abs(coef) - xp.abs(best)) + slope * (coef - best)
 
+    def prox(self, point: Array, step: Array, last: Array) -> Array:
+        if self.is_sparse:
+            return soft(point, step * self.l1)
+        return shrink(point, step * self.l1, step * self.l2)
+
     def around(self, coef: Array, neg_grad: Array, dtype: DTypeLike, free: Array | bool) -> Local:
         smooth = neg_grad - self.l2 * coef
         # Finite, so that a step of length 0 moves nothing.

@@ -25,6 +25,7 @@ class Shape(ABC):
 
     needs_jax: ClassVar[bool] = False
     is_convex: ClassVar[bool] = True
+    joins_features: ClassVar[bool] = False  # by the rows of a matrix, which become hinges
     kind: ClassVar[Kind] = "lasso"  # the elastic net's terms that hold its strength
 
     @abstractmethod

@@ -3,6 +3,7 @@
 Each candidate is taken only where the objective, measured again, leaves the gap within ``tol``.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -31,7 +32,7 @@ def with_exact_zeros(
 ) -> Solution:
     """For a loss that is not smooth, whose solver approaches a zero without reaching it."""
     penalty, found = problem.penalty(lams), solution.coef
-    objective = partial(_objective, problem, lams)
+    objective = partial(objective_of, problem, lams)
     may_vanish = penalty.has_kink(found) & (penalty.clip(xp.zeros_like(found)) == 0)
     # Restoring the intercept will add to the gap too.
     rounding = problem.intercept_rounding(found.reshape(-1, *lams.shape), eps).ravel()
@@ -55,12 +56,18 @@ def with_exact_zeros(
     )
 
 
-def rounded_to(dtype: DTypeLike, problem: NormalForm, lams: Array, solution: Solution) -> Solution:
+def rounded_to(
+    dtype: DTypeLike,
+    problem: NormalForm,
+    lams: Array,
+    solution: Solution,
+    objective: Callable[[Array, Array], Array],
+) -> Solution:
     """With coefficients that a narrower ``dtype`` holds exactly, and their cost in the gap."""
     found = solution.coef
     exact = problem.restore(found.reshape(-1, *lams.shape))[0].swapaxes(0, 1)
     coef = found + problem.normalise(exact.astype(dtype) - exact).reshape(found.shape)
-    increase = _objective(problem, lams, coef) - _objective(problem, lams, found)
+    increase = objective(lams, coef) - objective(lams, found)
     return solution._replace(
         coef=coef,
         objective=solution.objective + xp.where(xp.isfinite(increase), increase, 0),
@@ -109,7 +116,7 @@ def of_least_norm(
             problem.normalise(stop_gradient(b).swapaxes(0, 1)).reshape(-1, lams.size)
             for b in (coef, coef - null_component)
         )
-        increase = _objective(problem, lams, new) - _objective(problem, lams, old)
+        increase = objective_of(problem, lams, new) - objective_of(problem, lams, old)
         return xp.maximum(increase, 0).reshape(lams.shape) * problem.objective_unit[None, :]
 
     increase = if_any(stop_gradient(null_component) != 0, increase_in_objective, xp.zeros_like(gap))
@@ -131,7 +138,7 @@ def of_least_norm(
     return coef - null_component, intercept + shift, gap + xp.where(is_taken, increase, 0)
 
 
-def _objective(problem: NormalForm, lams: Array, coef: Array) -> Array:
+def objective_of(problem: NormalForm, lams: Array, coef: Array) -> Array:
     """For each lane, in the normal form."""
     design: Any = problem.design
     penalty = problem.penalty(lams)

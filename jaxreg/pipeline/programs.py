@@ -1,7 +1,6 @@
 """The programs behind the public calls: build the problem, solve, report."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,15 +18,17 @@ from jaxreg.certificate.verdict import reported_gap, reported_status
 from jaxreg.derivatives.rules import is_differentiated
 from jaxreg.derivatives.solution import Found
 from jaxreg.designs.raw import has_square
-from jaxreg.faults import Faults, any_fault, nan_where
+from jaxreg.faults import Faults, any_fault, fault_where, nan_where
 from jaxreg.pipeline import grid
 from jaxreg.pipeline.choosing import of_least_norm, rounded_to, with_exact_zeros
 from jaxreg.pipeline.settings import Setting
 from jaxreg.pipeline.targets import controls_of, of_targets, over_targets
+from jaxreg.problem.constraints import UNMET
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import NormalForm
 from jaxreg.problem.row_checks import rss_by_rows
 from jaxreg.problem.sources import Groups
+from jaxreg.problem.status import Status
 from jaxreg.results import Fit, remembered, shaped_like
 from jaxreg.solvers.goal import Goal, Solution
 from jaxreg.solvers.plan import Controls, Plan, control_faults
@@ -155,20 +156,23 @@ def solve(
     max_iter = max_iter if is_at_once() else xp.minimum(max_iter, LARGEST_COUNT)
     goal = Goal.at(controls.tol, max_iter.astype(xp.int32), is_differentiated((data, lams)))
     fixed, eps = stop_gradient(data), float(xp.finfo(data.X.dtype).eps)
-    setting = replace(setting, problem=problem.with_near_copies_marked(fixed, safe_lams))
+    setting = setting.with_near_copies_marked(fixed, safe_lams)
     solution = setting.solve(safe_lams, controls.init, goal, plan)
+    if data.constraints:
+        is_unmet = solution.status.reshape(lams.shape) == Status.INVALID_INPUT
+        faults, invalid = faults | fault_where(8, UNMET, is_unmet), invalid | is_unmet
     has_offset = data.is_least_squares and data.offset is not None
     if (problem.design.holds_gram or has_offset) and data.summary is None:
         solution = _with_true_objective(solution, problem, fixed, controls.tol)
     if problem.design.has_corner and plan.form.kind != "ridge":
         solution = with_exact_zeros(problem, safe_lams, solution, controls.tol, eps)
     if data.X.dtype != data.dtype:
-        solution = rounded_to(data.X.dtype, problem, safe_lams, solution)
+        solution = rounded_to(data.X.dtype, problem, safe_lams, solution, setting.objective)
 
     values, gap, status = _report(problem, solution, controls.tol, invalid, data.X.dtype)
     found = Found(setting.problem, safe_lams, solution)
     coef, intercept, objective = setting.with_derivatives(values, data, lams, found, invalid, plan)
-    if data.penalty_factor is not None:
+    if data.penalty_factor is not None and not data.is_structured:
         coef, intercept, gap = of_least_norm(
             data, plan.form, problem, safe_lams, (coef, intercept, gap), controls.tol
         )

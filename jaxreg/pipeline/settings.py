@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 from jax import Array
@@ -12,22 +12,27 @@ from jax import Array
 from jaxreg.backend.control import if_any, placeholder
 from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.way import is_at_once, xp
-from jaxreg.derivatives import anchors, glm, solution
+from jaxreg.derivatives import anchors, glm, hinged, solution
 from jaxreg.derivatives.rules import modelled
 from jaxreg.derivatives.solution import Found
 from jaxreg.designs.raw import has_square
 from jaxreg.faults import any_fault
 from jaxreg.losses.squared import Gaussian
-from jaxreg.pipeline import grid, missing_optima, on_host
+from jaxreg.pipeline import grid, missing_optima, on_host, structured
+from jaxreg.pipeline.choosing import objective_of
 from jaxreg.problem.data import Data
 from jaxreg.problem.glm_form import GlmProblem, build_glm_problem, class_columns
+from jaxreg.problem.hinges import HingeRows
+from jaxreg.problem.lane import Point
 from jaxreg.problem.normal_form import NormalForm, Problem, build_problem, lane_targets
 from jaxreg.problem.sources import Source, shares
+from jaxreg.problem.structure import Structure
 from jaxreg.search.compiled import exactly, proximal_newton, quadratic, ridge, textbook, walk
 from jaxreg.solvers import spectral
 from jaxreg.solvers.goal import Goal, Solution
 from jaxreg.solvers.null import Exactly, NullFit, may_have_free, null_fit
 from jaxreg.solvers.plan import DEFAULT_MAX_ITER, Plan
+from jaxreg.solvers.saddle import Method
 from jaxreg.solvers.spectral import Spectrum
 
 _NEAR_LAM_MAX = 0.999  # from this share of it a lane starts at the null fit, whatever rounding did
@@ -53,6 +58,9 @@ class Setting(ABC):
     @staticmethod
     def of(data: Data, plan: Plan, source: Source | None = None) -> "Setting":
         data, source = stop_gradient((data, source))
+        if data.is_structured:
+            method = structured.choose_method(data, plan)
+            return Structured(*structured.prepare(data, plan, method), method)
         if not data.is_least_squares:
             general = build_glm_problem(data, plan.form)
             solvers = (_exactly(exactly.of_loss, plan, few) for few in (True, False))
@@ -92,6 +100,13 @@ class Setting(ABC):
 
     def iteration_limit(self, asked: Array) -> Array | int:
         return asked
+
+    def with_near_copies_marked(self, data: Data, lams: Array) -> Self:
+        return replace(self, problem=self.problem.with_near_copies_marked(data, lams))
+
+    def objective(self, lams: Array, coef: Array) -> Array:
+        """In the normal form, for the lanes of an (L, T) grid."""
+        return objective_of(self.problem, lams, coef)
 
     def _span_of(
         self, data: Data, problem: Problem, plan: Plan, spectrum: Spectrum | None = None
@@ -248,10 +263,9 @@ class OtherLoss(_FromNull):
     def ridge_span(self, data: Data, plan: Plan) -> grid.Span:
         """That of least squares, at the loss's typical curvature."""
         Y = class_columns(data)[0]
-        curvature = data.loss.typical_curvature(Y, shares(data.row_weights))
-        data = data._replace(y=xp.zeros_like(Y[:, 0]), offset=None, loss=Gaussian())
-        span = self._span_of(data, build_problem(stop_gradient(data), plan.form), plan)
-        return span._replace(top=span.top * curvature)
+        squares = data._replace(y=xp.zeros_like(Y[:, 0]), offset=None, loss=Gaussian())
+        span = self._span_of(squares, build_problem(stop_gradient(squares), plan.form), plan)
+        return span._replace(top=span.top * _typical_curvature(data))
 
     def _in_blocks(self, lanes: walk.Grid, goal: Goal, plan: Plan) -> Solution:
         glm, lams = self.problem.design, lanes.position
@@ -278,3 +292,53 @@ class OtherLoss(_FromNull):
         """A start that is far worse than none, or overflows, is dropped."""
         glm = self.problem.design.lanes(lane_targets(grid))
         return xp.where(glm.is_sane(glm.mean(glm.excess(glm.predictor(start))))[None, :], start, 0)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Structured(Setting):
+    """For constraints, a generalised lasso or an operator. Its grid ignores any constraints."""
+
+    problem: GlmProblem
+    rows: HingeRows
+    method: Method = field(metadata={"static": True})
+
+    @property
+    def _structure(self) -> Structure:
+        return Structure(self.problem, self.rows)
+
+    def solve(self, lams: Array, init: Array | None, goal: Goal, plan: Plan) -> Solution:
+        return structured.solve(self._structure, lams, init, goal, self.method)
+
+    def lam_max(self, data: Data, plan: Plan) -> Array:
+        data = data._replace(constraints=())
+        if not data.is_structured:
+            return Setting.of(data, plan).lam_max(data, plan)
+        top = structured.lam_max(data, plan, self.invalid)
+        return xp.where(self.problem.l1_ratio > 0, top, xp.inf)
+
+    def ridge_span(self, data: Data, plan: Plan) -> grid.Span:
+        data = data._replace(constraints=())
+        if not data.is_structured:
+            return Setting.of(data, plan).ridge_span(data, plan)
+        inner = self.problem.inner._replace(features=self.problem.features)
+        span = grid.trace_span(data, inner, plan.form)
+        return span._replace(top=span.top * _typical_curvature(data))
+
+    def with_derivatives(
+        self, values: tuple, data: Data, lams: Array, found: Found, invalid: Array, plan: Plan
+    ) -> tuple[Array, Array, Array]:
+        points = Point(found.solution.coef, found.solution.multipliers)  # type: ignore[arg-type]
+        model = partial(hinged.fit_model, plan=plan, method=self.method)
+        return modelled(values, model, (data, lams), (self._structure, found.lams, points), invalid)
+
+    def with_near_copies_marked(self, data: Data, lams: Array) -> Self:
+        marked = structured.with_near_copies_marked(self._structure, data, lams)
+        return replace(self, problem=marked.problem)
+
+    def objective(self, lams: Array, coef: Array) -> Array:
+        return structured.objectives(self._structure, lams, coef)
+
+
+def _typical_curvature(data: Data) -> Array:
+    return data.loss.typical_curvature(class_columns(data)[0], shares(data.row_weights))

@@ -6,13 +6,16 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxreg.backend.hints import stored
+from jaxreg.backend.operators import is_operator
 from jaxreg.backend.reductions import any_row, row_mean
 from jaxreg.backend.way import xp
+from jaxreg.designs.operator import linearity_faults
 from jaxreg.designs.raw import Raw
 from jaxreg.faults import Faults, fault_unless, fault_where
 from jaxreg.losses.interface import Loss
 from jaxreg.losses.squared import Gaussian
 from jaxreg.penalties.shape import Shape
+from jaxreg.problem.constraints import Constraint
 from jaxreg.problem.sources import Groups, Rows, Source, shares
 
 # XLA works out sums and sorts of constants as it compiles, which takes seconds for many rows.
@@ -33,6 +36,7 @@ class Data(NamedTuple):
     loss: Loss = Gaussian()
     summary: Groups | None = None  # if given, each row is only a placeholder for one of these
     penalty: Shape | None = None  # None is the elastic net
+    constraints: tuple[Constraint, ...] = ()
 
     @property
     def dtype(self) -> DTypeLike:
@@ -43,7 +47,18 @@ class Data(NamedTuple):
     def is_least_squares(self) -> bool:
         """Whether the loss is squared and the targets independent. Then the Hessian is constant,
         and one Gram matrix can stand for the rows."""
-        return self.loss.name == Gaussian.name and self.y.ndim < 3
+        return self.loss.name == Gaussian.name and self.y.ndim < 3 and not self.is_structured
+
+    @property
+    def hinge_matrices(self) -> list[Raw]:
+        """Those of the generalised lasso and of the constraints."""
+        is_fused = self.penalty is not None and self.penalty.joins_features
+        return [part.matrix for part in (*[self.penalty] * is_fused, *self.constraints)]  # type: ignore[union-attr]
+
+    @property
+    def is_structured(self) -> bool:
+        """Whether the features cannot be taken a few at a time, as the usual searches take them."""
+        return is_operator(self.X) or bool(self.hinge_matrices)
 
     @property
     def n_targets(self) -> int:
@@ -129,6 +144,11 @@ def option_faults(data: Data) -> Faults:
     faults = fault_unless(0, "l1_ratio must lie in [0, 1]", (ratio >= 0) & (ratio <= 1))
     if data.penalty is not None:
         faults |= data.penalty.faults()
+    for constraint in data.constraints:
+        for message, found in constraint.faults().items():
+            faults[message] = found | faults.get(message, False)
+    if is_operator(data.X):
+        faults |= linearity_faults(data.X, data.dtype)
     if weights is not None:
         allowed = xp.isfinite(weights) & (weights >= 0)
         faults |= fault_unless(0, "weights must be finite and not negative", allowed)

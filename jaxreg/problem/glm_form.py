@@ -20,6 +20,7 @@ from jaxreg.losses.interface import Loss
 from jaxreg.penalties.interface import Penalty
 from jaxreg.problem.data import Data
 from jaxreg.problem.glm import Glm
+from jaxreg.problem.hinges import for_hinges
 from jaxreg.problem.normal_form import Form, Problem, as_penalised, centring_error, pose
 from jaxreg.problem.row_checks import has_near_copies, nearly_unpenalised
 from jaxreg.problem.sources import Rows, shares
@@ -80,12 +81,18 @@ class GlmProblem(NamedTuple):
         return CurvedDesign(glm.columns, weight, None, glm.total[:1]).subgram(chosen + 1)
 
     def with_near_copies_marked(self, data: Data, lams: Array) -> Self:
+        n_classes = self.design.n_classes
+        weak = nearly_unpenalised(self.inner.weakest(lams), n_classes)[1:]
+        return self.with_flat(data, weak, self.inner.factors.either[n_classes::n_classes] > 0)
+
+    def with_flat(self, data: Data, weak: Array, is_penalised: Array) -> Self:
+        """The same, from the columns that are held too ``weak``ly, and those held at all."""
         glm, features = self.design, self.features
-        weak = nearly_unpenalised(self.inner.weakest(lams), glm.n_classes)[1:] & features.used
+        weak = weak & features.used
         flat = has_near_copies(Rows(data.X, data.y, glm.weight), features, weak, self.subgram)
         if len(data.X) < data.X.shape[1] and self.inner.held is None and not glm.loss.is_quadratic:
             # The loss can fall on towards 0, ever more gently.
-            flat = flat | (self.inner.factors.either[glm.n_classes :: glm.n_classes] > 0)
+            flat = flat | is_penalised
         weak = weak & flat
         return self._replace(inner=self.inner.flat(xp.repeat(xp.pad(weak, (1, 0)), glm.n_classes)))
 
@@ -151,11 +158,13 @@ def any_class(flags: Array, y: Array) -> Array:
     return flags.reshape(-1, y.shape[-1]).any(axis=0) if flags.size > y.shape[-1] else flags
 
 
-def build_glm_problem(data: Data, form: Form) -> GlmProblem:
+def build_glm_problem(data: Data, form: Form, has_gram: bool | None = None) -> GlmProblem:
+    """A quadratic loss gets a Gram matrix if ``has_gram``, which by default the shape decides."""
+    has_gram = _repays_gram(data.X) if has_gram is None else has_gram
     loss, weight, (given, offset) = data.loss_on_rows, shares(data.row_weights), class_columns(data)
     data.require_shared_options()
     features, counted = measure(data.X, weight, form.fit_intercept), weight > 0
-    features = as_penalised(data, form, features)
+    features = as_penalised(data, form, for_hinges(data, features, form.standardize))
     ones = counted.astype(weight.dtype)
     form = with_true_intercept(form, loss)
     columns = normal_columns(data.X, features, ones, form.fit_intercept)
@@ -188,7 +197,7 @@ def build_glm_problem(data: Data, form: Form) -> GlmProblem:
     loss = loss.rounded(xp.zeros_like(y), unit)
     glm = Glm(
         *(columns, weight, ones if form.fit_intercept else None, loss),
-        columns.gram(weight) if loss.is_quadratic and _repays_gram(data.X) else None,
+        columns.gram(weight) if loss.is_quadratic and has_gram else None,
         *(y, base, least, unit, scale, null_deviance),
     )
     finite = ~any_row(~xp.isfinite(given).all(axis=1))

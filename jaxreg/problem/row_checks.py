@@ -20,7 +20,7 @@ from jaxreg.penalties.interface import Penalty
 from jaxreg.problem.data import Data
 from jaxreg.problem.sources import Rows
 
-_UNSEEN = 30  # times eps: a penalty this weak cannot hold a coefficient against rounding
+UNSEEN = 30  # times eps: a penalty this weak cannot hold a coefficient against rounding
 _PROBES = 4
 _RESOLVED = 0.01  # If the first step leaves less of the probes, no direction is flat.
 _PASSES = 8  # each divides what is left of a resolved direction by at least 3
@@ -35,7 +35,7 @@ def nearly_unpenalised(penalty: Penalty, n_classes: int) -> Array:
     """The columns that some lane leaves as good as free, in any of their classes."""
     ones = xp.ones((len(penalty.flatness), len(penalty.is_off)), penalty.flatness.dtype)
     hold = xp.maximum(penalty.threshold(ones), penalty.curvature(0 * ones))
-    weak = hold < _UNSEEN * xp.finfo(ones.dtype).eps
+    weak = hold < UNSEEN * xp.finfo(ones.dtype).eps
     return xp.any(weak.reshape(len(ones) // n_classes, -1), axis=1)
 
 

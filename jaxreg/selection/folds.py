@@ -11,6 +11,7 @@ from jax.core import Tracer
 from jaxreg.arrays import Numbers, as_numbers, cast, distinct_labels
 from jaxreg.backend.devices import is_spread
 from jaxreg.backend.indexing import put
+from jaxreg.backend.operators import is_operator
 from jaxreg.backend.products import dot
 from jaxreg.backend.randomness import key_of_seed, random_bits
 from jaxreg.backend.sparse import is_sparse
@@ -138,7 +139,7 @@ def classes_to_balance(data: Data) -> Array | None:
 def settle(folds: Splits | Blocks, data: Data) -> Splits:
     if isinstance(folds, Blocks):
         folds = folds.partition(data.is_counted, classes_to_balance(data))
-    stays = is_sparse(data.X) or is_spread(data.X)
+    stays = is_sparse(data.X) or is_operator(data.X) or is_spread(data.X)
     if isinstance(folds, Partition) and stays and data.summary is None:
         # Taking a fold's rows out would gather or sort them, so they are marked where they lie.
         test = folds.fold_of_row[None, :] == xp.arange(folds.n_folds)[:, None]

@@ -48,6 +48,7 @@ class _System(NamedTuple):
     intercept_axis: Array  # the unit vector that P removes, or zeros without an intercept
     mean_row: Array  # of K, or zeros likewise
     level: Array  # the mean of y, or zeros likewise
+    diagonal: Array  # of S K S, whose size decides how each entry is rounded
 
     @classmethod
     def of(cls, K: Array, Y: Array, weights: Array, fit_intercept: bool) -> Self:
@@ -57,7 +58,15 @@ class _System(NamedTuple):
         centred = (K - mean_row[None, :]) - (mean_row - dot(centring, mean_row))[:, None]
         matrix = root_share[:, None] * centred * root_share[None, :]
         target = root_share[:, None] * (Y - level[None, :])
-        return cls(matrix, target, root_share, root_share * fit_intercept, mean_row, level)
+        return cls(
+            matrix,
+            target,
+            root_share,
+            root_share * fit_intercept,
+            mean_row,
+            level,
+            share * xp.diag(K),
+        )
 
     def projected(self, columns: Array) -> Array:
         return columns - self.intercept_axis[:, None] * dot(self.intercept_axis, columns)[None, :]
@@ -275,14 +284,18 @@ def _fit(
     fitted, coef = dot(system.matrix, solution), system.coef(solution)
     rss, total = (xp.sum(a**2, axis=0) for a in (system.target - fitted, system.target))
     mismatch = system.target - fitted - lam[None, :] * solution
-    gap = kernel_gap(*stop_gradient((mismatch, solution, spectrum.size + lam)))
+    intercept = system.level - dot(system.mean_row, coef)
+    level_size = xp.abs(targets.centre / targets.norm) + dot(xp.abs(system.mean_row), xp.abs(coef))
+    level_size = level_size * targets.used  # A constant is fitted exactly.
+    at = mismatch, solution, lam, spectrum.size, system.diagonal, level_size
+    gap = kernel_gap(*stop_gradient(at))
     never = xp.zeros_like(invalid)
     status = status_of_proof(gap <= tol * total / 2, never, never)
     poison = nan_where(invalid, lam)
     scale = targets.norm * poison
     return Fit(
         coef=coef * scale[None, :],
-        intercept=targets.centre + (system.level - dot(system.mean_row, coef)) * scale,
+        intercept=targets.centre + intercept * scale,
         lam=lam,
         l1_ratio=xp.zeros_like(lam),
         objective=(rss + lam * xp.sum(solution * fitted, axis=0)) / 2 * scale**2,

@@ -13,8 +13,16 @@ from jaxreg.faults import nan_where
 _MOST_STEPS = 3000
 
 
-def by_conjugate_gradients(product: Callable[[Array], Array], diagonal: Array) -> Solve:
-    """Inverts ``product``, whose diagonal is near this. A column that fails comes back NaN."""
+def by_conjugate_gradients(
+    product: Callable[[Array], Array],
+    diagonal: Array,
+    share: Array | None = None,
+    most_steps: Array | int = _MOST_STEPS,
+) -> Solve:
+    """Inverts ``product``, whose diagonal is near this. A column that fails comes back NaN.
+
+    It stops at a ``share`` of the first residual, which by default is not far above rounding.
+    """
 
     def inner(left: Array, right: Array) -> Array:
         return reduce_rows(sums=[left * right])[0]
@@ -23,7 +31,7 @@ def by_conjugate_gradients(product: Callable[[Array], Array], diagonal: Array) -
         unit = reduce_rows(maxima=[xp.abs(rhs)])[0][None, :]
         rhs = rhs / xp.where(unit > 0, unit, 1)
         first = inner(rhs, rhs / diagonal[:, None])
-        enough = xp.finfo(rhs.dtype).eps ** 1.5 * first
+        enough = (xp.finfo(rhs.dtype).eps ** 1.5 if share is None else share**2) * first
 
         def step(state: tuple) -> tuple:
             solution, left, direction, size, count = state
@@ -37,7 +45,7 @@ def by_conjugate_gradients(product: Callable[[Array], Array], diagonal: Array) -
             return solution, left, direction, new_size, count + 1
 
         start = xp.zeros_like(rhs), rhs, rhs / diagonal[:, None], first, xp.int32(0)
-        end = while_any(lambda s: (s[3] > enough) & (s[4] < _MOST_STEPS), step, start)
+        end = while_any(lambda s: (s[3] > enough) & (s[4] < most_steps), step, start)
         return end[0] * unit * nan_where(~(end[3] <= enough), rhs)[None, :]
 
     return solve

@@ -37,4 +37,5 @@ class Solution(NamedTuple):
     gap: Array
     status: Array
     slopes: Array | None = None  # each row's, for a loss with a corner
+    multipliers: Array | None = None  # each hinge's, for a structured problem
     spectrum: Any = None  # that of ridge in closed form, which its derivatives reuse

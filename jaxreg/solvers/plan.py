@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from jax import Array
 
 from jaxreg.backend.devices import is_spread
+from jaxreg.backend.operators import is_operator
 from jaxreg.backend.programs import NEEDS_JAX, Work
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import platform, xp
@@ -80,10 +81,15 @@ class Plan:
             return NEEDS_JAX
         if any(part is not None and part.needs_jax for part in (data.loss, data.penalty)):
             return NEEDS_JAX
+        if is_operator(data.X):
+            return NEEDS_JAX if data.X.needs_jax else Work()
         if is_sparse(data.X):  # SciPy's working sets are exact, and XLA's take every entry
             return Work()
         (n_rows, n_features), side = data.X.shape, min(data.X.shape)
         lanes, square = n_lams * n_fits * (data.y.size // n_rows), data.X.size * side
+        if data.is_structured:  # Each lane takes about that many factorisations.
+            side = side if data.penalty is None else n_features
+            return Work(_PRODUCTS * lanes * (data.X.size * side + side**3 / 6))
         if self.form.kind == "ridge" and self.allows_closed_form(data):
             factorising = side**3 * (_EIGENVECTORS if n_lams > 1 else 1 / 6)
             return Work(

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxreg import single_target
-from jaxreg.arrays import Numbers, densified
+from jaxreg.arrays import Numbers, as_matrix, densified
 from jaxreg.backend.elementwise import ndtri
 from jaxreg.backend.products import dot
 from jaxreg.backend.programs import program, without_compiling
@@ -106,7 +106,9 @@ class NormalPosterior(Outcome):
 
     def _at_rows(self, method: Callable[..., Array], X: Numbers) -> Array:
         X = cast_rows(
-            densified(read_rows(X, self._n_features, self.schema)), self.mean, self.schema
+            densified(as_matrix("X", read_rows(X, self._n_features, self.schema))),
+            self.mean,
+            self.schema,
         )
         return without_compiling(method, jax.device_get(self) if on_host(X) else self, X)
 

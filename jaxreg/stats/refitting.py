@@ -66,6 +66,8 @@ def refit(
         raise ValueError(
             "refit takes one fit of features to one target, outside jit, vmap and grad"
         )
+    if fit.penalty == "Fused":
+        raise ValueError("refit takes the features that a fit selects, and Fused selects knots")
     if fit.family in WITHOUT_LIKELIHOOD:
         raise ValueError(f"refit needs a likelihood, and this fit is {fit.family}")
     fitted = family_of(fit, family)

@@ -27,7 +27,7 @@ LAYERS = [  # from the top, as in docs/contributing.md
     "designs losses penalties",
     "categories",
     "arrays faults scalar_search extras",
-    "frames",
+    "frames operators",
     "notices migrations publishing",
     "backend",
 ]

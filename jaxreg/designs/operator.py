@@ -1,0 +1,101 @@
+"""The columns of an X that is known only by its products."""
+
+from dataclasses import dataclass, field
+from typing import NoReturn, Self
+
+import jax
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from jaxreg.backend.operators import LinearMap
+from jaxreg.backend.products import dot
+from jaxreg.backend.way import xp
+from jaxreg.designs.matrix import Matrix
+from jaxreg.designs.scaling import Scaling
+from jaxreg.faults import Faults, fault_unless
+
+# A function that rounds to a lower precision shows itself on both, and one that clips on one.
+_SIZES = 0.7, 1e6 / 3
+
+
+def measure_operator(X: LinearMap, weight: Array, centre: bool) -> Scaling:
+    """The columns' means are exact. They all get one norm, which is a typical column's."""
+    zeros = xp.zeros(X.shape[1], weight.dtype)
+    means = X.transposed_dot(weight[:, None])[:, 0] if centre else zeros
+    signs = _signs(X.shape[1], weight.dtype)
+    fitted = (X.dot(signs) - dot(means, signs)[None, :])[:, 0]
+    norm = xp.sqrt(dot(weight, fitted**2) / X.shape[1])
+    return Scaling(zeros, means, zeros + xp.where(norm > 0, norm, 1), zeros + norm, zeros == 0)
+
+
+def linearity_faults(X: LinearMap, dtype: DTypeLike) -> Faults:
+    """A spot check that ``u'(X v)`` equals ``(X'u)'v``, for a small ``v`` and a large one.
+
+    JAX's transpose is that of the function's derivative at 0, so nothing else passes.
+    """
+    left = _signs(len(X), dtype, seed=1)
+    right = _signs(X.shape[1], dtype) * xp.asarray([_SIZES], dtype)
+    forward, backward = X.dot(right), X.transposed_dot(left)
+    size = xp.linalg.norm(forward, axis=0) + xp.linalg.norm(backward) * xp.abs(right[0])
+    mismatch = xp.abs(dot(left.T, forward) - dot(backward.T, right))[0]
+    message = "an operator's function must be linear, and keep the precision of its input"
+    if not X.needs_jax:
+        message = "a LinearOperator must be linear, and its rmatvec the transpose of its matvec"
+    return fault_unless(1, message, mismatch <= xp.finfo(X.dtype).eps ** 0.6 * size)
+
+
+def _signs(count: int, dtype: DTypeLike, seed: int = 0) -> Array:
+    """A column of scrambled signs. A hash makes them, so that no program has to store them."""
+    bits = xp.arange(count, dtype=np.uint32) + np.uint32(0x9E3779B9 * (seed + 1) % 2**32)
+    for multiplier in 0x85EBCA6B, 0xC2B2AE35:
+        bits = (bits ^ (bits >> np.uint32(15))) * np.uint32(multiplier)
+    return (1 - 2 * (bits >> np.uint32(31)).astype(dtype))[:, None]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class OperatorMatrix(Matrix):
+    """The intercept's column and then X's, each less its ``centre`` and times its ``factor``."""
+
+    X: LinearMap
+    centre: Array
+    factor: Array
+    has_ones: bool = field(metadata={"static": True})  # or nothing is centred either
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.X.shape[1] + 1, len(self.X)
+
+    @property
+    def stored(self) -> Array:
+        return self.X.zero
+
+    def for_steps(self, dtype: DTypeLike) -> Self:
+        return self
+
+    def combine(self, coef: Array) -> Array:
+        slopes = coef[1:] * self.factor[:, None]
+        fitted = self.X.dot(slopes)
+        return fitted + (coef[0] - dot(self.centre, slopes))[None, :] if self.has_ones else fitted
+
+    def combine_few(self, coef: Array) -> Array:
+        return self.combine(coef)
+
+    def products(self, values: Array) -> Array:
+        products, total = self.X.transposed_dot(values), xp.zeros_like(values[:1])
+        if self.has_ones:
+            total = xp.sum(values, axis=0, keepdims=True)
+            products = products - self.centre[:, None] * total
+        return xp.concatenate([total, products * self.factor[:, None]])
+
+    def long_products(self, values: Array) -> Array:
+        return self.products(values)
+
+    def repays_gram(self, most: int) -> bool:
+        return False
+
+    def _needs_columns(self, *_: object) -> NoReturn:
+        raise ValueError("this needs the columns of X, and an operator has only products")
+
+    dense = take = gram = kernel = diagonal = _needs_columns  # type: ignore[assignment]

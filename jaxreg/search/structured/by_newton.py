@@ -1,0 +1,117 @@
+"""The search for a problem whose Newton steps can be factorised.
+
+Interior-point steps show which coefficients and rows are at their kinks. Newton steps on that face
+then make the zeros, the ties and the constraints exact. If they do not settle, the interior-point
+steps go on to a smaller error.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+from jax import Array
+
+from jaxreg.backend.control import if_any, while_loop
+from jaxreg.backend.way import xp
+from jaxreg.certificate.hinged import certify_hinged
+from jaxreg.problem.lane import Lane, Point
+from jaxreg.search.structured.face import Face, newton_step
+from jaxreg.search.structured.interior_point import Barrier, Iterate
+from jaxreg.search.structured.outcome import Outcome, Searched
+from jaxreg.search.structured.ties import with_ties
+from jaxreg.solvers.goal import Goal
+from jaxreg.solvers.saddle import Method
+
+_N_STAGES = 4
+_FACE_STEPS = 6  # in one stage
+_MOST_STEPS = 300  # Interior-point steps that have not converged by then never do.
+
+
+class _Polishing(NamedTuple):
+    point: Point
+    is_at_kink: Array
+    best: Outcome
+    n_steps: Array
+    jitter: Array
+    is_settled: Array  # whether a short Newton step led here, and left the face as it was
+    is_done: Array
+    recedes: Array
+
+
+def search(lane: Lane, goal: Goal, method: Method) -> Searched:
+    barrier, eps = Barrier.of(lane), xp.finfo(lane.hinges.level.dtype).eps
+
+    def stage(state: tuple[Iterate, _Polishing, Array]) -> tuple[Iterate, _Polishing, Array]:
+        at, before, number = state
+        error = eps ** (0.45 + 0.3 * number.astype(at.error.dtype))
+        at = barrier.run(at, method, error, xp.minimum(goal.max_iter, _MOST_STEPS))
+        point, is_at_kink = barrier.vertex(at)
+        start = before._replace(point=point, is_at_kink=is_at_kink, n_steps=xp.int32(0))
+        start = start._replace(is_settled=never, jitter=at.jitter, recedes=at.recedes)
+        most = xp.where(at.is_infeasible, 0, xp.minimum(goal.max_iter - at.n_steps, _FACE_STEPS))
+        end = while_loop(
+            lambda s: ~s.is_done & (s.n_steps <= most),
+            partial(_polish, lane, goal, method, most),
+            start,
+        )
+        return at._replace(n_steps=at.n_steps + end.n_steps - 1), end, number + 1
+
+    def is_live(state: tuple[Iterate, _Polishing, Array]) -> Array:
+        at, polished, number = state
+        has_steps = (at.n_steps < goal.max_iter) | (number == 0)
+        return ~polished.is_done & ~at.is_stuck & has_steps & (number < _N_STAGES)
+
+    first, never = barrier.start(), xp.zeros((), bool)
+    point, is_at_kink = barrier.vertex(first)
+    blank = _Polishing(
+        point, is_at_kink, Outcome.unproved(point), first.n_steps, first.jitter, *[never] * 3
+    )
+    at, end, _ = while_loop(is_live, stage, (first, blank, xp.int32(0)))
+    return Searched(end.best, at.n_steps, at.is_infeasible, end.recedes)
+
+
+def _polish(lane: Lane, goal: Goal, method: Method, most: Array, state: _Polishing) -> _Polishing:
+    """Certify the point, and unless that ends the search, take a Newton step from it."""
+    penalty, hinges = lane.penalty, lane.hinges
+    point = state.point._replace(coef=with_ties(lane, state.point.coef, state.is_at_kink))
+    proof = certify_hinged(lane, point)
+    found = Outcome.of(point, proof, goal.tol)
+    violation = proof.neg_grad - penalty.nearest_subgradient(point.coef, proof.neg_grad)
+    is_smooth = penalty.smooth_at(point.coef)
+    # Before the first step, the gradient still shows the jump from the interior to the face.
+    enters = ~is_smooth & (xp.abs(violation) > proof.noise[None, :]) & (state.n_steps > 0)
+    is_done = found.passes & state.is_settled & ~xp.any(enters)
+    best = found.or_else(
+        is_done | (found.gap < state.best.gap) | xp.isinf(state.best.objective), state.best
+    )
+    state = state._replace(point=point, best=best, is_done=is_done, n_steps=state.n_steps + 1)
+
+    def stepped() -> _Polishing:
+        side = xp.sign(xp.where(point.coef == 0, violation, point.coef))
+        face = Face((is_smooth | enters) & lane.is_used, side, state.is_at_kink)
+        step = newton_step(lane, face, point, method, state.jitter)
+        (coef, multipliers), eps = step.point, xp.finfo(side.dtype).eps
+        low, high = penalty.piece(point.coef, violation)
+        blur = 4 * eps * xp.max(xp.abs(coef))
+        ended = xp.where(coef <= low + blur, low, xp.where(coef >= high - blur, high, coef))
+        coef = xp.where(face.is_free, ended, point.coef)
+        has_stopped = xp.any(face.is_free & ~penalty.smooth_at(coef))
+
+        limited, excess = xp.clip(multipliers, hinges.low, hinges.high), hinges.excess(coef)
+        is_released = xp.abs(multipliers - limited) > proof.noise[None, :]
+        on_own_side = xp.where(hinges.is_nearer_high(point.multipliers), excess, -excess)
+        has_crossed = (on_own_side <= hinges.rounding(coef)) & ~hinges.is_absent
+        is_at_kink = xp.where(state.is_at_kink, ~is_released, has_crossed)
+        is_sound = xp.isfinite(xp.sum(step.point.coef) + xp.sum(multipliers))
+        # A row that rests on its kink with its multiplier at the limit may count either way.
+        has_changed = has_stopped | xp.any(is_at_kink != state.is_at_kink)
+        return state._replace(
+            point=Point(
+                xp.where(is_sound, coef, point.coef), xp.where(is_sound, limited, point.multipliers)
+            ),
+            is_at_kink=xp.where(is_sound, is_at_kink, state.is_at_kink),
+            jitter=xp.where(is_sound, state.jitter, 10 * state.jitter),
+            is_settled=is_sound & ~has_changed & ~step.is_long,
+            recedes=xp.where(is_sound, step.recedes, state.recedes),
+        )
+
+    return if_any(~is_done & (state.n_steps <= most), stepped, state)

@@ -1,0 +1,162 @@
+"""The linear system of a Newton step with hinges::
+
+    (Hessian + diag(diagonal)) move + M' change = top
+                  M move - compliance change   = bottom
+
+``change`` is that in the multipliers. A compliance of 0 makes a row an equality, and one of
+:func:`huge` leaves it out. A huge ``diagonal`` holds a feature still. Each method adds a little to
+both, so that dependent rows and flat directions do no harm, and refinement takes that out again.
+"""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from jax import Array
+
+from jaxreg.backend.control import while_loop
+from jaxreg.backend.linalg import cholesky_solver, lu_solver, plus_diagonal
+from jaxreg.backend.products import dot
+from jaxreg.backend.way import xp
+from jaxreg.designs.curved import CurvedDesign
+from jaxreg.penalties.hessian import PenaltyHessian
+from jaxreg.problem.hinges import Hinges
+from jaxreg.problem.lane import Point
+from jaxreg.solvers.conjugate import by_conjugate_gradients
+from jaxreg.solvers.sparse_saddle import by_sparse_lu
+
+Method = Literal["whole", "by features", "by rows", "sparse", "products"]
+Solve = Callable[[Array, Array], Point]
+
+_MOST_REFINEMENTS = 50
+_PROGRESS = 0.9  # A refinement that leaves more of the residual than this is the last.
+_ITERATIVE_COMPLIANCE = 1e-4  # Conjugate gradients slow down with the root of its inverse.
+
+
+def huge(like: Array) -> float:
+    return float(xp.finfo(like.dtype).eps) ** -2
+
+
+class Saddle(NamedTuple):
+    model: CurvedDesign  # the loss's Hessian, divided by the next
+    mean_curvature: Array
+    penalty: PenaltyHessian  # for one lane
+    hinges: Hinges
+    compliance: Array
+
+    def apply(self, point: Point) -> tuple[Array, Array]:
+        move, change = point
+        push = self._hessian_times(move) + self.hinges.matrix.transposed_dot(change)
+        return push, self.hinges.matrix.dot(move) - self.compliance * change
+
+    def solver(self, method: Method, jitter: Array | float = 1.0) -> Solve:
+        """Its results are NaN if it fails. It may then succeed with a larger ``jitter``."""
+        eps, diagonal = xp.finfo(self.compliance.dtype).eps, self.penalty.diagonal[:, None]
+        # A row counts as stiff in proportion to the features that are still free to move in it.
+        reach = xp.minimum(self.hinges.magnitudes.dot(1 / xp.sqrt(1 + diagonal)) ** 2, 1)
+        least = jitter * xp.minimum(self.mean_curvature[0], 1)
+        if method == "products":
+            return self._by_products(self.compliance + _ITERATIVE_COMPLIANCE * reach)
+        if method == "sparse":
+            parts = self.model, self.mean_curvature, self.hinges.matrix
+            return by_sparse_lu(*parts, diagonal, self.compliance, reach, least)
+        if method == "whole":
+            return self._whole(
+                diagonal + eps**0.8 * least, self.compliance + eps**0.9 * jitter * reach + eps**2
+            )
+        compliance = self.compliance + eps**0.6 * reach + eps**2
+        if method == "by rows":
+            return self._by_rows(diagonal + eps**0.55 * least, compliance)
+        return self._by_features(diagonal + eps**0.8 * least, compliance, jitter)
+
+    def refined(self, solve: Solve, top: Array, bottom: Array) -> tuple[Point, Array]:
+        """The solution, and the share of the right-hand side that it leaves."""
+
+        def size(parts: tuple[Array, Array]) -> Array:
+            """Held features and absent rows do not count."""
+            owns = self.penalty.diagonal[:, None], self.compliance
+            scaled = (part / xp.sqrt(1 + own) for part, own in zip(parts, owns, strict=True))
+            return xp.hypot(*map(xp.linalg.norm, scaled))
+
+        def step(state: tuple) -> tuple:
+            point, left, before, _, count = state
+            correction = solve(*left)
+            point = Point(*(a + b for a, b in zip(point, correction, strict=True)))
+            push, stretch = self.apply(point)
+            left = top - push, bottom - stretch
+            return point, left, size(left), before, count + 1
+
+        def is_improving(state: tuple) -> Array:
+            _, _, now, before, count = state
+            # The first solve can trade a small residual in one part for a larger one in the other.
+            is_falling = (now < _PROGRESS * before) | (count < 2)
+            return is_falling & (now > enough) & (count < _MOST_REFINEMENTS)
+
+        first, zeros = size((top, bottom)), Point(xp.zeros_like(top), xp.zeros_like(bottom))
+        enough = xp.finfo(top.dtype).eps ** 0.8 * first
+        end = while_loop(is_improving, step, (zeros, (top, bottom), first, first, xp.int32(0)))
+        return end[0], end[2] / xp.where(first > 0, first, 1)
+
+    def _hessian_times(self, move: Array) -> Array:
+        return self.model.apply(move) * self.mean_curvature[None, :] + self.penalty.apply(move)
+
+    def _eliminating(self, compliance: Array, solve: Callable[[Array], Array]) -> Solve:
+        """From a ``solve`` with ``Hessian + diagonal + M' M / compliance``."""
+        matrix = self.hinges.matrix
+
+        def both(top: Array, bottom: Array) -> Point:
+            move = solve(top + matrix.transposed_dot(bottom / compliance))
+            return Point(move, (matrix.dot(move) - bottom) / compliance)
+
+        return both
+
+    def _loss_hessian(self) -> Array:
+        gram = self.model.column_gram
+        return (self.model.full_gram() if gram is None else gram) * self.mean_curvature[0]
+
+    def _whole(self, diagonal: Array, compliance: Array) -> Solve:
+        """An LU factor of the whole system. It costs the most, and squares no matrix of hinges."""
+        rows = self.hinges.matrix.dot(xp.eye(len(diagonal), dtype=diagonal.dtype))
+        corner = xp.zeros((len(rows), len(rows)), rows.dtype)
+        whole = xp.block([[self._loss_hessian(), rows.T], [rows, corner]])
+        # Pivoting compares entries, so a huge one is first scaled down to 1.
+        own = xp.concatenate([diagonal, -compliance])
+        scale = 1 / xp.sqrt(1 + xp.abs(own))
+        solve = lu_solver(plus_diagonal(whole, own[:, 0]) * scale * scale.T)
+
+        def both(top: Array, bottom: Array) -> Point:
+            stacked = scale * solve(scale * xp.concatenate([top, bottom]))
+            return Point(stacked[: len(top)], stacked[len(top) :])
+
+        return both
+
+    def _by_features(self, diagonal: Array, compliance: Array, jitter: Array | float) -> Solve:
+        """One Cholesky factor, with a row for each feature."""
+        normal = self.hinges.matrix.add_gram(self._loss_hessian(), 1 / compliance)
+        rounding = 2 * jitter * xp.finfo(normal.dtype).eps * xp.diag(normal)
+        solve = cholesky_solver(plus_diagonal(normal, diagonal[:, 0] + rounding))
+        return self._eliminating(compliance, solve)
+
+    def _by_rows(self, diagonal: Array, compliance: Array) -> Solve:
+        """One with a row for each row of the data and each hinge, which suits wide data."""
+        root, ease = self.model.root() * xp.sqrt(self.mean_curvature[0]), 1 / xp.sqrt(diagonal)
+        rows = xp.concatenate([root, *(b.dense() for b in self.hinges.matrix.blocks)], 1) * ease
+        ones = xp.ones(root.shape[1], root.dtype)
+        solve = cholesky_solver(
+            plus_diagonal(dot(rows.T, rows), xp.concatenate([ones, compliance[:, 0]]))
+        )
+
+        def both(top: Array, bottom: Array) -> Point:
+            dual = solve(dot(rows.T, ease * top) - xp.concatenate([0 * ones[:, None], bottom]))
+            return Point(ease * (ease * top - dot(rows, dual)), dual[len(ones) :])
+
+        return both
+
+    def _by_products(self, compliance: Array) -> Solve:
+        matrix = self.hinges.matrix
+
+        def product(move: Array) -> Array:
+            return self._hessian_times(move) + matrix.transposed_dot(matrix.dot(move) / compliance)
+
+        # Scaling by the rows' stiffness would spread the eigenvalues that they leave alone.
+        diagonal = self.penalty.diagonal + self.mean_curvature[0]
+        return self._eliminating(compliance, by_conjugate_gradients(product, diagonal))
