@@ -17,6 +17,10 @@ from jaxreg.backend.way import or_at_once, varying, xp
 
 Solve = Callable[[Array], Array]
 
+# Threads meet many times in one factorisation. Beside a busy process, one of 1,000 rows has taken
+# twenty times as long on two threads as on one.
+_ONE_THREAD = 1500  # rows
+
 
 def _plus_diagonal(matrix: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
     np.einsum("...ii->...i", matrix)[...] += diagonal
@@ -31,12 +35,16 @@ def plus_diagonal(matrix: Array, diagonal: Array) -> Array:
 
 
 def _cholesky_solver(matrix: np.ndarray) -> Callable:
-    factor = numpy_forms.linalg.cholesky(matrix)
     if matrix.ndim > 2:  # NumPy has no batched triangular solve
-        inverse = numpy_forms.linalg.inv(factor)
+        inverse = numpy_forms.linalg.inv(numpy_forms.linalg.cholesky(matrix))
         return lambda rhs: inverse.mT @ (inverse @ rhs)
-    (solve,) = scipy.linalg.get_lapack_funcs(["potrs"], [factor])
-    return lambda rhs: solve(factor.T, rhs)[0]
+    factorise, solve = scipy.linalg.get_lapack_funcs(["potrf", "potrs"], [matrix])
+    if len(matrix) > _ONE_THREAD:
+        upper = numpy_forms.linalg.cholesky(matrix).T
+    else:
+        upper, failure = factorise(matrix.T, clean=False)
+        upper = upper * np.nan if failure else upper
+    return lambda rhs: solve(upper, rhs)[0]
 
 
 @or_at_once(_cholesky_solver)

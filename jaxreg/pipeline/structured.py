@@ -52,6 +52,9 @@ def choose_method(data: Data, plan: Plan) -> Method:
     is_plain = not (
         data.loss.has_classes or data.loss.joins_rows
     )  # so the rows have no cross terms
+    is_wide = not is_sparse(data.X) and 2 * n_rows < size
+    if is_plain and is_at_once() and is_wide and all(map(_is_chain, matrices)):
+        return "bands"
     if is_plain and is_at_once() and any(map(is_sparse, [data.X, *matrices])):
         n_dense = sum(len(matrix) for matrix in (data.X, *matrices) if not is_sparse(matrix))
         is_sparse_enough = 8 * n_dense < n_features and all(map(_is_banded, [data.X, *matrices]))
@@ -70,6 +73,15 @@ def choose_method(data: Data, plan: Plan) -> Method:
         f"or on wide dense data to as many rows and constraints. This fit has {size:,} and "
         f"{n_rows + n_hinges:,}: use fewer features, or lower and upper alone"
     )
+
+
+def _is_chain(matrix: Raw) -> bool:
+    """On the host: whether each row has entries only for one feature and the next."""
+    if not (is_sparse(matrix) and _is_banded(matrix)):
+        return False
+    pattern = abs(matrix.to_scipy())
+    pairs = (pattern.T @ pattern).tocoo()
+    return bool(np.all(np.abs(pairs.row - pairs.col) <= 1))
 
 
 def _is_banded(matrix: Raw) -> bool:

@@ -22,9 +22,9 @@ from jaxreg.penalties.hessian import PenaltyHessian
 from jaxreg.problem.hinges import Hinges
 from jaxreg.problem.lane import Point
 from jaxreg.solvers.conjugate import by_conjugate_gradients
-from jaxreg.solvers.sparse_saddle import by_sparse_lu
+from jaxreg.solvers.sparse_saddle import by_bands, by_sparse_lu
 
-Method = Literal["whole", "by features", "by rows", "sparse", "products"]
+Method = Literal["whole", "by features", "by rows", "bands", "sparse", "products"]
 Solve = Callable[[Array, Array], Point]
 
 _MOST_REFINEMENTS = 50
@@ -66,6 +66,11 @@ class Saddle(NamedTuple):
         compliance = self.compliance + eps**0.6 * reach + eps**2
         if method == "by rows":
             return self._by_rows(diagonal + eps**0.55 * least, compliance)
+        if method == "bands":
+            parts = self.model, self.mean_curvature, self.hinges.matrix
+            return self._eliminating(
+                compliance, by_bands(*parts, diagonal + eps**0.55 * least, 1 / compliance)
+            )
         return self._by_features(diagonal + eps**0.8 * least, compliance, jitter)
 
     def refined(self, solve: Solve, top: Array, bottom: Array) -> tuple[Point, Array]:
@@ -138,16 +143,22 @@ class Saddle(NamedTuple):
 
     def _by_rows(self, diagonal: Array, compliance: Array) -> Solve:
         """One with a row for each row of the data and each hinge, which suits wide data."""
-        root, ease = self.model.root() * xp.sqrt(self.mean_curvature[0]), 1 / xp.sqrt(diagonal)
-        rows = xp.concatenate([root, *(b.dense() for b in self.hinges.matrix.blocks)], 1) * ease
-        ones = xp.ones(root.shape[1], root.dtype)
-        solve = cholesky_solver(
-            plus_diagonal(dot(rows.T, rows), xp.concatenate([ones, compliance[:, 0]]))
-        )
+        columns, ease = self.model.columns, 1 / diagonal
+        root = xp.sqrt(self.model.curvature[:, 0] * self.mean_curvature[0])
+        rows = xp.concatenate([block.dense() for block in self.hinges.matrix.blocks], axis=1)
+        across = root * columns.combine(ease * rows)
+        kernel = root * columns.kernel(xp.sqrt(ease[:, 0])) * root.T
+        kernel = xp.block([[kernel, across], [across.T, dot(rows.T, ease * rows)]])
+        own = xp.concatenate([xp.ones_like(root), compliance])[:, 0]
+        solve = cholesky_solver(plus_diagonal(kernel, own))
 
         def both(top: Array, bottom: Array) -> Point:
-            dual = solve(dot(rows.T, ease * top) - xp.concatenate([0 * ones[:, None], bottom]))
-            return Point(ease * (ease * top - dot(rows, dual)), dual[len(ones) :])
+            eased = ease * top
+            dual = solve(
+                xp.concatenate([root * columns.combine(eased), dot(rows.T, eased) - bottom])
+            )
+            push = columns.products(root * dual[: len(root)]) + dot(rows, dual[len(root) :])
+            return Point(eased - ease * push, dual[len(root) :])
 
         return both
 

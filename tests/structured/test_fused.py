@@ -60,6 +60,18 @@ def test_every_method_finds_the_minimum(method, name, share, monkeypatch):
         np.testing.assert_array_equal(fit.coef == 0, abs(coef) < 1e-7)
 
 
+@pytest.mark.parametrize("family", ["gaussian", "logistic"])
+@pytest.mark.parametrize("share", [0, 0.3])
+def test_a_long_chain_on_wide_data(family, share):
+    (X, y), line = problem(30, 450), differences(450)
+    target = response(family, y)
+    with jaxreg.running("at-once"):
+        path = jaxreg.fit_path(X, target, penalty=Fused(line, share), family=family, n_lams=3)
+    for fit in path[1:]:
+        assert_minimum(fit, *solve(X, target, family, generalised(line, float(fit.lam), share)))
+    assert not np.diff(path.coef[0]).any() and np.count_nonzero(np.diff(path.coef[2])) < 60
+
+
 @pytest.mark.parametrize("family", ["logistic", "poisson", "multinomial"])
 @pytest.mark.parametrize("method", ["whole", "by features", "products"])
 def test_other_losses_with_bounds(family, method, monkeypatch):
