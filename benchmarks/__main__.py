@@ -19,7 +19,6 @@ from pathlib import Path
 from benchmarks.harness import REPOSITORY, machine
 from benchmarks.harness.report import Report
 from benchmarks.harness.suite import Options
-from benchmarks.harness.worker import Stopped
 from benchmarks.solvers import SOLVERS
 
 # A suite is a module here and its function from `Options` to `Rows`. They run in this order. Those
@@ -122,10 +121,7 @@ def main(arguments: list[str] | None = None) -> None:
     else:
         options = Options(**{field.name: getattr(flags, field.name) for field in fields(Options)})
         names = [name for name in SUITES if name in (named or README_SUITES)]
-        try:
-            report = run_suites(names, options, flags.out)
-        except Stopped as stop:
-            sys.exit(f"{stop.note}\nThe rows before that are in {flags.out}.")
+        report = run_suites(names, options, flags.out)
     if not report.tables:
         parser.error("those suites have no such job or solver")
     print(report.markdown())

@@ -4,15 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from benchmarks.harness import jobs
-from benchmarks.harness.equal_accuracy import at_equal_accuracy
-from benchmarks.harness.measure import Measurement, measure
+from benchmarks.harness.equal_accuracy import (
+    at_equal_accuracy,
+    with_program_bytes,
+    without_defaults,
+)
+from benchmarks.harness.measure import Measurement, Procedure, measure
 from benchmarks.harness.report import cell
 from benchmarks.harness.suite import Options, Row, Rows, Table
 
 COMPILED, AT_ONCE, FLOAT32 = "jaxreg", "jaxreg-numpy", "jaxreg-float32"
 HEADLINE = "lasso tall", "lasso correlated", "lasso wide", "cv", "logistic-tall", "diabetes path"
-# The others are slower on those jobs, and their compiling would take minutes.
-HEADLINE_PEERS = "scikit-learn", "glmnet", "adelie", "celer"
+# The other rivals are slower on those jobs, and the README has no float32 time for them.
+HEADLINE_SOLVERS = COMPILED, AT_ONCE, "scikit-learn", "glmnet", "adelie", "celer"
+HEADLINE_LIMIT = 10.0  # seconds for a call by a peer
 LEGEND = (
     "Seconds at a largest duality gap of 1e-6 of the null objective, or 1e-4 in float32. A ratio\n"
     "is the rival's time over jaxreg's in float64. The first answer is the very first call on\n"
@@ -21,14 +26,15 @@ LEGEND = (
 
 
 def run(options: Options) -> Rows:
-    return _compare("Paths, sweeps and gradients", jobs.ACCURACY, options)
+    procedure = with_program_bytes(at_equal_accuracy)
+    return _compare("Paths, sweeps and gradients", jobs.ACCURACY, options, procedure)
 
 
 def run_headline(options: Options) -> Rows:
-    chosen = {name: jobs.ACCURACY[name] for name in HEADLINE}
-    for name, job in chosen.items():
-        chosen[name] = replace(job, rivals=tuple(r for r in job.rivals if r in HEADLINE_PEERS))
-    return _compare("Six jobs at equal accuracy", chosen, options)
+    """It measures no more than the README shows, so that `make bench` keeps to 15 minutes."""
+    table = {name: replace(jobs.ACCURACY[name], time_limit=HEADLINE_LIMIT) for name in HEADLINE}
+    options = replace(options, solvers=options.chosen_solvers(HEADLINE_SOLVERS))
+    return _compare("Six jobs at equal accuracy", table, options, without_defaults)
 
 
 def run_everyday(options: Options) -> Rows:
@@ -39,10 +45,15 @@ def run_many_targets(options: Options) -> Rows:
     return _compare("Ridge with 10,000 targets", jobs.MANY_TARGETS, options)
 
 
-def _compare(title: str, table: Mapping[str, jobs.Job], options: Options) -> Rows:
+def _compare(
+    title: str,
+    table: Mapping[str, jobs.Job],
+    options: Options,
+    procedure: Procedure = at_equal_accuracy,
+) -> Rows:
     for name in options.chosen_jobs(table):
         job = table[name]
-        records = measure(name, job, [*_ways(job), *job.rivals], at_equal_accuracy, options)
+        records = measure(name, job, [*_ways(job), *job.rivals], procedure, options)
         if records:
             yield Table(title, LEGEND), summary(records)
         for record in records:

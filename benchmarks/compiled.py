@@ -20,8 +20,7 @@ import jaxreg
 from benchmarks import research
 from benchmarks.harness import data, jobs
 from benchmarks.harness.equal_accuracy import RUNS
-from benchmarks.harness.suite import Options, Row, Rows, Table
-from benchmarks.harness.worker import iterate_apart
+from benchmarks.harness.suite import Options, Row, Rows, Table, rows_apart
 from benchmarks.research import Program
 
 TOL = 1e-6
@@ -59,16 +58,11 @@ PROGRAMS = {
 
 
 def run(options: Options) -> Rows:
-    return _tabulate(TABLE, options.chosen_jobs(PROGRAMS), options.scale)
+    return rows_apart(TABLE, rows, PROGRAMS, options)
 
 
 def run_research(options: Options) -> Rows:
-    return _tabulate(RESEARCH_TABLE, options.chosen_jobs(research.PROGRAMS), options.scale)
-
-
-def _tabulate(table: Table, names: Sequence[str], scale: float) -> Rows:
-    for row in iterate_apart(partial(rows, names, scale)) if names else ():
-        yield table, row
+    return rows_apart(RESEARCH_TABLE, rows, research.PROGRAMS, options)
 
 
 def rows(names: Sequence[str], scale: float) -> Iterator[Row]:

@@ -22,7 +22,7 @@ import jaxreg
 from benchmarks.harness import Array, data
 from benchmarks.harness.jobs import ACCURACY, Recipe
 from benchmarks.harness.report import markdown_table
-from benchmarks.harness.suite import Options, Rows, Table
+from benchmarks.harness.suite import Options, Row, Rows, Table
 from benchmarks.solvers.glmnet import r_command
 
 AGREEMENT = 1e-6
@@ -121,18 +121,16 @@ def run(options: Options, runs: int = RUNS) -> Rows:
             continue
         with jax.enable_x64(True):
             found = compare(X, y, runs)
-        yield (
-            TABLE,
-            {
-                "Job": name,
-                "Size": "{:,} x {:,}".format(*X.shape),
-                "First call, s": found.first_call,
-                "jaxreg, ms": 1e3 * found.seconds,
-                "Peer": found.peer,
-                "Peer, ms": 1e3 * found.peer_seconds,
-                "Difference": found.difference,
-            },
-        )
+        row: Row = {
+            "Job": name,
+            "Size": "{:,} x {:,}".format(*X.shape),
+            "First call, s": found.first_call,
+            "jaxreg, ms": 1e3 * found.seconds,
+            "Peer": found.peer,
+            "Peer, ms": 1e3 * found.peer_seconds,
+            "Difference": found.difference,
+        }
+        yield TABLE, row
         if np.isfinite(found.peer_seconds) and not found.difference <= AGREEMENT:
             raise SystemExit(f"{name}: jaxreg and {found.peer} disagree")
 

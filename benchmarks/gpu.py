@@ -6,7 +6,7 @@ that a stage leaves over goes to the later ones, and a job that is not reached i
 
 import time
 import timeit
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -20,9 +20,8 @@ from benchmarks.harness.equal_accuracy import repeat, search_tolerance, time_riv
 from benchmarks.harness.jobs import ACCURACY, LARGE, LOGISTIC, SYNTHETIC, Job, Recipe
 from benchmarks.harness.measure import Measurement, measure
 from benchmarks.harness.problem import Problem
-from benchmarks.harness.suite import Options, Row, Rows, Table
+from benchmarks.harness.suite import Options, Row, Rows, Table, rows_apart
 from benchmarks.harness.trial import Trial
-from benchmarks.harness.worker import Stopped, iterate_apart
 from benchmarks.solvers import jaxreg as adapter
 from jaxreg.backend.devices import gpu_options
 
@@ -44,25 +43,17 @@ PEERS = Table("scikit-learn in float32, on the host")
 
 
 def run(options: Options) -> Rows:
-    start, scale = time.monotonic(), options.scale
-
-    def stage(table: Table, rows: Callable[..., Iterator[Row]], names: Any, end: float) -> Rows:
-        waiting = options.chosen_jobs(names) if options.chosen_solvers([OURS]) else []
-        generate = partial(rows, list(waiting), scale)
-        try:
-            for row in iterate_apart(generate, start + end) if waiting else ():
-                waiting.pop(0)
-                yield table, row
-        except Stopped as stop:
-            for name in waiting:
-                yield table, {"Job": name, "Note": f"{stop.status}: {stop.note}"}
-
-    yield from stage(RATES, _product_rates, ["float32 product", "float64 product"], CHECKS_END)
-    yield from stage(rounding.TABLE, rounding.rows, rounding.CASES, CHECKS_END)
-    yield from stage(PATHS, _time_jobs, LARGE, LARGE_END)
-    yield from stage(compiled.RESEARCH_TABLE, compiled.rows, research.PROGRAMS, SUITE_END)
-    yield from stage(PATHS, _time_jobs, SMALL, SUITE_END)
-    yield from stage(PATHS, partial(_time_jobs, precision="highest"), FULL_PRECISION, SUITE_END)
+    start = time.monotonic()
+    stages: list[tuple[Table, Callable, Iterable[str], float]] = [
+        (RATES, _product_rates, ["float32 product", "float64 product"], CHECKS_END),
+        (rounding.TABLE, rounding.rows, rounding.CASES, CHECKS_END),
+        (PATHS, _time_jobs, LARGE, LARGE_END),
+        (compiled.RESEARCH_TABLE, compiled.rows, research.PROGRAMS, SUITE_END),
+        (PATHS, _time_jobs, SMALL, SUITE_END),
+        (PATHS, partial(_time_jobs, precision="highest"), FULL_PRECISION, SUITE_END),
+    ]
+    for table, rows, names, end in stages if options.chosen_solvers([OURS]) else ():
+        yield from rows_apart(table, rows, names, options, start + end)
     for name in options.chosen_jobs([*LARGE, *SMALL]):
         for record in measure(name, JOBS[name], [PEER], time_rival, options, start + SUITE_END):
             yield PEERS, record.details()
@@ -89,7 +80,7 @@ def _time_jobs(names: Sequence[str], scale: float, precision: str | None = None)
         try:
             yield _time_job(name, scale, *program.result())
         except jax.errors.JaxRuntimeError as error:  # as when the device's memory is too small
-            yield {"Job": name, "Note": f"failed: {Stopped('failed', str(error)).note}"}
+            yield {"Job": name, "Note": f"failed: {str(error).splitlines()[0]}"}
 
 
 def _compile_ahead(job: Job, scale: float, pool: Executor) -> Future[tuple[Any, float]]:
@@ -125,16 +116,11 @@ def _time_job(name: str, scale: float, program: Any, compile_seconds: float) -> 
     float32 = problem.astype("float32")
     runner = adapter.compiled(float32, lambda X, y, lams, tol: program(X, y, lams, np.float32(tol)))
     trial = Trial(problem, runner)
-
-    def ask(method: str, *arguments: Any, limit: float | None = None) -> Any:
-        """The stage's deadline is the only limit here."""
-        return getattr(trial, method)(*arguments)
-
     record = Measurement(name, OURS, SUITE_END, **trial.describe())
     record.program_bytes = adapter.program_bytes(program, float32.X)
-    search_tolerance(record, ask)
+    search_tolerance(record, trial.ask)
     if record.seconds and record.seconds < REPEATED_SECONDS:
-        repeat(record, ask)
+        repeat(record, trial.ask)
     return {
         "Job": name,
         "Size": record.size,

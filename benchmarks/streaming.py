@@ -16,9 +16,8 @@ import jax
 import numpy as np
 
 from benchmarks.harness import Array
-from benchmarks.harness.suite import Options, Row, Rows, Table
+from benchmarks.harness.suite import Options, Row, Rows, Table, rows_apart
 from benchmarks.harness.trial import peak_bytes
-from benchmarks.harness.worker import iterate_apart
 from jaxreg import streaming
 from jaxreg.streaming import Moments
 
@@ -30,10 +29,8 @@ TABLE = Table("Streaming", f"The median of {RUNS} runs, each ending in a lasso p
 
 
 def run(options: Options) -> Rows:
-    names = options.chosen_jobs(N_BATCHES)
     # The peak memory is the process's, so it needs one of its own.
-    for row in iterate_apart(partial(rows, names, options.scale)) if names else ():
-        yield TABLE, row
+    return rows_apart(TABLE, rows, N_BATCHES, options)
 
 
 def rows(names: Sequence[str], scale: float) -> Iterator[Row]:

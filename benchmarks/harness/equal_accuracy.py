@@ -15,7 +15,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from benchmarks.harness.measure import Measurement
+from benchmarks.harness.measure import Measurement, Procedure
 from benchmarks.harness.worker import UNTIMED_LIMIT, Ask
 from benchmarks.solvers.runner import TARGET_GAP
 
@@ -35,6 +35,11 @@ def at_equal_accuracy(record: Measurement, ask: Ask, earlier: Sequence[Measureme
         time_rival(record, ask, earlier, at_defaults=record.kind == "peer")
 
 
+def without_defaults(record: Measurement, ask: Ask, earlier: Sequence[Measurement]) -> None:
+    """Only the time at the target gap, which is all that the ranking needs."""
+    (time_jaxreg if record.kind == "jaxreg" else time_rival)(record, ask, earlier)
+
+
 def time_jaxreg(record: Measurement, ask: Ask, earlier: Sequence[Measurement]) -> None:
     # Any call may have to compile.
     record.time_limit = max(record.time_limit, UNTIMED_LIMIT)
@@ -43,8 +48,17 @@ def time_jaxreg(record: Measurement, ask: Ask, earlier: Sequence[Measurement]) -
     search_tolerance(record, ask)
     if record.seconds and record.seconds < _SLOW_JAXREG_SECONDS:
         repeat(record, ask)
-    if record.dtype == "float64":
-        record.program_bytes = ask("program_bytes")
+
+
+def with_program_bytes(procedure: Procedure) -> Procedure:
+    """Add the memory of jaxreg's float64 program, which costs a second compilation."""
+
+    def extended(record: Measurement, ask: Ask, earlier: Sequence[Measurement]) -> None:
+        procedure(record, ask, earlier)
+        if record.solver == "jaxreg":
+            record.program_bytes = ask("program_bytes")
+
+    return extended
 
 
 def time_rival(

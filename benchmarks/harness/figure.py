@@ -30,6 +30,7 @@ def draw(rows: list[Row], file: Path) -> None:
     axes.set_yticks(places, [cell(row["Job"]) for row in rows], fontsize=8)
     peers = [f"{row['Fastest peer'] or ''} {cell(row['Its time'])}" for row in rows]
     axes.secondary_yaxis("right").set_yticks(places, peers, fontsize=8)
+    axes.tick_params(which="minor", labelbottom=False)
     axes.grid(axis="y", color="#eeeeee")
     figure.legend(loc="outside upper center", ncols=len(_MARKS), frameon=False)
     figure.savefig(file, dpi=100)

@@ -4,7 +4,7 @@ A linear predictor ``eta`` is (..., n, width), and coefficients are (..., p, wid
 """
 
 import numpy as np
-from scipy.special import expit, logsumexp, softmax, xlogy
+from scipy.special import expit, log_softmax, xlogy
 
 from benchmarks.harness import Array
 from benchmarks.harness.jobs import GROUP_SIZE, HUBER_DELTA, TWEEDIE_POWER, Job
@@ -15,7 +15,8 @@ def loss_and_slope(family: str, eta: Array, y: Array) -> tuple[Array, Array]:
     if family == "logistic":
         return np.logaddexp(0, eta) - y * eta, expit(eta) - y
     if family == "multinomial":
-        return y * (logsumexp(eta, axis=-1, keepdims=True) - eta), softmax(eta, axis=-1) - y
+        log_chance = log_softmax(eta, axis=-1)
+        return -y * log_chance, np.exp(log_chance) - y
     if family == "poisson":
         return np.exp(eta) - y * eta - y + xlogy(y, y), np.exp(eta) - y
     if family == "tweedie":

@@ -38,6 +38,10 @@ class Trial:
 
         return cls.of(solver, pose(job, scale))
 
+    def ask(self, method: str, *arguments: Any, limit: float | None = None) -> Any:
+        """Stands in for a worker's ``ask`` within one process, where no limit can be enforced."""
+        return getattr(self, method)(*arguments)
+
     def describe(self) -> dict[str, Any]:
         """The fields of a measurement that are known before any fit."""
         problem, runner = self._problem, self._runner

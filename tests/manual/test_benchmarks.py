@@ -14,11 +14,11 @@ from threadpoolctl import threadpool_info
 from benchmarks import accuracy, compiled, gpu, growth, programs, race, streaming, waits
 from benchmarks.__main__ import main
 from benchmarks.harness import data, jobs, machine, scoring
-from benchmarks.harness.equal_accuracy import at_equal_accuracy, time_jaxreg, time_rival
+from benchmarks.harness.equal_accuracy import at_equal_accuracy, time_rival
 from benchmarks.harness.jobs import ACCURACY, EVERYDAY, RACE, Recipe
 from benchmarks.harness.measure import Measurement, measure
 from benchmarks.harness.scoring import worst_gap
-from benchmarks.harness.suite import Options
+from benchmarks.harness.suite import Options, Table, rows_apart
 from benchmarks.harness.trial import Trial
 from benchmarks.harness.worker import Stopped, iterate_apart
 from benchmarks.solvers import jaxreg as ours
@@ -48,7 +48,7 @@ def measured_here(name, job, solver, procedure, scale):
     """A measurement that saves the time of starting a worker."""
     trial = Trial.of(solver, data.pose(job, scale))
     record = Measurement(name, solver, job.time_limit, **trial.describe())
-    procedure(record, lambda method, *given, limit=None: getattr(trial, method)(*given), [])
+    procedure(record, trial.ask, [])
     return record
 
 
@@ -249,6 +249,13 @@ def test_a_worker_is_ended_at_its_deadline():
         list(iterate_apart(partial(map, time.sleep, [600]), deadline=time.monotonic() + 0.3))
 
 
+def test_a_job_that_fails_in_a_worker_is_listed_and_the_next_is_tried():
+    # In the worker, map(names, scale) raises, since the scale is not iterable.
+    rows = [row for _, row in rows_apart(Table("Jobs"), map, ["first", "second"], Options())]
+    assert [row["Job"] for row in rows] == ["first", "second"]
+    assert all(row["Note"].startswith("failed: TypeError") for row in rows)
+
+
 def test_the_gpu_suite_lists_the_jobs_that_its_deadline_cuts(monkeypatch):
     monkeypatch.setattr(gpu, "LARGE_END", 0.0)
     monkeypatch.setattr(gpu, "SUITE_END", 0.0)
@@ -338,8 +345,8 @@ def test_streaming_measures_both_sizes():
 
 @pytest.mark.slow
 def test_growth_counts_the_memory_of_x():
-    record = measured_here("tall", jobs.GROWTH[0]["tall"], "jaxreg", time_jaxreg, scale=0.02)
-    row = growth.row(record, smallest=record)
+    record = measured_here("tall", jobs.GROWTH[0]["tall"], "jaxreg", growth.PROCEDURE, scale=0.02)
+    row = growth.row(record, first=record)
     assert 1e6 * row["Program's MB"] > 8 * row["Entries of X"] == 8 * 200 * 20
     assert row["Times as long"] == row["Times as much"] == 1
 
@@ -347,7 +354,7 @@ def test_growth_counts_the_memory_of_x():
 @pytest.mark.slow
 def test_growth_counts_the_entries_of_sparse_data():
     job = replace(jobs.GROWTH[2]["text"], grid=jobs.Grid(1, 0.1, 5))
-    row = growth.row(measured_here("text", job, "jaxreg", time_jaxreg, scale=0.01), None)
+    row = growth.row(measured_here("text", job, "jaxreg", growth.PROCEDURE, scale=0.01), None)
     assert 200 < row["Entries of X"] <= 200 * 75 and row["Later calls, s"] > 0
 
 
