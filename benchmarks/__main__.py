@@ -32,6 +32,7 @@ SUITES = {
     "many-targets": "accuracy.run_many_targets",
     "compiled": "compiled.run",
     "research": "compiled.run_research",
+    "structured": "structured.run",
     "cache": "cache.run",
     "memory": "memory.run",
     "growth": "growth.run",

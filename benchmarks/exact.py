@@ -3,7 +3,6 @@
 It fails if the answers differ.
 """
 
-import argparse
 import statistics
 import subprocess
 import tempfile
@@ -21,7 +20,6 @@ from sklearn import linear_model
 import jaxreg
 from benchmarks.harness import Array, data
 from benchmarks.harness.jobs import ACCURACY, Recipe
-from benchmarks.harness.report import markdown_table
 from benchmarks.harness.suite import Options, Row, Rows, Table
 from benchmarks.solvers.glmnet import r_command
 
@@ -133,12 +131,3 @@ def run(options: Options, runs: int = RUNS) -> Rows:
         yield TABLE, row
         if np.isfinite(found.peer_seconds) and not found.difference <= AGREEMENT:
             raise SystemExit(f"{name}: jaxreg and {found.peer} disagree")
-
-
-def main(arguments: list[str]) -> None:
-    """Print the table for some cases alone, without a report."""
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--cases", nargs="+", choices=CASES, required=True)
-    parser.add_argument("--runs", type=int, default=RUNS)
-    flags = parser.parse_args(arguments)
-    print(markdown_table([row for _, row in run(Options("|".join(flags.cases)), flags.runs)]))

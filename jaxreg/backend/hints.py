@@ -12,6 +12,8 @@ from jaxreg.backend.way import identity_at_once, or_at_once, platform
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable)
 
+_WORTH_FOLDING = 10_000  # elements
+
 
 @identity_at_once
 def stop_gradient(values: T) -> T:
@@ -22,6 +24,11 @@ def stop_gradient(values: T) -> T:
 def stored(values: T) -> T:
     """Arrays to work out once and keep. XLA would work them out again for each use."""
     return lax.optimization_barrier(values)
+
+
+def unfolded(vector: Array) -> Array:
+    """XLA works out sums and sorts of constants as it compiles, which for long ones is slow."""
+    return vector if len(vector) <= _WORTH_FOLDING else stored(vector)
 
 
 @identity_at_once

@@ -68,6 +68,19 @@ def lu_solver(matrix: Array) -> Solve:
     return partial(jax.scipy.linalg.lu_solve, jax.scipy.linalg.lu_factor(matrix))
 
 
+def _tridiagonal_solver(diagonal: np.ndarray, beside: np.ndarray) -> Callable:
+    factorise, solve = scipy.linalg.get_lapack_funcs(["pttrf", "pttrs"], [diagonal])
+    diagonal, beside, failure = factorise(diagonal, beside)
+    return lambda rhs: solve(diagonal * np.nan if failure else diagonal, beside, rhs)[0]
+
+
+@or_at_once(_tridiagonal_solver)
+def tridiagonal_solver(diagonal: Array, beside: Array) -> Solve:
+    """For a positive definite matrix."""
+    below, above = jnp.pad(beside, (1, 0)), jnp.pad(beside, (0, 1))
+    return partial(lax.linalg.tridiagonal_solve, below, diagonal, above)
+
+
 @or_at_once(numpy_forms.linalg.solve)
 def solve_upper(triangle: Array, rhs: Array) -> Array:
     return jax.scipy.linalg.solve_triangular(triangle, rhs)

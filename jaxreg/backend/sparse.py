@@ -73,6 +73,8 @@ class Sparse:
     rows: Array
     starts: Array  # of each column, and then the end
     shape: tuple[int, int] = field(metadata={"static": True})
+    # The most entries in a column and in a row, if both are known to be few.
+    widths: tuple[int, int] | None = field(default=None, metadata={"static": True})
 
     ndim = 2
 
@@ -115,8 +117,11 @@ class Sparse:
             by_row = _Unsorted(self.values, owners, starts, self.rows)
             return _OnDevice(_Scattered(self.values, self.rows, self.starts, owners), by_row, None)
         order = jnp.argsort(self.rows, stable=True)
-        lines = _Lines(self.values[order], owners[order], starts)
-        return _OnDevice(_Lines(self.values, self.rows, self.starts), lines, None)
+        slots = jax.tree.map(
+            lambda width: jnp.arange(width, dtype="i4"), self.widths or (None, None)
+        )
+        lines = _Lines(self.values[order], owners[order], starts, slots[1])
+        return _OnDevice(_Lines(self.values, self.rows, self.starts, slots[0]), lines, None)
 
     @or_at_once(lambda X: _OnHost.of(X.to_scipy().T))
     def for_products(self) -> SparseProducts:
@@ -265,6 +270,7 @@ class _Lines(NamedTuple):
     values: Array
     indices: Array
     starts: Array
+    slots: Array | None = None  # the places within a line, if every line is short
 
     @property
     def n_lines(self) -> int:
@@ -275,13 +281,21 @@ class _Lines(NamedTuple):
         return _owners(self.starts, len(self.values))
 
     def dot(self, right: Array) -> Array:
+        values = self.values.astype(right.dtype)
+        if self.slots is not None:  # One fused gather for each slot is several times as quick.
+            places = (self.starts[:-1] + slot for slot in range(len(self.slots)))
+            return reduce(add, (self._term(values, right, place) for place in places))
         from jax.experimental.sparse import BCSR  # slow to import
 
-        values = self.values.astype(right.dtype)
         return BCSR((values, self.indices, self.starts), shape=(self.n_lines, len(right))) @ right
 
+    def _term(self, values: Array, right: Array, place: Array) -> Array:
+        is_stored, place = place < self.starts[1:], jnp.minimum(place, len(values) - 1)
+        term = _rows_at(values, place)[:, None] * _rows_at(right, _rows_at(self.indices, place))
+        return jnp.where(is_stored[:, None], term, 0)
+
     def long_dot(self, right: Array) -> Array:
-        if len(right) <= _RUN:
+        if len(right) <= _RUN or self.slots is not None:
             return self.dot(right)
         cuts = jnp.arange(0, len(self.values), _RUN, dtype=self.starts.dtype)
         starts = jnp.sort(jnp.concatenate([self.starts, cuts]))

@@ -8,25 +8,45 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from jaxreg.backend.control import repeat
+from jaxreg.backend.hints import stored
 from jaxreg.backend.operators import LinearMap
 from jaxreg.backend.products import dot
 from jaxreg.backend.way import xp
 from jaxreg.designs.matrix import Matrix
-from jaxreg.designs.scaling import Scaling
+from jaxreg.designs.scaling import Scaling, flatness_from
 from jaxreg.faults import Faults, fault_unless
 
 # A function that rounds to a lower precision shows itself on both, and one that clips on one.
 _SIZES = 0.7, 1e6 / 3
+_N_PROBES = 6  # All of them see under a tenth of a column's spread once in millions of columns.
+_ROUNDINGS = 4  # which are all that a constant column leaves
 
 
 def measure_operator(X: LinearMap, weight: Array, centre: bool) -> Scaling:
     """The columns' means are exact. They all get one norm, which is a typical column's."""
-    zeros = xp.zeros(X.shape[1], weight.dtype)
+    zeros = stored(xp.zeros(X.shape[1], weight.dtype))  # or XLA sums them as it compiles
     means = X.transposed_dot(weight[:, None])[:, 0] if centre else zeros
     signs = _signs(X.shape[1], weight.dtype)
     fitted = (X.dot(signs) - dot(means, signs)[None, :])[:, 0]
     norm = xp.sqrt(dot(weight, fitted**2) / X.shape[1])
     return Scaling(zeros, means, zeros + xp.where(norm > 0, norm, 1), zeros + norm, zeros == 0)
+
+
+def operator_flatness(X: LinearMap, features: Scaling, weight: Array, is_held: Array) -> Array:
+    """As :func:`scaling.flatness`. A column is flat if its spread is far below its mean or, unless
+    a hinge holds it, far below the typical norm. Products with random signs show the spreads."""
+    eps, root = xp.finfo(weight.dtype).eps, xp.sqrt(weight)[:, None]
+    means = X.transposed_dot(weight[:, None])[:, 0]
+
+    def with_probe(seed: Array, spread: Array) -> Array:
+        probe = root * _signs(len(X), weight.dtype, seed)
+        return xp.maximum(spread, xp.abs(X.transposed_dot(probe)[:, 0] - means * xp.sum(probe)))
+
+    spread = repeat(_N_PROBES, with_probe, 0 * means)
+    size = xp.maximum(xp.abs(means), xp.where(is_held, 0, features.norm))
+    is_constant = spread <= _ROUNDINGS * eps * xp.maximum(xp.abs(means), features.norm)
+    return flatness_from(xp.where(is_constant, 0, (size / spread) ** 2), features, False)
 
 
 def linearity_faults(X: LinearMap, dtype: DTypeLike) -> Faults:
@@ -45,9 +65,11 @@ def linearity_faults(X: LinearMap, dtype: DTypeLike) -> Faults:
     return fault_unless(1, message, mismatch <= xp.finfo(X.dtype).eps ** 0.6 * size)
 
 
-def _signs(count: int, dtype: DTypeLike, seed: int = 0) -> Array:
+def _signs(count: int, dtype: DTypeLike, seed: Array | int = 0) -> Array:
     """A column of scrambled signs. A hash makes them, so that no program has to store them."""
-    bits = xp.arange(count, dtype=np.uint32) + np.uint32(0x9E3779B9 * (seed + 1) % 2**32)
+    bits = xp.arange(count, dtype=np.uint32) + xp.asarray(seed + 1, np.uint32) * np.uint32(
+        0x9E3779B9
+    )
     for multiplier in 0x85EBCA6B, 0xC2B2AE35:
         bits = (bits ^ (bits >> np.uint32(15))) * np.uint32(multiplier)
     return (1 - 2 * (bits >> np.uint32(31)).astype(dtype))[:, None]

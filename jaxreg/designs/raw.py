@@ -34,7 +34,7 @@ def measure(X: Raw, weight: Array, centre: bool) -> Scaling:
 
 
 def flatness(X: Raw, features: Scaling, is_quadratic: bool = True) -> Array:
-    if is_operator(X):  # whose rows cannot be looked at
+    if is_operator(X):  # whose flatness depends on the hinges, and is marked with near copies
         return xp.zeros_like(features.norm)
     return (sparse.sparse_flatness if is_sparse(X) else scaling.flatness)(X, features, is_quadratic)
 

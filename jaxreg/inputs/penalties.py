@@ -11,7 +11,7 @@ from jaxreg.backend.programs import without_compiling
 from jaxreg.backend.way import xp
 from jaxreg.frames import listed
 from jaxreg.inputs.families import with_numbers_cast
-from jaxreg.inputs.matrices import read_matrix_rows
+from jaxreg.inputs.matrices import is_chain, read_matrix_rows
 from jaxreg.penalties.elastic_net import Kind
 from jaxreg.penalties.function import Function
 from jaxreg.penalties.fused import Fused, Fusion
@@ -69,9 +69,8 @@ def _read_fused(penalty: Fused, n_features: int, dtype: np.dtype) -> Fusion:
         raise ValueError(
             f"l1_share must be a number, not of shape {share.shape}: vmap over several"
         )
-    return Fusion(
-        read_matrix_rows("Fused's matrix", penalty.matrix, n_features, dtype), cast(share, dtype)
-    )
+    matrix = read_matrix_rows("Fused's matrix", penalty.matrix, n_features, dtype)
+    return Fusion(matrix, cast(share, dtype), is_chain(matrix))
 
 
 def _read_groups(penalty: Group, n_features: int, dtype: np.dtype) -> tuple[Shape, Array]:

@@ -6,9 +6,9 @@ import numpy as np
 
 from jaxreg.arrays import as_numbers, cast, is_readable
 from jaxreg.backend.operators import is_operator
-from jaxreg.backend.way import on_host, xp
+from jaxreg.backend.way import xp
 from jaxreg.frames import by_column, by_entry, by_row, is_frame, row_labels
-from jaxreg.inputs.matrices import read_matrix_rows, sparse_if_mostly_zeros
+from jaxreg.inputs.matrices import for_structure, is_chain, read_matrix_rows
 from jaxreg.inputs.records import Shrinkage
 from jaxreg.outputs.described import Schema
 from jaxreg.penalties.fused import Fused, Fusion
@@ -60,11 +60,11 @@ def read_constraint(given: LinearConstraint, n_features: int, dtype: np.dtype) -
         is_range &= np.isfinite(np.asarray(limit))
     if is_readable(lower) and is_readable(upper):
         is_range &= np.asarray(lower) != np.asarray(upper)
-    return Constraint(matrix, lower, upper, bool(is_range.any()))
+    return Constraint(matrix, lower, upper, bool(is_range.any()), is_chain(matrix))
 
 
 def checked_structure(data: Data, shrinkage: Shrinkage) -> Data:
-    """A dense X that is mostly zeros, such as an identity, is held as sparse on the host."""
+    """With X in the form that suits it: an identity from ``np.eye`` becomes sparse."""
     if not data.is_structured:
         return data
     subject = (
@@ -83,4 +83,4 @@ def checked_structure(data: Data, shrinkage: Shrinkage) -> Data:
     for option, is_given in refused.items():
         if is_given:
             raise ValueError(f"{subject} cannot be combined with {option}")
-    return data._replace(X=sparse_if_mostly_zeros(data.X)) if on_host(data) else data
+    return data._replace(X=for_structure(data.X))

@@ -1,7 +1,7 @@
 """The generalised lasso, and the matrices of differences that it usually takes."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -74,6 +74,7 @@ class Fusion(Shape):
 
     matrix: Any  # dense, or a Sparse
     l1_share: Array
+    is_chain: bool = field(metadata={"static": True})  # each row is known to join only neighbours
 
     joins_features = True
 

@@ -7,13 +7,14 @@ import numpy as np
 from jax import Array
 
 from jaxreg.backend.control import for_each, scan
-from jaxreg.backend.hints import stop_gradient
+from jaxreg.backend.hints import stop_gradient, stored
 from jaxreg.backend.operators import is_operator
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import is_at_once, xp
 from jaxreg.certificate.verdict import status_of_proof
 from jaxreg.derivatives import hinged
 from jaxreg.derivatives.rules import modelled
+from jaxreg.designs.operator import operator_flatness
 from jaxreg.designs.raw import Raw
 from jaxreg.faults import nan_where
 from jaxreg.problem.data import Data
@@ -32,10 +33,10 @@ from jaxreg.solvers.saddle import Method
 
 MOST_FACTORISED = 8192  # the side of a dense matrix
 _WORTH_FACTORISING = 3000  # the same, where gradient steps could serve instead
-_ACCURATE_BY_FEATURES = 1500  # features. In float32, a factor by rows is far less accurate.
+_LARGE = 1500  # features
 _SMALL = 400  # unknowns, whose most accurate factorisation still takes only a millisecond
 _BANDED = 8  # entries in a row of a sparse X, whose Gram matrix is then sparse too
-_SMALL_GRAPH = 5000  # features: a larger grid's sparse factor is slower than gradient steps
+_SMALL_GRAPH = 1000  # features: on a larger graph any factor is far slower than gradient steps
 
 
 def choose_method(data: Data, plan: Plan) -> Method:
@@ -43,45 +44,41 @@ def choose_method(data: Data, plan: Plan) -> Method:
     if is_operator(data.X) or plan.solver != "auto":
         return "products"
     (n_rows, n_features), matrices = data.X.shape, data.hinge_matrices
-    size, n_hinges = (
-        (n_features + 1) * (data.y.size // n_rows // data.n_targets),
-        sum(map(len, matrices)),
-    )
-    if size * (1 + n_hinges / (n_features + 1)) <= _SMALL:
+    n_classes, n_hinges = data.y.size // n_rows // data.n_targets, sum(map(len, matrices))
+    size = (n_features + 1) * n_classes
+    if size + n_hinges * n_classes <= _SMALL:
         return "whole"
-    is_plain = not (
-        data.loss.has_classes or data.loss.joins_rows
-    )  # so the rows have no cross terms
-    is_wide = not is_sparse(data.X) and 2 * n_rows < size
-    if is_plain and is_at_once() and is_wide and all(map(_is_chain, matrices)):
-        return "bands"
-    if is_plain and is_at_once() and any(map(is_sparse, [data.X, *matrices])):
-        n_dense = sum(len(matrix) for matrix in (data.X, *matrices) if not is_sparse(matrix))
-        is_sparse_enough = 8 * n_dense < n_features and all(map(_is_banded, [data.X, *matrices]))
-        if is_sparse_enough and (n_hinges < size or size < _SMALL_GRAPH or data.constraints):
-            return "sparse"
-    if is_plain and 2 * (n_rows + n_hinges) < size and n_rows + n_hinges <= MOST_FACTORISED:
-        is_accurate = data.dtype == np.float64 or size > _ACCURATE_BY_FEATURES
-        if is_accurate and (n_rows + n_hinges) * size <= max(MOST_FACTORISED**2, 2 * data.X.size):
-            return "by rows"
-    if size <= (MOST_FACTORISED if data.constraints else _WORTH_FACTORISING):
-        return "by features"
-    if not data.constraints:
+    if n_classes == 1 and not data.loss.joins_rows and (method := _by_structure(data)):
+        return method
+    # Gradient steps are quick on a graph's differences, and slow on those of higher order.
+    is_graph = is_sparse(data.X) and is_sparse(matrices[0]) and matrices[0].size <= 2 * n_hinges + 1
+    if not data.constraints and size > (_SMALL_GRAPH if is_graph else _WORTH_FACTORISING):
         return "products"
+    if size <= MOST_FACTORISED:
+        return "by features"
     raise ValueError(
         f"constraints need a factorisation, which is limited to {MOST_FACTORISED:,} coefficients, "
-        f"or on wide dense data to as many rows and constraints. This fit has {size:,} and "
+        f"or on wide data to as many rows and constraints. This fit has {size:,} and "
         f"{n_rows + n_hinges:,}: use fewer features, or lower and upper alone"
     )
 
 
-def _is_chain(matrix: Raw) -> bool:
-    """On the host: whether each row has entries only for one feature and the next."""
-    if not (is_sparse(matrix) and _is_banded(matrix)):
-        return False
-    pattern = abs(matrix.to_scipy())
-    pairs = (pattern.T @ pattern).tocoo()
-    return bool(np.all(np.abs(pairs.row - pairs.col) <= 1))
+def _by_structure(data: Data) -> Method | None:
+    """A factorisation that is smaller than the Hessian, where each row's loss stands alone."""
+    (n_rows, n_features), matrices = data.X.shape, data.hinge_matrices
+    n_hinges = sum(map(len, matrices))
+    # Woodbury's identity loses digits, so in float32 it is used only where it saves much.
+    is_wide = 2 * n_rows < n_features and (data.dtype == np.float64 or n_features > _LARGE)
+    if is_wide and not is_sparse(data.X) and all(part.is_chain for part in data.hinge_parts):
+        return "bands"
+    if is_at_once() and all(map(_is_banded, [data.X, *matrices])):
+        n_dense = sum(len(matrix) for matrix in (data.X, *matrices) if not is_sparse(matrix))
+        is_cheap = n_hinges <= n_features or n_features <= _SMALL_GRAPH or data.constraints
+        if 8 * n_dense < n_features and is_cheap and any(map(is_sparse, [data.X, *matrices])):
+            return "sparse"
+    if is_wide and n_rows + n_hinges <= min(n_features // 2, MOST_FACTORISED):
+        return "by rows"
+    return None
 
 
 def _is_banded(matrix: Raw) -> bool:
@@ -90,6 +87,9 @@ def _is_banded(matrix: Raw) -> bool:
 
 
 def prepare(data: Data, plan: Plan, method: Method) -> Structure:
+    # A caller's `jit` usually closes over these matrices, and XLA would sort them as it compiles.
+    X, penalty, constraints = stored((data.X, data.penalty, data.constraints))
+    data = data._replace(X=X, penalty=penalty, constraints=constraints)
     problem = build_glm_problem(data, plan.form, has_gram=method in ("whole", "by features"))
     n_classes = problem.design.n_classes
     return Structure(
@@ -99,27 +99,27 @@ def prepare(data: Data, plan: Plan, method: Method) -> Structure:
 
 def with_near_copies_marked(structure: Structure, data: Data, lams: Array) -> Structure:
     """A feature counts only if neither a bound nor a row of the penalty holds it."""
-    if is_operator(data.X):
-        return structure
-    eps = xp.finfo(lams.dtype).eps
+    problem, least = structure.problem, UNSEEN * xp.finfo(lams.dtype).eps
 
-    def hold_at(lam: Array) -> Array:
-        """For each column, the least over its classes. A bound counts as infinite."""
+    def holds_at(lam: Array) -> tuple[Array, Array]:
+        """How firmly the hinges hold each column, and how firmly anything does."""
         _, penalty, hinges, is_used, _ = structure.lane(lam, xp.int32(0))
-        slopes, zeros = (
-            xp.where(xp.isinf(hinges.high - hinges.low), 0, hinges.high),
-            0 * is_used * lam,
-        )
-        hold = (
-            hinges.magnitudes.transposed_dot(slopes)
-            + penalty.threshold(zeros)
-            + penalty.curvature(zeros)
-        )
-        hold = xp.where(xp.isfinite(penalty.lower) | xp.isfinite(penalty.upper), xp.inf, hold)
-        return xp.min(hold.reshape(-1, structure.problem.design.n_classes), axis=1)[1:]
+        zeros = xp.zeros(is_used.shape, lams.dtype)
+        slopes = xp.where(xp.isinf(hinges.high - hinges.low), 0, hinges.high)
+        by_hinges = zeros + hinges.magnitudes.transposed_dot(slopes)
+        by_any = by_hinges + penalty.threshold(zeros) + penalty.curvature(zeros)
+        by_any = xp.where(xp.isfinite(penalty.lower) | xp.isfinite(penalty.upper), xp.inf, by_any)
+        # Each class has its own copy of a column, after the intercepts.
+        return by_hinges[n_classes::n_classes, 0], by_any[n_classes::n_classes, 0]
 
-    weak, is_penalised = hold_at(xp.min(lams)) < UNSEEN * eps, hold_at(xp.ones((), lams.dtype)) > 0
-    return structure._replace(problem=structure.problem.with_flat(data, weak, is_penalised))
+    n_classes = problem.design.n_classes
+    by_hinges, by_any = holds_at(xp.min(lams))
+    if is_operator(data.X):
+        flat = operator_flatness(data.X, problem.features, problem.design.weight, by_hinges > least)
+        inner = problem.inner._replace(flatness=xp.repeat(xp.pad(flat, (1, 0)), n_classes))
+        return structure._replace(problem=problem._replace(inner=inner))
+    is_penalised = holds_at(xp.ones((), lams.dtype))[1] > 0
+    return structure._replace(problem=problem.with_flat(data, by_any < least, is_penalised))
 
 
 def solve(

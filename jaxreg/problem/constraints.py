@@ -46,6 +46,7 @@ class Constraint:
     lower: Array  # (m,), as is the next
     upper: Array
     may_have_ranges: bool = field(metadata={"static": True})  # rows with two different limits
+    is_chain: bool = field(metadata={"static": True})  # each row is known to join only neighbours
 
     def faults(self) -> Faults:
         is_ordered = (self.lower <= self.upper) & (self.lower < xp.inf) & (self.upper > -xp.inf)

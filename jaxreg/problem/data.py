@@ -1,11 +1,11 @@
 """The numbers that define a fit, and the values they may not take."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxreg.backend.hints import stored
+from jaxreg.backend.hints import unfolded
 from jaxreg.backend.operators import is_operator
 from jaxreg.backend.reductions import any_row, row_mean
 from jaxreg.backend.way import xp
@@ -17,9 +17,6 @@ from jaxreg.losses.squared import Gaussian
 from jaxreg.penalties.shape import Shape
 from jaxreg.problem.constraints import Constraint
 from jaxreg.problem.sources import Groups, Rows, Source, shares
-
-# XLA works out sums and sorts of constants as it compiles, which takes seconds for many rows.
-_WORTH_FOLDING = 10_000
 
 
 class Data(NamedTuple):
@@ -50,10 +47,14 @@ class Data(NamedTuple):
         return self.loss.name == Gaussian.name and self.y.ndim < 3 and not self.is_structured
 
     @property
-    def hinge_matrices(self) -> list[Raw]:
-        """Those of the generalised lasso and of the constraints."""
+    def hinge_parts(self) -> list[Any]:
+        """Any generalised lasso, and the constraints. Each has a ``matrix``."""
         is_fused = self.penalty is not None and self.penalty.joins_features
-        return [part.matrix for part in (*[self.penalty] * is_fused, *self.constraints)]  # type: ignore[union-attr]
+        return [*[self.penalty] * is_fused, *self.constraints]
+
+    @property
+    def hinge_matrices(self) -> list[Raw]:
+        return [part.matrix for part in self.hinge_parts]
 
     @property
     def is_structured(self) -> bool:
@@ -103,8 +104,7 @@ class Data(NamedTuple):
             if self.weights.ndim == 2:
                 self.require_shared_options()
             return self.weights
-        ones = xp.ones(len(self.X), self.dtype)
-        return ones if len(ones) <= _WORTH_FOLDING else stored(ones)
+        return unfolded(xp.ones(len(self.X), self.dtype))
 
     @property
     def rows(self) -> Rows:

@@ -9,6 +9,7 @@ import jax
 from jax import Array
 
 from jaxreg.backend.devices import row_at
+from jaxreg.backend.hints import unfolded
 from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import any_row, row_mean
 from jaxreg.backend.way import xp
@@ -225,9 +226,9 @@ def pose_enlarged(data: Data, form: Form, glm: Glm, features: Scaling, targets: 
     factor = xp.ones((), data.dtype) if data.penalty_factor is None else data.penalty_factor
     data = data._replace(
         penalty=data.penalty and data.penalty.enlarged(glm.n_classes),
-        penalty_factor=enlarged(factor, 0),
-        lower=None if data.lower is None else enlarged(data.lower, -xp.inf),
-        upper=None if data.upper is None else enlarged(data.upper, xp.inf),
+        penalty_factor=unfolded(enlarged(factor, 0)),
+        lower=None if data.lower is None else unfolded(enlarged(data.lower, -xp.inf)),
+        upper=None if data.upper is None else unfolded(enlarged(data.upper, xp.inf)),
     )
     features = jax.tree.map(enlarged, features, Scaling(0, 0, 1, 1, form.fit_intercept))  # type: ignore[arg-type]
     features = features._replace(origin=0 * features.origin, shift=0 * features.shift)

@@ -38,18 +38,20 @@ _LEAST_SIZE = 0.01  # of the largest coefficient: a row whose own terms all vani
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Stack:
-    """Blocks of rows, which act on each class's coefficients. Vectors are single columns."""
+    """Blocks of rows, which act on each class's coefficients, given in columns."""
 
     blocks: tuple[Matrix, ...]  # each held as (features, rows), as a design's columns are
 
     def dot(self, coef: Array) -> Array:
-        """``coef`` may have several columns."""
         width = coef.shape[1]
         parts = [b.combine(coef.reshape(len(b), -1)).reshape(-1, width) for b in self.blocks]
         return parts[0] if len(parts) == 1 else xp.concatenate([coef[:0], *parts])
 
     def transposed_dot(self, by_row: Array) -> Any:
-        parts = [b.products(v).reshape(-1, 1) for b, v in zip(*self.split(by_row), strict=True)]
+        parts = [
+            b.products(v).reshape(-1, by_row.shape[1])
+            for b, v in zip(*self.split(by_row), strict=True)
+        ]
         return sum(parts[1:], parts[0]) if parts else 0.0
 
     def add_gram(self, matrix: Array, weight: Array) -> Array:

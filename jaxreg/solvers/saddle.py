@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 from jax import Array
 
 from jaxreg.backend.control import while_loop
-from jaxreg.backend.linalg import cholesky_solver, lu_solver, plus_diagonal
+from jaxreg.backend.linalg import cholesky_solver, lu_solver, plus_diagonal, tridiagonal_solver
 from jaxreg.backend.products import dot
 from jaxreg.backend.way import xp
 from jaxreg.designs.curved import CurvedDesign
@@ -22,7 +22,7 @@ from jaxreg.penalties.hessian import PenaltyHessian
 from jaxreg.problem.hinges import Hinges
 from jaxreg.problem.lane import Point
 from jaxreg.solvers.conjugate import by_conjugate_gradients
-from jaxreg.solvers.sparse_saddle import by_bands, by_sparse_lu
+from jaxreg.solvers.sparse_saddle import by_sparse_lu
 
 Method = Literal["whole", "by features", "by rows", "bands", "sparse", "products"]
 Solve = Callable[[Array, Array], Point]
@@ -67,10 +67,7 @@ class Saddle(NamedTuple):
         if method == "by rows":
             return self._by_rows(diagonal + eps**0.55 * least, compliance)
         if method == "bands":
-            parts = self.model, self.mean_curvature, self.hinges.matrix
-            return self._eliminating(
-                compliance, by_bands(*parts, diagonal + eps**0.55 * least, 1 / compliance)
-            )
+            return self._by_bands(diagonal + eps**0.55 * least, compliance)
         return self._by_features(diagonal + eps**0.8 * least, compliance, jitter)
 
     def refined(self, solve: Solve, top: Array, bottom: Array) -> tuple[Point, Array]:
@@ -161,6 +158,25 @@ class Saddle(NamedTuple):
             return Point(eased - ease * push, dual[len(root) :])
 
         return both
+
+    def _by_bands(self, diagonal: Array, compliance: Array) -> Solve:
+        """For wide data and hinges that join only neighbours. All but the loss is then tridiagonal,
+        and Woodbury's identity adds the rows of the data."""
+        matrix, places = self.hinges.matrix, xp.arange(len(diagonal))[:, None]
+        # Features three apart share no hinge, so three products give all the entries.
+        combs = (places % 3 == xp.arange(3)[None, :]).astype(diagonal.dtype)
+        products = matrix.transposed_dot(matrix.dot(combs) / compliance)
+        own, below = xp.sum(products * combs, axis=1), xp.sum(products[1:] * combs[:-1], axis=1)
+        own = own * (1 + 4 * xp.finfo(own.dtype).eps) + diagonal[:, 0]
+        divide = tridiagonal_solver(own, below)
+        root = self.model.root() * xp.sqrt(self.mean_curvature[0])
+        through, ones = divide(root), xp.ones(root.shape[1], root.dtype)
+        solve_rows = cholesky_solver(plus_diagonal(dot(root.T, through), ones))
+
+        def solve(rhs: Array) -> Array:
+            return divide(rhs) - dot(through, solve_rows(dot(through.T, rhs)))
+
+        return self._eliminating(compliance, solve)
 
     def _by_products(self, compliance: Array) -> Solve:
         matrix = self.hinges.matrix

@@ -5,13 +5,12 @@ trend filtering reach long stretches without a knot. Dense rows are added by Woo
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy  # which loads `sparse` and `linalg` on first use
 
-from jaxreg.backend.linalg import cholesky_solver, lu_solver, plus_diagonal
+from jaxreg.backend.linalg import lu_solver
 from jaxreg.backend.threads import matmul
 from jaxreg.problem.hinges import Stack
 from jaxreg.problem.lane import Point
@@ -81,31 +80,3 @@ def _split_hessian(columns: Any, curvature: Any) -> tuple[Any, Any, Any]:
     weighted, eye = basis * curvature, np.eye(len(basis))
     border = np.hstack([eye[columns.slot] * columns.factor[:, None], entries @ weighted.T])
     return sparse, border, np.block([[0 * eye, eye], [eye, -weighted @ basis.T]])
-
-
-def by_bands(
-    model: Any, mean_curvature: Any, matrix: Stack, diagonal: Any, stiffness: Any
-) -> Callable:
-    """Inverts ``Hessian + diagonal + M' stiffness M``, for wide dense data and a chain of pairs.
-
-    All but the Hessian is tridiagonal, which LAPACK solves many times as fast as a general factor.
-    """
-    bands = np.zeros((2, len(diagonal)), order="F")
-    for block, weight in zip(*matrix.split(stiffness), strict=True):
-        entries = block.entries.matrix  # type: ignore[attr-defined]
-        bands[0] += entries.power(2) @ weight[:, 0]
-        bands[1, :-1] += entries[1:].multiply(entries[:-1]) @ weight[:, 0]
-    bands[0] += diagonal[:, 0] + 4 * np.finfo(float).eps * bands[0]
-    factor, failure = scipy.linalg.lapack.dpbtrf(bands, lower=True)
-    divide = partial(scipy.linalg.lapack.dtbtrs, factor * np.nan if failure else factor, uplo="L")
-    root = np.multiply(
-        model.columns.dense(), np.sqrt(model.curvature[:, 0, 0] * mean_curvature), order="F"
-    )
-    whitened = divide(root, overwrite_b=True)[0]
-    solve_rows = cholesky_solver(plus_diagonal(whitened.T @ whitened, np.ones(root.shape[1])))  # type: ignore[arg-type]
-
-    def solve(rhs: Any) -> Any:
-        half = divide(rhs)[0]
-        return divide(half - whitened @ solve_rows(whitened.T @ half), trans="T")[0]
-
-    return solve

@@ -10,6 +10,7 @@ import pytest
 
 import jaxreg
 from benchmarks import exact
+from benchmarks.harness.suite import Options
 from jaxreg import stats
 
 ROOT = Path(__file__).parents[2]
@@ -34,13 +35,13 @@ def test_horseshoe():
     assert errors["horseshoe mean"] < errors["least squares"] / 2
 
 
-def test_the_benchmark_fails_when_answers_differ(monkeypatch, capsys):
-    exact.main(["--cases", "lars-diabetes", "subsets-diabetes", "--runs", "1"])
-    assert re.search("lars-diabetes.*scikit-learn.*\n.*subsets.*leaps", capsys.readouterr().out)
+def test_the_benchmark_fails_when_answers_differ(monkeypatch):
+    lars, subsets = (row["Peer"] for _, row in exact.run(Options("diabetes"), runs=1))
+    assert "scikit-learn" in lars and "leaps" in subsets
     right = jaxreg.lars_path
     monkeypatch.setattr(jaxreg, "lars_path", lambda X, y, **options: right(X, 1.1 * y, **options))
     with pytest.raises(SystemExit, match="disagree"):
-        exact.main(["--cases", "lars-diabetes", "--runs", "1"])
+        list(exact.run(Options("lars-diabetes"), runs=1))
 
 
 def test_exports_for_accelerators_with_every_product_at_full_precision():

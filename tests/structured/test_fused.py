@@ -60,12 +60,14 @@ def test_every_method_finds_the_minimum(method, name, share, monkeypatch):
         np.testing.assert_array_equal(fit.coef == 0, abs(coef) < 1e-7)
 
 
-@pytest.mark.parametrize("family", ["gaussian", "logistic"])
-@pytest.mark.parametrize("share", [0, 0.3])
-def test_a_long_chain_on_wide_data(family, share):
+@pytest.mark.parametrize(
+    ("family", "share", "how"),
+    [("gaussian", 0, "at-once"), ("logistic", 0.3, "at-once"), ("logistic", 0, "compiled")],
+)
+def test_a_long_chain_on_wide_data(family, share, how):
     (X, y), line = problem(30, 450), differences(450)
     target = response(family, y)
-    with jaxreg.running("at-once"):
+    with jaxreg.running(how):
         path = jaxreg.fit_path(X, target, penalty=Fused(line, share), family=family, n_lams=3)
     for fit in path[1:]:
         assert_minimum(fit, *solve(X, target, family, generalised(line, float(fit.lam), share)))

@@ -12,7 +12,7 @@ from jax import Array
 from jaxreg.backend.control import repeat, while_loop
 from jaxreg.backend.way import xp
 from jaxreg.problem.lane import Lane, Point, inner
-from jaxreg.search.structured.dual_point import proved
+from jaxreg.search.structured.dual_point import LAST_WAY, prove
 from jaxreg.search.structured.outcome import Outcome, Searched
 from jaxreg.solvers.goal import Goal
 
@@ -43,6 +43,7 @@ class _Rounds(NamedTuple):
     best: Outcome
     least_estimate: Array  # of the gap
     n_idle: Array
+    way: Array  # of finding a dual point
     recedes: Array
 
 
@@ -65,7 +66,7 @@ def search(lane: Lane, start: Point, goal: Goal) -> Searched:
         # The last round is worth a full proof, however large the gap that it shows.
         is_last = (at.n_steps >= goal.max_iter) | (state.n_idle >= _PATIENCE - 1)
         point, hope = Point(at.coef, at.multipliers), xp.where(is_last, xp.inf, wanted)
-        found, estimate, recedes = proved(lane, point, goal.tol, hope, at.n_steps)
+        found, estimate, way, recedes = prove(lane, point, goal.tol, hope, state.way, at.n_steps)
 
         is_lower = found.objective < best.objective * (1 - 4 * xp.finfo(dtype).eps)
         is_progress = (
@@ -82,6 +83,7 @@ def search(lane: Lane, start: Point, goal: Goal) -> Searched:
             found.or_else(~(found.gap > best.gap), best),
             xp.fmin(estimate, state.least_estimate),
             xp.where(is_progress, 0, state.n_idle + 1).astype(xp.int32),
+            way,
             recedes,
         )
 
@@ -90,9 +92,12 @@ def search(lane: Lane, start: Point, goal: Goal) -> Searched:
         is_done = (best.passes & (best.gap <= wanted)) | state.recedes
         return ~is_done & (state.n_idle < _PATIENCE) & (has_steps | (state.n_idle < 0))
 
-    blank = _Rounds(
-        first, Outcome.unproved(Point(coef, multipliers)), one * xp.inf, count - 1, never
+    unproved, way = (
+        Outcome.unproved(Point(coef, multipliers)),
+        0 if hinges.matrix.blocks else LAST_WAY,
     )
+    # A count of idle rounds below 0 makes the first round run, whatever max_iter is.
+    blank = _Rounds(first, unproved, unproved.gap, count - 1, count + way, never)
     end = while_loop(is_live, one_round, blank)
     return Searched(end.best, end.descent.n_steps, never, end.recedes)
 
@@ -104,7 +109,7 @@ def _step(lane: Lane, max_iter: Array, at: _Descent) -> _Descent:
     eta_ahead = at.eta + momentum * (at.eta - at.last_eta)
     slopes = glm.loss.slope(eta_ahead, glm.y)
     target = ahead + glm.neg_grad_of(slopes) / at.steepness
-    most = xp.minimum(max_iter - at.n_steps, at.n_steps + _FIRST_ROUND)
+    most = xp.minimum(max_iter - at.n_steps, at.n_steps // 8 + _FIRST_ROUND)
     point, n_dual_steps = _prox(lane, target, ahead, at, most)
     eta, move = glm.predictor(point.coef), point.coef - ahead
 

@@ -8,10 +8,12 @@ corrected point's certificate bounds the minimum from below, which gives the fir
 from functools import partial
 from typing import NamedTuple
 
+import jax
 from jax import Array
 
 from jaxreg.backend.control import if_any, while_loop
 from jaxreg.backend.way import xp
+from jaxreg.certificate.gap import Certificate
 from jaxreg.certificate.hinged import certify_hinged
 from jaxreg.problem.lane import Lane, Point, inner
 from jaxreg.search.structured.face import judge_step, safe_length
@@ -21,97 +23,103 @@ from jaxreg.solvers.conjugate import by_conjugate_gradients
 
 _MOST_CORRECTIONS = 10
 _FIRST_SHARE = 0.03  # of the imbalance that the first correction leaves. It may show a large gap.
-_STIFFNESS = 4  # of a row whose multiplier has all its room, beside a column's curvature of 1
-# With some multipliers fixed at their limits, the equations can be nearly singular. If a few steps
-# of conjugate gradients do not solve them, every multiplier is taken to have this much room.
-_LEAST_ROOM = 100  # times tol
-_FEW_STEPS = 50
-_NEAR = 10
+_NEAR = 10  # times the distance from their kinks of the rows that are surely at them
+
+# There are three ways to correct, from the one with the least gap to the one that is surest to be
+# solved. Each gives way to the next for good, once conjugate gradients fail within its steps.
+# The first moves only the features, which suits an X that is nearly an identity.
+# The second moves each multiplier too, in proportion to the room that it has.
+# The third also moves the multipliers that are at their limits, and so may pass those limits.
+LAST_WAY = 2
+_STIFFNESS = 0, 4, 4  # of a row whose multiplier has all its room, beside a column's curvature of 1
+_LEAST_ROOM = 0, 0, 100  # times tol
+_MOST_STEPS = 3, 50, 300  # The last way also gets as many steps as the search has taken.
+
+
+class Proved(NamedTuple):
+    found: Outcome
+    estimate: Array  # of the gap
+    way: Array
+    recedes: Array
 
 
 class _Attempt(NamedTuple):
     trial: Point
-    found: Outcome
+    proved: Proved
     is_corrected: Array  # for each feature
     imbalance: Array  # the norm of their gradients, before the last correction
-    estimate: Array  # of the gap
     n_tries: Array
-    is_eased: Array  # whether multipliers at their limits may move too
     goes_on: Array
-    recedes: Array
 
 
-def proved(
-    lane: Lane, point: Point, tol: Array, hope: Array, effort: Array
-) -> tuple[Outcome, Array, Array]:
-    """The point with its ties made exact, an estimate of its gap, and whether the loss recedes.
+def prove(lane: Lane, point: Point, tol: Array, hope: Array, way: Array, n_steps: Array) -> Proved:
+    """For the point with its ties made exact, after a search of ``n_steps``.
 
     The corrections end as soon as they show that the gap is above ``hope``.
     """
-    hinges, penalty = lane.hinges, lane.penalty
+    penalty = lane.penalty
 
     def attempt(at: _Attempt) -> _Attempt:
-        (coef, multipliers), found = at.trial, at.found
-        # Corrected multipliers may pass their limits. They are then those of a stronger penalty,
-        # whose minimum is at most that many times as large.
-        strength = xp.max(
-            xp.where(hinges.is_absent, 0, xp.abs(multipliers) / hinges.high), initial=1
-        )
-        stronger = hinges._replace(low=strength * hinges.low, high=strength * hinges.high)
-        proof = certify_hinged(lane._replace(hinges=stronger), at.trial)
-        own = Outcome.of(at.trial, proof, tol)
-        # Without hinges a corrected point may be returned itself, as it always is for ridge.
-        may_return = xp.all(penalty.clip(coef) == coef) & (not hinges.matrix.blocks)
-        is_returned = (at.n_tries == 0) | (may_return & (own.objective <= found.objective))
-        rounding = 8 * xp.finfo(coef.dtype).eps * own.objective
-        gap = xp.fmin(found.gap, found.objective - (own.objective - own.gap) / strength + rounding)
-        allowed = proof._replace(objective=found.objective[None]).allowed_gap(tol, lane.glm.total)
-        found = own.or_else(is_returned, found._replace(gap=gap, passes=gap <= allowed[0]))
-        excess = hinges.excess(coef)
-        lines = own.objective - stronger.penalty(excess)[0] + inner(multipliers, excess)
-        estimate = found.objective - lines / strength
-
+        coef, way = at.trial.coef, at.proved.way
+        proof, found, estimate = _judged(lane, at.trial, at.proved.found, at.n_tries == 0, tol)
         # A feature at a bound is corrected too, once its gradient points away from that bound.
         is_pulled = proof.neg_grad != penalty.nearest_subgradient(coef, proof.neg_grad)
         is_free = penalty.smooth_at(coef) | is_pulled | at.is_corrected
         is_free = is_free & ~xp.asarray(penalty.has_kink(coef)) & lane.is_used
         downhill = xp.where(is_free, proof.neg_grad - penalty.slope(coef, 0 * coef), 0)
         imbalance, largest = xp.sqrt(inner(downhill, downhill)), xp.max(xp.abs(downhill))
-        goes_on = (largest > proof.noise[0] / xp.where(found.passes, 4, 64)) & (estimate <= hope)
-        # An imbalance that does not fall has met rounding.
-        goes_on &= (imbalance < at.imbalance / 2) & (at.n_tries < _MOST_CORRECTIONS)
+
+        # Even an imbalance within the noise is charged for, and one that does not fall is rounding.
+        is_balanced = largest <= proof.noise[0] / xp.where(found.passes, 4, 64)
+        goes_on = ~is_balanced & (imbalance < at.imbalance / 2) & (estimate <= hope)
+        goes_on = goes_on & (at.n_tries < _MOST_CORRECTIONS)
         share = _FIRST_SHARE ** (at.n_tries + 1).astype(coef.dtype)
         share = xp.clip(proof.noise[0] / 256 / largest, share, _FIRST_SHARE)
-        least_room, most_steps = (
-            _LEAST_ROOM * tol * at.is_eased,
-            _FEW_STEPS + (effort + 5 * _FEW_STEPS) * at.is_eased,
-        )
-        correct = partial(
-            _corrected, lane, at.trial, is_free, downhill, share, most_steps, least_room
-        )
-        trial, recedes = if_any(goes_on, correct, (at.trial, at.recedes))
+        correct = partial(_corrected, lane, at.trial, is_free, downhill, share, tol, way, n_steps)
+        trial, recedes = if_any(goes_on, correct, (at.trial, at.proved.recedes))
+
         has_failed = ~xp.isfinite(xp.sum(trial.coef))
         return _Attempt(
-            trial=Point(
-                *(xp.where(has_failed, old, new) for old, new in zip(at.trial, trial, strict=True))
-            ),
-            found=found,
+            trial=jax.tree.map(partial(xp.where, has_failed), at.trial, trial),
+            proved=Proved(found, estimate, xp.minimum(way + has_failed, LAST_WAY), recedes),
             is_corrected=is_free,
             imbalance=xp.where(has_failed, xp.inf, imbalance),
-            estimate=estimate,
             n_tries=at.n_tries + 1,
-            is_eased=at.is_eased | has_failed,
-            goes_on=goes_on & ~(has_failed & at.is_eased),
-            recedes=recedes,
+            goes_on=goes_on & ~(has_failed & (way == LAST_WAY)),
         )
 
-    first = point._replace(coef=_on_kinks(lane, point, tol))
-    blank, never = Outcome.unproved(first), xp.zeros((), bool)
-    start = _Attempt(
-        first, blank, lane.is_used & never, blank.gap, blank.gap, xp.int32(0), never, ~never, never
-    )
+    first, never = point._replace(coef=_on_kinks(lane, point, tol)), xp.zeros((), bool)
+    blank = Outcome.unproved(first)
+    proved = Proved(blank, blank.gap, way, never)
+    start = _Attempt(first, proved, lane.is_used & never, blank.gap, xp.int32(0), ~never)
     end = while_loop(lambda at: at.goes_on, attempt, start)
-    return end.found, end.estimate, end.recedes & (end.n_tries > _MOST_CORRECTIONS)
+    return end.proved._replace(recedes=end.proved.recedes & (end.n_tries > _MOST_CORRECTIONS))
+
+
+def _judged(
+    lane: Lane, trial: Point, found: Outcome, is_first: Array, tol: Array
+) -> tuple[Certificate, Outcome, Array]:
+    """The trial's certificate, the outcome in its light, and what the gap would be if the trial's
+    gradients were balanced."""
+    hinges, (coef, multipliers) = lane.hinges, trial
+    # Multipliers beyond their limits are those of a stronger penalty, whose minimum is at most that
+    # many times as large.
+    strength = xp.max(xp.where(hinges.is_absent, 0, xp.abs(multipliers) / hinges.high), initial=1)
+    stronger = hinges._replace(low=strength * hinges.low, high=strength * hinges.high)
+    proof = certify_hinged(lane._replace(hinges=stronger), trial)
+    own = Outcome.of(trial, proof, tol)
+
+    rounding = 8 * xp.finfo(coef.dtype).eps * own.objective
+    gap = xp.fmin(found.gap, found.objective - (own.objective - own.gap) / strength + rounding)
+    allowed = proof._replace(objective=found.objective[None]).allowed_gap(tol, lane.glm.total)
+    # Without hinges a corrected point may be returned itself, as it always is for ridge.
+    may_return = xp.all(lane.penalty.clip(coef) == coef) & (not hinges.matrix.blocks)
+    is_returned = is_first | (may_return & (own.objective <= found.objective))
+    found = own.or_else(is_returned, found._replace(gap=gap, passes=gap <= allowed[0]))
+
+    excess = hinges.excess(coef)
+    with_lines = own.objective - stronger.penalty(excess)[0] + inner(multipliers, excess)
+    return proof, found, found.objective - with_lines / strength
 
 
 def _on_kinks(lane: Lane, point: Point, tol: Array) -> Array:
@@ -137,17 +145,17 @@ def _corrected(
     is_free: Array,
     downhill: Array,
     share: Array,
-    most_steps: Array,
-    least_room: Array,
+    tol: Array,
+    way: Array,
+    n_steps: Array,
 ) -> tuple[Point, Array]:
-    """A Newton step in which each multiplier changes in proportion to the room that it has."""
+    """A Newton step that leaves a ``share`` of the imbalance, or NaN. Also whether it recedes."""
     hinges, glm, (coef, multipliers) = lane.hinges, lane.glm, point
-    room = xp.minimum(hinges.high - multipliers, multipliers - hinges.low)
-    stiffness, eta = (
-        xp.where(hinges.is_absent, 0, xp.maximum(room / hinges.high, least_room)) * _STIFFNESS,
-        glm.predictor(coef),
-    )
-    (model, mean_curvature), ridge = glm.model(eta, None), lane.penalty.curvature(coef)
+    full_stiffness, least_room = xp.asarray([_STIFFNESS, _LEAST_ROOM], coef.dtype)[:, way]
+    room = xp.minimum(hinges.high - multipliers, multipliers - hinges.low) / hinges.high
+    stiffness = full_stiffness * xp.where(hinges.is_absent, 0, xp.maximum(room, least_room * tol))
+    eta, ridge = glm.predictor(coef), lane.penalty.curvature(coef)
+    model, mean_curvature = glm.model(eta, None)
 
     def product(move: Array) -> Array:
         push = model.apply(move) * mean_curvature[None, :] + ridge * move
@@ -155,6 +163,7 @@ def _corrected(
         return xp.where(is_free, push, 0)
 
     diagonal = (ridge + mean_curvature[None, :])[:, 0]
+    most_steps = xp.asarray(_MOST_STEPS, xp.int32)[way] + n_steps * (way == LAST_WAY)
     move = by_conjugate_gradients(product, diagonal, share, most_steps)(downhill)
     length, recedes = xp.ones((), eta.dtype), xp.zeros((), bool)
     if not glm.loss.is_quadratic:
