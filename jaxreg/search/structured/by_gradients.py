@@ -10,6 +10,7 @@ from typing import NamedTuple
 from jax import Array
 
 from jaxreg.backend.control import repeat, while_loop
+from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.problem.lane import Lane, Point, inner
 from jaxreg.search.structured.dual_point import LAST_WAY, prove
@@ -114,9 +115,11 @@ def _step(lane: Lane, max_iter: Array, at: _Descent) -> _Descent:
     eta, move = glm.predictor(point.coef), point.coef - ahead
 
     # A step that meets more curvature than was allowed for is not taken, and corrects the estimate.
-    bend = glm.mean((glm.loss.slope(eta, glm.y) - slopes) * (eta - eta_ahead))[0]
-    squares, turn = inner(move, move), inner(move, point.coef - at.coef)
-    rounding = (16 * xp.finfo(eta.dtype).eps) ** 2 * at.steepness * (1 + inner(ahead, ahead))
+    by_row = (glm.loss.slope(eta, glm.y) - slopes) * (eta - eta_ahead) * glm.weight[:, None, None]
+    bend = reduce_rows(sums=[by_row.ravel()])[0] / glm.scale[0]
+    terms = move * move, move * (point.coef - at.coef), ahead * ahead
+    squares, turn, size = reduce_rows(sums=[term[:, 0] for term in terms])
+    rounding = (16 * xp.finfo(eta.dtype).eps) ** 2 * at.steepness * (1 + size)
     is_taken = bend <= at.steepness * squares + rounding
     steeper = xp.fmin(1.2 * bend / squares, 10 * at.steepness)
     keeps_momentum = is_taken & (turn >= 0)
