@@ -83,7 +83,22 @@ class ConicReferee(Referee):
             points.append(np.zeros(point.shape) if point.value is None else point.value)
         found = np.array(points)
         coef = np.clip(found[:, 1:] / self.unit[:, None], self.lower[:, None], self.upper[:, None])
+        if self.constraints is not None:
+            coef = np.apply_along_axis(self._onto_constraints, 1, coef)
         return coef, self.has_intercept * (found[:, 0] + self.constant - self.centre @ coef)
+
+    def _onto_constraints(self, coef: Array) -> Array:
+        """cvxpy meets them to about 1e-11, and a rival must meet them to within rounding."""
+        (A, low, high), near = astuple(self.constraints), 1e-10 * self.spread / self.unit  # type: ignore[arg-type]
+        for edge in 0 * coef, self.lower, self.upper:
+            coef = np.where(np.abs(coef - edge) < near, edge, coef)
+        is_free = (coef != 0) & (coef > self.lower) & (coef < self.upper)
+        level = np.where(A @ coef - low < high - A @ coef, low, high)
+        binds = np.abs(A @ coef - level) < 10 * np.abs(A) @ near
+        for _ in range(2):
+            move = np.linalg.lstsq(A[binds] * is_free * near, (level - A @ coef)[binds])[0]
+            coef = np.clip(coef + move * near * is_free, self.lower, self.upper)
+        return coef
 
     def _penalty(self, library: Any, scaled: Any) -> Any:
         """In NumPy or cvxpy, for (features, classes)."""

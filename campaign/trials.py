@@ -74,6 +74,8 @@ def fit_path(problem: Problem, lams: Array, dtype: type, **more: Any) -> jaxreg.
         options["l1_ratio"] = problem.l1_ratio
     if not problem.is_ordinary(np.float64):
         options.setdefault("max_iter", _PATIENCE)
+    if "operator" in (problem.layout.structure or ""):
+        options.setdefault("max_iter", 20 * _PATIENCE)
     X, y = problem.X.astype(dtype), problem.y.astype(dtype)
     if problem.layout.is_sparse and len(lams) > 1:  # the lam that is fitted alone sees it dense
         X = sparse.csr_array(X)

@@ -16,7 +16,7 @@ from jaxreg.backend.way import is_at_once, xp
 from jaxreg.faults import Faults
 from jaxreg.inputs.description import described, read_call
 from jaxreg.inputs.families import Family
-from jaxreg.inputs.reading import count, read_controls, read_plan
+from jaxreg.inputs.reading import count, is_known_to_be, read_controls, read_plan
 from jaxreg.inputs.records import Lams, Observed, Shrinkage, Solving
 from jaxreg.inputs.reporter import report_fits
 from jaxreg.outputs.described import pytree
@@ -106,8 +106,7 @@ def stability_selection(
     if not 0.5 < threshold <= 1:
         raise ValueError(f"threshold must be above 0.5 and at most 1, not {threshold!r}")
     observed = Observed(X, y, weights, offset, fit_intercept, family)
-    is_lasso = isinstance(l1_ratio, int | float) and l1_ratio == 1
-    kind: Any = "lasso" if is_lasso else "elastic_net"
+    kind: Any = "lasso" if is_known_to_be(l1_ratio, 1) else "elastic_net"
     shrinkage = Shrinkage(kind, l1_ratio, penalty_factor, standardize=standardize)
     data, schema = read_call(observed, shrinkage, keeps_sparse=True)
     if schema.encoding and fit_intercept:

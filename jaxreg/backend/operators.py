@@ -54,7 +54,7 @@ class LinearMap:
         if self.host_transpose is not None:
             return self._by_column(self.host_transpose, right)
         _, pull_back = jax.vjp(self._of_vector, varying(jnp.zeros(self.shape[1], right.dtype)))
-        return self._by_column(lambda values: pull_back(values)[0], right)
+        return self._by_column(lambda values: pull_back(varying(values))[0], right)
 
     def _of_vector(self, coef: Array) -> Array:
         product = jnp.asarray(self.function(coef, *self.arguments))

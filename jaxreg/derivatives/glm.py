@@ -111,8 +111,7 @@ def smooth_glm(
     y, base = loss.labels(given), offset + frozen.origin[None]
     if loss.of_residual:
         y, base = y - offset - frozen.origin[None] - frozen.shift[None], jnp.zeros_like(y)
-    if loss.has_corner:
-        loss = loss.rounded(*glm.loss.corner)
+    loss = loss.rounded(*glm.loss.corner) if loss.has_corner else loss.lanes(targets)
     scaled = features._replace(sd=smooth_sd(data.X, weight, features, plan.form))
     inner = pose_enlarged(data, plan.form, frozen.design, scaled, frozen.targets)
     columns = SmoothDesign(data.X, weight, features, jnp.zeros_like(features.shift), y)

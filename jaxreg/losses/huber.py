@@ -23,6 +23,7 @@ class Huber(Loss):
     delta: ArrayLike
     name = "huber"
     of_residual = True
+    is_robust = True
     is_piecewise = True
     needs_jax = False
 

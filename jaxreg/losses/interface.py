@@ -38,6 +38,7 @@ class Loss:
     classifies: ClassVar[bool] = False
     has_classes: ClassVar[bool] = False  # y is one-hot, and each class has its own predictor
     of_residual: ClassVar[bool] = False  # it depends on y - eta alone, so it has a minimiser
+    is_robust: ClassVar[bool] = False  # it is straight for large residuals
     has_corner: ClassVar[bool] = False  # solvers then work on its `rounded` form
     is_piecewise: ClassVar[bool] = False  # its slope is a line, which `unclipped` gives
     is_quadratic: ClassVar[bool] = False  # its curvature is 1 everywhere

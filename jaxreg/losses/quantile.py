@@ -29,6 +29,7 @@ class Quantile(Loss):
     q: ArrayLike
     name = "quantile"
     of_residual = True
+    is_robust = True
     has_corner = True
     needs_jax = False
 
@@ -69,6 +70,7 @@ class Augmented(Loss):
     multiplier: Array
     width: Array  # (lanes,)
     of_residual = True
+    is_robust = True
     is_piecewise = True
     has_corner = True
     needs_jax = False

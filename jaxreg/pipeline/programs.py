@@ -19,6 +19,7 @@ from jaxreg.derivatives.rules import is_differentiated
 from jaxreg.derivatives.solution import Found
 from jaxreg.designs.raw import has_square
 from jaxreg.faults import Faults, any_fault, fault_where, nan_where
+from jaxreg.losses.weighted import WeightedSquares
 from jaxreg.pipeline import grid
 from jaxreg.pipeline.choosing import of_least_norm, rounded_to, with_exact_zeros
 from jaxreg.pipeline.settings import Setting
@@ -51,6 +52,9 @@ def widens(data: Data, *_: Any, plan: Plan) -> bool:
 
 @program("plan", work=work, widens=widens)
 def fit(data: Data, controls: Controls, *, plan: Plan) -> tuple[Fit, Faults]:
+    if controls.lams is not None and plan.folds_weights_into_loss(data):
+        loss, weights = WeightedSquares.of(data.weights)  # type: ignore[arg-type]
+        data = data._replace(loss=loss, weights=weights)
     if data.has_own_options:
         return fit_then(data, controls, plan, lambda data, setting, path, controls: path)
     controls, setting = _as_path(controls, plan), Setting.of(data, plan)
@@ -104,7 +108,7 @@ def _by_options(
         data.is_least_squares
         and data.summary is None
         and (data.weights is None or data.weights.ndim == 1)
-        and len(data.X) >= data.X.shape[1]
+        and (len(data.X) >= data.X.shape[1] or plan.design_kind(data) == "gram")
         and has_square(data.X)
     ):
         whole = jax.tree.map(lambda a: a[None], Groups.one(stop_gradient(data).rows))

@@ -74,7 +74,8 @@ class Setting(ABC):
         null = null_fit(
             problem, may_have_free(data, plan.form), _exactly(exactly.of_squares, plan, few=True)
         )
-        return Squared(problem, null, kind == "gram")
+        is_wide = data.summary is None and len(data.X) < data.X.shape[1]
+        return Squared(problem, null, is_wide)
 
     @property
     def invalid(self) -> Array:
@@ -238,11 +239,11 @@ class _FromNull(Setting):
 @dataclass(frozen=True)
 class Squared(_FromNull):
     problem: Problem
-    has_wide_gram: bool = field(metadata={"static": True})  # one of more columns than rows
+    is_wide: bool = field(metadata={"static": True})  # which a Gram matrix does not show
 
     @property
     def _is_wide(self) -> bool:
-        return self.has_wide_gram or self.problem.design.is_wide
+        return self.is_wide or self.problem.design.is_wide
 
     def ridge_span(self, data: Data, plan: Plan) -> grid.Span:
         return self._span_of(data, self.problem, plan)

@@ -91,7 +91,8 @@ class GlmProblem(NamedTuple):
         glm, features = self.design, self.features
         weak = weak & features.used
         flat = has_near_copies(Rows(data.X, data.y, glm.weight), features, weak, self.subgram)
-        if len(data.X) < data.X.shape[1] and self.inner.held is None and not glm.loss.is_quadratic:
+        levels_off = glm.may_recede or glm.loss.is_robust
+        if len(data.X) < data.X.shape[1] and self.inner.held is None and levels_off:
             # The loss can fall on towards 0, ever more gently.
             flat = flat | is_penalised
         weak = weak & flat
@@ -246,7 +247,7 @@ def _units(
     fit."""
     excess = xp.sum(loss.excess(base, y, least), axis=1)
     deviance = scale = 2 * row_mean(weight, excess)
-    if loss.of_residual and not loss.is_quadratic:
+    if loss.is_robust:
         # A gross outlier would loosen `tol` until the other rows did not matter.
         eps, missed = xp.finfo(y.dtype).eps, xp.abs(y)
         blur = eps * (xp.abs(level) / 8 + eps * xp.max(missed, axis=0))  # from finding the level

@@ -19,7 +19,7 @@ from jaxreg.selection.folds import Folds
 from jaxreg.sklearn.base import SHARED_CONSTRAINTS, LinearEstimator, atomic, iterations
 from jaxreg.sklearn.bridge import Sample, solve
 from jaxreg.sklearn.choosing import CV_CONSTRAINTS, read_splits
-from jaxreg.sklearn.labels import check_row_order
+from jaxreg.sklearn.labels import check_mask_order, check_row_order
 
 _RATIO = Interval(Real, 0, 1, closed="both")
 _CONSTRAINTS = SHARED_CONSTRAINTS | {
@@ -129,9 +129,7 @@ class CoxRegressorCV(_CoxModel):
         groups: Numbers | None = None,
     ) -> Self:
         check_row_order(X=X, groups=groups)
-        for split in self.cv if isinstance(self.cv, list | tuple) else ():
-            for part in split:
-                check_row_order(X=X, cv=part)
+        check_mask_order(self.cv, X=X)
         sample = self._sample(X, y, sample_weight)
         grid = {"n_lams" if isinstance(self.alphas, Integral) else "lams": self.alphas}
         self.cv_ = solve(

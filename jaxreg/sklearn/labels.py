@@ -46,3 +46,11 @@ def by_column(name: str, value: Any, columns: list) -> Any:
             "to pair it with the columns by position"
         )
     return value.iloc[[places[label] for label in columns]]
+
+
+def check_mask_order(cv: Any, **data: Any) -> None:
+    """The same for the masks in a list of splits. A series of row numbers has no order to keep."""
+    for split in cv if isinstance(cv, list | tuple) else ():
+        for rows in split:
+            if getattr(rows, "dtype", None) in ("bool", "boolean"):
+                check_row_order(**data, cv=rows)

@@ -13,7 +13,7 @@ from jaxreg.arrays import Numbers
 from jaxreg.notices import warn
 from jaxreg.sklearn.base import LinearEstimator
 from jaxreg.sklearn.bridge import Sample
-from jaxreg.sklearn.labels import check_row_order
+from jaxreg.sklearn.labels import check_mask_order, check_row_order
 
 
 class Metadata(NamedTuple):
@@ -71,10 +71,7 @@ class CrossValidated(LinearEstimator):
         """``sample`` has been read from the other arguments, which are as ``fit`` got them."""
         _raise_for_params(params, self, "fit")
         check_row_order(X=X, y=y, sample_weight=sample_weight, groups=groups, **params)
-        for split in self.cv if isinstance(self.cv, list | tuple) else ():
-            for rows in split:
-                if getattr(rows, "dtype", None) in ("bool", "boolean"):
-                    check_row_order(X=X, y=y, cv=rows)
+        check_mask_order(self.cv, X=X, y=y)
 
         scorer = self._given_scorer()
         split, score = ({} if groups is None else {"groups": groups}), {}

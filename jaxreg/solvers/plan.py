@@ -9,7 +9,7 @@ from jaxreg.backend.devices import is_spread
 from jaxreg.backend.operators import is_operator
 from jaxreg.backend.programs import NEEDS_JAX, Work
 from jaxreg.backend.sparse import is_sparse
-from jaxreg.backend.way import platform, xp
+from jaxreg.backend.way import is_at_once, platform, xp
 from jaxreg.designs.raw import has_square
 from jaxreg.faults import Faults, fault_unless, fault_where
 from jaxreg.problem.data import Data
@@ -74,6 +74,18 @@ class Plan:
         is_cheap = data.X.size <= _WORTH_COPYING and not self.path
         is_broad = n_features > self.schedule.gram_per_lane * data.n_targets
         return "columns" if is_cheap and is_broad else None
+
+    def folds_weights_into_loss(self, data: Data) -> bool:
+        """Whether targets with their own weights are solved together, as masked codes are.
+
+        On tall data each target's own Gram matrix is quicker, and so is the host's loop.
+        """
+        if data.weights is None or data.weights.ndim == 1 or not data.is_least_squares:
+            return False
+        is_shared = not (data._replace(weights=None).has_own_options or self.form.standardize)
+        is_plain = self.form.kind != "ridge" and (data.penalty is None or data.penalty.is_convex)
+        is_batch = data.n_targets >= _MANY_TARGETS and len(data.X) < data.X.shape[1]
+        return is_shared and is_plain and is_batch and not is_at_once()
 
     def work(self, data: Data, n_lams: int, n_fits: int = 1) -> Work:
         """The size of ``n_fits`` paths to each target."""

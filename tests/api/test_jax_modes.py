@@ -43,6 +43,17 @@ CALLS = {
     "groups": partial(jaxreg.fit, lam=0.1, penalty=penalties.Group([0, 0, 1, 1, 2, 2])),
     "lq": partial(jaxreg.fit, lam=0.1, penalty=penalties.Lq(0.5), relax=0.5),
     "sparse": lambda X, y: fitted(BCOO.fromdense(X, nse=X.size), y),
+    "constraints": partial(
+        jaxreg.fit, lam=0.1, lower=0, constraints=jaxreg.LinearConstraint(np.ones(6), 1, 1)
+    ),
+    "fused": partial(jaxreg.fit_path, penalty=penalties.Fused(penalties.differences(6)), n_lams=2),
+    "operator": lambda X, y: jaxreg.fit(
+        jaxreg.Operator(lambda b, X: X @ b, X.shape, X), y, 0.1, penalty=penalties.Fused(np.eye(6))
+    ),
+    "masked": lambda X, y: jaxreg.lasso(
+        X[:5], jnp.tile(y[:5, None], (1, 64)), 0.1, weights=jnp.tile(X[:5, :1] ** 2, (1, 64))
+    ),
+    "kernel_ridge": lambda X, y: jaxreg.kernel_ridge(X @ X.T, y, n_lams=3),
     "lam_max": jaxreg.lam_max,
     "cross_validate": partial(jaxreg.cross_validate, l1_ratio=[0, 1], folds=3, n_lams=4),
     "ridge_loo": partial(jaxreg.ridge_loo, n_lams=4),
@@ -66,6 +77,7 @@ DIFFERENTIATED = [
     "lasso",
     "ridge",
     *map(slow, ["logistic", "cox", "groups", "wide", "ridge path", "cross_validate", "ridge_loo"]),
+    *map(slow, ["constraints", "fused", "operator", "masked"]),
 ]
 
 

@@ -26,6 +26,79 @@ def test_each_target_has_its_own_weights_and_bounds(size, running):
         assert_same(fit.coef[:, t], exact.solve(), 1e-4)
 
 
+def masked_problem(n_targets=70):
+    """Wide, with columns of many scales and means, and a code for each missing entry."""
+    rng = np.random.default_rng(1)
+    X, Y = correlated(20, 30, n_targets)
+    weights = rng.integers(0, 3, Y.shape) * (rng.random(Y.shape) < np.linspace(0.3, 1, n_targets))
+    weights[:3], weights[3] = 1, 0
+    return X * rng.uniform(0.3, 10, 30) + 5, np.where(weights > 0, Y + 100, -9999), weights * 1.0
+
+
+def products_with(X, jaxpr):
+    """The shapes of the results of a program's products with a matrix the size of X."""
+    for equation in jaxpr.eqns:
+        sizes = [v.aval.size for v in equation.invars]
+        if equation.primitive.name == "dot_general" and any(
+            X.size <= s < 1.1 * X.size for s in sizes
+        ):
+            yield equation.outvars[0].aval.shape
+        for inner in jax.core.jaxprs_in_params(equation.params):
+            yield from products_with(X, inner)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("option", ["weights", "penalty_factor"])
+def test_many_targets_with_their_own_options_share_their_products_with_x(option, dtype):
+    X, Y, weights = masked_problem()
+    given, lams = weights, np.array([0.5, 0.05])
+    if option == "penalty_factor":
+        given, Y = np.random.default_rng(0).uniform(0.5, 2, (30, 70)), correlated(20, 30, 70)[1]
+
+    @jax.jit
+    def path(X, Y, given):
+        return jaxreg.elastic_net_path(X, Y, lams, 0.9, lower=-0.3, **{option: given})
+
+    arrays = [a.astype(dtype) for a in (X, Y, given)]
+    shapes = products_with(X, path.trace(*arrays).jaxpr.jaxpr)
+    assert any(np.prod(shape) >= 70 * 20 for shape in shapes)
+    found = jax.device_get(path(*arrays))
+    assert found.converged.all()
+    X, Y, given = (a.astype(float) for a in arrays)
+    for t in range(70):
+        with jaxreg.running("at-once"):
+            alone = jaxreg.elastic_net_path(
+                X, Y[:, t], lams, 0.9, lower=-0.3, **{option: given[:, t]}
+            )
+        assert np.all(
+            np.abs(found.objective[:, t] - alone.objective) <= found.gap[:, t] + alone.gap
+        )
+        accuracy = 1e-2 if dtype == np.float32 else 1e-5
+        assert_same(found.coef[..., t], alone.coef, accuracy)
+        assert_same(found.deviance_explained[:, t], alone.deviance_explained, accuracy)
+        assert_same(found.intercept[:, t], alone.intercept, accuracy)
+
+
+def test_masked_targets_have_their_own_derivatives_and_faults():
+    X, Y, weights = masked_problem()
+    Y[3] = 101  # No target counts this row.
+
+    def size(weights):
+        fit = jaxreg.lasso(X, Y, 0.1, weights=weights)
+        return fit.coef[:, 40].sum() + fit.intercept[40], fit.status
+
+    slopes, _ = (gradient := jax.jit(jax.grad(size, has_aux=True)))(weights)
+    for row in 0, 3:
+        with jaxreg.running("at-once"):
+            steps = (weights[:, 40] + h * (np.arange(20) == row) for h in (0, 1e-7))
+            before, after = (jaxreg.lasso(X, Y[:, 40], 0.1, weights=w, tol=1e-14) for w in steps)
+        rise = (after.coef - before.coef).sum() + after.intercept - before.intercept
+        assert slopes[row, 40] == pytest.approx(rise / 1e-7, rel=1e-4)
+    assert not np.delete(slopes, 40, axis=1).any()
+    weights[5, 0], weights[:, 1] = -1, 0
+    assert gradient(weights)[1].tolist() == [jaxreg.Status.INVALID_INPUT] * 2 + [0] * 68
+
+
 def test_frames_of_weights_and_bounds_are_matched_by_label():
     X, Y = correlated(60, 8, 3)
     weights, lower = rng.integers(0, 3, Y.shape), rng.choice([0, -np.inf], (8, 3))

@@ -10,6 +10,7 @@ pytest.importorskip("cvxpy")
 
 from campaign import stored, trials
 from campaign.problems import FAMILIES
+from campaign.structures import STRUCTURES
 
 AT_FAULT = sorted(Path(__file__).with_name("at_fault").glob("*.npz"))
 
@@ -27,6 +28,14 @@ def test_no_fit_is_refuted(family):
     assert not faults(range(FAMILIES.index(family), 4 * len(FAMILIES), len(FAMILIES)))
 
 
+@pytest.mark.way("at-once")
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_nor_a_structured_one(structure):
+    first = trials.FIRST_STRUCTURED + STRUCTURES.index(structure)
+    count = 2 if "operator" in structure else 8  # Gradient steps are slow on the host.
+    assert not faults(range(first, first + count * len(STRUCTURES), len(STRUCTURES)))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("layout", [0, 1])
 def test_nor_a_compiled_one(layout):
@@ -41,10 +50,15 @@ def test_the_campaign_finds_each_kind_of_fault(fault, monkeypatch):
         lambda fit: replace(fit, coef=0.9 * fit.coef, status=fit.status + 1),
         lambda fit: replace(fit, objective=0.9 * fit.objective),
         lambda fit: replace(fit, status=fit.status + 1),
+        lambda fit: replace(
+            fit, coef=fit.coef + 1e-10 * np.arange(fit.coef.shape[1])[::-1], gap=fit.gap + 1
+        ),
     ]
     spoil, honest = spoilers[trials.FAULTS.index(fault)], trials.fit_path
     monkeypatch.setattr(trials, "fit_path", lambda *given: spoil(honest(*given)))
     seeds = range(0, 4 * len(FAMILIES), len(FAMILIES))
+    if fault == "constraint broken":
+        seeds = range(trials.FIRST_STRUCTURED, trials.FIRST_STRUCTURED + 13, len(STRUCTURES))
     assert fault in {verdict.fault for seed in seeds for verdict in trials.judge(seed, False)}
 
 

@@ -162,6 +162,19 @@ def test_a_million_coefficients_need_memory_for_under_30_vectors():
     assert memory.temp_size_in_bytes + memory.output_size_in_bytes < 29 * 4 * 10**6
 
 
+@pytest.mark.way("auto")
+@pytest.mark.parametrize("penalty", [None, Fused(differences(P))])
+def test_separable_classes_have_no_optimum(penalty):
+    """The lasso leaves the first feature free, and Fused leaves a common coefficient free."""
+    free = {"penalty_factor": np.arange(P) > 0} if penalty is None else {"penalty": penalty}
+    score = X[:, 0] if penalty is None else X.sum(axis=1)
+    with pytest.warns(jaxreg.ConvergenceWarning, match="no optimum"):
+        fit = jaxreg.fit(
+            aslinearoperator(X), score > np.median(score), 0.1, family="logistic", **free
+        )
+    assert fit.status == jaxreg.Status.NO_OPTIMUM and fit.n_iter < 5000
+
+
 def test_a_function_that_is_not_linear_is_refused():
     functions = [jnp.tanh, jnp.abs, jnp.square, lambda b: b + 1, lambda b: jnp.clip(b, -50, 50)]
     functions += [lambda b: b.astype("f4"), lambda b: 2 * b]

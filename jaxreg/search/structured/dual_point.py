@@ -21,7 +21,7 @@ from jaxreg.search.structured.outcome import Outcome
 from jaxreg.search.structured.ties import with_ties
 from jaxreg.solvers.conjugate import by_conjugate_gradients
 
-_MOST_CORRECTIONS = 10
+_MOST_CORRECTIONS = 20
 _FIRST_SHARE = 0.03  # of the imbalance that the first correction leaves. It may show a large gap.
 _NEAR = 10  # times the distance from their kinks of the rows that are surely at them
 
@@ -71,8 +71,10 @@ def prove(lane: Lane, point: Point, tol: Array, hope: Array, way: Array, n_steps
 
         # Even an imbalance within the noise is charged for, and one that does not fall is rounding.
         is_balanced = largest <= proof.noise[0] / xp.where(found.passes, 4, 64)
-        goes_on = ~is_balanced & (imbalance < at.imbalance / 2) & (estimate <= hope)
-        goes_on = goes_on & (at.n_tries < _MOST_CORRECTIONS)
+        is_last = is_balanced | (at.n_tries >= _MOST_CORRECTIONS)
+        # Steps that recede go on until they turn short, or show that they never will.
+        is_promising = (imbalance < at.imbalance / 2) & (estimate <= hope)
+        goes_on = ~is_last & (is_promising | at.proved.recedes)
         share = _FIRST_SHARE ** (at.n_tries + 1).astype(coef.dtype)
         share = xp.clip(proof.noise[0] / 256 / largest, share, _FIRST_SHARE)
         correct = partial(_corrected, lane, at.trial, is_free, downhill, share, tol, way, n_steps)
@@ -81,7 +83,9 @@ def prove(lane: Lane, point: Point, tol: Array, hope: Array, way: Array, n_steps
         has_failed = ~xp.isfinite(xp.sum(trial.coef))
         return _Attempt(
             trial=jax.tree.map(partial(xp.where, has_failed), at.trial, trial),
-            proved=Proved(found, estimate, xp.minimum(way + has_failed, LAST_WAY), recedes),
+            proved=Proved(
+                found, estimate, xp.minimum(way + has_failed, LAST_WAY), recedes & ~has_failed
+            ),
             is_corrected=is_free,
             imbalance=xp.where(has_failed, xp.inf, imbalance),
             n_tries=at.n_tries + 1,
@@ -92,8 +96,7 @@ def prove(lane: Lane, point: Point, tol: Array, hope: Array, way: Array, n_steps
     blank = Outcome.unproved(first)
     proved = Proved(blank, blank.gap, way, never)
     start = _Attempt(first, proved, lane.is_used & never, blank.gap, xp.int32(0), ~never)
-    end = while_loop(lambda at: at.goes_on, attempt, start)
-    return end.proved._replace(recedes=end.proved.recedes & (end.n_tries > _MOST_CORRECTIONS))
+    return while_loop(lambda at: at.goes_on, attempt, start).proved
 
 
 def _judged(
