@@ -32,7 +32,8 @@ class Operator:
         function: A JAX function that is linear in ``b``, from shape ``(p,)`` to shape ``(n,)``.
             JAX supplies its transpose. A new function compiles again.
         shape: ``(n, p)``.
-        arguments: Arrays, or pytrees of them. They may be traced, and derivatives reach them.
+        arguments: Arrays, or pytrees of them. They are traced, and derivatives reach them. The
+            function must close over a size or an option.
     """
 
     def __init__(self, function: Callable, shape: tuple[int, int], *arguments: Any) -> None:
@@ -41,6 +42,9 @@ class Operator:
             raise ValueError("Operator takes a function, and then a static shape (n, p)")
         self.function, self.arguments = function, arguments
         self.shape = int(shape[0]), int(shape[1])
+
+    def __matmul__(self, coef: Any) -> Array:
+        return self.function(coef, *self.arguments)
 
     def tree_flatten(self) -> tuple[tuple, tuple]:
         return self.arguments, (self.function, self.shape)
@@ -56,6 +60,10 @@ def as_linear_map(value: Any) -> LinearMap | None:
         arguments = jax.tree.map(
             lambda a: a if isinstance(a, Array) else np.asarray(a), value.arguments
         )
+        if any(a.dtype.kind in "OUS" for a in jax.tree.leaves(arguments)):
+            raise ValueError(
+                "an Operator's arguments must be arrays: let its function close over anything else"
+            )
         # A Python number says nothing of the precision, and so leaves that to y.
         arrays = [a for a in jax.tree.leaves(value.arguments) if hasattr(a, "dtype")]
         dtype = np.result_type(np.int8, *(a.dtype for a in arrays if a.dtype.kind == "f"))

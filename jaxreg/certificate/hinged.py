@@ -13,6 +13,8 @@ from jaxreg.certificate.gap import Certificate, certify
 from jaxreg.designs.interface import Evaluation
 from jaxreg.problem.lane import Lane, Point
 
+_ROUNDINGS = 64  # Residuals of this size are those of an exact fit.
+
 
 def certify_hinged(lane: Lane, point: Point) -> Certificate:
     """``neg_grad`` includes the lines' slopes. The gap is infinite if a constraint is broken."""
@@ -22,7 +24,11 @@ def certify_hinged(lane: Lane, point: Point) -> Certificate:
     proof = certify(tilted, lane.penalty, point.coef, xp.full_like(value, xp.inf))
     is_broken = xp.isinf(hinges.steepest(excess)) & ~(xp.abs(excess) <= hinges.rounding(point.coef))
     gap = xp.where(xp.any(is_broken) | xp.isnan(proof.gap), xp.inf, proof.gap)
-    return proof._replace(gap=gap, rss=xp.maximum(proof.rss - 2 * value, 0))
+    # As with an L1 term, a small objective asks for a small gap, or the knots could be wrong.
+    is_penalised = xp.any(xp.isfinite(hinges.high) & (hinges.high > 0))
+    is_exact = proof.objective <= (_ROUNDINGS * xp.finfo(gap.dtype).eps) ** 2
+    floor = xp.where(is_exact, xp.inf, xp.where(is_penalised, 0, proof.floor))
+    return proof._replace(gap=gap, floor=floor, rss=xp.maximum(proof.rss - 2 * value, 0))
 
 
 class _Tilted(NamedTuple):

@@ -45,8 +45,10 @@ def operator_flatness(X: LinearMap, features: Scaling, weight: Array, is_held: A
 
     spread = repeat(_N_PROBES, with_probe, 0 * means)
     size = xp.maximum(xp.abs(means), xp.where(is_held, 0, features.norm))
-    is_constant = spread <= _ROUNDINGS * eps * xp.maximum(xp.abs(means), features.norm)
-    return flatness_from(xp.where(is_constant, 0, (size / spread) ** 2), features, False)
+    is_constant = spread <= _ROUNDINGS * eps * xp.abs(means)
+    return flatness_from(
+        xp.where(is_constant, 0, xp.minimum(size / spread, 1 / eps) ** 2), features, False
+    )
 
 
 def linearity_faults(X: LinearMap, dtype: DTypeLike) -> Faults:

@@ -31,6 +31,7 @@ from jaxreg.problem.row_checks import rss_by_rows
 from jaxreg.problem.sources import Groups
 from jaxreg.problem.status import Status
 from jaxreg.results import Fit, remembered, shaped_like
+from jaxreg.search.structured.outcome import tol_scale
 from jaxreg.solvers.goal import Goal, Solution
 from jaxreg.solvers.plan import Controls, Plan, control_faults
 
@@ -162,7 +163,9 @@ def solve(
     fixed, eps = stop_gradient(data), float(xp.finfo(data.X.dtype).eps)
     setting = setting.with_near_copies_marked(fixed, safe_lams)
     solution = setting.solve(safe_lams, controls.init, goal, plan)
+    tol = controls.tol
     if data.constraints:
+        tol = tol * tol_scale(solution.objective).reshape(lams.shape)
         is_unmet = solution.status.reshape(lams.shape) == Status.INVALID_INPUT
         faults, invalid = faults | fault_where(8, UNMET, is_unmet), invalid | is_unmet
     has_offset = data.is_least_squares and data.offset is not None
@@ -173,7 +176,7 @@ def solve(
     if data.X.dtype != data.dtype:
         solution = rounded_to(data.X.dtype, problem, safe_lams, solution, setting.objective)
 
-    values, gap, status = _report(problem, solution, controls.tol, invalid, data.X.dtype)
+    values, gap, status = _report(problem, solution, tol, invalid, data.X.dtype)
     found = Found(setting.problem, safe_lams, solution)
     coef, intercept, objective = setting.with_derivatives(values, data, lams, found, invalid, plan)
     if data.penalty_factor is not None and not data.is_structured:

@@ -26,13 +26,14 @@ from jaxreg.problem.status import Status
 from jaxreg.problem.structure import Structure
 from jaxreg.search.structured import by_gradients, by_newton
 from jaxreg.search.structured.lam_max import Threshold, null_fit, threshold
-from jaxreg.search.structured.outcome import Searched
+from jaxreg.search.structured.outcome import Outcome, Searched
 from jaxreg.solvers.goal import Goal, Solution
 from jaxreg.solvers.plan import DEFAULT_MAX_ITER, Plan
 from jaxreg.solvers.saddle import Method
 
 MOST_FACTORISED = 8192  # the side of a dense matrix
 _WORTH_FACTORISING = 3000  # the same, where gradient steps could serve instead
+_MOST_CELLS = 2**25  # of a sparse X that is written out for each step
 _LARGE = 1500  # features
 _SMALL = 400  # unknowns, whose most accurate factorisation still takes only a millisecond
 _BANDED = 8  # entries in a row of a sparse X, whose Gram matrix is then sparse too
@@ -69,7 +70,10 @@ def _by_structure(data: Data) -> Method | None:
     n_hinges = sum(map(len, matrices))
     # Woodbury's identity loses digits, so in float32 it is used only where it saves much.
     is_wide = 2 * n_rows < n_features and (data.dtype == np.float64 or n_features > _LARGE)
-    if is_wide and not is_sparse(data.X) and all(part.is_chain for part in data.hinge_parts):
+    is_dense = not is_sparse(data.X) or (
+        data.X.widths is None and n_rows * n_features <= _MOST_CELLS
+    )
+    if is_wide and is_dense and all(part.is_chain for part in data.hinge_parts):
         return "bands"
     if is_at_once() and all(map(_is_banded, [data.X, *matrices])):
         n_dense = sum(len(matrix) for matrix in (data.X, *matrices) if not is_sparse(matrix))
@@ -199,8 +203,8 @@ def lam_max(data: Data, plan: Plan, invalid: Array) -> Array:
             downhill = lane.glm.neg_grad(lane.glm.predictor(null.coef)) * lane.is_used
             return xp.max(lane.penalty.entry_lams(null.coef, downhill)), null, None
 
-        def fit_at(lam: Array, start: Point) -> Point:
-            return _search(structure.lane(lam, target), start, goal, method).best.point
+        def fit_at(lam: Array, start: Point) -> Outcome:
+            return _search(structure.lane(lam, target), start, goal, method).best
 
         return (found := threshold(lane, null, fit_at)).lam, null, found
 

@@ -12,7 +12,9 @@ from jaxreg.backend.way import xp
 from jaxreg.designs.raw import Raw
 from jaxreg.faults import Faults, fault_unless
 
-UNMET = "the constraints cannot be met, together with any lower and upper"
+UNMET = (
+    "the constraints cannot be met, within any bounds and without the features that are left out"
+)
 
 
 @jax.tree_util.register_dataclass
@@ -28,7 +30,8 @@ class LinearConstraint:
     Attributes:
         A: ``(m, p)``, dense or sparse, or one row of shape ``(p,)``. A frame's columns, or a
             series' entries, are matched to the columns of ``X`` by name.
-        lb: A number or ``(m,)``. A row whose ``lb`` equals its ``ub`` is an equality.
+        lb: A number or ``(m,)``. A row whose ``lb`` equals its ``ub`` is an equality. A series
+            is matched to the rows of a frame ``A`` by label.
         ub: The same.
     """
 
@@ -40,7 +43,7 @@ class LinearConstraint:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Constraint:
-    """That once it is read."""
+    """A :class:`LinearConstraint` whose arrays have been checked and cast."""
 
     matrix: Raw
     lower: Array  # (m,), as is the next

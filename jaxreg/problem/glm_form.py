@@ -265,6 +265,8 @@ def _units(
 
     slope = size(loss.slope(base, y))
     rounding = size(loss.curvature(base, y) * (xp.abs(base) + (not loss.of_residual)))
+    if loss.of_residual and not loss.is_robust:  # Taking its level off a constant y leaves this.
+        rounding = rounding + 16 * xp.finfo(y.dtype).eps * xp.sum(xp.abs(level), axis=0)
     used = (slope > 4 * xp.finfo(y.dtype).eps * rounding) & (scale > 0)
     unit = xp.where(used, scale / slope, 1)
     scale = xp.where(used | ~xp.isfinite(scale), scale, 1)

@@ -79,7 +79,7 @@ class Hinges(NamedTuple):
     matrix: Stack
     magnitudes: Stack  # of the matrix's entries
     ties: Array  # (rows, 2): the features that a row makes equal at its kink, or else 0 and 0
-    safe_steps: Array  # (rows, 1), as are the rest. They are below the inverse of M M'.
+    safe_steps: Array  # (rows, 1), as are the rest: step sizes for the dual of a prox
     least_entry: Array  # in size, of those that are not 0
     level: Array
     low: Array
@@ -128,7 +128,10 @@ class HingeRows(NamedTuple):
     def at(self, lam: Array, unit: Array, scale: Array) -> Hinges:
         """``unit`` and ``scale`` are those of the target's :class:`Glm`."""
         own, reach = self.hinges, self.weight * (lam * unit / scale).reshape(())
-        level = own.level / unit.reshape(())
+        # A limit such as the largest float is never reached, and would overflow on the way.
+        level, far = own.level / unit.reshape(()), xp.finfo(unit.dtype).eps ** -2
+        level = xp.where(xp.isinf(own.low), level, xp.minimum(level, far))
+        level = xp.where(xp.isinf(own.high), level, xp.maximum(level, -far))
         return own._replace(level=level, low=own.low - reach, high=own.high + reach)
 
     @classmethod

@@ -37,7 +37,7 @@ def huge(like: Array) -> float:
 
 
 class Saddle(NamedTuple):
-    model: CurvedDesign  # the loss's Hessian, divided by the next
+    model: CurvedDesign  # the loss's Hessian, divided by its mean curvature
     mean_curvature: Array
     penalty: PenaltyHessian  # for one lane
     hinges: Hinges
@@ -45,8 +45,8 @@ class Saddle(NamedTuple):
 
     def apply(self, point: Point) -> tuple[Array, Array]:
         move, change = point
-        push = self._hessian_times(move) + self.hinges.matrix.transposed_dot(change)
-        return push, self.hinges.matrix.dot(move) - self.compliance * change
+        product = self._hessian_times(move) + self.hinges.matrix.transposed_dot(change)
+        return product, self.hinges.matrix.dot(move) - self.compliance * change
 
     def solver(self, method: Method, jitter: Array | float = 1.0) -> Solve:
         """Its results are NaN if it fails. It may then succeed with a larger ``jitter``."""
@@ -54,6 +54,8 @@ class Saddle(NamedTuple):
         # A row counts as stiff in proportion to the features that are still free to move in it.
         reach = xp.minimum(self.hinges.magnitudes.dot(1 / xp.sqrt(1 + diagonal)) ** 2, 1)
         least = jitter * xp.minimum(self.mean_curvature[0], 1)
+        # The powers of eps balance the error of what is added against the rounding that its
+        # inverse magnifies. Squaring the hinges magnifies more, and Woodbury's identity the most.
         if method == "products":
             return self._by_products(self.compliance + _ITERATIVE_COMPLIANCE * reach)
         if method == "sparse":
@@ -80,12 +82,12 @@ class Saddle(NamedTuple):
             return xp.hypot(*map(xp.linalg.norm, scaled))
 
         def step(state: tuple) -> tuple:
-            point, left, before, _, count = state
-            correction = solve(*left)
+            point, residual, before, _, count = state
+            correction = solve(*residual)
             point = Point(*(a + b for a, b in zip(point, correction, strict=True)))
-            push, stretch = self.apply(point)
-            left = top - push, bottom - stretch
-            return point, left, size(left), before, count + 1
+            product, stretch = self.apply(point)
+            residual = top - product, bottom - stretch
+            return point, residual, size(residual), before, count + 1
 
         def is_improving(state: tuple) -> Array:
             _, _, now, before, count = state
@@ -140,22 +142,22 @@ class Saddle(NamedTuple):
 
     def _by_rows(self, diagonal: Array, compliance: Array) -> Solve:
         """One with a row for each row of the data and each hinge, which suits wide data."""
-        columns, ease = self.model.columns, 1 / diagonal
+        columns, inverse_diagonal = self.model.columns, 1 / diagonal
         root = xp.sqrt(self.model.curvature[:, 0] * self.mean_curvature[0])
         rows = xp.concatenate([block.dense() for block in self.hinges.matrix.blocks], axis=1)
-        across = root * columns.combine(ease * rows)
-        kernel = root * columns.kernel(xp.sqrt(ease[:, 0])) * root.T
-        kernel = xp.block([[kernel, across], [across.T, dot(rows.T, ease * rows)]])
+        across = root * columns.combine(inverse_diagonal * rows)
+        kernel = root * columns.kernel(xp.sqrt(inverse_diagonal[:, 0])) * root.T
+        kernel = xp.block([[kernel, across], [across.T, dot(rows.T, inverse_diagonal * rows)]])
         own = xp.concatenate([xp.ones_like(root), compliance])[:, 0]
         solve = cholesky_solver(plus_diagonal(kernel, own))
 
         def both(top: Array, bottom: Array) -> Point:
-            eased = ease * top
+            scaled = inverse_diagonal * top
             dual = solve(
-                xp.concatenate([root * columns.combine(eased), dot(rows.T, eased) - bottom])
+                xp.concatenate([root * columns.combine(scaled), dot(rows.T, scaled) - bottom])
             )
-            push = columns.products(root * dual[: len(root)]) + dot(rows, dual[len(root) :])
-            return Point(eased - ease * push, dual[len(root) :])
+            product = columns.products(root * dual[: len(root)]) + dot(rows, dual[len(root) :])
+            return Point(scaled - inverse_diagonal * product, dual[len(root) :])
 
         return both
 

@@ -16,7 +16,7 @@ from jaxreg.problem.hinges import Stack
 from jaxreg.problem.lane import Point
 
 _LEAST_CURVATURE = 1e-9  # Woodbury's identity loses as many digits as this has zeros.
-_LEAST_COMPLIANCE = 1e-24  # for rows that are fewer than the features, and so likely independent
+_LEAST_COMPLIANCE = 1e-24  # for higher differences on a line, whose rows are independent
 _SAFE_COMPLIANCE = 1e-10
 
 
@@ -32,14 +32,15 @@ def by_sparse_lu(
     blocks: Any = matrix.blocks
     is_sparse = np.repeat([not b.is_dense for b in blocks], [b.shape[1] for b in blocks])
     is_line = np.count_nonzero(is_sparse) < len(diagonal) - 1
-    least = np.where(is_sparse & is_line, _LEAST_COMPLIANCE, _SAFE_COMPLIANCE)
+    sparse_rows = [b.entries.matrix for b in blocks if not b.is_dense]
+    is_higher_order = any(rows.nnz > 2 * rows.shape[1] for rows in sparse_rows)
+    least = np.where(is_sparse & is_line & is_higher_order, _LEAST_COMPLIANCE, _SAFE_COMPLIANCE)
     compliance = compliance[:, 0] + least * reach[:, 0] + _LEAST_COMPLIANCE**2
 
     hessian, border, corner = _split_hessian(
         model.columns, model.curvature[:, 0, 0] * mean_curvature
     )
     hessian = hessian + scipy.sparse.diags_array(diagonal[:, 0] + _LEAST_CURVATURE * jitter)
-    sparse_rows = [b.entries.matrix for b in blocks if not b.is_dense]
     columns = scipy.sparse.hstack([scipy.sparse.csr_array((len(diagonal), 0)), *sparse_rows])
     give = scipy.sparse.diags_array(-compliance[is_sparse])
     whole = scipy.sparse.block_array([[hessian, columns], [columns.T, give]], format="csc")

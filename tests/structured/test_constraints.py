@@ -78,6 +78,22 @@ def test_monotone_effects_are_isotonic_regression(length):
     np.testing.assert_array_equal(np.sign(np.diff(fit.coef)), np.sign(np.diff(expected)))
 
 
+def test_a_long_run_of_ties_keeps_its_total():
+    limits = [
+        LinearConstraint(jaxreg.penalties.differences(4000), 0),
+        LinearConstraint(np.ones(4000), 5, 5),
+    ]
+    with jaxreg.running("at-once"):
+        fit = jaxreg.fit(
+            scipy.sparse.eye_array(4000),
+            -np.arange(4000.0) / 4000,
+            0,
+            constraints=limits,
+            fit_intercept=False,
+        )
+    np.testing.assert_allclose(fit.coef, 5 / 4000, 1e-14)
+
+
 def test_an_equality_has_a_closed_form():
     centred = X - X.mean(axis=0)
     system = np.block([[centred.T @ centred / 40 + 0.1 * np.eye(P), A.T], [A, np.zeros((4, 4))]])
@@ -159,6 +175,39 @@ def test_separable_classes_have_no_optimum_unless_a_constraint_stops_them(dtype)
     fits = jax.jit(jax.vmap(fit))(jnp.array([-jnp.inf, -3]))
     assert fits.status.tolist() == [Status.NO_OPTIMUM, 0]
     np.testing.assert_allclose(fits.coef[1, 0], 3, 1e-6)
+
+
+@pytest.mark.parametrize("family", ["logistic", "poisson"])
+@pytest.mark.parametrize("seed", range(4))
+def test_nor_has_a_rare_level_that_always_has_one_outcome(family, seed):
+    rng = np.random.default_rng(seed)
+    rows = np.c_[rng.normal(size=(300, 3)), np.arange(300) < 4]
+    target = np.r_[[family == "logistic"] * 4, rng.random(296) < 0.5]
+    fused = jaxreg.penalties.Fused([[1, -1, 0, 0]])
+    for lam, options in (
+        (0, {"constraints": LinearConstraint([1, 0, 0, 0], -5, 5)}),
+        (0.01, {"penalty": fused}),
+    ):
+        with pytest.warns(jaxreg.ConvergenceWarning, match="no optimum"), jaxreg.running("at-once"):
+            jaxreg.fit(rows, target, lam, family=family, **options)
+
+
+def test_an_objective_far_above_the_null_models_converges():
+    """With y at 0 this is the portfolio of least variance, which has a closed form."""
+    weights = np.linalg.solve(np.cov(X.T), np.ones(P))
+    for target, total in (0 * y, 1e5), (y, 1e9):
+        limits = LinearConstraint([np.ones(P), np.eye(P)[0]], [total, -1e300], [total, 1e308])
+        fit = jaxreg.fit(X, target, 0.0, constraints=limits, upper=1e308)
+        np.testing.assert_allclose(fit.coef / total, weights / weights.sum(), atol=1e-8)
+
+
+def test_a_constant_y_leaves_nothing_to_fit():
+    for options in (
+        {"constraints": LinearConstraint(np.ones(P), 0, 0)},
+        {"penalty": jaxreg.penalties.Fused(A)},
+    ):
+        path = jaxreg.fit_path(X, np.full(40, 3.7), n_lams=3, **options)
+        assert path.lam[0] == 1 and np.abs(path.predict(X) - 3.7).max() < 1e-12
 
 
 def test_too_few_iterations_leave_a_true_gap():

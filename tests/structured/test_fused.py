@@ -132,6 +132,33 @@ def test_trend_filtering_meets_its_optimality_conditions(identity, order):
         np.testing.assert_allclose(multipliers[knots], np.sign(bends[knots]), atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore::jaxreg.ConvergenceWarning")
+@pytest.mark.parametrize("level", [1e4, 1e7])
+def test_a_signals_level_changes_nothing_or_the_fit_says_so(level):
+    signal = np.repeat([0, 1, 0.3, 2], 125) + np.random.default_rng(0).normal(size=500)
+    eye, penalty = scipy.sparse.eye_array(500), Fused(differences(500))
+    with jaxreg.running("at-once"):
+        expected = jaxreg.fit_path(eye, signal, penalty=penalty, n_lams=3)
+        for fit_intercept in True, False:
+            path = jaxreg.fit_path(
+                eye, signal + level, penalty=penalty, n_lams=3, fit_intercept=fit_intercept
+            )
+            np.testing.assert_allclose(path.lam, expected.lam, 1e-5)
+            is_right = np.abs(path.predict(eye) - level - expected.predict(eye)).max(axis=1) < 1e-4
+            assert np.all(is_right | ~path.converged)
+            assert path.converged.all() or not fit_intercept
+
+
+def test_wide_sparse_data_on_a_chain():
+    rng = np.random.default_rng(0)
+    sparse = scipy.sparse.random_array((100, 3200), density=0.02, rng=rng, format="csr")
+    target, line = sparse @ np.repeat([1, 0, -1, 0], 800) + rng.normal(size=100), differences(3200)
+    with jaxreg.running("at-once"):
+        fit = jaxreg.fit(sparse, target, 1e-3, penalty=Fused(line, 0.3))
+    assert_minimum(fit, solve(sparse, target, penalty=generalised(line, 1e-3, 0.3))[0])
+    assert fit.n_iter < 100
+
+
 def test_total_variation_of_an_image_with_missing_pixels():
     rng = np.random.default_rng(0)
     image = np.kron(rng.normal(size=(3, 3)), np.ones((8, 8))).ravel() + 0.3 * rng.normal(size=576)

@@ -73,6 +73,7 @@ def test_a_convolution_gives_the_fit_of_its_matrix(dtype):
     blur = Operator(convolved, (N, N), KERNEL.astype(dtype))
     path = jaxreg.lasso_path(blur, BLURRED.astype(dtype), n_lams=3, lam_min_ratio=0.05)
     assert isinstance(path.coef, np.ndarray) and path.coef.dtype == dtype
+    np.testing.assert_allclose(blur @ BLURRED, BLUR @ BLURRED, 1e-5)
     expected = jaxreg.lasso_path(BLUR, BLURRED, n_lams=3, lam_min_ratio=0.05)
     np.testing.assert_allclose(path.lam, expected.lam, 1e-5)
     assert_same(path, expected, 2e-3 if dtype == np.float32 else 1e-6)
@@ -173,6 +174,15 @@ def test_separable_classes_have_no_optimum(penalty):
             aslinearoperator(X), score > np.median(score), 0.1, family="logistic", **free
         )
     assert fit.status == jaxreg.Status.NO_OPTIMUM and fit.n_iter < 5000
+
+
+@pytest.mark.way("auto")
+@pytest.mark.filterwarnings("ignore::jaxreg.ConvergenceWarning")
+@pytest.mark.parametrize("scale", [1e-6, 1e-15])
+def test_a_tiny_column_is_not_hidden_from_the_gap(scale):
+    scaled = X * np.r_[scale, np.ones(P - 1)]
+    fit = jaxreg.ridge(aslinearoperator(scaled), y, 0.0, max_iter=500)
+    assert fit.objective - jaxreg.ridge(X, y, 0.0).objective <= fit.gap
 
 
 def test_a_function_that_is_not_linear_is_refused():

@@ -13,7 +13,7 @@ from jaxreg.backend.control import repeat, while_loop
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.problem.lane import Lane, Point, inner
-from jaxreg.search.structured.dual_point import LAST_WAY, prove
+from jaxreg.search.structured.dual_point import LAST_KIND, prove
 from jaxreg.search.structured.outcome import Outcome, Searched
 from jaxreg.solvers.goal import Goal
 
@@ -44,7 +44,7 @@ class _Rounds(NamedTuple):
     best: Outcome
     least_estimate: Array  # of the gap
     n_idle: Array
-    way: Array  # of finding a dual point
+    correction: Array  # the kind that finds a dual point
     recedes: Array
 
 
@@ -66,8 +66,10 @@ def search(lane: Lane, start: Point, goal: Goal) -> Searched:
         )
         # The last round is worth a full proof, however large the gap that it shows.
         is_last = (at.n_steps >= goal.max_iter) | (state.n_idle >= _PATIENCE - 1)
-        point, hope = Point(at.coef, at.multipliers), xp.where(is_last, xp.inf, wanted)
-        found, estimate, way, recedes = prove(lane, point, goal.tol, hope, state.way, at.n_steps)
+        point, most_gap = Point(at.coef, at.multipliers), xp.where(is_last, xp.inf, wanted)
+        found, estimate, correction, recedes = prove(
+            lane, point, goal.tol, most_gap, state.correction, at.n_steps
+        )
 
         is_lower = found.objective < best.objective * (1 - 4 * xp.finfo(dtype).eps)
         is_progress = (
@@ -84,7 +86,7 @@ def search(lane: Lane, start: Point, goal: Goal) -> Searched:
             found.or_else(~(found.gap > best.gap), best),
             xp.fmin(estimate, state.least_estimate),
             xp.where(is_progress, 0, state.n_idle + 1).astype(xp.int32),
-            way,
+            correction,
             recedes,
         )
 
@@ -93,12 +95,12 @@ def search(lane: Lane, start: Point, goal: Goal) -> Searched:
         is_done = (best.passes & (best.gap <= wanted)) | state.recedes
         return ~is_done & (state.n_idle < _PATIENCE) & (has_steps | (state.n_idle < 0))
 
-    unproved, way = (
+    unproved, correction = (
         Outcome.unproved(Point(coef, multipliers)),
-        0 if hinges.matrix.blocks else LAST_WAY,
+        0 if hinges.matrix.blocks else LAST_KIND,
     )
     # A count of idle rounds below 0 makes the first round run, whatever max_iter is.
-    blank = _Rounds(first, unproved, unproved.gap, count - 1, count + way, never)
+    blank = _Rounds(first, unproved, unproved.gap, count - 1, count + correction, never)
     end = while_loop(is_live, one_round, blank)
     return Searched(end.best, end.descent.n_steps, never, end.recedes)
 
@@ -116,12 +118,12 @@ def _step(lane: Lane, max_iter: Array, at: _Descent) -> _Descent:
 
     # A step that meets more curvature than was allowed for is not taken, and corrects the estimate.
     by_row = (glm.loss.slope(eta, glm.y) - slopes) * (eta - eta_ahead) * glm.weight[:, None, None]
-    bend = reduce_rows(sums=[by_row.ravel()])[0] / glm.scale[0]
+    secant = reduce_rows(sums=[by_row.ravel()])[0] / glm.scale[0]
     terms = move * move, move * (point.coef - at.coef), ahead * ahead
     squares, turn, size = reduce_rows(sums=[term[:, 0] for term in terms])
     rounding = (16 * xp.finfo(eta.dtype).eps) ** 2 * at.steepness * (1 + size)
-    is_taken = bend <= at.steepness * squares + rounding
-    steeper = xp.fmin(1.2 * bend / squares, 10 * at.steepness)
+    is_taken = secant <= at.steepness * squares + rounding
+    steeper = xp.fmin(1.2 * secant / squares, 10 * at.steepness)
     keeps_momentum = is_taken & (turn >= 0)
     return _Descent(
         coef=xp.where(is_taken, point.coef, at.coef),

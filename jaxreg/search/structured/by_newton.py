@@ -42,11 +42,12 @@ def search(lane: Lane, goal: Goal, method: Method) -> Searched:
 
     def stage(state: tuple[Iterate, _Polishing, Array]) -> tuple[Iterate, _Polishing, Array]:
         at, before, number = state
+        # The first stage ends near the root of rounding, where the face is usually plain to see.
         error = eps ** (0.45 + 0.3 * number.astype(at.error.dtype))
         at = barrier.run(at, method, error, xp.minimum(goal.max_iter, _MOST_STEPS))
         point, is_at_kink = barrier.vertex(at)
         start = before._replace(point=point, is_at_kink=is_at_kink, n_steps=xp.int32(0))
-        start = start._replace(is_settled=never, jitter=at.jitter, recedes=at.recedes)
+        start = start._replace(is_settled=never, jitter=at.jitter, recedes=never)
         most = xp.where(at.is_infeasible, 0, xp.minimum(goal.max_iter - at.n_steps, _FACE_STEPS))
         end = while_loop(
             lambda s: ~s.is_done & (s.n_steps <= most),
@@ -63,10 +64,17 @@ def search(lane: Lane, goal: Goal, method: Method) -> Searched:
     first, never = barrier.start(), xp.zeros((), bool)
     point, is_at_kink = barrier.vertex(first)
     blank = _Polishing(
-        point, is_at_kink, Outcome.unproved(point), first.n_steps, first.jitter, *[never] * 3
+        point=point,
+        is_at_kink=is_at_kink,
+        best=Outcome.unproved(point),
+        n_steps=first.n_steps,
+        jitter=first.jitter,
+        is_settled=never,
+        is_done=never,
+        recedes=never,
     )
     at, end, _ = while_loop(is_live, stage, (first, blank, xp.int32(0)))
-    return Searched(end.best, at.n_steps, at.is_infeasible, end.recedes)
+    return Searched(end.best, at.n_steps, at.is_infeasible, at.recedes | end.recedes)
 
 
 def _polish(lane: Lane, goal: Goal, method: Method, most: Array, state: _Polishing) -> _Polishing:
@@ -91,8 +99,8 @@ def _polish(lane: Lane, goal: Goal, method: Method, most: Array, state: _Polishi
         step = newton_step(lane, face, point, method, state.jitter)
         (coef, multipliers), eps = step.point, xp.finfo(side.dtype).eps
         low, high = penalty.piece(point.coef, violation)
-        blur = 4 * eps * xp.max(xp.abs(coef))
-        ended = xp.where(coef <= low + blur, low, xp.where(coef >= high - blur, high, coef))
+        rounding = 4 * eps * xp.max(xp.abs(coef))
+        ended = xp.where(coef <= low + rounding, low, xp.where(coef >= high - rounding, high, coef))
         coef = xp.where(face.is_free, ended, point.coef)
         has_stopped = xp.any(face.is_free & ~penalty.smooth_at(coef))
 
@@ -102,7 +110,6 @@ def _polish(lane: Lane, goal: Goal, method: Method, most: Array, state: _Polishi
         has_crossed = (on_own_side <= hinges.rounding(coef)) & ~hinges.is_absent
         is_at_kink = xp.where(state.is_at_kink, ~is_released, has_crossed)
         is_sound = xp.isfinite(xp.sum(step.point.coef) + xp.sum(multipliers))
-        # A row that rests on its kink with its multiplier at the limit may count either way.
         has_changed = has_stopped | xp.any(is_at_kink != state.is_at_kink)
         return state._replace(
             point=Point(

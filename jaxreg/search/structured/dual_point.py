@@ -23,23 +23,23 @@ from jaxreg.solvers.conjugate import by_conjugate_gradients
 
 _MOST_CORRECTIONS = 20
 _FIRST_SHARE = 0.03  # of the imbalance that the first correction leaves. It may show a large gap.
-_NEAR = 10  # times the distance from their kinks of the rows that are surely at them
+_NEAR = 10  # times the excess of the rows that are known to be at their kinks
 
-# There are three ways to correct, from the one with the least gap to the one that is surest to be
-# solved. Each gives way to the next for good, once conjugate gradients fail within its steps.
+# There are three kinds of correction. An earlier kind gives a smaller gap, and its equations are
+# harder to solve. Once conjugate gradients fail within a kind's steps, the search uses the next.
 # The first moves only the features, which suits an X that is nearly an identity.
 # The second moves each multiplier too, in proportion to the room that it has.
 # The third also moves the multipliers that are at their limits, and so may pass those limits.
-LAST_WAY = 2
+LAST_KIND = 2
 _STIFFNESS = 0, 4, 4  # of a row whose multiplier has all its room, beside a column's curvature of 1
 _LEAST_ROOM = 0, 0, 100  # times tol
-_MOST_STEPS = 3, 50, 300  # The last way also gets as many steps as the search has taken.
+_MOST_STEPS = 3, 50, 300  # The last kind also gets as many steps as the search has taken.
 
 
 class Proved(NamedTuple):
     found: Outcome
     estimate: Array  # of the gap
-    way: Array
+    kind: Array
     recedes: Array
 
 
@@ -52,15 +52,17 @@ class _Attempt(NamedTuple):
     goes_on: Array
 
 
-def prove(lane: Lane, point: Point, tol: Array, hope: Array, way: Array, n_steps: Array) -> Proved:
+def prove(
+    lane: Lane, point: Point, tol: Array, most_gap: Array, kind: Array, n_steps: Array
+) -> Proved:
     """For the point with its ties made exact, after a search of ``n_steps``.
 
-    The corrections end as soon as they show that the gap is above ``hope``.
+    The corrections end as soon as they show that the gap is above ``most_gap``.
     """
     penalty = lane.penalty
 
     def attempt(at: _Attempt) -> _Attempt:
-        coef, way = at.trial.coef, at.proved.way
+        coef, kind = at.trial.coef, at.proved.kind
         proof, found, estimate = _judged(lane, at.trial, at.proved.found, at.n_tries == 0, tol)
         # A feature at a bound is corrected too, once its gradient points away from that bound.
         is_pulled = proof.neg_grad != penalty.nearest_subgradient(coef, proof.neg_grad)
@@ -73,28 +75,28 @@ def prove(lane: Lane, point: Point, tol: Array, hope: Array, way: Array, n_steps
         is_balanced = largest <= proof.noise[0] / xp.where(found.passes, 4, 64)
         is_last = is_balanced | (at.n_tries >= _MOST_CORRECTIONS)
         # Steps that recede go on until they turn short, or show that they never will.
-        is_promising = (imbalance < at.imbalance / 2) & (estimate <= hope)
+        is_promising = (imbalance < at.imbalance / 2) & (estimate <= most_gap)
         goes_on = ~is_last & (is_promising | at.proved.recedes)
         share = _FIRST_SHARE ** (at.n_tries + 1).astype(coef.dtype)
         share = xp.clip(proof.noise[0] / 256 / largest, share, _FIRST_SHARE)
-        correct = partial(_corrected, lane, at.trial, is_free, downhill, share, tol, way, n_steps)
+        correct = partial(_corrected, lane, at.trial, is_free, downhill, share, tol, kind, n_steps)
         trial, recedes = if_any(goes_on, correct, (at.trial, at.proved.recedes))
 
         has_failed = ~xp.isfinite(xp.sum(trial.coef))
         return _Attempt(
             trial=jax.tree.map(partial(xp.where, has_failed), at.trial, trial),
             proved=Proved(
-                found, estimate, xp.minimum(way + has_failed, LAST_WAY), recedes & ~has_failed
+                found, estimate, xp.minimum(kind + has_failed, LAST_KIND), recedes & ~has_failed
             ),
             is_corrected=is_free,
             imbalance=xp.where(has_failed, xp.inf, imbalance),
             n_tries=at.n_tries + 1,
-            goes_on=goes_on & ~(has_failed & (way == LAST_WAY)),
+            goes_on=goes_on & ~(has_failed & (kind == LAST_KIND)),
         )
 
     first, never = point._replace(coef=_on_kinks(lane, point, tol)), xp.zeros((), bool)
     blank = Outcome.unproved(first)
-    proved = Proved(blank, blank.gap, way, never)
+    proved = Proved(blank, blank.gap, kind, never)
     start = _Attempt(first, proved, lane.is_used & never, blank.gap, xp.int32(0), ~never)
     return while_loop(lambda at: at.goes_on, attempt, start).proved
 
@@ -149,24 +151,24 @@ def _corrected(
     downhill: Array,
     share: Array,
     tol: Array,
-    way: Array,
+    kind: Array,
     n_steps: Array,
 ) -> tuple[Point, Array]:
     """A Newton step that leaves a ``share`` of the imbalance, or NaN. Also whether it recedes."""
     hinges, glm, (coef, multipliers) = lane.hinges, lane.glm, point
-    full_stiffness, least_room = xp.asarray([_STIFFNESS, _LEAST_ROOM], coef.dtype)[:, way]
+    full_stiffness, least_room = xp.asarray([_STIFFNESS, _LEAST_ROOM], coef.dtype)[:, kind]
     room = xp.minimum(hinges.high - multipliers, multipliers - hinges.low) / hinges.high
     stiffness = full_stiffness * xp.where(hinges.is_absent, 0, xp.maximum(room, least_room * tol))
     eta, ridge = glm.predictor(coef), lane.penalty.curvature(coef)
     model, mean_curvature = glm.model(eta, None)
 
     def product(move: Array) -> Array:
-        push = model.apply(move) * mean_curvature[None, :] + ridge * move
-        push = push + hinges.matrix.transposed_dot(stiffness * hinges.matrix.dot(move))
-        return xp.where(is_free, push, 0)
+        total = model.apply(move) * mean_curvature[None, :] + ridge * move
+        total = total + hinges.matrix.transposed_dot(stiffness * hinges.matrix.dot(move))
+        return xp.where(is_free, total, 0)
 
     diagonal = (ridge + mean_curvature[None, :])[:, 0]
-    most_steps = xp.asarray(_MOST_STEPS, xp.int32)[way] + n_steps * (way == LAST_WAY)
+    most_steps = xp.asarray(_MOST_STEPS, xp.int32)[kind] + n_steps * (kind == LAST_KIND)
     move = by_conjugate_gradients(product, diagonal, share, most_steps)(downhill)
     length, recedes = xp.ones((), eta.dtype), xp.zeros((), bool)
     if not glm.loss.is_quadratic:

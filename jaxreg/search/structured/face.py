@@ -58,7 +58,9 @@ def newton_step(lane: Lane, face: Face, point: Point, method: Method, jitter: Ar
     if not glm.loss.is_quadratic:
         shift, fall = glm.shift(move), xp.sum(move * top) - xp.sum(change * bottom)
         length = safe_length(glm, eta, shift, fall, length)
-        is_far, recedes = judge_step(lane, saddle[:2], eta, move, shift, fall)
+        is_far, recedes = judge_step(
+            lane, (saddle.model, saddle.mean_curvature), eta, move, shift, fall
+        )
     return Step(Point(coef + length * move, multipliers + length * change), is_far, recedes)
 
 
@@ -86,7 +88,7 @@ def judge_step(
     shift: Array,
     fall: Array,
 ) -> tuple[Array, Array]:
-    """The last two fields of a :class:`Step`.
+    """Whether the step is long, and whether it also recedes, which is that nothing penalises it.
 
     Where a loss falls for ever, Newton steps keep moving the predictions, however little they gain.
     """

@@ -1,7 +1,7 @@
 """Mehrotra's predictor-corrector method, for a loss with hinges.
 
 The L1 terms and the bounds become hinges too. Each finite limit of a multiplier has a pair of
-positive numbers: the multiplier's ``room`` to that limit, and the ``excess`` of its row on that
+positive numbers: the multiplier's ``room`` to that limit, and the ``slack`` of its row on that
 side of the kink. At the optimum one of each pair is 0. The steps lower all their products together,
 and take about as many factorisations however the problem is conditioned.
 """
@@ -18,15 +18,16 @@ from jaxreg.search.structured.face import judge_step, safe_length
 from jaxreg.solvers.saddle import Method, Saddle, huge
 
 _TO_BOUNDARY = 0.99  # of the way to where a pair would stop being positive
-_FIRST_SIZE = 0.3  # of an excess and of a room. The normal form's coefficients are about as large.
+_FIRST_SIZE = 0.3  # of a slack and of a room. The normal form's coefficients are about as large.
 _MOST_JITTER = 1e6
+_MOST_RECEDING = 12  # Each such step moves some predictor by about 1.
 _PATIENCE = 12  # steps without progress
 
 
 class Iterate(NamedTuple):
     coef: Array
     multipliers: Array  # for every row
-    excess: Array  # (2, rows, 1), as is the next: for the upper limit, and then the lower
+    slack: Array  # (2, rows, 1), as is the next: for the upper limit, and then the lower
     room: Array
     error: Array  # an estimate of the gap
     least_error: Array
@@ -35,11 +36,16 @@ class Iterate(NamedTuple):
     damping: Array  # as Glm.model takes it
     jitter: Array
     is_infeasible: Array
-    recedes: Array
+    n_receding: Array  # steps in a row that were long, gained little, and met no penalty
+
+    @property
+    def recedes(self) -> Array:
+        return self.n_receding >= _MOST_RECEDING
 
     @property
     def is_stuck(self) -> Array:
-        return (self.n_idle >= _PATIENCE) | (self.jitter > _MOST_JITTER) | self.is_infeasible
+        has_failed = (self.n_idle >= _PATIENCE) | (self.jitter > _MOST_JITTER)
+        return has_failed | self.is_infeasible | self.recedes
 
 
 class Barrier(NamedTuple):
@@ -50,7 +56,7 @@ class Barrier(NamedTuple):
     low: Array
     high: Array
     has_pair: Array  # (2, rows, 1)
-    first_excess: Array
+    first_slack: Array
     first_room: Array
 
     @classmethod
@@ -63,14 +69,18 @@ class Barrier(NamedTuple):
             )
         if penalty.bounded:
             lower, upper = zeros + penalty.lower, zeros + penalty.upper
-            is_fixed, has_lower, has_upper = lower == upper, lower > -xp.inf, upper < xp.inf
+            is_fixed, has_lower, has_upper = (
+                lower == upper,
+                lower > -huge(zeros),
+                upper < huge(zeros),
+            )
             below = xp.where(has_lower & ~is_fixed, -xp.inf, zeros)
             above = xp.where(is_fixed, -xp.inf, zeros), xp.where(has_upper, xp.inf, zeros)
             blocks += [(xp.where(has_lower, lower, 0), below, zeros)]
             blocks += [(xp.where(has_upper, upper, 0), *above)]
         level, low, high = (
             xp.concatenate([own, *(xp.where(lane.is_used, block[k], 0) for block in blocks)])
-            for k, own in enumerate(lane.hinges[-3:])
+            for k, own in enumerate((lane.hinges.level, lane.hinges.low, lane.hinges.high))
         )
         has_pair = xp.isfinite(xp.stack([high, low])) & (low < high)[None]
         # A constraint far from 0 makes the coefficients large, and the first pairs must be too.
@@ -78,17 +88,24 @@ class Barrier(NamedTuple):
         size = xp.maximum(xp.max(broken, initial=0), _FIRST_SIZE)
         is_box = xp.all(has_pair, axis=0)
         distance = xp.where(is_box, size**2 / high, xp.maximum(size, xp.abs(level)))
-        excess, room = (xp.where(has_pair, a[None], 1) for a in (distance, size**2 / distance))
-        return cls(lane, level, low, high, has_pair, excess * has_pair, room)
+        slack, room = (xp.where(has_pair, a[None], 1) for a in (distance, size**2 / distance))
+        return cls(lane, level, low, high, has_pair, slack * has_pair, room)
 
     def start(self) -> Iterate:
-        excess, room = self.first_excess, self.first_room
-        one_sided = xp.sum(-self._sign * room * self.has_pair, axis=0)  # which is 0 for a box
-        coef, count = xp.zeros(self.lane.is_used.shape, room.dtype), xp.int32(0)
-        one, never = xp.ones((), room.dtype), xp.zeros((), bool)
-        errors = one * xp.inf, one * xp.inf
+        room, one = self.first_room, xp.ones((), self.level.dtype)
         return Iterate(
-            coef, one_sided, excess, room, *errors, count, count, one / 10, one, never, never
+            coef=xp.zeros(self.lane.is_used.shape, one.dtype),
+            multipliers=xp.sum(-self._sign * room * self.has_pair, axis=0),  # 0 between two limits
+            slack=self.first_slack,
+            room=room,
+            error=one * xp.inf,
+            least_error=one * xp.inf,
+            n_idle=xp.int32(0),
+            n_steps=xp.int32(0),
+            damping=one / 10,
+            jitter=one,
+            is_infeasible=xp.zeros((), bool),
+            n_receding=xp.int32(0),
         )
 
     def run(self, at: Iterate, method: Method, error: Array, most_steps: Array) -> Iterate:
@@ -101,7 +118,7 @@ class Barrier(NamedTuple):
 
     def vertex(self, at: Iterate) -> tuple[Point, Array]:
         """The point with the smaller member of each pair set to 0, and the rows at their kinks."""
-        is_beyond = self.has_pair & (at.excess * self.first_room > at.room * self.first_excess)
+        is_beyond = self.has_pair & (at.slack * self.first_room > at.room * self.first_slack)
         is_at_kink = ~xp.any(is_beyond, axis=0) & (self.low < self.high)
         limit = xp.where(is_beyond[0], self.high, self.low)
         multipliers, coef = xp.where(is_at_kink, at.multipliers, limit), at.coef
@@ -115,12 +132,12 @@ class Barrier(NamedTuple):
         eta, eps = glm.predictor(at.coef), xp.finfo(at.coef.dtype).eps
         ridge = lane.penalty.curvature(at.coef)
         downhill = glm.neg_grad(eta) - ridge * at.coef - self._transposed_dot(at.multipliers)
-        mismatch = self._dot(at.coef) - self.level - xp.sum(sign * at.excess, axis=0)
+        mismatch = self._dot(at.coef) - self.level - xp.sum(sign * at.slack, axis=0)
         mismatch = xp.where(self.low < self.high, mismatch, 0)
 
-        compliance = xp.sum(at.excess / at.room, axis=0)
+        compliance = xp.sum(at.slack / at.room, axis=0)
         compliance = xp.where(self.low < self.high, compliance, huge(eta))
-        # The rows in single features are eliminated, so an equality among them must yield a little.
+        # The rows in single features are eliminated, which needs a compliance above 0.
         stiffness = 1 / xp.where(compliance > 0, compliance, eps**0.6)
         diagonal = (
             ridge + xp.sum(self._blocks(stiffness), axis=0) + ~lane.is_used * eta.dtype.type(1)
@@ -138,21 +155,21 @@ class Barrier(NamedTuple):
             of_features = self._blocks(stiffness) * (move[None] - self._blocks(bottom))
             change = xp.concatenate([change, of_features.reshape(-1, 1)]) * (self.low < self.high)
             room = -sign * change[None] * self.has_pair
-            return move, change, (rise - at.excess * room) / at.room, room
+            return move, change, (rise - at.slack * room) / at.room, room
 
-        def longest(excess: Array, room: Array) -> Array:
-            fall = xp.maximum(-excess / xp.where(self.has_pair, at.excess, 1), -room / at.room)
+        def longest(slack: Array, room: Array) -> Array:
+            fall = xp.maximum(-slack / xp.where(self.has_pair, at.slack, 1), -room / at.room)
             return 1 / xp.max(fall, initial=_TO_BOUNDARY)
 
-        products = at.excess * at.room
+        products = at.slack * at.room
         total, n_pairs = xp.sum(products), xp.maximum(xp.sum(self.has_pair, dtype=eta.dtype), 1)
-        *_, excess, room = direction(-products)
-        length = xp.minimum(longest(excess, room), 1)
-        reachable = xp.sum((at.excess + length * excess) * (at.room + length * room))
+        *_, slack, room = direction(-products)
+        length = xp.minimum(longest(slack, room), 1)
+        reachable = xp.sum((at.slack + length * slack) * (at.room + length * room))
         target = (reachable / xp.where(total > 0, total, 1)) ** 3 * total / n_pairs
-        rise = (target - products - length * excess * room) * self.has_pair
-        move, change, excess, room = direction(rise)
-        length = allowed = _TO_BOUNDARY * longest(excess, room)
+        rise = (target - products - length * slack * room) * self.has_pair
+        move, change, slack, room = direction(rise)
+        length = allowed = _TO_BOUNDARY * longest(slack, room)
 
         fall = xp.abs(xp.sum(move * downhill))
         is_long = recedes = xp.zeros((), bool)
@@ -163,22 +180,24 @@ class Barrier(NamedTuple):
             length = safe_length(glm, eta, shift, curvature, allowed)
             is_long, recedes = judge_step(lane, model, eta, move, shift, fall)
 
-        moved = [a + length * b for a, b in zip(at, (move, change, excess, room), strict=False)]
-        left = fall * ((1 - length) if glm.loss.is_quadratic else 1)
-        left += (1 - length) * xp.sum(xp.abs(mismatch) * (xp.abs(moved[1]) + xp.abs(mismatch)))
-        error = xp.sum(moved[2] * moved[3]) + left
+        before, changes = (at.coef, at.multipliers, at.slack, at.room), (move, change, slack, room)
+        moved = [a + length * b for a, b in zip(before, changes, strict=True)]
+        unmet = fall * ((1 - length) if glm.loss.is_quadratic else 1)
+        unmet += (1 - length) * xp.sum(xp.abs(mismatch) * (xp.abs(moved[1]) + xp.abs(mismatch)))
+        error = xp.sum(moved[2] * moved[3]) + unmet
         # Far out on a loss's flat tail a long step gains little, and the optimum is still distant.
         error = xp.where(is_long & ~recedes, xp.maximum(error, eps**0.25), error)
         is_sound = xp.isfinite(error)
         # While the multipliers grow to their true size, the error says little of the progress.
         is_better = (error < 0.9 * at.least_error) | ((error >= eps**0.25) & (length > 0.01))
-        coef, multipliers, excess, room, error = (
-            xp.where(is_sound, new, old) for new, old in zip([*moved, error], at, strict=False)
+        coef, multipliers, slack, room, error = (
+            xp.where(is_sound, new, old)
+            for new, old in zip([*moved, error], [*before, at.error], strict=True)
         )
         return Iterate(
             coef=coef,
             multipliers=multipliers,
-            excess=excess,
+            slack=slack,
             room=room,
             error=error,
             least_error=xp.where(is_better, error, at.least_error),
@@ -189,7 +208,7 @@ class Barrier(NamedTuple):
             ),
             jitter=xp.where(is_sound, at.jitter, 10 * at.jitter),
             is_infeasible=self._proves_infeasible(change, moved[0]),
-            recedes=recedes,
+            n_receding=(at.n_receding + 1) * (recedes & (fall < eps**0.25)),
         )
 
     def _proves_infeasible(self, change: Array, coef: Array) -> Array:

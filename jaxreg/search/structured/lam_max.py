@@ -14,6 +14,7 @@ from jaxreg.backend.control import while_loop
 from jaxreg.backend.way import xp
 from jaxreg.problem.lane import Lane, Point
 from jaxreg.search.structured.face import Face, newton_step
+from jaxreg.search.structured.outcome import Outcome
 from jaxreg.solvers.saddle import Method
 
 _MOST_NEWTON_STEPS = 30
@@ -52,7 +53,7 @@ def null_fit(lane: Lane, method: Method) -> Point:
     return while_loop(lambda s: s[1] & (s[3] < _MOST_NEWTON_STEPS), step, start)[0]
 
 
-def threshold(lane: Lane, null: Point, fit_at: Callable[[Array, Point], Point]) -> Threshold:
+def threshold(lane: Lane, null: Point, fit_at: Callable[[Array, Point], Outcome]) -> Threshold:
     """``lane`` has a lam of 1, and ``fit_at`` takes another lam and a start."""
     hinges, penalty, eps = lane.hinges, lane.penalty, xp.finfo(null.coef.dtype).eps
     eta = lane.glm.predictor(null.coef)
@@ -60,15 +61,18 @@ def threshold(lane: Lane, null: Point, fit_at: Callable[[Array, Point], Point]) 
     by_row = xp.where(hinges.is_absent, 0, xp.abs(null.multipliers) / hinges.high)
     by_feature = xp.where(penalty.has_kink(left), xp.abs(left) / penalty.threshold(left), 0)
     upper = xp.maximum(xp.max(by_row), xp.max(by_feature))
+    upper = xp.where(lane.glm.null_deviance[0] > 0, upper, 0)  # A constant y leaves only rounding.
 
     def step(state: tuple) -> tuple:
-        best, trial, start, _, count = state
-        point = fit_at(trial, start)
+        best, trial, start, _, count, _ = state
+        point = (found := fit_at(trial, start)).point
         direction = point.coef - null.coef
         excess = hinges.excess(point.coef)
         knots = xp.where(xp.abs(excess) > hinges.rounding(point.coef), excess, 0)
         rise = hinges.penalty(knots)[0] + xp.sum(penalty.value(point.coef))
-        ratio = xp.where(rise * trial > 64 * eps, xp.sum(downhill * direction) / rise, 0)
+        ratio = xp.where(
+            rise * trial > 64 * eps * found.objective, xp.sum(downhill * direction) / rise, 0
+        )
         is_higher = ratio > best.lam * (1 + xp.sqrt(eps))
         best = Threshold(
             xp.where(is_higher, xp.minimum(ratio, upper), best.lam),
@@ -76,12 +80,20 @@ def threshold(lane: Lane, null: Point, fit_at: Callable[[Array, Point], Point]) 
             point.multipliers / trial,
         )
         goes_on = (is_higher | (best.lam == 0)) & (best.lam < upper * (1 - xp.sqrt(eps)))
-        return best, xp.where(best.lam > 0, best.lam, trial / 2), point, goes_on, count + 1
+        return (
+            best,
+            xp.where(best.lam > 0, best.lam, trial / 2),
+            point,
+            goes_on,
+            count + 1,
+            found.passes,
+        )
 
     blank = Threshold(0 * upper, 0 * null.coef, 0 * null.multipliers)
-    start = blank, _FIRST_TRIAL * upper, null, upper > 0, xp.int32(0)
-    best = while_loop(lambda s: s[3] & (s[4] < _MOST_FITS), step, start)[0]
-    is_upper = (best.lam >= upper * (1 - xp.sqrt(eps))) | (best.lam == 0)
+    start = blank, _FIRST_TRIAL * upper, null, upper > 0, xp.int32(0), upper > 0
+    best, *_, is_proved = while_loop(lambda s: s[3] & (s[4] < _MOST_FITS), step, start)
+    # If rounding has hidden the last fit's knots, only the upper bound is sure to give a null fit.
+    is_upper = (best.lam >= upper * (1 - xp.sqrt(eps))) | (best.lam == 0) | ~is_proved
     subgradient = xp.where(
         is_upper, null.multipliers / xp.where(upper > 0, upper, 1), best.subgradient
     )

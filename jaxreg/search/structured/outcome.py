@@ -10,6 +10,12 @@ from jaxreg.certificate.gap import Certificate
 from jaxreg.problem.lane import Point
 
 
+def tol_scale(objective: Array) -> Array:
+    """Constraints can hold the objective above the null model's, which is 1/2. ``tol`` is then a
+    share of the objective itself."""
+    return xp.where(xp.isfinite(objective), xp.maximum(2 * objective, 1), 1)
+
+
 class Outcome(NamedTuple):
     point: Point
     objective: Array  # This and the rest are numbers.
@@ -19,7 +25,7 @@ class Outcome(NamedTuple):
 
     @classmethod
     def of(cls, point: Point, proof: Certificate, tol: Array) -> Self:
-        passes = proof.gap <= proof.allowed_gap(tol, xp.ones_like(proof.gap))
+        passes = proof.gap <= proof.allowed_gap(tol, tol_scale(proof.objective))
         return cls(point, proof.objective[0], proof.rss[0], proof.gap[0], passes[0])
 
     @classmethod

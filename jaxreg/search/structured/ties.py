@@ -18,9 +18,15 @@ def with_ties(lane: Lane, coef: Array, is_at_kink: Array) -> Array:
     edges, is_first = xp.where(is_at_kink, lane.hinges.ties, 0), xp.arange(len(coef)) == 0
     labels, values = components(edges, len(coef)), xp.where(is_first, 0, coef[:, 0] / norm)
     is_held = ~lane.penalty.smooth_at(coef)[:, 0] | is_first
-    counted = xp.stack([values, xp.ones_like(values)], 1) * (norm / xp.max(norm[1:]))[:, None]
-    total, count = take(segment_sum(counted, labels, len(coef)), labels).T
     nothing = xp.full_like(values, -xp.inf)
-    held = take(max_at(nothing, labels, xp.where(is_held, values, nothing)), labels)
-    tied = xp.where(held > -xp.inf, held, total / count) * norm
+    largest, held = (
+        take(max_at(nothing, labels, own), labels)
+        for own in (values, xp.where(is_held, values, nothing))
+    )
+    # A long sum of the values themselves would lose digits, so the sum is of their differences.
+    counted = (
+        xp.stack([values - largest, xp.ones_like(values)], 1) * (norm / xp.max(norm[1:]))[:, None]
+    )
+    total, weight = take(segment_sum(counted, labels, len(coef)), labels).T
+    tied = xp.where(held > -xp.inf, held, largest + total / weight) * norm
     return lane.penalty.clip(xp.where(is_first, coef[:, 0], tied)[:, None])
