@@ -82,10 +82,12 @@ class ConicReferee(Referee):
                 posed.solve("CLARABEL", tol_gap_abs=1e-11, tol_gap_rel=1e-11, tol_feas=1e-11)
             points.append(np.zeros(point.shape) if point.value is None else point.value)
         found = np.array(points)
-        coef = np.clip(found[:, 1:] / self.unit[:, None], self.lower[:, None], self.upper[:, None])
+        slopes = np.clip(
+            found[:, 1:] / self.unit[:, None], self.lower[:, None], self.upper[:, None]
+        )
         if self.constraints is not None:
-            coef = np.apply_along_axis(self._onto_constraints, 1, coef)
-        return coef, self.has_intercept * (found[:, 0] + self.constant - self.centre @ coef)
+            slopes = np.apply_along_axis(self._onto_constraints, 1, slopes)
+        return slopes, self.has_intercept * (found[:, 0] + self.constant - self.centre @ slopes)
 
     def _onto_constraints(self, coef: Array) -> Array:
         """cvxpy meets them to about 1e-11, and a rival must meet them to within rounding."""

@@ -74,8 +74,6 @@ def fit_path(problem: Problem, lams: Array, dtype: type, **more: Any) -> jaxreg.
         options["l1_ratio"] = problem.l1_ratio
     if not problem.is_ordinary(np.float64):
         options.setdefault("max_iter", _PATIENCE)
-    if "operator" in (problem.layout.structure or ""):
-        options.setdefault("max_iter", 20 * _PATIENCE)
     X, y = problem.X.astype(dtype), problem.y.astype(dtype)
     if problem.layout.is_sparse and len(lams) > 1:  # the lam that is fitted alone sees it dense
         X = sparse.csr_array(X)
@@ -140,6 +138,8 @@ def _verdicts(
                 fit.gap[lane],
                 value - blur - best[chosen][lane],
             )
+            if "constraints" in problem.options:  # which may hold the objective above the null one
+                allowed = TOLS[dtype] * max(referee.null_objective, value)
             slip = abs(fit.objective[lane] - least - value) - blur
             slip -= 8 * np.finfo(dtype).eps * (abs(least) + value)
             no_optimum = status == jaxreg.Status.NO_OPTIMUM

@@ -168,7 +168,13 @@ class CurvedDesign(Hessian):
         return replace(rest, columns=self.columns)
 
     def full_gram(self) -> Array:
-        return self.subgram(xp.arange(self.n_features))
+        if self.columns.has_entries:
+            return self.subgram(xp.arange(self.n_features))
+
+        def some(index: Array) -> Array:
+            return self.apply(one_hot(index, self.n_features, self.total.dtype).T)
+
+        return by_columns(some, self.n_features, self.max_rank)
 
     def subgram(self, features: Array, dtype: DTypeLike | None = None) -> Array:
         """For the first lane."""

@@ -38,6 +38,7 @@ class Matrix(ABC):
     """``Z'``, of shape (features, rows)."""
 
     is_dense: ClassVar[bool] = False
+    has_entries: ClassVar[bool] = True  # or only products
     most_factorised: ClassVar[float] = math.inf  # features, beyond which solves iterate
 
     @property

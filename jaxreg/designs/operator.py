@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxreg.backend.control import repeat
+from jaxreg.backend.control import by_columns, repeat
 from jaxreg.backend.hints import stored
+from jaxreg.backend.indexing import one_hot
 from jaxreg.backend.operators import LinearMap
 from jaxreg.backend.products import dot
 from jaxreg.backend.way import xp
@@ -87,6 +88,8 @@ class OperatorMatrix(Matrix):
     factor: Array
     has_ones: bool = field(metadata={"static": True})  # or nothing is centred either
 
+    has_entries = False
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self.X.shape[1] + 1, len(self.X)
@@ -116,10 +119,17 @@ class OperatorMatrix(Matrix):
     def long_products(self, values: Array) -> Array:
         return self.products(values)
 
+    def gram(self, weight: Array | None = None) -> Array:
+        def some(index: Array) -> Array:
+            fitted = self.combine(one_hot(index, len(self), self.factor.dtype).T)
+            return self.products(fitted if weight is None else weight[:, None] * fitted)
+
+        return by_columns(some, *self.shape)
+
     def repays_gram(self, most: int) -> bool:
         return False
 
     def _needs_columns(self, *_: object) -> NoReturn:
         raise ValueError("this needs the columns of X, and an operator has only products")
 
-    dense = take = gram = kernel = diagonal = _needs_columns  # type: ignore[assignment]
+    dense = take = kernel = diagonal = _needs_columns  # type: ignore[assignment]

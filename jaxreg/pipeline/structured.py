@@ -34,6 +34,7 @@ from jaxreg.solvers.saddle import Method
 MOST_FACTORISED = 8192  # the side of a dense matrix
 _WORTH_FACTORISING = 3000  # the same, where gradient steps could serve instead
 _MOST_CELLS = 2**25  # of a sparse X that is written out for each step
+_SMALL_OPERATOR = 500  # features
 _LARGE = 1500  # features
 _SMALL = 400  # unknowns, whose most accurate factorisation still takes only a millisecond
 _BANDED = 8  # entries in a row of a sparse X, whose Gram matrix is then sparse too
@@ -42,13 +43,15 @@ _SMALL_GRAPH = 1000  # features: on a larger graph any factor is far slower than
 
 def choose_method(data: Data, plan: Plan) -> Method:
     """How to solve for a Newton step. With ``"products"``, the search takes gradient steps."""
-    if is_operator(data.X) or plan.solver != "auto":
+    if not data.hinge_matrices or plan.solver != "auto":
         return "products"
     (n_rows, n_features), matrices = data.X.shape, data.hinge_matrices
     n_classes, n_hinges = data.y.size // n_rows // data.n_targets, sum(map(len, matrices))
     size = (n_features + 1) * n_classes
     if size + n_hinges * n_classes <= _SMALL:
         return "whole"
+    if is_operator(data.X):  # whose Hessian takes a product for each feature
+        return "by features" if size <= _SMALL_OPERATOR else "products"
     if n_classes == 1 and not data.loss.joins_rows and (method := _by_structure(data)):
         return method
     # Gradient steps are quick on a graph's differences, and slow on those of higher order.

@@ -40,6 +40,7 @@ OPTIONS = {
     "groups": {"penalty": Group(np.arange(P) // 4)},
     "sparse groups": {"penalty": SparseGroup(np.arange(P) // 4), "l1_ratio": 0.7},
     "fused": {"penalty": Fused(differences(P)), "lower": -0.1},
+    "fused by gradients": {"penalty": Fused(differences(P)), "lower": -0.1, "solver": "fista"},
 }
 
 
@@ -49,8 +50,8 @@ OPTIONS = {
 def test_scipys_operator_gives_the_fit_of_its_matrix(name, family):
     target, options = response(family, y), OPTIONS[name] | {"family": family, "tol": 1e-10}
     path = jaxreg.fit_path(aslinearoperator(X), target, [0.2, 0.05], **options)
-    expected = jaxreg.fit_path(X, target, [0.2, 0.05], **options)
-    if name == "fused" and family == "multinomial":  # A shift of every class changes nothing.
+    expected = jaxreg.fit_path(X, target, [0.2, 0.05], **options | {"solver": "auto"})
+    if "fused" in name and family == "multinomial":  # A shift of every class changes nothing.
         np.testing.assert_allclose(path.predict(X), expected.predict(X), atol=1e-4)
         return
     assert_same(path, expected)
@@ -167,7 +168,11 @@ def test_a_million_coefficients_need_memory_for_under_30_vectors():
 @pytest.mark.parametrize("penalty", [None, Fused(differences(P))])
 def test_separable_classes_have_no_optimum(penalty):
     """The lasso leaves the first feature free, and Fused leaves a common coefficient free."""
-    free = {"penalty_factor": np.arange(P) > 0} if penalty is None else {"penalty": penalty}
+    free = (
+        {"penalty_factor": np.arange(P) > 0}
+        if penalty is None
+        else {"penalty": penalty, "solver": "fista"}
+    )
     score = X[:, 0] if penalty is None else X.sum(axis=1)
     with pytest.warns(jaxreg.ConvergenceWarning, match="no optimum"):
         fit = jaxreg.fit(
