@@ -201,9 +201,13 @@ def kernel(scale: float) -> Row:
     options: Any = {"folds": 5, "shuffle": False, "fit_intercept": False}
     first, ours = timed(partial(jaxreg.kernel_ridge, K, Y, lams, **options))
     seconds, theirs = timed(partial(KernelRidgeCV(n * lams, "precomputed", cv=5).fit, K, Y))
-    at_theirs = np.abs(np.log(theirs.best_alphas_ / n / ours.lam_min)) < 1e-3
-    miss = np.abs(K @ (ours.fit.coef - theirs.dual_coef_)[:, at_theirs]).max() / np.abs(Y).max()
-    note = f"predictions differ by {miss:.0e} of y where the lams agree"
+
+    def residual(coef: Any, lam: Any) -> float:
+        """That of the fits' linear equations, in float64 and as a share of the largest target."""
+        return np.abs(K.astype(float) @ coef + n * lam * coef - Y).max() / np.abs(Y).max()
+
+    both = (ours.fit.coef, ours.lam_min), (theirs.dual_coef_, theirs.best_alphas_ / n)
+    note = "the residuals are {:.0e} and {:.0e}".format(*(residual(*fit) for fit in both))
     return {"First call": first, "Peer": "himalaya", "Its time": seconds, "Note": note}
 
 
