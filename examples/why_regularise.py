@@ -1,4 +1,4 @@
-"""Draws the figures of docs/why-regularise.md, into the folder given or the current one."""
+"""Draws the figures of docs/statistics.md, into the folder given or the current one."""
 
 import sys
 from pathlib import Path

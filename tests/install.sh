@@ -46,6 +46,7 @@ check git
 git/bin/pip install "jaxreg[sklearn,plot]"
 git/bin/python -c "import jaxreg.plot, jaxreg.sklearn"
 
-wheel/bin/pip install "$(echo dist/*.whl)[sklearn,plot,progress]" pandas polars pytest pytest-xdist
+wheel/bin/pip install "$(echo dist/*.whl)[sklearn,plot,progress]" pandas polars pytest pytest-xdist \
+    equinox statsmodels scikit-survival
 git -C "$checkout" archive HEAD README.md docs tests/manual/test_docs.py | tar -x
 wheel/bin/pytest -q -n auto -W error::jaxreg.ConvergenceWarning -k snippets tests

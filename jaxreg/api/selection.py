@@ -200,7 +200,7 @@ def information_criteria(
         noise_var: The errors' variance, a number or ``(T,)``. By default each fit has its own
             mean squared residual, which favours interpolation unless ``n`` is well above ``p``.
             For the gamma and Tweedie losses it is the dispersion, which each fit also estimates.
-        family: Needed for strata, as ``Cox(strata=...)``. docs/losses.md has the likelihoods.
+        family: Needed for strata, as ``Cox(strata=...)``. See docs/cross-validation.md.
         penalty: Needed for a group's ``factor``, for ``Quadratic`` and for a function.
     """
     fit = required_fit(fit)

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 def test_why_regularise_draws_what_the_page_says(tmp_path):
     with jax.enable_x64(False):
         facts = runpy.run_path(str(ROOT / "examples/why_regularise.py"))["draw"](tmp_path)
-    shown = re.findall(r"figures/(.+\.png)", (ROOT / "docs/why-regularise.md").read_text())
+    shown = re.findall(r"figures/(.+\.png)", (ROOT / "docs/statistics.md").read_text())
     assert sorted(shown) == sorted(file.name for file in tmp_path.iterdir())
     assert facts["ridge sd"] < facts["least squares sd"] / 5
     assert facts["least ridge mse"] < facts["least squares mse"] / 2
