@@ -1,7 +1,7 @@
 """Inference, risk, shrinkage and Bayesian views of the linear model with normal errors.
 
-``refit`` and ``debiased_lasso`` cover other losses too. In the rest, weights are precisions,
-as in R's ``lm``: row ``i`` has noise variance ``noise_var / w_i``.
+``refit`` and ``debiased_lasso`` cover other losses too. The other functions treat weights as
+precisions, as R's ``lm`` does: row ``i`` has noise variance ``noise_var / w_i``.
 """
 
 from jaxreg.publishing import publish

@@ -17,7 +17,8 @@ from jaxreg.stats.inference import Inference, require_independent
 from jaxreg.stats.nodewise import nodewise_residuals
 
 _NOTE = "Each interval and p value is for one feature, with no correction for their number."
-_ROWS_FOR_EXACT = 2  # for each feature, from which the nodewise regressions need no penalty
+# With this many rows for each feature, the nodewise regressions need no penalty.
+_ROWS_FOR_EXACT = 2
 
 
 def debiased_lasso(
@@ -33,15 +34,15 @@ def debiased_lasso(
 
     It corrects each coefficient of a standardised lasso along the part of its column that the
     other columns do not explain. The intervals are valid for large ``n`` if the number of
-    relevant features is well below ``sqrt(n) / log(p)``. docs/uncertainty.md has their measured
+    relevant features is well below ``sqrt(n) / log(p)``. docs/statistics.md has their measured
     coverage. The results are in NumPy's float64, and the call works outside JAX transforms.
 
     Args:
-        lam: That of the first lasso. By default 10-fold cross-validation chooses it.
+        lam: The strength of the first lasso. By default 10-fold cross-validation chooses it.
         family: ``"gaussian"`` or ``"logistic"``.
-        node_lam: That of the *nodewise* lassos, of each standardised column on the others. A
-            smaller one gives wider intervals and less bias. By default it is 0 if there are two
-            rows for each feature, and otherwise each column has its own.
+        node_lam: The strength of the *nodewise* lassos, which regress each standardised column on
+            the others. A smaller value gives wider intervals and less bias. By default it is 0 if
+            there are at least two rows for each feature. Otherwise each column gets its own value.
         key: Decides the folds, as in :func:`jaxreg.cross_validate`.
     """
     if family not in ("gaussian", "logistic"):
@@ -71,7 +72,7 @@ def debiased_lasso(
         raise ValueError("every column of X is constant")
     Z = Z[:, varies] / scale[varies]
     names = np.array(read_names(schema.features, len(varies), str))[varies].tolist()
-    nodes, is_exact, status = _unexplained(Z, node_lam, names)
+    nodes, is_exact, status = _regress_on_others(Z, node_lam, names)
     standardised = residual / np.sqrt(np.maximum(variance, np.finfo(float).tiny))
     overlap = np.sum(nodes * Z, axis=0) * scale[varies]
     noise, df = 1.0, np.inf
@@ -88,9 +89,11 @@ def debiased_lasso(
         )
 
     coef, stderr = np.array(first.coef), np.full(X.shape[1], np.inf)
-    # A column with an exact copy has nothing of its own, and keeps an infinite standard error.
-    has_own = is_exact | (np.mean(nodes**2, axis=0) > np.finfo(float).eps)
-    known, nodes, overlap = np.flatnonzero(varies)[has_own], nodes[:, has_own], overlap[has_own]
+    # A column with an exact copy has a nodewise residual of 0, so its coefficient is not
+    # identified. It keeps an infinite standard error.
+    identified = is_exact | (np.mean(nodes**2, axis=0) > np.finfo(float).eps)
+    known = np.flatnonzero(varies)[identified]
+    nodes, overlap = nodes[:, identified], overlap[identified]
     coef[known] += standardised @ nodes / overlap
     stderr[known] = noise * np.linalg.norm(nodes, axis=0) / np.abs(overlap)
     worst = np.asarray(max(status, int(first.status)), np.int32)
@@ -99,8 +102,14 @@ def debiased_lasso(
     return result.with_schema(schema)._with_spread(first._feature_sd)
 
 
-def _unexplained(Z: np.ndarray, lam: float | None, names: Any) -> tuple[np.ndarray, bool, int]:
-    """What the other columns leave of each, whether that is by least squares, and the status."""
+def _regress_on_others(
+    Z: np.ndarray, lam: float | None, names: Any
+) -> tuple[np.ndarray, bool, int]:
+    """Regress each column of ``Z`` on the others.
+
+    Returns the residuals, whether least squares was used in place of the lasso, and the status.
+    Each least-squares residual is multiplied by a constant, which cancels in the caller.
+    """
     n_rows, n_features = Z.shape
     if lam == 0 or (lam is None and n_rows >= _ROWS_FOR_EXACT * n_features and n_rows > 3):
         if n_rows <= n_features + 1:

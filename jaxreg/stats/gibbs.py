@@ -33,10 +33,11 @@ from jaxreg.problem.status import Status
 from jaxreg.single_target import USE_FLOAT64, Outcome, spoil, status_of
 from jaxreg.stats.columns import Columns
 
-_MIXED = 1.05  # the largest split R-hat that counts as converged
-_SOUND_PIVOT = 100  # times eps, as a share of its diagonal entry
+_MAX_R_HAT = 1.05  # the largest split R-hat that counts as converged
+# A Cholesky pivot is trusted if it exceeds `_LEAST_PIVOT * eps` times its diagonal entry.
+_LEAST_PIVOT = 100
 _ADVICE = {
-    Status.MAX_ITER: f"the chains disagree (r_hat > {_MIXED}): raise n_warmup and n_draws",
+    Status.MAX_ITER: f"the chains disagree (r_hat > {_MAX_R_HAT}): raise n_warmup and n_draws",
     Status.STALLED: f"rounding spoilt the draws: raise rate, {USE_FLOAT64}",
 }
 
@@ -51,8 +52,8 @@ class Draws(Outcome):
         intercept: ``(chains, draws)``.
         noise_var: ``(chains, draws)``.
         r_hat: ``(p,)``: each coefficient's split R-hat.
-        status: ``MAX_ITER`` if one of those is above 1.05, and ``STALLED`` if rounding spoilt a
-            draw.
+        status: ``MAX_ITER`` if any R-hat is above 1.05, and ``STALLED`` if rounding made a draw
+            unreliable.
     """
 
     coef: Array
@@ -106,12 +107,13 @@ def bayesian_lasso(
     Args:
         y: ``(n,)``.
         rate: Positive: a number or ``(p,)``.
-        noise_var: That of a row of weight 1. By default it is sampled, under the prior
-            ``1 / noise_var``.
+        noise_var: The noise variance of a row of weight 1. By default it is sampled, under the
+            prior ``1 / noise_var``.
         key: A ``jax.random`` key.
-        n_chains: Run together under ``vmap``. Static, as are the next two.
-        n_draws: Kept from each chain, at least 4.
-        n_warmup: Discarded before them.
+        n_chains: The number of chains, which run together under ``vmap``. It must be static, as
+            must ``n_draws`` and ``n_warmup``.
+        n_draws: The number of draws to keep from each chain, at least 4.
+        n_warmup: The number of draws to discard at the start of each chain.
     """
     observed = Observed(X, y, weights, None, fit_intercept)
     data, form, schema = single_target.read(observed, Shrinkage(standardize=standardize))
@@ -147,18 +149,18 @@ def _run(
     noise_unit = columns.unit * jnp.sqrt(columns.total_weight)
     coef_unit = jnp.sqrt(columns.total_weight) / (rate * problem.factors.l1)
     design, df = R * coef_unit[None, :], columns.n_rows - form.fit_intercept
-    given_variances = partial(_tall, design, dot(design.T, design), along, rest)
+    given_variances = partial(_draw_coef_tall, design, dot(design.T, design), along, rest)
     if design.shape[0] < design.shape[1]:
-        given_variances = partial(_wide, design, along)
+        given_variances = partial(_draw_coef_wide, design, along)
 
     def sweep(variances: Array, key: Array) -> tuple[Array, tuple[Array, Array, Array]]:
         keys = random.split(key, 3)
-        mean, scatter, misfit, sound = given_variances(jnp.sqrt(variances), keys[0])
+        mean, deviation, misfit, sound = given_variances(jnp.sqrt(variances), keys[0])
         if noise_var is None:
             sigma = jnp.sqrt(misfit / (2 * random.gamma(keys[1], df / 2, dtype=dtype)))
         else:
             sigma = jnp.sqrt(noise_var) / noise_unit
-        coef = mean + sigma * scatter
+        coef = mean + sigma * deviation
         return _draw_variances(jnp.abs(coef) / sigma, keys[2]), (coef, sigma, sound)
 
     def chain(key: Array) -> tuple[Array, Array, Array]:
@@ -174,16 +176,19 @@ def _run(
     level_error = form.fit_intercept * sigma * random.normal(level_key, sigma.shape, dtype)
     level = problem.targets.centre[0] + columns.unit * level_error
     draws = coef, level - dot(coef, problem.features.centre), (sigma * noise_unit) ** 2, r_hat
-    status = jnp.where(jnp.all(r_hat <= _MIXED), Status.CONVERGED, Status.MAX_ITER)
+    status = jnp.where(jnp.all(r_hat <= _MAX_R_HAT), Status.CONVERGED, Status.MAX_ITER)
     status = status_of(faults, jnp.where(jnp.all(sound), status, Status.STALLED))
     return Draws(status, *spoil(faults, draws)), faults
 
 
-def _tall(
+def _draw_coef_tall(
     design: Array, gram: Array, target: Array, rest: Array, sd: Array, key: Array
 ) -> tuple[Array, ...]:
-    """Given the prior ``sd``: the coefficients' mean, their scatter at ``sigma = 1``, the sum of
-    squares that informs ``sigma``, and whether the factorisation was sound."""
+    """Draw from the coefficients' normal posterior, given their prior standard deviations ``sd``.
+
+    Returns the posterior mean, a random deviation from it for ``sigma = 1``, the penalised residual
+    sum of squares from which ``sigma`` is drawn, and whether the factorisation was accurate.
+    """
     factor, sound = _factorise(sd[:, None] * gram * sd[None, :])
     white = cho_solve((factor, True), sd * dot(target, design))
     noise = solve_triangular(factor, random.normal(key, sd.shape, sd.dtype), trans=1, lower=True)
@@ -191,8 +196,8 @@ def _tall(
     return sd * white, sd * noise, misfit, sound
 
 
-def _wide(design: Array, target: Array, sd: Array, key: Array) -> tuple[Array, ...]:
-    """:func:`_tall` through an n x n system (Bhattacharya, Chakraborty and Mallick, 2016)."""
+def _draw_coef_wide(design: Array, target: Array, sd: Array, key: Array) -> tuple[Array, ...]:
+    """The same draw through an n x n system (Bhattacharya, Chakraborty and Mallick, 2016)."""
     scaled = design * sd[None, :]
     factor, sound = _factorise(dot(scaled, scaled.T))
     prior, noise = jnp.split(random.normal(key, (sum(design.shape),), sd.dtype), [len(sd)])
@@ -202,13 +207,14 @@ def _wide(design: Array, target: Array, sd: Array, key: Array) -> tuple[Array, .
 
 
 def _factorise(product: Array) -> tuple[Array, Array]:
+    """The Cholesky factor of ``product + I``, and whether every pivot is well above rounding."""
     matrix = product + jnp.eye(len(product), dtype=product.dtype)
     factor, eps = jnp.linalg.cholesky(matrix), jnp.finfo(product.dtype).eps
-    return factor, jnp.all(jnp.diag(factor) ** 2 > _SOUND_PIVOT * eps * jnp.diag(matrix))
+    return factor, jnp.all(jnp.diag(factor) ** 2 > _LEAST_PIVOT * eps * jnp.diag(matrix))
 
 
 def _draw_variances(size: Array, key: Array) -> Array:
-    """The reciprocal of an inverse Gaussian of mean ``1 / size`` and shape 1.
+    """Draw each prior variance, whose reciprocal is inverse Gaussian (mean ``1 / size``, shape 1).
 
     This is the method of Michael, Schucany and Haas (1976), arranged so that nothing cancels.
     """

@@ -14,13 +14,15 @@ from jaxreg.outputs.tabular import Table, of_columns, printable
 from jaxreg.results import is_concrete
 from jaxreg.single_target import Outcome
 
-_DEPENDENT = 1e-13  # an eigenvalue of a correlation matrix
+# Features count as dependent if their correlation matrix has an eigenvalue this small, relative to
+# its largest.
+_DEPENDENT = 1e-13
 _RATIOS = {"logistic": "odds", "binomial": "odds", "multinomial": "odds", "cox": "hazard"}
 _RATIOS |= {"poisson": "rate", "negative_binomial": "rate", "gamma": "mean", "tweedie": "mean"}
 
 
 def require_independent(correlations: np.ndarray, names: Any, where: str = "") -> None:
-    """Dependent features have no standard errors."""
+    """Raise if the features are linearly dependent, since they then have no standard errors."""
     values, vectors = np.linalg.eigh(correlations)
     if len(values) and values[0] <= _DEPENDENT * max(values[-1], 1):
         involved = [name for name, v in zip(names, vectors[:, 0], strict=True) if abs(v) > 1e-3]
@@ -29,7 +31,7 @@ def require_independent(correlations: np.ndarray, names: Any, where: str = "") -
 
 
 def interval_about(centre: Any, stderr: Any, df: Any, level: float) -> tuple[Any, Any]:
-    """By Student's t, which with infinite ``df`` is the normal distribution."""
+    """Confidence limits from Student's t, which for infinite ``df`` is the normal distribution."""
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, not {level!r}")
     df = np.asarray(df, float)
@@ -45,11 +47,12 @@ class Inference(Outcome):
 
     Attributes:
         coef: ``(k,)``, as are ``stderr``, ``z`` and ``p``. For the multinomial loss they have a
-            column for each class after the first, with which each is compared.
+            column for each class after the first, which compares that class with the first.
         stderr: The standard errors.
         features: ``(k,)``: each coefficient's place among the features of ``X``.
         df: The degrees of freedom of Student's t. They are infinite where tests are normal.
-        intercept: With ``intercept_stderr``. None if the model has none, or it is not estimated.
+        intercept: The intercept, whose standard error is ``intercept_stderr``. Both are None if the
+            model has no intercept, or if it is not estimated.
         family: The loss's name.
         note: What the standard errors allow for.
     """
@@ -86,7 +89,7 @@ class Inference(Outcome):
 
     @property
     def _is_printable(self) -> bool:
-        """Even if no feature was selected."""
+        """Only the status is checked, so that a result with no selected features prints too."""
         return is_concrete(self.status) and self.status.ndim == 0
 
     def _two_sided(self, z: Any) -> np.ndarray:

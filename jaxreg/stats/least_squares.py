@@ -43,15 +43,15 @@ class LeastSquares(Outcome):
         stderr: The coefficients' standard errors.
         t: ``coef / stderr``.
         p: Two-sided p values, from Student's t with ``df`` degrees of freedom.
-        intercept: With ``intercept_stderr``, ``intercept_t`` and ``intercept_p``. Without
-            ``fit_intercept`` they are 0, 0, 0 and 1.
+        intercept: The intercept, whose statistics are ``intercept_stderr``, ``intercept_t`` and
+            ``intercept_p``. Without ``fit_intercept`` these four are 0, 0, 0 and 1.
         covariance: ``(p, p)``: ``sigma^2 (X'WX)^-1``, for centred X if there is an intercept.
         sigma: The residual standard deviation.
-        df: The rows that have weight, less the parameters.
+        df: The number of rows with positive weight, minus the number of parameters.
         r_squared: The share of the variance explained, measured from 0 without an intercept.
         spectrum: The eigenvalues of the columns' correlation matrix, largest first.
-        condition_number: The root of the ratio of the largest to the smallest.
-        vif: The variance inflation factors, the diagonal of that matrix's inverse.
+        condition_number: The square root of the ratio of the largest eigenvalue to the smallest.
+        vif: The variance inflation factors: the diagonal of the inverse correlation matrix.
         status: ``STALLED`` if the fit is so nearly exact that rounding rivals the standard errors.
     """
 
@@ -156,8 +156,8 @@ def _run(data: Data, *, form: Form) -> tuple[LeastSquares, Faults]:
     stderr = xp.sqrt(vif) * mean_error / features.norm
     leverage = form.fit_intercept + xp.sum(dot(features.centre / features.norm, inverse) ** 2)
     intercept_stderr = mean_error * xp.sqrt(leverage) if form.fit_intercept else leverage
-    t, intercept_t = _ratio(coef, stderr), _ratio(intercept, intercept_stderr)
-    p = _two_sided(xp.append(t, intercept_t), df)
+    t, intercept_t = _t_statistic(coef, stderr), _t_statistic(intercept, intercept_stderr)
+    p = _two_sided_p(xp.append(t, intercept_t), df)
     estimates = {
         "coef": coef,
         "stderr": stderr,
@@ -177,16 +177,19 @@ def _run(data: Data, *, form: Form) -> tuple[LeastSquares, Faults]:
     return LeastSquares(status_of(faults, status), **parts), faults
 
 
-def _ratio(estimate: Array, stderr: Array) -> Array:
+def _t_statistic(estimate: Array, stderr: Array) -> Array:
     return estimate / xp.where((estimate == 0) & (stderr == 0), 1, stderr)
 
 
-def _two_sided(t: Array, df: Array) -> Array:
-    """``P(|T| > |t|)``. The incomplete beta function loses digits as ``df`` grows, just where
-    Hill's (1970) normalising transformation gains them."""
+def _two_sided_p(t: Array, df: Array) -> Array:
+    """The p value ``P(|T| > |t|)`` under Student's t.
+
+    The incomplete beta function gives it for small ``df``, but loses digits as ``df`` grows. For
+    large ``df``, Hill's (1970) transformation to a normal variable is more accurate.
+    """
     many = df > (50 if t.dtype == xp.float32 else 2000)
     few = xp.where(many, 1, df)
-    # Near t = 0, df / (df + t^2) would round to 1.
+    # Near t = 0, df / (df + t^2) would round to 1, so the complementary area is computed there.
     central = t**2 < 1
     a, b = xp.where(central, 0.5, few / 2), xp.where(central, few / 2, 0.5)
     area = betainc(a, b, xp.where(central, t**2, few) / (few + t**2))

@@ -1,8 +1,11 @@
 """The lasso of each column on all the others, as one batch.
 
-Each of these *nodewise* fits uses a few columns of its own, so they share no working set, and a
-call for each would spend its time preparing. Here every node has a small Gram matrix, one step of
-coordinate descent moves them all, and one product checks them all against the other columns.
+The column that is being predicted is called a *node*. Each node's fit uses a few columns of its
+own, so the fits share no working set. A separate call of ``lasso`` for each would spend most of its
+time on setting up.
+
+Here every node has its own working set and a small Gram matrix. Each step of coordinate descent
+updates all the nodes at once, and one matrix product checks their optimality conditions.
 """
 
 import numpy as np
@@ -10,8 +13,8 @@ import numpy as np
 from jaxreg.api.fits import lasso
 from jaxreg.problem.status import Status
 
-_SET_SIZES = 16, 24, 32, 48, 64, 96
-_SWEEPS = 30  # for each size
+_SET_SIZES = 16, 24, 32, 48, 64, 96  # of the working sets, tried in turn
+_SWEEPS = 30  # the most passes of coordinate descent at each size
 _NODES_AT_ONCE = 256
 # A node is solved when no optimality condition is off by more than this share of its lam. Any
 # residual gives a valid standard error, and a more accurate one only lessens the bias.
@@ -19,8 +22,9 @@ _VIOLATION = 0.01
 
 
 def nodewise_residuals(Z: np.ndarray, lam: float | None) -> tuple[np.ndarray, int]:
-    """What the other columns leave of each, and the worst status. The columns of ``Z`` must have a
-    mean square of 1.
+    """Each column's residual from its lasso on the other columns, and the worst status.
+
+    The columns of ``Z`` must have a mean square of 1.
 
     The column that is most correlated with a node is not penalised. Otherwise a near copy would
     leave a residual along the node itself, and its interval would be far too narrow.
@@ -33,12 +37,13 @@ def nodewise_residuals(Z: np.ndarray, lam: float | None) -> tuple[np.ndarray, in
         nearest = rows, np.abs(correlations).argmax(axis=1)
         coef[nearest], factor[nearest] = correlations[nearest], 0
         factor[rows, nodes] = np.inf
-        # A lasso's lam should follow its noise, which is about what the nearest column leaves.
+        # A lasso's lam should be proportional to the noise's standard deviation. That is estimated
+        # from the node's residual on its most correlated column alone.
         noise = np.sqrt(np.maximum(1 - coef[nearest] ** 2, np.finfo(float).eps))
         lams = noise * np.sqrt(np.log(len(columns) + 1) / len(Z))
         lams = lams if lam is None else np.full_like(lams, lam)
 
-        residuals[nodes], is_unsolved = _descend(columns, nodes, coef, lams, factor)
+        residuals[nodes], is_unsolved = _solve_on_working_sets(columns, nodes, coef, lams, factor)
         if is_unsolved.any():  # Highly correlated columns are slow under coordinate descent.
             rest, own = nodes[is_unsolved], factor[is_unsolved].T
             fit = lasso(Z, Z[:, rest], lams[is_unsolved], penalty_factor=own, fit_intercept=False)
@@ -54,10 +59,13 @@ def _correlations(columns: np.ndarray, nodes: np.ndarray, residuals: np.ndarray)
     return correlations
 
 
-def _descend(
+def _solve_on_working_sets(
     columns: np.ndarray, nodes: np.ndarray, coef: np.ndarray, lams: np.ndarray, factor: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The residuals, and which nodes still violate their optimality conditions."""
+    """Solve on growing working sets, and update ``coef`` in place.
+
+    Returns the residuals, and which nodes still violate their optimality conditions.
+    """
     residuals, thresholds = columns[nodes] - coef @ columns, lams[:, None] * factor
     neg_grad = _correlations(columns, nodes, residuals)
     is_unsolved = np.any(np.abs(neg_grad) - thresholds > _VIOLATION * lams[:, None], axis=1)
@@ -69,7 +77,9 @@ def _descend(
         chosen = live[:, None], np.argpartition(score, -size, axis=1)[:, -size:]
         sets = columns[chosen[1]]
         grams = sets @ sets.swapaxes(1, 2) / columns.shape[1]
-        coef[chosen] = _sweeps(grams, coef[chosen], neg_grad[chosen], thresholds[chosen], allowed)
+        coef[chosen] = _coordinate_descent(
+            grams, coef[chosen], neg_grad[chosen], thresholds[chosen], allowed
+        )
 
         residuals[live] = columns[nodes[live]] - (coef[chosen][:, None] @ sets)[:, 0]
         neg_grad[live] = _correlations(columns, nodes[live], residuals[live])
@@ -80,7 +90,7 @@ def _descend(
     return residuals, is_unsolved
 
 
-def _sweeps(
+def _coordinate_descent(
     grams: np.ndarray,
     coef: np.ndarray,
     neg_grad: np.ndarray,

@@ -31,8 +31,8 @@ from jaxreg.scalar_search import minimise_each
 from jaxreg.single_target import Outcome, spoil, status_of
 from jaxreg.stats.columns import RESOLVED, Axes, Columns
 
-_GRID = 512
-_FLAT = 1e-3  # a difference in log evidence that means nothing
+_GRID_SIZE = 512  # the number of lams at which the evidence is first evaluated
+_FLAT = 1e-3  # a difference in log evidence this small counts as a tie
 _ADVICE = {
     Status.NO_OPTIMUM: "the evidence is as high at a zero or an infinite lam, so the data do not "
     "choose one: give lam"
@@ -42,17 +42,20 @@ _ADVICE = {
 @pytree
 @dataclass(frozen=True, repr=False, eq=False)
 class NormalPosterior(Outcome):
-    """The result of :func:`normal_posterior`, as a pytree. Map its methods over a batch.
+    """The result of :func:`normal_posterior`, as a pytree.
+
+    For a batch of posteriors, call the methods inside ``vmap``.
 
     Attributes:
         mean: ``(p,)``: the posterior mean, which is ridge at ``lam``.
         stderr: ``(p,)``: the posterior standard deviations.
-        intercept: Its posterior mean.
+        intercept: The intercept's posterior mean.
         lam: As given, or else the lam of highest evidence.
-        noise_var: Likewise.
-        log_evidence: The log density of ``y`` given those two. The intercept's prior density is 1.
-        status: ``NO_OPTIMUM`` if lam was to be chosen, and the evidence is as high in the limit of
-            a zero or an infinite one.
+        noise_var: As given, or else the noise variance of highest evidence.
+        log_evidence: The log density of ``y`` given ``lam`` and ``noise_var``. The intercept's flat
+            prior is taken to have density 1.
+        status: ``NO_OPTIMUM`` if lam was not given, and the evidence is as high in the limit of a
+            zero or an infinite lam as at any other.
     """
 
     mean: Array
@@ -61,13 +64,13 @@ class NormalPosterior(Outcome):
     lam: Array
     noise_var: Array
     log_evidence: Array
-    _stretch: Array
+    _stretch: Array  # this and `_vectors` are as in `Axes`
     _vectors: Array
-    _spread: Array  # the standard deviation along each vector
-    _prior_spread: Array  # and off them all
-    _centre: Array
+    _spread: Array  # the posterior standard deviation along each of those vectors
+    _prior_spread: Array  # the prior standard deviation, which holds outside their span
+    _centre: Array  # the columns' means, or 0 without an intercept
     _level: Array  # the prediction at the centre
-    _level_var: Array
+    _level_var: Array  # the posterior variance of that prediction
 
     @property
     def covariance(self) -> Array:
@@ -83,7 +86,7 @@ class NormalPosterior(Outcome):
         return _interval(self.mean, self.stderr, level)
 
     def predictive_interval(self, X: Numbers, level: ArrayLike = 0.95) -> tuple[Array, Array]:
-        """The same for a new ``y`` of weight 1 at each row of ``X``, noise included."""
+        """The central interval for a new ``y`` of weight 1 at each row of ``X``, noise included."""
         return _interval(self.predict(X), self._at_rows(NormalPosterior._predictive_sd, X), level)
 
     def _linear(self) -> Linear:
@@ -128,7 +131,7 @@ class NormalPosterior(Outcome):
         return X - self._centre.reshape(*[1] * (X.ndim - 1), -1)
 
     def _factor(self, rows: Array) -> Array:
-        """A matrix whose square is the covariance of ``rows @ coef``."""
+        """A matrix ``F`` such that ``F F'`` is the posterior covariance of ``rows @ coef``."""
         rows = rows * self._stretch[None, :]
         along = dot(rows, self._vectors)
         if along.shape == rows.shape:
@@ -155,9 +158,9 @@ def normal_posterior(
 
     Args:
         y: ``(n,)``.
-        lam: Positive. By default the one that maximises the evidence.
-        noise_var: The noise variance of a row of weight 1. By default the one that maximises the
-            evidence. Either way the intervals take it as known.
+        lam: Positive. By default the value that maximises the evidence (the marginal likelihood).
+        noise_var: The noise variance of a row of weight 1. By default the value that maximises the
+            evidence. Either way, the intervals treat it as known.
         penalty_factor: ``pf``, positive and finite.
     """
     shrinkage = Shrinkage("ridge", 0.0, penalty_factor, standardize=standardize)
@@ -183,7 +186,7 @@ def _run(
         faults |= {} if value is None else unless_positive(name, value)
 
     def evidence(log_lam: Array) -> tuple[Array, Array]:
-        """Its log, less what depends on the weights alone, and the noise variance."""
+        """The log evidence, without the terms in the weights alone, and the noise variance."""
         ratio = (axes.roots * jnp.exp(-log_lam / 2)) ** 2
         misfit = total * (axes.rest + jnp.sum(axes.along**2 / (1 + ratio)))
         noise = misfit / df if noise_var is None else noise_var
@@ -192,7 +195,7 @@ def _run(
 
     at_edge = jnp.array(False)
     if lam is None:
-        log_lam, at_edge = _maximise(lambda log_lam: evidence(log_lam)[0], axes)
+        log_lam, at_edge = _maximise_evidence(lambda log_lam: evidence(log_lam)[0], axes)
         lam = jnp.exp(log_lam)
     log_evidence, noise = evidence(jnp.log(lam))
     log_evidence += jnp.sum(jnp.log(jnp.where(data.row_weights > 0, data.row_weights, 1))) / 2
@@ -205,7 +208,7 @@ def _run(
     spread, prior_spread = jnp.sqrt(noise / total / curvature), jnp.sqrt(noise / total / lam)
     variance = dot(axes.vectors**2, spread**2)
     if not axes.complete:
-        variance += _share_off(axes.vectors) * prior_spread**2
+        variance += _squared_distance_to_span(axes.vectors) * prior_spread**2
     level = columns.problem.targets.centre[0]
     parts = {
         "mean": mean,
@@ -226,24 +229,25 @@ def _run(
     return NormalPosterior(status, **spoil(faults, parts)), faults
 
 
-def _share_off(vectors: Array) -> Array:
+def _squared_distance_to_span(vectors: Array) -> Array:
     """The squared distance from each coordinate's unit vector to the span of ``vectors``."""
     on = jnp.sum(vectors**2, axis=1)
-    # 1 - on cancels near 1. The shares sum to the number of vectors, so few can be there.
+    # `1 - on` loses its digits where `on` is near 1, so the distance is computed directly there.
+    # Few entries can be near 1, because `on` sums to the number of vectors.
     near = lax.top_k(on, min(2 * vectors.shape[1], len(on)))[1]
     off = jax.nn.one_hot(near, len(on), dtype=on.dtype) - dot(vectors[near], vectors.T)
     return (1 - on).at[near].set(jnp.sum(off**2, axis=1))
 
 
-def _maximise(evidence: Callable[[Array], Array], axes: Axes) -> tuple[Array, Array]:
-    """The best log lam, and whether an end of the range is as good.
+def _maximise_evidence(evidence: Callable[[Array], Array], axes: Axes) -> tuple[Array, Array]:
+    """The log lam of highest evidence, and whether an end of the range searched is as good.
 
     There can be several peaks, so a grid finds the highest before a search refines it.
     """
     log_eps = jnp.log(jnp.finfo(axes.roots.dtype).eps)
     ends = lax.stop_gradient(jnp.stack([axes.smallest, axes.roots[0]]))
     low, high = 2 * jnp.log(jnp.where(axes.roots[0] > 0, ends, 1))
-    grid = jnp.linspace(low + 2 * log_eps + jnp.log(RESOLVED), high - log_eps, _GRID)
+    grid = jnp.linspace(low + 2 * log_eps + jnp.log(RESOLVED), high - log_eps, _GRID_SIZE)
     values = lax.stop_gradient(jax.vmap(evidence)(grid))
     best = jnp.argmax(values)
     flat = _FLAT + 4 * jnp.exp(log_eps) * jnp.abs(values[best])
@@ -254,14 +258,14 @@ def _maximise(evidence: Callable[[Array], Array], axes: Axes) -> tuple[Array, Ar
 
         def derivatives(steps: Array) -> tuple[Array, Array]:
             rise, change = jax.jvp(slope, (middle + steps * spacing,), (spacing,))
-            return jnp.where(jnp.abs(steps) < 1, -rise, steps), -change  # walls at the neighbours
+            # Beyond the neighbouring grid points, a false slope sends the search back.
+            return jnp.where(jnp.abs(steps) < 1, -rise, steps), -change
 
         return middle + spacing * minimise_each(derivatives, jnp.zeros_like(middle))
 
-    def divide(curvature: Callable[[Array], Array], push: Array) -> Array:
-        return push * jnp.where(
-            at_edge, 0, 1 / jnp.where(at_edge, 1, curvature(jnp.ones_like(push)))
-        )
+    def divide(curvature: Callable[[Array], Array], rhs: Array) -> Array:
+        """The linear solve for ``custom_root``. A lam at an end of the range has derivative 0."""
+        return rhs * jnp.where(at_edge, 0, 1 / jnp.where(at_edge, 1, curvature(jnp.ones_like(rhs))))
 
     return lax.custom_root(jax.grad(evidence), grid[best], refine, divide), at_edge
 

@@ -85,19 +85,21 @@ def map_estimate(
     ``l2 = noise_var / scale^2`` and a Laplace prior is the lasso with ``l1 = 2 noise_var / scale``.
 
     Args:
-        prior: For :class:`Normal`, :class:`Laplace` and :class:`AsymmetricLaplace`, each scale is
-            positive, and a number or ``(p,)``. Infinity makes it flat. Any other is the same for
-            every coefficient: a :class:`StudentT`, a :class:`GeneralisedNormal`, or a JAX
-            function that gives each one's log density. Its mode may be only a local one.
+        prior: A :class:`Normal`, :class:`Laplace` or :class:`AsymmetricLaplace`, in which each
+            scale is a positive number or has shape ``(p,)``. An infinite scale makes the prior
+            flat. It may also be a :class:`StudentT`, a :class:`GeneralisedNormal`, or a JAX
+            function that gives each coefficient's log density. These last three are the same for
+            every coefficient, and the mode that is found may be only a local one.
         noise_var: The noise variance of a row of weight 1.
 
     Returns:
-        The :func:`jaxreg.ridge` or :func:`jaxreg.lasso` fit. A prior with one scale goes into its
-        ``lam``. Any other goes into penalty factors, and ``lam`` is ``noise_var / sum(weights)``.
+        The :func:`jaxreg.ridge` or :func:`jaxreg.lasso` fit. If the prior has a single scale, that
+        scale is part of the fit's ``lam``. Otherwise the scales become penalty factors, and ``lam``
+        is ``noise_var / sum(weights)``.
     """
     if not isinstance(prior, Normal | Laplace | AsymmetricLaplace):
         observed = Observed(X, y, weights, offset, fit_intercept)
-        return _by_density(observed, prior, noise_var, Solving(tol, max_iter))
+        return _mode_from_density(observed, prior, noise_var, Solving(tol, max_iter))
     kind: Kind = "ridge" if isinstance(prior, Normal) else "lasso"
     shrinkage = Shrinkage(kind, float(kind == "lasso"))
     given = Observed(X, y, weights, offset, fit_intercept)
@@ -114,7 +116,7 @@ def map_estimate(
     observed = Observed(data.X, data.y, data.weights, data.offset, fit_intercept)
     solving = Solving(tol, max_iter)
     if isinstance(prior, AsymmetricLaplace):
-        doubled, factor, lower, upper = without_compiling(_two_sided, data.X, *rates)
+        doubled, factor, lower, upper = without_compiling(_split_by_sign, data.X, *rates)
         parts = Shrinkage(kind, 1.0, factor, lower, upper)
         fit = run_fit(observed._replace(X=doubled), parts, Lams.one(lam), solving)
         fit = replace(
@@ -129,7 +131,8 @@ def map_estimate(
     return described(fit, schema, data)
 
 
-def _by_density(observed: Observed, prior: Any, noise_var: Numbers, solving: Solving) -> Fit:
+def _mode_from_density(observed: Observed, prior: Any, noise_var: Numbers, solving: Solving) -> Fit:
+    """The posterior mode, with the prior's negative log density as the penalty."""
     data, _ = read_call(observed, Shrinkage(), keeps_sparse=True)
     dtype = data.X.dtype
     numbers: tuple[Array, ...] = ()
@@ -137,9 +140,9 @@ def _by_density(observed: Observed, prior: Any, noise_var: Numbers, solving: Sol
     if isinstance(prior, StudentT | GeneralisedNormal):
         numbers = tuple(shaped("a prior's number", n, dtype, ()) for n in prior)
         kind: Any = type(prior)
-        penalty = Function(_negated(kind), numbers)
+        penalty = Function(_negative_log_density(kind), numbers)
     elif callable(prior):
-        penalty = Function(_negated(prior))
+        penalty = Function(_negative_log_density(prior))
     else:
         raise ValueError(f"prior must be one of jaxreg.stats' or a log density, not {prior!r}")
     is_bridge = isinstance(prior, GeneralisedNormal) and is_readable(numbers[0]) and numbers[0] < 1
@@ -158,8 +161,9 @@ def _by_density(observed: Observed, prior: Any, noise_var: Numbers, solving: Sol
     return run_fit(observed, Shrinkage(penalty=penalty), Lams.one(lam), solving)
 
 
-@lru_cache(maxsize=64)  # a new function would compile again
-def _negated(density: Any) -> Callable[..., Array]:
+# The cache returns the same function each time, since a new one would be compiled again.
+@lru_cache(maxsize=64)
+def _negative_log_density(density: Any) -> Callable[..., Array]:
     if density in (StudentT, GeneralisedNormal):
         return lambda b, *numbers: -density(*numbers).log_prob(b)
     return lambda b: -density(b)
@@ -168,7 +172,7 @@ def _negated(density: Any) -> Callable[..., Array]:
 def _strengths(
     kind: Kind, scales: list[Array], noise_var: Array, weights: Array
 ) -> tuple[Array, list[Array], Faults]:
-    """The lam of a prior of scale 1, and each scale's factor on it."""
+    """The lam for a prior of scale 1, the factor by which each scale multiplies it, and faults."""
     rates = [(1 / xp.asarray(scale)) ** (2 if kind == "ridge" else 1) for scale in scales]
     allowed = xp.hstack([(s > 0) & xp.isfinite(r) for s, r in zip(scales, rates, strict=True)])
     message = f"a prior's scale must be positive, and invertible in {weights.dtype}"
@@ -176,8 +180,11 @@ def _strengths(
     return spoil(faults, noise_var / xp.sum(weights)), rates, faults
 
 
-def _two_sided(X: Array, *rates: Array) -> tuple[Array, ...]:
-    """A lasso in the negative and the positive part of each coefficient."""
+def _split_by_sign(X: Array, *rates: Array) -> tuple[Array, ...]:
+    """Write an asymmetric penalty as a lasso in each coefficient's negative and positive parts.
+
+    Returns X with its columns twice over, the penalty factors, and the lower and upper bounds.
+    """
     zero = xp.zeros(X.shape[1], X.dtype)
     return (
         xp.tile(X, (1, 2)),

@@ -46,11 +46,12 @@ def refit(
 ) -> Inference:
     """Fit the selected features again with no penalty and no bounds, and give standard errors.
 
-    They ignore the selection, so on the rows that chose the features the p values are too small.
-    On other rows they are valid. The work is in NumPy's float64, outside JAX transforms.
+    The standard errors ignore the selection, so on the rows that chose the features the p values
+    are too small. On other rows they are valid. The call computes in NumPy's float64, and works
+    only outside JAX transforms.
 
-    A category whose levels were all selected loses the first of them, as its reference. Otherwise
-    the levels that were not selected are the reference together.
+    If all the levels of a category were selected, the first is dropped and becomes the reference.
+    Otherwise the levels that were not selected together form the reference.
 
     Args:
         fit: One fit to one target, or a cross-validation. Its loss must be a likelihood.
@@ -76,9 +77,9 @@ def refit(
     )
     observed = in_row_order(recall(fit.schema, given, Shrinkage(standardize=None), ROW_OPTIONS)[0])
     clusters = by_row("clusters", clusters, row_labels(X, y))
-    features = _selected(fit)
+    features = _selected_features(fit)
     names = tuple(np.array(read_names(fit.feature_names, len(fit.coef), str))[features].tolist())
-    columns = _columns(fit.schema.rows(X), features, len(fit.coef))
+    columns = _dense_columns(fit.schema.rows(X), features, len(fit.coef))
     # A column of zeros stands in for an empty selection.
     observed = observed._replace(
         X=columns if len(features) else np.zeros((len(columns), 1)),
@@ -145,19 +146,21 @@ def refit(
     return result.with_schema(schema)._with_spread(feature_spread(columns) if names else None)
 
 
-def _selected(fit: Fit) -> np.ndarray:
+def _selected_features(fit: Fit) -> np.ndarray:
+    """The indices of the selected features, without any level that must serve as a reference."""
     is_used: Any = np.reshape(fit.coef, (len(fit.coef), -1)).any(axis=1)
     first, has_constant = 0, fit.schema.fit_intercept or fit.family == "cox"
     for column in fit.schema.encoding or ():
         own = slice(first, first := first + len(column.features))
         if column.levels and not column.has_reference and is_used[own].all():
-            # Without an intercept, the first such category stands in for one.
+            # If the model has no intercept, the first category with all its levels selected keeps
+            # them all, since together they act as the intercept.
             is_used[own.start] = not has_constant
             has_constant = True
     return np.flatnonzero(is_used)
 
 
-def _columns(X: Numbers, features: np.ndarray, n_features: int) -> np.ndarray:
+def _dense_columns(X: Numbers, features: np.ndarray, n_features: int) -> np.ndarray:
     X = jax.device_get(as_matrix("X", X))
     if X.shape[1:] != (n_features,):
         raise ValueError(f"X must have shape (n, {n_features}), not {X.shape}")
@@ -166,7 +169,7 @@ def _columns(X: Numbers, features: np.ndarray, n_features: int) -> np.ndarray:
 
 
 def _scales(columns: np.ndarray, names: tuple[str, ...], is_centred: bool) -> np.ndarray:
-    """Each column's root mean square. Columns that could not be told apart are refused."""
+    """Each column's root mean square. Constant or linearly dependent columns raise."""
     if not np.isfinite(columns).all():
         raise ValueError("X holds NaN or infinity")
     if len(names) + is_centred >= len(columns):
@@ -192,7 +195,10 @@ def _covariance(
     names: tuple[str, ...],
     has_optimum: bool,
 ) -> tuple[Any, Any]:
-    """(k, classes, k, classes) for the coefficients of ``Z``, and the degrees of freedom."""
+    """The covariance of the coefficients of ``Z``, and the degrees of freedom for their tests.
+
+    The covariance has shape (k, classes, k, classes).
+    """
     weights, repeats = likelihood_weights(data.loss, data.row_weights)
     loss, eta = (
         data.loss.weighted(weights),
@@ -200,7 +206,8 @@ def _covariance(
     )
     y = loss.labels(data.y.reshape(eta.shape))
     slope, residual_df = loss.slope(eta, y)[:, :, 0], np.count_nonzero(weights) - Z.shape[1]
-    # The curvature is linear in y, so at the mean it is the expected information.
+    # The curvature is linear in y, so putting the fitted mean in place of y gives the expected
+    # information. The sandwich estimate uses the observed information.
     response: Any = y if is_robust or loss.joins_rows or loss.has_classes else loss.mean(eta)
     curvature, coupling = loss.hessian(eta, response)
     classes = range(int(loss.has_classes), eta.shape[1])
@@ -215,7 +222,8 @@ def _covariance(
         hazards = loss.across(eta, np.sum(weights, keepdims=True))  # type: ignore[arg-type]
         size = np.sqrt(np.diag(information))
         information = information - Z.T @ hazards.apply(Z[:, None])[:, 0]
-        # A feature that is the same throughout each risk set, as a stratum is, tells nothing.
+        # A feature that is constant within each risk set, such as a stratum's indicator, has no
+        # effect on the partial likelihood.
         if has_optimum:
             require_independent(information / np.outer(size, size), names, "within the risk sets")
     covariance, df = np.linalg.pinv(information, hermitian=True), np.inf
@@ -249,8 +257,11 @@ def _score_variance(scores: Any, weights: Any, repeats: Any, clusters: Any) -> A
 
 
 def _cox_scores(loss: Survival, eta: Any, Z: Any) -> Any:
-    """Each row's score residual: how far its features lie from the mean of those at risk, summed
-    over its event less the events that it was expected to have."""
+    """Each row's score residual in the Cox model.
+
+    At each event time, take the row's features minus their risk-weighted mean over the risk set.
+    The residual sums these differences, each times the row's observed minus expected events.
+    """
     at = loss.hazards(eta)
     Z = Z[at.sets.order]
     means = at.in_band(at.totals(at.risk * Z[:, None])) / at.denominator

@@ -29,7 +29,7 @@ class Risk(Outcome):
     """The result of :func:`ridge_risk`, as a pytree. Each array is shaped like ``lams``.
 
     Attributes:
-        mse: ``E |b - coef|^2`` for the ridge estimate ``b``: the sum of the next two.
+        mse: ``E |b - coef|^2`` for the ridge estimate ``b``. It is ``bias_squared + variance``.
         bias_squared: ``|E b - coef|^2``.
         variance: ``E |b - E b|^2``.
     """

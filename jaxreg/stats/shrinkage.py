@@ -26,9 +26,9 @@ def james_stein(
     Args:
         x: ``(p,)``.
         noise_var: The variance of the independent normal noise in each entry.
-        toward: A number, ``(p,)``, or ``"mean"`` for the mean of ``x``. Estimating that makes
-            the constant ``p - 3``, and needs ``p >= 4``.
-        positive_part: Whether to stop the factor at 0, which lowers the error further.
+        toward: A number, ``(p,)``, or ``"mean"`` for the mean of ``x``. With ``"mean"``, ``p - 3``
+            replaces ``p - 2`` in the formula, and ``p`` must be at least 4.
+        positive_part: Whether to clip the shrinkage factor at 0, which lowers the error further.
     """
     toward = by_row("toward", toward, row_labels(x))
     clipped, x = flag("positive_part", positive_part), as_numbers("x", x)
