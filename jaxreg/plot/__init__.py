@@ -1,7 +1,7 @@
 """Figures of paths, cross-validations and predictions. They need the extra ``plot``.
 
-Each draws on the ``Axes`` given, or on a new figure, and returns it. Models grow from left to
-right, so lam falls that way.
+Each function draws on the ``Axes`` given, or on a new figure, and returns the ``Axes``. The x axis
+has lam decreasing from left to right, so that the larger models are on the right.
 """
 
 from jaxreg.extras import require

@@ -12,7 +12,7 @@ def axes_or_new(ax: Axes | None) -> Axes:
 
 
 def scale_for_lams(ax: Axes, lams: np.ndarray) -> None:
-    """A plain log scale would drop lam = 0."""
+    """Give the x axis a reversed log scale. If a lam is 0, use symlog so that it can be shown."""
     if np.any(lams == 0):
         exponents = np.log10(lams[lams > 0] if lams.any() else [1])
         decades = 10.0 ** np.arange(np.floor(exponents.min()), exponents.max() + 0.01)
@@ -24,10 +24,11 @@ def scale_for_lams(ax: Axes, lams: np.ndarray) -> None:
 
 
 def count_on_top(ax: Axes, x: np.ndarray, counts: np.ndarray) -> None:
-    """At the fits nearest to a few evenly spaced places."""
+    """Add a top axis that counts the non-zero coefficients, at a few evenly spaced fits."""
     at = ax.xaxis.get_transform().transform(x.astype(float))
     known = np.flatnonzero(np.isfinite(at))
-    if known.size and ax.get_xscale() != "symlog":  # which a secondary axis cannot follow
+    # A secondary axis cannot follow a symlog scale.
+    if known.size and ax.get_xscale() != "symlog":
         places = np.linspace(at[known].min(), at[known].max(), 7)
         nearest = np.unique(known[np.abs(at[known] - places[:, None]).argmin(axis=1)])
         top = ax.secondary_xaxis("top", xlabel="non-zero coefficients")

@@ -52,7 +52,8 @@ def path(
     Args:
         fit: A result that has coefficients, or a fitted estimator.
         names: One for each feature. By default those of the frame that was fitted.
-        against: ``"lam"``, ``"l1_norm"`` or ``"deviance"``. Subsets have a size for a lam.
+        against: What the x axis shows: ``"lam"``, ``"l1_norm"`` or ``"deviance"``. For best
+            subsets, ``"lam"`` shows the subset's size.
         scale: Multiplies each feature's coefficient. Pass the columns' standard deviations to
             compare features that have different units.
         n_labels: How many features, or groups, to colour and name: those whose effects per
@@ -84,7 +85,8 @@ def path(
     against = models.along if against == "lam" else against
 
     main = ranked[:n_labels]
-    if (groups := groups_of(fit)) is not None:  # each is named at its largest member
+    # Each group is labelled once, on the line of its largest member.
+    if (groups := groups_of(fit)) is not None:
         main = ranked[np.sort(np.unique(np.array(groups)[ranked], return_index=True)[1])][:n_labels]
         labels = read_names(groups, len(groups))
     rest = ranked[~np.isin(ranked, main)]
@@ -131,7 +133,7 @@ def _read_models(result: Any, target: Target, scale: Numbers | None) -> tuple[Mo
 
 
 def _largest_first(models: Models, spread: np.ndarray | None) -> np.ndarray:
-    """The features that are ever used."""
+    """The features that are non-zero in any model, in decreasing order of their largest effect."""
     order = np.argsort(-models.sizes(spread), kind="stable")
     return order[models.sizes(None)[order] > 0]
 
@@ -145,6 +147,7 @@ def _dots(
     quantity: str,
     converged: bool,
 ) -> Axes:
+    """Draw the ``count`` largest coefficients as dots, with one feature on each line."""
     main = ranked[:count]
     heights = np.arange(len(main))
     for title, coef, marker in zip(models.titles, models.coef[..., 0], "ox", strict=False):
@@ -168,12 +171,14 @@ def _shortened(text: str) -> str:
 
 
 def _label_ends(ax: Axes, lines: list, labels: list[str]) -> None:
-    """In the right margin, moved apart so that none overlap."""
+    """Label each line in the right margin, and move the labels apart so that none overlap."""
     ends = np.nan_to_num([line.get_xydata()[-1] for line in lines]).reshape(-1, 2)
     (low, high), order = ax.get_ylim(), np.argsort(ends[:, 1])
     points = 72 * ax.get_position().height * ax.figure.bbox.height / ax.figure.dpi
     steps = np.arange(len(lines)) * min(1.35 * _LABEL_POINTS / points, 1 / max(len(lines), 1))
-    # Less a step for each label below, the heights need only be in order.
+    # Labels must be at least one step apart. Subtract a step for each label below, and the
+    # condition becomes that the heights do not decrease. The mean of a running maximum and a
+    # running minimum meets it.
     slack = (ends[order, 1] - low) / (high - low) - steps
     slack = (np.maximum.accumulate(slack) + np.minimum.accumulate(slack[::-1])[::-1]) / 2
     for index, height in zip(order, slack.clip(0, 1 - steps.max(initial=0)) + steps, strict=True):

@@ -45,7 +45,7 @@ def cv_curve(cv: Selection, *, target: Target = None, ax: Axes | None = None) ->
 
 
 def _keep_minimum_visible(ax: Axes, null_error: float, mean: np.ndarray, se: np.ndarray) -> None:
-    """Overfitting can raise the error a hundredfold, which would flatten the rest of the curve."""
+    """Limit the y axis if overfitting raises the error enough to flatten the rest of the curve."""
     best = np.argmin(np.nan_to_num(mean, nan=np.inf))
     low = mean[best] - se[best]
     span = max(null_error, mean[best] + se[best]) - low
@@ -60,7 +60,7 @@ def cv_map(
 
     Args:
         cv: The result of ``cross_validate``.
-        l1_ratio: The sequence that it was given.
+        l1_ratio: The sequence of ratios that was passed to ``cross_validate``.
         target: Which column of a 2-D ``y``.
     """
     result = _read_selection(cv, target)
@@ -69,7 +69,7 @@ def cv_map(
     ratios = np.ravel(as_numbers("l1_ratio", l1_ratio))
     if result.relax is not None and len(ratios) and len(lams) % len(ratios) == 0:
         own = np.arange(len(lams)) // len(ratios) == best.argmax() // len(ratios)
-        lams, mean, best = lams[own], mean[own], best[own]  # at the chosen share
+        lams, mean, best = lams[own], mean[own], best[own]  # the curves at the chosen `relax`
     chosen = np.isclose(ratios, result.l1_ratio)
     if len(ratios) != len(lams) or not np.any(chosen & best):
         raise ValueError("l1_ratio must be the sequence that cross_validate was given, in order")
@@ -91,7 +91,7 @@ def cv_map(
     ax.set_yticks(range(len(order)), [f"{ratio:g}" for ratio in ratios[order]])
     ax.set(xlabel="lam", ylabel="l1_ratio")
     ax.figure.colorbar(mesh, ax=ax, label=error_title(result))
-    # Above the map, where it hides no cell.
+    # The legend goes above the map, where it hides no cell.
     _legend(ax, result, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     return ax
 
@@ -103,7 +103,7 @@ def _read_selection(cv: Selection, target: Target) -> Selection:
 
 
 def _cell_edges(ax: Axes, grid: np.ndarray) -> np.ndarray:
-    """Midway between neighbours, as the axis shows them."""
+    """The edges of the map's cells, midway between neighbouring lams on the axis's own scale."""
     warp = ax.xaxis.get_transform()
     at = warp.transform(grid.astype(float))
     half = np.diff(at) / 2 if len(at) > 1 else np.array([0.1])

@@ -32,7 +32,7 @@ def roc(
     target: Target = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The true against the false positive rate on these rows, at every threshold.
+    """The true positive rate against the false positive rate on these rows, at every threshold.
 
     The arguments are those of :func:`jaxreg.assess`, for one fit. ``target`` picks a column of a
     2-D ``y``, or the class of a multinomial fit to set against the rest.
@@ -90,7 +90,7 @@ def survival(curves: SurvivalCurves, labels: Any = None, *, ax: Axes | None = No
     """A step curve for each row of ``BaselineHazard.curves`` or :func:`jaxreg.survival_curves`.
 
     Args:
-        labels: One for each row. By default up to ten rows are numbered.
+        labels: One for each row. By default the rows are numbered, if there are at most ten.
     """
     if not isinstance(curves, SurvivalCurves) or np.ndim(curves.survival) > 2:
         raise ValueError("curves must be the SurvivalCurves of one fit")
