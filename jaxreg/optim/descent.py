@@ -30,7 +30,7 @@ from jaxreg.solvers.plan import Controls, Plan
 
 
 class History(NamedTuple):
-    """Where each step of :func:`tune` started, along a leading axis."""
+    """The penalty and the error at the start of each step of :func:`tune`, along a leading axis."""
 
     lam: Array
     l1_ratio: Array
@@ -40,7 +40,7 @@ class History(NamedTuple):
 
 
 class Tuning(NamedTuple):
-    """The result of :func:`tune`: the step of least error, and all of them.
+    """The result of :func:`tune`: the step of least error, and the history of all the steps.
 
     Attributes:
         fit: The fit to ``X`` and ``y`` at that step's penalty.
@@ -67,13 +67,15 @@ class Search:
 
 
 class _Trial(NamedTuple):
+    """The held-out error at one penalty, and the fit to the training data at that penalty."""
+
     errors: Array  # (1, T)
-    path: Fit  # of one lam
+    path: Fit  # a path with a single lam
     status: Array
     faults: Faults
 
 
-_Judge = Callable[[Data, Array], _Trial]
+_Evaluator = Callable[[Data, Array], _Trial]
 
 
 @program("plan", "search")
@@ -89,47 +91,50 @@ def run(
         "l1_ratio": data.l1_ratio,
         "penalty_factor": jnp.broadcast_to(factor, n_features),
     }
-    judge = (_validation if isinstance(held_out, Data) else _cross_validation)(
+    evaluate = (_validation if isinstance(held_out, Data) else _cross_validation)(
         data, controls, held_out, plan, search.error
     )
 
-    @jax.jit  # so that it is traced once
+    @jax.jit  # `assess` is called in several places, and this traces it only once.
     def assess(moves: dict[str, Array]) -> tuple[Array, tuple[History, Fit, Faults]]:
+        """The error at the penalty that ``moves`` gives. They are changes from ``start``."""
         now = start | {name: _moved(name, start[name], move) for name, move in moves.items()}
         changed: dict[str, Any] = {name: now[name] for name in moves if name != "lam"}
-        trial = judge(data._replace(**changed), jnp.broadcast_to(now["lam"], (1, n_targets)))
+        trial = evaluate(data._replace(**changed), jnp.broadcast_to(now["lam"], (1, n_targets)))
         record = History(**now, error=jnp.mean(trial.errors), status=jnp.max(trial.status))
         return record.error, (record, trial.path[0], trial.faults)
 
     def step(state: tuple, number: Array) -> tuple[tuple, tuple[History, Faults]]:
-        moves, memory, unit, best = state
+        moves, optimizer_state, first_error, best = state
         (error, (record, fit, faults)), slope = jax.value_and_grad(assess, has_aux=True)(moves)
-        # As a share of its first value, the error does not depend on the units of y.
-        unit = jnp.where((number == 0) & (error != 0), jnp.abs(error), unit)
-        slope = jax.tree.map(lambda part: part / unit, slope)
-        updates, remembered = optimizer.update(
+        # Dividing by the first error makes the steps independent of the units of y.
+        first_error = jnp.where((number == 0) & (error != 0), jnp.abs(error), first_error)
+        slope = jax.tree.map(lambda part: part / first_error, slope)
+        updates, updated_state = optimizer.update(
             slope,
-            memory,
+            optimizer_state,
             moves,
-            value=error / unit,
+            value=error / first_error,
             grad=slope,
-            value_fn=lambda m: assess(m)[0] / unit,
+            value_fn=lambda m: assess(m)[0] / first_error,
         )
-        # Above lam_max the error is flat, and no optimiser would ever leave the empty model.
+        # Above lam_max the model is empty and the gradient is 0, so no optimiser would move. In
+        # that case, weaken the penalty and leave the optimiser's state as it was.
         is_flat = jnp.all(jnp.array([jnp.all(part == 0) for part in slope.values()]))
-        weaker = _weakened(moves, record)
-        moves, memory = jax.tree.map(
+        weaker = _halve_l1_term(moves, record)
+        moves, optimizer_state = jax.tree.map(
             partial(jnp.where, is_flat),
-            (weaker, memory),
-            (dict(optax.apply_updates(moves, updates)), remembered),
+            (weaker, optimizer_state),
+            (dict(optax.apply_updates(moves, updates)), updated_state),
         )
-        if "lam" in moves:  # Each target can have its own lam, and be flat alone.
+        # Each target can have its own lam, whose gradient can be 0 while the others' are not.
+        if "lam" in moves:
             moves["lam"] = jnp.where(slope["lam"] == 0, weaker["lam"], moves["lam"])
         if "l1_ratio" in moves:
             moves["l1_ratio"] = jnp.clip(moves["l1_ratio"], -data.l1_ratio, 1 - data.l1_ratio)
         better = (number == 0) | (error < best[0].error)
         best = jax.tree.map(partial(jnp.where, better), (record, fit), best)
-        return (moves, memory, unit, best), (record, faults)
+        return (moves, optimizer_state, first_error, best), (record, faults)
 
     moves = {name: jnp.zeros_like(start[name]) for name in search.learn}
     blank = jax.tree.map(jnp.zeros_like, assess.eval_shape(moves)[1][:2])
@@ -148,7 +153,11 @@ def run(
 
 
 def _moved(name: str, start: Array, move: Array) -> Array:
-    """The ratio moves on its own scale and the rest on a log scale, where 0 and infinity stay."""
+    """The value that results from a ``move`` away from ``start``.
+
+    ``l1_ratio`` moves on a linear scale and is clipped to [0, 1]. ``lam`` and ``penalty_factor``
+    move on a log scale, so values of 0 and infinity never change.
+    """
     if name == "l1_ratio":
         ratio, allowed = start + move, (start >= 0) & (start <= 1)
         return jnp.where(allowed & (ratio > 1), 1, jnp.where(allowed & (ratio < 0), 0, ratio))
@@ -156,8 +165,8 @@ def _moved(name: str, start: Array, move: Array) -> Array:
     return jnp.where(finite, jnp.where(finite, start, 0) * jnp.exp(move), start)
 
 
-def _weakened(moves: dict[str, Array], now: History) -> dict[str, Array]:
-    """The moves that halve the L1 term, through one of the things that are learned."""
+def _halve_l1_term(moves: dict[str, Array], now: History) -> dict[str, Array]:
+    """New moves that halve the L1 term, by changing one of the quantities that are learned."""
     for name in "lam", "penalty_factor":
         if name in moves:
             return moves | {name: moves[name] - math.log(2)}
@@ -166,19 +175,21 @@ def _weakened(moves: dict[str, Array], now: History) -> dict[str, Array]:
 
 def _cross_validation(
     data: Data, controls: Controls, folds: Any, plan: Plan, error: Error
-) -> _Judge:
+) -> _Evaluator:
+    """A function from the data and a lam to the cross-validated error."""
     splits = settle(folds, data)
     groups = summarise(data, splits)
 
-    def judge(data: Data, lams: Array) -> _Trial:
+    def evaluate(data: Data, lams: Array) -> _Trial:
         curves, whole = fold_curves(data, splits, groups, lams, controls, plan, error)
         status = jnp.maximum(curves.fold_status.max(axis=0), whole.status)
         return _Trial(curves.mean, whole, status, curves.faults)
 
-    return judge
+    return evaluate
 
 
-def _validation(data: Data, controls: Controls, held: Any, plan: Plan, error: Error) -> _Judge:
+def _validation(data: Data, controls: Controls, held: Any, plan: Plan, error: Error) -> _Evaluator:
+    """A function from the data and a lam to the error on the validation rows ``held``."""
     n_rows, n_features = data.X.shape
     rows, source = jnp.arange(n_rows)[None, :], None
     if n_rows >= n_features and data.is_least_squares and not is_spread(data.X):
@@ -187,11 +198,13 @@ def _validation(data: Data, controls: Controls, held: Any, plan: Plan, error: Er
     finite = jnp.all(jnp.isfinite(held.X)) & jnp.all(jnp.isfinite(held.y))
     held_faults = fault_unless(2, "validation holds NaN or infinity", finite)
     Y = class_columns(held)[0]
-    stray = any_fault(held.loss.stray_labels(Y), Y.shape[-1:])
-    held_faults |= fault_unless(3, "validation holds a y that this family does not take", ~stray)
-    finite &= ~jnp.any(stray)
+    has_bad_label = any_fault(held.loss.stray_labels(Y), Y.shape[-1:])
+    held_faults |= fault_unless(
+        3, "validation holds a y that this family does not take", ~has_bad_label
+    )
+    finite &= ~jnp.any(has_bad_label)
 
-    def judge(data: Data, lams: Array) -> _Trial:
+    def evaluate(data: Data, lams: Array) -> _Trial:
         setting = Setting.of(data, plan, source)
         path, faults = programs.solve(data, setting, lams, controls, plan)
         weight = shares(held.row_weights)
@@ -200,4 +213,4 @@ def _validation(data: Data, controls: Controls, held: Any, plan: Plan, error: Er
         status = jnp.where(finite, path.status, Status.INVALID_INPUT).astype(jnp.int32)
         return _Trial(errors, path, status, faults | held_faults)
 
-    return judge
+    return evaluate

@@ -21,7 +21,7 @@ _REFUSED = {
     optax.ConditionallyMaskState: "optax.conditionally_mask",
     optax.LookaheadState: "optax.lookahead",
 }
-"""The wrappers after which one step of the learning rate is not the right amount to shrink."""
+"""Wrappers that are refused: after them, the right proximal step is not one learning rate long."""
 
 
 class ProximalState(NamedTuple):
@@ -43,9 +43,10 @@ def proximal(
         loss + lam * sum(l1_ratio * |b| + (1 - l1_ratio) * b^2 / 2)
 
     so leave the penalty out of the loss. An adaptive optimiser such as Adam rescales the
-    gradient but not the penalty, and so minimises something else: see docs/optim.md.
+    gradient but not the penalty, and so minimises something else: see docs/jax.md.
 
-    Nothing shrinks on a step that ``optimizer`` skips, and a leaf that it freezes never shrinks.
+    No parameter shrinks on a step that ``optimizer`` skips. A leaf that ``optimizer`` freezes never
+    shrinks.
 
     Args:
         optimizer: Its updates must be final, learning rate included. In an ``optax.chain`` the
@@ -89,7 +90,7 @@ def proximal(
 def _after_each_update(
     optimizer: optax.GradientTransformation, step: optax.GradientTransformation
 ) -> optax.GradientTransformationExtraArgs:
-    """``optax.chain``, but ``step`` rests whenever and wherever ``optimizer`` does."""
+    """Like ``optax.chain``, but ``step`` is left out where ``optimizer`` skips or freezes."""
     optimizer = optax.with_extra_args_support(optimizer)
 
     def init(params: Any) -> tuple:
@@ -101,8 +102,8 @@ def _after_each_update(
         updates, inner = optimizer.update(grads, state[0], params, **extra)
         shrunk, counter = step.update(updates, state[1], params)
         if any(_states(inner, optax.MaskedState)):
-            # A frozen parameter and one with no gradient both have an update of 0. Only the
-            # frozen one stays put under another gradient too.
+            # A frozen parameter and one with a zero gradient both have an update of 0. To tell them
+            # apart, try a gradient of ones: only the frozen one still has an update of 0.
             trial, _ = optimizer.update(
                 jax.tree.map(jnp.ones_like, grads), state[0], params, **extra
             )

@@ -61,10 +61,10 @@ def tune(
     listed are those of :func:`jaxreg.elastic_net` and :func:`jaxreg.cross_validate`.
 
     Args:
-        learn: Any of ``"lam"``, ``"l1_ratio"`` and ``"penalty_factor"``, which is one per
-            feature. The ratio moves within [0, 1], and the others on a log scale.
-        optimizer: ``optax.adam(0.1)`` by default. It sees the error, averaged over targets, as
-            a share of its first value. A new optimiser object compiles again.
+        learn: Any of ``"lam"``, ``"l1_ratio"`` and ``"penalty_factor"``. The last learns one factor
+            for each feature. The ratio moves within [0, 1], and the others on a log scale.
+        optimizer: ``optax.adam(0.1)`` by default. It minimises the error, averaged over targets and
+            divided by its value at the start. A new optimiser object causes a new compilation.
         steps: How many points to try.
         validation: ``(X, y)`` to measure the error on, in place of ``folds``. Its rows have
             equal weights and no offset.
