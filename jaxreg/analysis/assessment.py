@@ -57,14 +57,14 @@ def assess(
     | Cox | ``concordance`` |
     | Any other | ``mse``, ``mae`` |
 
-    ``deviance`` is a weighted mean over the rows. ``deviance_explained`` compares it with that of
-    the best constant for these rows, on top of any offset. It and ``auc`` are NaN if a class is
-    absent, and ``concordance`` if no pair can be compared.
+    ``deviance`` is a weighted mean over the rows. ``deviance_explained`` compares it with the
+    deviance of the best constant for these rows, added to any offset. ``deviance_explained`` and
+    ``auc`` are NaN if a class is absent. ``concordance`` is NaN if no pair can be compared.
 
     Args:
         fit: A fit, a path, or a cross-validation, which stands for its fit at ``lam_min``.
-        weights: Those of these rows.
-        offset: Likewise. It is required if the fit had one.
+        weights: The weights of these rows.
+        offset: The offsets of these rows. They are required if the fit had an offset.
         family: Needed for strata, as ``Cox(strata=...)``, and for a loss of your own.
         unseen: As in :meth:`Fit.predict`.
     """
@@ -93,7 +93,7 @@ def _one_target(data: Data, eta: Array, target: Array) -> tuple[Data, Array]:
 
 
 def read_test_rows(fit: Fit, observed: Observed, unseen: str) -> tuple[Data, Array]:
-    """The rows, and the linear predictors there as (rows, fits[, classes], T)."""
+    """The test rows as ``Data``, and their linear predictors as (rows, fits[, classes], T)."""
     observed = in_row_order(observed._replace(family=_family(fit, observed.family)))
     require_given(fit.schema, observed, Shrinkage(), ("offset", "strata"))
     schema, X = fit.schema, fit.schema.rows(observed.X, unseen)
@@ -123,7 +123,7 @@ def _family(fit: Fit, given: Family | None) -> Family:
 
 
 def _as_numbered(y: Numbers, fit: Fit) -> Numbers:
-    """Test rows may lack some of the classes, so they take the fit's numbering."""
+    """Encode class labels by the fit's numbering, since the test rows may lack some classes."""
     is_multinomial = fit.family == "multinomial"
     if not is_readable(y) or (is_multinomial and np.ndim(y) == 2):
         return y
@@ -151,7 +151,7 @@ def _measures(data: Data, eta: Array) -> tuple[dict[str, Array], Faults]:
         null = null + loss.best_constant(loss.labels(y), null, weight)[None]
     deviance = mean(None)
     null_deviance = mean(None, null.reshape(Y.shape)[:, None])
-    # A constant can fit these rows exactly, and then there is nothing to explain.
+    # If a constant fits these rows exactly, there is no deviance to explain, and the share is NaN.
     is_same = (y == y[xp.argmax(weight)][None]) | (weight == 0)[:, None, None]
     is_constant = xp.all(is_same, axis=(0, 1)) & (not loss.joins_rows)
     is_exact = (null_deviance <= 0) | (is_constant & (data.offset is None or loss.classifies))[
@@ -171,5 +171,5 @@ def _measures(data: Data, eta: Array) -> tuple[dict[str, Array], Faults]:
         scores = scores | {"mse": mean("mse"), "mae": mean("mae")}
         if loss.is_quadratic:
             scores["r2"] = explained
-    poison = nan_where(any_fault(faults, deviance.shape), deviance)
-    return {name: score * poison for name, score in scores.items()}, faults
+    nan_if_invalid = nan_where(any_fault(faults, deviance.shape), deviance)
+    return {name: score * nan_if_invalid for name, score in scores.items()}, faults

@@ -30,9 +30,14 @@ from jaxreg.single_target import Outcome
 from jaxreg.solvers.plan import Controls, Plan
 
 _N_LAMS = 12
-_PILOT = Lams(None, 50, 1e-6)  # the path on one half, which shows how far the grid must go
-_PILOT_STEPS = 200  # for each lam. It need not converge far beyond the limit.
-_BEYOND_PILOT = 0.85  # of the pilot's last lam, so that most subsamples reach their limit too
+# The pilot is a path on the first subsample. It shows how far down the grid of lams must go.
+_PILOT = Lams(None, 50, 1e-6)
+# The pilot's iteration limit at each lam. Fits with far more than `max_features` features are not
+# used, so they need not converge.
+_PILOT_STEPS = 200
+# The grid ends at this fraction of the lam at which the pilot exceeds `max_features`, so that most
+# subsamples reach that limit too.
+_BEYOND_PILOT = 0.85
 
 
 @pytree
@@ -44,7 +49,7 @@ class StabilitySelection(Outcome):
         frequency: ``(p,)``: the share of the subsamples that chose each feature.
         selected: ``(p,)``: whether that is at least ``threshold``.
         threshold: As it was given.
-        mean_chosen: The penalised features that a subsample chose, on average.
+        mean_chosen: The mean number of penalised features that a subsample chose.
         false_selections: A bound on the expected number of irrelevant features among the selected.
     """
 
@@ -87,10 +92,14 @@ def stability_selection(
 ) -> StabilitySelection:
     """How often the lasso chooses each feature, over random halves of the rows.
 
-    Each half follows its path down a common grid, and chooses the features that have entered by
-    the last lam at which there are at most ``max_features``. If the halves choose ``q`` of ``p``
-    penalised features on average, at most ``q^2 / ((2 threshold - 1) p)`` false selections are
-    expected. That assumes that all the irrelevant features are equally likely to be chosen.
+    A path is fitted to each half, on one grid of lams. The half chooses every feature that has
+    entered its path, up to the last lam at which those number at most ``max_features``.
+
+    If the halves choose ``q`` of ``p`` penalised features on average, at most
+    ``q^2 / ((2 threshold - 1) p)`` false selections are expected. That bound assumes that all the
+    irrelevant features are equally likely to be chosen.
+
+    The arguments that are not listed below are those of :func:`elastic_net`.
 
     ```python
     stable = jaxreg.stability_selection(X, y, key=0, max_features=3)
@@ -98,10 +107,11 @@ def stability_selection(
     ```
 
     Args:
-        key: An integer or a ``jax.random`` key. Classes and events are shared evenly by the halves.
+        key: An integer or a ``jax.random`` key, which draws the halves. They are stratified by
+            class or by event.
         threshold: The least frequency that selects a feature, above 0.5 and at most 1.
-        max_features: By default the most that keeps the bound within 1. Unpenalised features are
-            not counted. The other arguments are those of :func:`elastic_net`.
+        max_features: The most penalised features that a half may choose. By default the largest
+            number for which the bound on false selections is at most 1.
     """
     if not 0.5 < threshold <= 1:
         raise ValueError(f"threshold must be above 0.5 and at most 1, not {threshold!r}")
@@ -160,7 +170,7 @@ def _run(
         if max_features is None
         else max_features
     )
-    halves = _halves(data, key, n_subsamples)
+    halves = _subsample_masks(data, key, n_subsamples)
 
     def entered(path: Fit) -> tuple[Array, Array]:
         """The features that have entered by each lam, and whether those are within the limit."""
@@ -169,13 +179,13 @@ def _run(
         return so_far, xp.sum(so_far & is_penalised[None, :], axis=1) <= limit
 
     def choose(half: Array) -> tuple[Array, Array, Faults]:
-        path, faults = programs.fit(_of_half(data, half), controls, plan=plan)
+        path, faults = programs.fit(_subsample(data, half), controls, plan=plan)
         so_far, is_within = entered(path)
         status = xp.max(xp.where(is_within, path.status, 0))
         return xp.any(so_far & is_within[:, None], axis=0), status, faults
 
-    briefly = controls._replace(max_iter=xp.asarray(_PILOT_STEPS, xp.int32))
-    pilot, _ = programs.fit(_of_half(data, halves[0]), briefly, plan=plan)
+    pilot_controls = controls._replace(max_iter=xp.asarray(_PILOT_STEPS, xp.int32))
+    pilot, _ = programs.fit(_subsample(data, halves[0]), pilot_controls, plan=plan)
     last = xp.minimum(xp.sum(entered(pilot)[1]), len(pilot.lam) - 1)
     span = pilot.lam[last] / pilot.lam[0]
     # The lams are closest together at the end, where the halves reach their limit.
@@ -191,7 +201,8 @@ def _run(
     result = StabilitySelection(
         status=xp.max(status).astype(xp.int32),
         frequency=frequency,
-        selected=frequency >= threshold - 1 / (4 * n_subsamples**2),  # A tie must survive rounding.
+        # The small allowance keeps a frequency that equals the threshold from failing by rounding.
+        selected=frequency >= threshold - 1 / (4 * n_subsamples**2),
         threshold=xp.asarray(threshold, data.X.dtype),
         mean_chosen=mean_chosen,
         false_selections=(mean_chosen**2 / (2 * threshold - 1) / n_penalised).astype(data.X.dtype),
@@ -199,7 +210,7 @@ def _run(
     return result, status, faults
 
 
-def _halves(data: Data, key: Array, n_subsamples: int) -> Array:
+def _subsample_masks(data: Data, key: Array, n_subsamples: int) -> Array:
     """A mask of rows for each subsample: every second row, in a random order within each class."""
     n_rows, classes = len(data.X), classes_to_balance(data)
     classes = xp.zeros(n_rows, int) if classes is None else classes.astype(int)
@@ -208,8 +219,12 @@ def _halves(data: Data, key: Array, n_subsamples: int) -> Array:
     return xp.argsort(xp.lexsort(keys, axis=1), axis=1) % 2 == 1
 
 
-def _of_half(data: Data, half: Array) -> Data:
-    """Shapes are fixed when compiled, so there the other rows stay, with no weight."""
+def _subsample(data: Data, half: Array) -> Data:
+    """The data for one subsample.
+
+    The other rows are dropped where possible, and otherwise get a weight of 0. They cannot be
+    dropped in a compiled program, whose shapes are fixed, nor from a sparse X or survival times.
+    """
     if not is_at_once() or is_sparse(data.X) or data.loss.joins_rows:
         return data._replace(weights=data.row_weights * half)
     rows = {name: getattr(data, name) for name in ("X", "y", "weights", "offset")}

@@ -41,12 +41,13 @@ class SurvivalCurves(NamedTuple):
 @pytree
 @dataclass(frozen=True, repr=False, eq=False)
 class BaselineHazard(Described):
-    """The result of :func:`baseline_hazard`. Of the training rows it holds only the distinct times
-    at which events happened.
+    """The result of :func:`baseline_hazard`.
+
+    It keeps nothing of the training rows except the distinct times at which events happened.
 
     Attributes:
         fit: The Cox fit or path.
-        times: ``(E,)``: those times, in order within each stratum.
+        times: ``(E,)``: the event times, in order within each stratum.
         stratum: ``(E,)``: each time's place in ``strata``, or 0 if there are none.
         log_cumulative: ``(*batch, E)``: the logarithm of the cumulative hazard at each time, for a
             row whose risk is 1.
@@ -72,7 +73,7 @@ class BaselineHazard(Described):
 
         Args:
             offset: The new rows' offsets, if the fit had one.
-            strata: Their strata, likewise.
+            strata: The new rows' strata, if the fit had any.
             unseen: As in :meth:`Fit.predict`.
         """
         return self.curves(X_new, times, offset=offset, strata=strata, unseen=unseen).survival
@@ -143,8 +144,8 @@ def baseline_hazard(
     """A Cox model that gives survival curves without its training rows, and can be saved.
 
     The hazard is estimated in NumPy's float64, by the fit's rule for ties. Pass ``X`` and ``y`` as
-    they were fitted, with any ``weights``, ``offset`` and ``family=Cox(strata=...)``. Leaving out
-    one that the fit had raises.
+    they were fitted, with any ``weights``, ``offset`` and ``family=Cox(strata=...)``. It is an
+    error to leave out one of these if the fit had it.
 
     Args:
         fit: A Cox fit, path or cross-validation.
@@ -163,7 +164,7 @@ def baseline_hazard(
             read_data(observed._replace(X=X, y=table), Shrinkage(), keeps_sparse=True)
         )
         eta = _predictor(fit, data.X, data.offset).reshape(-1, len(table))
-        (jump, top), faults = without_compiling(_jumps, data, eta.T)
+        (jump, top), faults = without_compiling(_hazard_jumps, data, eta.T)
     report(None, faults, data)
 
     labels, stratum = None, np.zeros(len(table), int)
@@ -200,7 +201,7 @@ def survival_curves(
     Args:
         times: By default those of the events.
         new_offset: The new rows' offsets.
-        new_strata: Their strata, if the fit had any.
+        new_strata: The new rows' strata, if the fit had any.
     """
     model = baseline_hazard(X, y, fit, family=family, weights=weights, offset=offset)
     if "offset" in model.schema.given and new_offset is None:
@@ -213,15 +214,19 @@ def survival_curves(
 
 
 def _predictor(fit: Fit, X: Any, offset: Any) -> np.ndarray:
+    """The linear predictor, computed in NumPy's float64."""
     fit, X = jax.device_get((fit, X))
     fit = replace(fit, coef=fit.coef.astype(float), intercept=fit.intercept.astype(float))
     with running("at-once"), jax.ensure_compile_time_eval():
         return np.asarray(fit.predict(X, offset=offset, linear=True))
 
 
-def _jumps(data: Data, eta: Array) -> tuple[tuple[Array, Array], Faults]:
-    """The hazard's jump at each row's stop, for a row with the largest predictor, and that
-    predictor."""
+def _hazard_jumps(data: Data, eta: Array) -> tuple[tuple[Array, Array], Faults]:
+    """The jump in the cumulative hazard at each row's stop time, with its scale and the faults.
+
+    To avoid overflow, the jumps are those of a row with the largest linear predictor. That
+    predictor is returned with them.
+    """
     loss, y = cast(Survival, data.loss_on_rows), data.y[:, None, None]
     at, faults = loss.hazards(eta[:, None]), loss.faults(y, data.row_weights, y)
     return (at.unsorted(at.jump)[:, 0], at.top), faults | option_faults(data)
