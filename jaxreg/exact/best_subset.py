@@ -21,19 +21,20 @@ from jaxreg.single_target import spoil, status_of
 from jaxreg.solvers import subsets
 
 _REFINEMENTS = 3
-_EXACT_FIT = 100  # times eps: a residual this small, as a share of y, is rounding
+# A residual below `_EXACT_FIT * eps` times the size of y is taken to be rounding error.
+_EXACT_FIT = 100
 
 
 class _Models(NamedTuple):
-    """One row for each size."""
+    """The best model of each size. Every array has one row for each size."""
 
     coef: Array
     intercept: Array
     support: Array
     rss: Array
     gap: Array
-    passed: Array
-    exact_rss: Array  # the rss that rounding leaves of an exact fit
+    passed: Array  # whether the model is certified to within `tol`
+    exact_rss: Array  # the rss that an exact fit may still show because of rounding
 
 
 @program("form", "max_size", places=False)
@@ -55,7 +56,7 @@ def search_subsets(
             faults |= unless_positive("the test masks of folds", weight, or_zero=True)
             return models, dot(weight, squares[rows]), jnp.sum(weight), faults
 
-        # The fold after the last is the whole data.
+        # One extra fold, numbered `n_folds`, trains on all the rows.
         every, errors, tested, faults = lax.map(one_fold, jnp.arange(splits.n_folds + 1))
         models, passed = jax.tree.map(lambda array: array[-1], every), every.passed
         score = jnp.sum(errors[:-1], axis=0) / jnp.sum(tested[:-1])
@@ -73,14 +74,14 @@ def search_subsets(
 
 
 def _search(data: Data, tol: Array, form: Form, max_size: int) -> tuple[_Models, Array, Faults]:
-    """The models, every row's squared error under each, and the faults."""
+    """The best model of each size, every row's squared error under each model, and the faults."""
     problem, n_features = build_problem(data, form), data.X.shape[1]
     best = subsets.search(lax.stop_gradient(problem.design), n_features, max_size)
     sizes = jnp.arange(max_size + 1)[:, None]
     taken = jnp.arange(max_size)[None, :] < sizes
     support = jnp.zeros((max_size + 1, n_features), bool).at[sizes, best.members].max(taken)
     rows = data.rows
-    normal, residual, settled = _refit(problem, rows, best.members, taken)
+    normal, residual, is_stationary = _refit(problem, rows, best.members, taken)
     coef, intercept = problem.restore(normal[:, :, None])
 
     rss = dot(rows.weight, jnp.where(rows.weight[:, None] > 0, residual, 0) ** 2)
@@ -89,7 +90,7 @@ def _search(data: Data, tol: Array, form: Form, max_size: int) -> tuple[_Models,
     passed = gap <= jnp.minimum(tol, jnp.maximum(jnp.sqrt(tol) * rss, exact))
     eps = float(jnp.finfo(normal.dtype).eps)
     rounding = problem.intercept_rounding(lax.stop_gradient(normal)[:, :, None], eps)[:, 0]
-    passed &= settled & jnp.isfinite(intercept[:, 0]) & (rounding <= tol / 2)
+    passed &= is_stationary & jnp.isfinite(intercept[:, 0]) & (rounding <= tol / 2)
     variance = problem.targets.norm[0] ** 2
     units = variance * jnp.sum(data.row_weights)
     models = _Models(
@@ -99,11 +100,13 @@ def _search(data: Data, tol: Array, form: Form, max_size: int) -> tuple[_Models,
 
 
 def _refit(problem: Problem, rows: Rows, members: Array, taken: Array) -> tuple[Array, ...]:
-    """Coefficients (p, sizes) and unweighted residuals (n, sizes), in the normal form's units,
-    and whether each model is least squares on its subset.
+    """Fit least squares on each subset, with iterative refinement.
 
-    Refining on the rows themselves recovers the digits that the Gram matrix loses. A gradient that
-    remains comes from columns that differ by too little for that matrix to show.
+    Returns the (p, sizes) coefficients and the (n, sizes) unweighted residuals, both in the normal
+    form's units, and whether each model's gradient has fallen to the level of rounding.
+
+    Residuals are computed from the rows, which recovers the digits that the Gram matrix loses. The
+    gradient stays large if some columns differ by too little for the Gram matrix to resolve.
     """
     features, targets, eps = problem.features, problem.targets, jnp.finfo(rows.X.dtype).eps
     taken &= features.used[members]
@@ -134,7 +137,7 @@ def _refit(problem: Problem, rows: Rows, members: Array, taken: Array) -> tuple[
 
 
 def _bic(models: _Models, n_rows: Array, form: Form) -> Array:
-    """As in ``information_criteria``. A model that leaves no residual freedom is not eligible."""
+    """The BIC of each size. It is infinite for a model with no residual degrees of freedom."""
     n_rows = n_rows.astype(models.rss.dtype)
     df = jnp.arange(len(models.rss)) + form.fit_intercept
     variance = jnp.maximum(models.rss, models.exact_rss) / n_rows

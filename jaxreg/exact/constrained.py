@@ -26,16 +26,18 @@ from jaxreg.solvers.plan import Controls, Plan, control_faults
 T = TypeVar("T")
 
 _MOST_TRIALS = 100
-_USUAL_TRIALS = 15
-_STRIDE = 10  # between trials, until two of them bracket the multiplier
-_NEAR_ZERO = 2e-3  # of the first trial: from here down, every other trial is lam = 0
+_USUAL_TRIALS = 15  # only for estimating the work
+_STRIDE = 10  # the factor between successive lams, until two of them bracket the solution
+# Once lam is below this fraction of the first one tried, every second trial is at lam = 0, in case
+# the bound is not active.
+_NEAR_ZERO = 2e-3
 
 
 class _Trial(NamedTuple):
     """A penalised fit for each target."""
 
     lam: Array
-    size: Array  # its penalty at lam = 1
+    size: Array  # the fit's penalty at lam = 1, which is what the bound limits
     coef: Array  # (p, T)
     intercept: Array
     objective: Array
@@ -45,22 +47,26 @@ class _Trial(NamedTuple):
 
 
 Attempt = Callable[[Array, Array], tuple[_Trial, Array]]
-"""From lams and a warm start to the fits and their iteration counts."""
+"""A function that takes lams and a warm start, and returns the fits and their iteration counts."""
 
 
 class _Search(NamedTuple):
-    inside: _Trial  # the feasible trial of least lam, which is infinite until there is one
-    outside_lam: Array  # the largest infeasible one, or 0
-    misses: Array  # (2, T): how far the inside and the outside miss, as false position counts it
-    was_inside: Array
+    """The state of the search for each target. A trial is *inside* if it satisfies the bound."""
+
+    inside: _Trial  # the feasible trial with the smallest lam. That lam is infinite at first.
+    outside_lam: Array  # the largest lam whose fit was infeasible, or 0 if there is none yet
+    # (2, T): the penalty's distance from its aim at the inside and the outside end of the bracket,
+    # after any halving by the Illinois rule.
+    misses: Array
+    was_inside: Array  # whether the last trial was feasible
     lam: Array  # to try next
     n_iter: Array
     n_trials: Array
-    live: Array
+    live: Array  # whether this target is still searching
 
 
 def penalty_of(data: Data, coef: Array, sd: Array | None) -> Array:
-    """The penalty at ``lam = 1``, for each target. ``sd`` is given to standardise."""
+    """The penalty at ``lam = 1``, for each target. Pass the columns' ``sd`` to standardise."""
     coef, n_targets = coef.reshape(len(coef), -1), coef.shape[-1]
     size = xp.abs(coef if sd is None else coef * sd[:, None])
     each = size * (data.l1_ratio + (1 - data.l1_ratio) * size / 2)
@@ -73,14 +79,15 @@ def penalty_of(data: Data, coef: Array, sd: Array | None) -> Array:
 @program("plan", work=lambda data, *_, plan: plan.work(data, _USUAL_TRIALS), widens=programs.widens)
 def meet_bound(data: Data, bound: Array, controls: Controls, *, plan: Plan) -> tuple[Fit, Faults]:
     l1_ratio, bound = data.l1_ratio, xp.broadcast_to(bound, data.n_targets)
-    # No finite lam takes ridge to 0, but the lasso has the same fit there.
-    point = (bound == 0) & (l1_ratio == 0)
+    # A bound of 0 forces the penalised coefficients to 0. Ridge gets there at no finite lam, so the
+    # lasso is solved in its place, which gives the same fit.
+    is_zero_ridge = (bound == 0) & (l1_ratio == 0)
     faults = fault_where(
         4,
         "with l1_ratio=0, a bound of 0 must hold for all targets or none",
-        xp.any(point) & ~xp.all(point),
+        xp.any(is_zero_ridge) & ~xp.all(is_zero_ridge),
     )
-    data = data._replace(l1_ratio=xp.where(xp.all(point), 1, l1_ratio))
+    data = data._replace(l1_ratio=xp.where(xp.all(is_zero_ridge), 1, l1_ratio))
     fixed, fixed_bound, controls = stop_gradient((data, bound, controls))
     setting = Setting.of(data, plan)
     problem = setting.problem
@@ -104,11 +111,12 @@ def meet_bound(data: Data, bound: Array, controls: Controls, *, plan: Plan) -> t
         return _Trial(lam, measure(fit.coef), *parts), fit.n_iter
 
     null, top = problem.null_deviance * problem.objective_unit / 2, setting.lam_max(fixed, plan)
-    # No fit has lam * penalty above the null objective.
+    # Start from a lam whose fit is feasible. If lam_max is infinite, use the fact that
+    # `lam * penalty` is at most the null objective at any solution.
     first = xp.where(xp.isfinite(top), top, problem.objective_unit / 2 / fixed_bound)
-    search = _find(attempt, first, fixed_bound, controls.tol, ~invalid, shape)
+    search = _find_lam(attempt, first, fixed_bound, controls.tol, ~invalid, shape)
     found = search.inside
-    gap, status = _judge(
+    gap, status = _gap_and_status(
         found._replace(objective=found.objective - problem.least_objective),
         fixed_bound,
         null,
@@ -116,19 +124,21 @@ def meet_bound(data: Data, bound: Array, controls: Controls, *, plan: Plan) -> t
         fixed.l1_ratio,
     )
 
-    poison = nan_where(invalid, gap)
+    nan_if_invalid = nan_where(invalid, gap)
     values = found.lam, found.coef, found.intercept, found.objective
-    values = jax.tree.map(lambda array: array * xp.broadcast_to(poison, array.shape), values)
-    model, frozen = partial(_model, plan=plan), (setting, found, controls)
+    values = jax.tree.map(
+        lambda array: array * xp.broadcast_to(nan_if_invalid, array.shape), values
+    )
+    model, frozen = partial(_differentiable_fit, plan=plan), (setting, found, controls)
     lam, coef, intercept, objective = modelled(values, model, (data, bound), frozen, invalid)
     fit = Fit(
         coef=coef,
         intercept=intercept,
-        lam=xp.where(point & (lam > 0), xp.inf, lam),
+        lam=xp.where(is_zero_ridge & (lam > 0), xp.inf, lam),
         l1_ratio=xp.broadcast_to(l1_ratio, lam.shape),
         objective=objective,
-        deviance_explained=found.deviance_explained * poison,
-        gap=gap * poison,
+        deviance_explained=found.deviance_explained * nan_if_invalid,
+        gap=gap * nan_if_invalid,
         n_iter=search.n_iter,
         status=xp.where(invalid, Status.INVALID_INPUT, status).astype(xp.int32),
         family=plan.family,
@@ -138,10 +148,14 @@ def meet_bound(data: Data, bound: Array, controls: Controls, *, plan: Plan) -> t
     return shaped_like(data.y, fit), faults
 
 
-def _find(
+def _find_lam(
     attempt: Attempt, first: Array, bound: Array, tol: Array, valid: Array, shape: tuple[int, ...]
 ) -> _Search:
-    """Stride to a bracket, then close it by false position with the Illinois rule."""
+    """Search for the lam at which the fit's penalty equals ``bound``.
+
+    The trial lam changes by factors of ``_STRIDE`` until two trials bracket the solution. False
+    position with the Illinois rule then narrows the bracket.
+    """
     margin = xp.maximum(tol / 64, 16 * xp.finfo(tol.dtype).eps)
     aim = bound * (1 - margin / 2)
 
@@ -152,7 +166,8 @@ def _find(
         trial, n_iter = attempt(old.lam, xp.nan_to_num(old.inside.coef))
         is_inside = (trial.size <= bound) & (trial.status != Status.NO_OPTIMUM)
         inside = choose(is_inside, trial, old.inside)
-        # Least squares has many solutions when wide, so an infeasible one shows nothing.
+        # An infeasible fit at lam = 0 leaves `outside_lam` at 0, which means "no bracket yet". With
+        # wide data, another least-squares solution may still be feasible.
         outside_lam = xp.where(is_inside, old.outside_lam, old.lam)
         miss = xp.abs(trial.size - aim)
         kept = xp.where((is_inside == old.was_inside) & (old.outside_lam > 0), 0.5, 1)
@@ -181,10 +196,13 @@ def _find(
     return while_any(lambda search: search.live, step, start)
 
 
-def _judge(
+def _gap_and_status(
     found: _Trial, bound: Array, null: Array, tol: Array, l1_ratio: Array
 ) -> tuple[Array, Array]:
-    """By duality, the loss is within ``gap + lam (bound - penalty)`` of its constrained minimum."""
+    """The gap and the status of the constrained fit.
+
+    By duality, the loss is within ``gap + lam (bound - penalty)`` of its constrained minimum.
+    """
     slack = xp.where(found.lam > 0, bound - found.size, 0)
     gap = found.gap + found.lam * slack
     passed = gap <= tol * xp.where(null > 0, null, found.objective)
@@ -194,18 +212,22 @@ def _judge(
     return gap, xp.where(found.status == Status.MAX_ITER, Status.MAX_ITER, status)
 
 
-def _model(inputs: tuple[Data, Array], frozen: tuple, plan: Plan) -> tuple[Array, ...]:
-    """The multiplier is the root of ``penalty - bound``, or stays at 0."""
+def _differentiable_fit(inputs: tuple[Data, Array], frozen: tuple, plan: Plan) -> tuple[Array, ...]:
+    """The constrained fit as a differentiable function of the data and the bound.
+
+    If the bound is active, lam is differentiated implicitly as the root of ``penalty - bound``.
+    Otherwise lam stays at 0.
+    """
     found = frozen[1]
     slope = partial(_excess, plan=plan)
     along = partial(slope, stop_gradient(inputs), frozen)
     fall = -jax.jvp(along, (found.lam,), (xp.ones_like(found.lam),))[1]
-    give = xp.where(found.lam > 0, 1 / fall, 0)
+    inverse_slope = xp.where(found.lam > 0, 1 / fall, 0)
     lam = root(
         lambda inputs, frozen, lam: slope(inputs, frozen[0], lam),
-        lambda frozen, push: frozen[1] * push,
+        lambda frozen, rhs: frozen[1] * rhs,
         inputs,
-        (frozen, stop_gradient(give)),
+        (frozen, stop_gradient(inverse_slope)),
         found.lam,
     )
     fit = _refit(inputs[0], frozen, lam, plan)
@@ -213,6 +235,7 @@ def _model(inputs: tuple[Data, Array], frozen: tuple, plan: Plan) -> tuple[Array
 
 
 def _excess(inputs: tuple[Data, Array], frozen: tuple, lam: Array, plan: Plan) -> Array:
+    """The fit's penalty minus the bound, as a differentiable function. It is 0 where lam is 0."""
     (data, bound), found = inputs, frozen[1]
     sd = raw.measure(data.X, shares(data.row_weights), True).sd if plan.form.standardize else None
     coef = pinned(found.coef, _refit(data, frozen, lam, plan).coef)
@@ -220,11 +243,12 @@ def _excess(inputs: tuple[Data, Array], frozen: tuple, lam: Array, plan: Plan) -
 
 
 def _refit(data: Data, frozen: tuple, lam: Array, plan: Plan) -> Fit:
-    """The fit that was found, with its derivatives. No step of the smallest solver is taken."""
+    """Solve again from the fit that was found, only to give that fit its derivatives."""
     setting, found, controls = frozen
-    if not data.is_least_squares:  # whose intercept `init` does not hold
-        return programs.solve(data, setting, lam[None], controls._replace(init=found.coef), plan)[
-            0
-        ][0]
+    if not data.is_least_squares:
+        # `init` holds no intercept, so for other losses the solver has to find it again.
+        warm = controls._replace(init=found.coef)
+        return programs.solve(data, setting, lam[None], warm, plan)[0][0]
+    # Least squares needs no steps, so use the solver that has the least code to compile.
     idle = controls._replace(init=found.coef, max_iter=xp.zeros_like(controls.max_iter))
     return programs.solve(data, setting, lam[None], idle, replace(plan, solver="fista"))[0][0]

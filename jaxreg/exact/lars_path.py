@@ -27,7 +27,12 @@ _CHECKED_AT_ONCE = 64
 
 
 def default_max_knots(shape: tuple[int, ...], is_lasso: bool) -> int:
-    """Drops lengthen the lasso's path. It gets less room for them where rows of it are large."""
+    """The number of knots to allocate.
+
+    Least angle regression adds one feature at each knot. The lasso can also drop features, so it
+    gets 8 times as many knots. To limit the memory, that factor falls to as little as 2 when there
+    are many features.
+    """
     rank = min(shape)
     return 1 + (min(8 * rank, max(2 * rank, 2**22 // shape[1])) if is_lasso else rank)
 
@@ -42,11 +47,11 @@ def follow_path(
     knots = lars.follow(problem.design, _thresholds(problem), rank, is_lasso, max_knots)
     rows = xp.minimum(xp.arange(max_knots), knots.n_knots - 1)
     knots = lars.Knots._make([*(array[rows] for array in knots[:-1]), knots.n_knots])
-    objective, gap, passed = (array[rows] for array in _check(problem, knots, tol, is_lasso))
+    objective, gap, passed = (array[rows] for array in _check_knots(problem, knots, tol, is_lasso))
 
     units = problem.targets.norm[0] ** 2
     values = spoil(faults, (knots.lams, *_restore(problem, knots.coef), objective * units))
-    model = partial(_model, form=form)
+    model = partial(_differentiable_knots, form=form)
     lams, coef, intercept, objective = modelled(values, model, data, knots, is_invalid(faults))
     gap = gap * units
     if data.penalty_factor is not None:
@@ -70,6 +75,7 @@ def follow_path(
 
 
 def _thresholds(problem: Problem) -> Array:
+    """Each feature's L1 threshold at ``lam = 1``, in the normal form's units."""
     return xp.asarray(problem.elastic_net(xp.ones_like(problem.design.total)[None]).l1)[:, 0]
 
 
@@ -78,8 +84,10 @@ def _restore(problem: Problem, coef: Array) -> tuple[Array, Array]:
     return coef[:, :, 0].T, intercept[:, 0]
 
 
-def _check(problem: Problem, knots: lars.Knots, tol: Array, is_lasso: bool) -> tuple[Array, ...]:
-    """Each knot's objective and gap, and whether it passes. Padding is not visited."""
+def _check_knots(
+    problem: Problem, knots: lars.Knots, tol: Array, is_lasso: bool
+) -> tuple[Array, ...]:
+    """Each knot's objective and gap, and whether it is optimal. Chunks of padding are skipped."""
     chunks = xp.asarray(even_chunks(len(knots.lams), _CHECKED_AT_ONCE))
     design = problem.design.lanes(xp.zeros(chunks.shape[1], int))
 
@@ -91,7 +99,8 @@ def _check(problem: Problem, knots: lars.Knots, tol: Array, is_lasso: bool) -> t
         rounding = problem.intercept_rounding(coef[:, :, None], eps)[:, 0]
         gap = found.gap * (design.total > 0) + rounding * xp.any(coef != 0, axis=0)
         if is_lasso:
-            # At a tiny lam rounding keeps the gap from falling with the objective.
+            # At a tiny lam, rounding can keep the gap above what is allowed. So a knot also passes
+            # if its optimality conditions hold to within rounding.
             passed = found.gap <= found.allowed_gap(tol, design.total)
             passed = passed | (found.violation <= found.noise)
         else:
@@ -106,8 +115,11 @@ def _check(problem: Problem, knots: lars.Knots, tol: Array, is_lasso: bool) -> t
     return repeat(n_chunks, check_chunk, (zeros, zeros, zeros != 0))
 
 
-def _model(data: Data, knots: lars.Knots, form: Form) -> tuple[Array, ...]:
-    """The knots as smooth functions of the data, with the order of events frozen."""
+def _differentiable_knots(data: Data, knots: lars.Knots, form: Form) -> tuple[Array, ...]:
+    """The knots as differentiable functions of the data.
+
+    The active set, its signs, and the feature that enters or leaves at each knot are held fixed.
+    """
     problem = build_problem(data, form)
     design, threshold = problem.design, _thresholds(problem)
     moment = design.null_neg_grad()[:, 0]
@@ -116,15 +128,17 @@ def _model(data: Data, knots: lars.Knots, form: Form) -> tuple[Array, ...]:
     def one_knot(knot: tuple[Array, Array]) -> tuple[Array, Array, Array]:
         found, feature = knot
         side = stop_gradient(xp.sign(design.neg_grad_at(found[:, None])[:, 0]))
-        push = side * threshold
+        signed_threshold = side * threshold
         on, members = top_k((found != 0).astype(xp.float32), min(data.X.shape))
         on = on > 0
         gram = design.subgram(xp.append(members, feature))
         active = xp.where(on[:, None] & on[None, :], gram[:-1, :-1], xp.diag(~on))
-        wanted = xp.where(on[:, None], xp.column_stack([moment, push])[members], 0)
+        wanted = xp.where(on[:, None], xp.column_stack([moment, signed_threshold])[members], 0)
         solved = xp.linalg.solve(active, wanted)
+        # The active coefficients are linear in lam, and so is the gradient of `feature`. The knot
+        # is the lam at which that gradient reaches the feature's threshold.
         explained, turn = dot(gram[-1, :-1], solved)
-        speed = xp.where(feature < 0, 1, push[feature] - turn)
+        speed = xp.where(feature < 0, 1, signed_threshold[feature] - turn)
         lam = xp.where(feature < 0, 0, (moment[feature] - explained) / speed)
         coef = solved[:, 0] - lam * solved[:, 1]
         objective = (design.total[0] - dot(coef, wanted[:, 0] - lam * wanted[:, 1])) / 2

@@ -25,18 +25,19 @@ from jaxreg.problem.normal_form import Problem, build_problem
 from jaxreg.solvers.hessian import pseudo_solve
 from jaxreg.solvers.plan import Plan
 
-_FEW = 64  # features, for a first capacity
+# The test of independence is compiled for this many features, and for the largest possible rank.
+_SMALL_CAPACITY = 64
 
 
 class Claim(NamedTuple):
     """Solutions to check, one in each row."""
 
     coef: Array  # (lanes, p)
-    intercept: Array | None  # None stands for the best one
+    intercept: Array | None  # None means the intercept that is optimal for `coef`
     lam: Array
     l1_ratio: Array
-    bound: Array | None
-    target: Array
+    bound: Array | None  # on the penalty, for a constrained fit
+    target: Array  # the column of y that each solution is for
 
 
 @program("plan", work=lambda data, claims, _, plan: plan.work(data, len(claims.lam)))
@@ -59,16 +60,17 @@ def _check(
     design, features, unit = problem.design, problem.features, problem.targets.norm[0]
     penalty, eps = problem.elastic_net(claim.lam[None, None]), xp.finfo(given.dtype).eps
     coef = given * features.norm[:, None] / unit
-    for wall in (penalty.lower, penalty.upper) if penalty.bounded else ():
-        coef = xp.where(xp.abs(coef - wall) <= 8 * eps * xp.abs(coef), wall, coef)
+    # Rescaling can move a coefficient off its bound by rounding, so put it back.
+    for limit in (penalty.lower, penalty.upper) if penalty.bounded else ():
+        coef = xp.where(xp.abs(coef - limit) <= 8 * eps * xp.abs(coef), limit, coef)
 
     here = certify(design, penalty, coef, xp.full(1, xp.inf, coef.dtype))
     violation = xp.abs(here.neg_grad - penalty.nearest_subgradient(coef, here.neg_grad))
-    anchor, there, gap = _anchor(design, penalty, coef, here, plan)
-    dual_neg_grad, share = _dual_neg_grad(penalty, anchor, there)
+    base, there, gap = _base_of_dual_point(design, penalty, coef, here, plan)
+    dual_neg_grad, share = _dual_neg_grad(penalty, base, there)
 
     rows = data.rows
-    slopes = xp.where(features.used[:, None], anchor * unit / features.norm[:, None], 0)
+    slopes = xp.where(features.used[:, None], base * unit / features.norm[:, None], 0)
     residual = problem.targets.centred(rows.Y[:, target]) - dot(features.centred(rows.X), slopes)
     best_intercept = problem.targets.centre[0] - dot(features.centre, claim.coef)
     shift = xp.abs(
@@ -99,18 +101,18 @@ def _check(
         gap = gap + unspent
 
     invalid = any_fault(faults, ())
-    poison, gap = nan_where(invalid, gap), xp.where(feasible, gap, xp.inf)
-    movable = _movable(penalty, anchor, dual_neg_grad, there.gap) & ~left_out[:, 0]
+    nan_if_invalid, gap = nan_where(invalid, gap), xp.where(feasible, gap, xp.inf)
+    movable = _movable(penalty, base, dual_neg_grad, there.gap) & ~left_out[:, 0]
     result = Optimality(
         optimal=~invalid & (gap <= here.allowed_gap(tol, design.total)[0] * unit**2),
         unique=~invalid & _independent(design, movable, min(data.X.shape)),
-        gap=gap * poison,
-        objective=(here.objective[0] * unit**2 + shift**2 / 2) * poison,
-        stationarity=xp.maximum(stationarity, shift) * poison,
-        feasibility=feasibility * poison,
-        slackness=slackness * poison,
+        gap=gap * nan_if_invalid,
+        objective=(here.objective[0] * unit**2 + shift**2 / 2) * nan_if_invalid,
+        stationarity=xp.maximum(stationarity, shift) * nan_if_invalid,
+        feasibility=feasibility * nan_if_invalid,
+        slackness=slackness * nan_if_invalid,
         active=claim.coef != 0,
-        dual=share * rows.weight * residual[:, 0] * poison,
+        dual=share * rows.weight * residual[:, 0] * nan_if_invalid,
     )
     return result, faults
 
@@ -133,12 +135,15 @@ def _faults(problem: Problem, claim: Claim, tol: Array) -> Faults:
     return faults | fault_where(4, "fit holds NaN or infinity", ~finite)
 
 
-def _anchor(
+def _base_of_dual_point(
     design: Design, penalty: ElasticNet, coef: Array, here: Certificate, plan: Plan
 ) -> tuple[Array, Certificate, Array]:
-    """The point whose dual point serves best, its certificate, and the gap at ``coef``.
+    """Choose the point from which the dual point is built.
 
-    It is ``coef`` or a Newton step from there, without which a free feature has no dual point.
+    Returns that point, its certificate, and the gap at ``coef``. The point is ``coef`` itself or
+    the result of one Newton step from it, whichever gives the smaller gap. An infeasible ``coef``
+    is never used. The step matters for an unpenalised feature, whose gradient must be 0 for the
+    dual point to be feasible.
     """
     l2 = penalty.curvature(coef)
     slope = here.neg_grad - penalty.nearest_subgradient(coef, here.neg_grad)
@@ -148,16 +153,16 @@ def _anchor(
     )
     moved = penalty.clip(xp.clip(coef + step, *penalty.piece(coef, step)))
     there = certify(design, penalty, moved, xp.full_like(here.gap, xp.inf))
-    # The fall in the objective, in a form that does not cancel.
-    fall = ((here.neg_grad + there.neg_grad) / 2 - l2 * (coef + moved) / 2) * (moved - coef)
-    fall = fall + penalty.l1 * (xp.abs(coef) - xp.abs(moved))
-    gap = there.gap + xp.maximum(xp.sum(fall), 0)
+    # The decrease in the objective, in a form that does not cancel.
+    decrease = ((here.neg_grad + there.neg_grad) / 2 - l2 * (coef + moved) / 2) * (moved - coef)
+    decrease = decrease + penalty.l1 * (xp.abs(coef) - xp.abs(moved))
+    gap = there.gap + xp.maximum(xp.sum(decrease), 0)
     better = (gap < here.gap)[0] | xp.any(coef != penalty.clip(coef))
     return jax.tree.map(partial(xp.where, better), (moved, there, gap), (coef, here, here.gap))
 
 
 def _dual_neg_grad(penalty: ElasticNet, coef: Array, found: Certificate) -> tuple[Array, Array]:
-    """The gradient at the certificate's dual point, which is this share of the residual."""
+    """The negative gradient at the dual point, and the factor that scales the residual to it."""
     violation = found.neg_grad - penalty.nearest_subgradient(coef, found.neg_grad)
     neg_grad = found.neg_grad - xp.clip(violation, -found.noise[0], found.noise[0])
     share = 1 - reduce_rows(maxima=[penalty.dual_overshoot(neg_grad)])[0][0]
@@ -165,10 +170,12 @@ def _dual_neg_grad(penalty: ElasticNet, coef: Array, found: Certificate) -> tupl
 
 
 def _movable(penalty: ElasticNet, coef: Array, neg_grad: Array, gap: Array) -> Array:
-    """The coefficients that could differ between two solutions.
+    """Which coefficients could differ between two solutions.
 
-    Every solution has one gradient, within ``sqrt(2 gap)`` of the dual point's. If all that range
-    is a subgradient at a kink or a bound, every solution sits there. An L2 term also pins it.
+    All solutions have the same gradient, and it lies within ``sqrt(2 gap)`` of the gradient at the
+    dual point. Suppose that this whole range lies inside the penalty's subdifferential at a kink or
+    a bound. Then the coefficient is at that kink or bound in every solution. A coefficient with an
+    L2 term is also the same in every solution.
     """
     reach = xp.sqrt(2 * gap[0])
     low, high = penalty.subgradients(coef)
@@ -177,7 +184,10 @@ def _movable(penalty: ElasticNet, coef: Array, neg_grad: Array, gap: Array) -> A
 
 
 def _independent(design: Design, chosen: Array, most: int) -> Array:
-    """Whether the chosen columns are independent beyond rounding, so the loss curves on them."""
+    """Whether the chosen columns are linearly independent by more than rounding error.
+
+    The loss is then strictly convex in their coefficients.
+    """
 
     def at(capacity: int) -> Array:
         on, members = top_k(chosen.astype(xp.float32), capacity)
@@ -186,4 +196,4 @@ def _independent(design: Design, chosen: Array, most: int) -> Array:
         return values[0] > 16 * xp.finfo(values.dtype).eps * values[-1]
 
     count = xp.sum(chosen)
-    return (count <= most) & with_capacity(count, sorted({min(_FEW, most), most}), at)
+    return (count <= most) & with_capacity(count, sorted({min(_SMALL_CAPACITY, most), most}), at)

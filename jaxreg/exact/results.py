@@ -24,8 +24,8 @@ from jaxreg.single_target import Outcome
 class LarsPath(Outcome):
     """The result of :func:`lars_path`, as a pytree. The path is linear in lam between knots.
 
-    Under a JAX transform there are ``max_knots`` rows, and those from ``n_knots`` on repeat the
-    last. Otherwise there are ``n_knots``.
+    Outside JAX transforms, the arrays have ``n_knots`` rows. Under a transform they have
+    ``max_knots`` rows, and the extra rows repeat the last knot.
 
     Attributes:
         coef: ``(knots, p)``.
@@ -107,7 +107,8 @@ class Subsets(Outcome):
         intercept: ``(max_size + 1,)``.
         support: Which features each model holds, shaped like ``coef``.
         rss: Each model's residual sum of squares, with the weights as given.
-        gap: An estimate of how much lower rounding could let another subset's ``rss`` be.
+        gap: An estimate of how far another subset's ``rss`` could be below this one's, given the
+            rounding in the search.
         score: Each size's BIC, or its cross-validated mean squared error.
         size: The size of least score. A tie goes to the smaller.
         status: One :class:`Status` for the whole search.
@@ -153,15 +154,16 @@ class Optimality(NamedTuple):
 
     Attributes:
         optimal: Whether the coefficients are feasible and ``gap`` is within ``tol``.
-        unique: Whether second-order conditions show that the problem has one solution. False
-            means that they do not show it.
+        unique: Whether second-order conditions prove that the problem has only one solution. False
+            means that they do not prove it, and the solution may still be unique.
         gap: A bound on ``objective`` less its minimum. Infinite if infeasible.
         objective: The penalised objective.
         stationarity: The largest distance from a negative gradient to the penalty's subgradients,
             or the size of the mean residual if that is larger and there is an intercept.
         feasibility: The largest breach of ``lower``, ``upper`` or ``bound``.
-        slackness: The largest product of a coefficient and that distance, or of ``lam`` and the
-            penalty's distance from ``bound``.
+        slackness: The largest breach of complementary slackness. For a feature, that is its
+            coefficient times its distance under ``stationarity``. For ``bound``, it is ``lam``
+            times the penalty's distance from the bound.
         active: Shaped like ``coef``: which coefficients are not 0.
         dual: ``(*batch, n[, T])``: the dual point behind ``gap``. At the solution it is the
             residual times ``weights / sum(weights)``.
