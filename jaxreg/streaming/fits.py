@@ -87,6 +87,9 @@ def _observed(parts: Moments, fit_intercept: bool) -> Observed:
 
 @program(places=False)
 def _as_rows(parts: Moments) -> tuple[Array, Array, Groups]:
-    """Each part stands as one weighted row, so that folds and checks treat it like any other."""
+    """Represent each part as one weighted row, so that folds and input checks work unchanged.
+
+    Returns those rows of X and y, and the summaries from which the fits are really computed.
+    """
     groups, y_shape = as_groups(parts), (-1, *parts.xy.shape[2:])
     return groups.features.origin, groups.targets.origin.reshape(y_shape), groups

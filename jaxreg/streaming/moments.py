@@ -31,20 +31,20 @@ _MOST_FEATURES = 2**15
 @pytree
 @dataclass(frozen=True, eq=False)
 class Moments(Described):
-    """Centred, weighted sufficient statistics, as a pytree whose size ignores the row count.
+    """Centred, weighted sufficient statistics, as a pytree whose size does not grow with the rows.
 
     A NaN, an infinity or a negative weight in any batch is kept, and makes every fit invalid.
 
     Attributes:
         weight: The sum of the rows' weights.
         n_rows: How many rows have weight, as a float.
-        origin: One row of ``X`` and then ``y``. The means are ``origin + shift``, held apart so
-            that a large mean costs no accuracy.
-        shift: As ``origin``.
-        unit: For the same columns, a power of two near the standard deviation, or 0 if that is.
-        variance: Their population variances, in those units.
-        xx: ``(p, p)``: the covariances of ``X``, in those units.
-        xy: ``(p[, T])``: its covariances with ``y``, likewise.
+        origin: One row of the data: the columns of ``X``, and then those of ``y``.
+        shift: Each column's mean minus its ``origin``. The mean is held in these two parts so that
+            a large mean costs no accuracy.
+        unit: For each column, a power of two near its standard deviation, or 0 if it is constant.
+        variance: Each column's population variance, after dividing the column by its ``unit``.
+        xx: ``(p, p)``: the covariances of ``X``, in the same units.
+        xy: ``(p[, T])``: the covariances of ``X`` with ``y``, in the same units.
     """
 
     weight: Array
@@ -58,12 +58,13 @@ class Moments(Described):
 
     @classmethod
     def of(cls, X: Numbers, y: Numbers, weights: Numbers | None = None) -> "Moments":
-        """Summarise a batch. Weights count on one scale across batches, and are 1 by default."""
-        # Batches would each find levels of their own, so categories are refused.
+        """Summarise a batch. Weights are 1 by default, and must be on one scale in all batches."""
+        # Categories are refused, because each batch would find its own set of levels.
         data, schema = read_call(
             Observed(X, y, weights), Shrinkage(), encodes=False, keeps_sparse=True
         )
-        # Only the names are kept, so that a loop can merge weighted batches into an empty summary.
+        # The schema keeps only the names. If it recorded that weights were given, its pytree
+        # structure would differ from an empty summary's, and a JAX loop could not merge the two.
         return described(_summarise(data)[0], Schema(schema.features, schema.targets), data)
 
     @classmethod
@@ -85,7 +86,7 @@ class Moments(Described):
 
 
 def stacked(parts: list[Moments]) -> Moments:
-    """With a leading axis over the parts."""
+    """Stack summaries along a new leading axis, after matching their columns by name."""
     if not parts or not all(isinstance(part, Moments) and part.xx.ndim == 2 for part in parts):
         raise ValueError("expected Moments, as from Moments.of(X, y), with no batch axis")
     if len(shapes := {part.xy.shape for part in parts}) > 1:
@@ -96,7 +97,7 @@ def stacked(parts: list[Moments]) -> Moments:
         part.with_schema(Schema()) for part in (_reordered(p, features, targets) for p in parts)
     ]
     if any(is_too_wide(part.xx.dtype) for part in parts) and not is_traced(parts):
-        parts = jax.device_get(parts)  # JAX would narrow the wider ones.
+        parts = jax.device_get(parts)  # Without x64, JAX would round float64 parts to float32.
     together = without_compiling(partial(jax.tree.map, lambda *arrays: xp.stack(arrays)), *parts)
     return together.with_schema(Schema(features, targets))
 
@@ -111,13 +112,15 @@ def _reordered(part: Moments, features: Names | None, targets: Names | None) -> 
     n_features = len(part.xx)
     rows = np.array(by_x or range(n_features))
     columns = np.r_[rows, n_features + np.array(by_y or range(len(part.origin) - n_features))]
-    xx, xy = _sides(without_compiling(_products, part)[np.ix_(rows, columns)], part.xy.shape[1:])
+    xx, xy = _split_products(
+        without_compiling(_products, part)[np.ix_(rows, columns)], part.xy.shape[1:]
+    )
     by_column = "origin", "shift", "unit", "variance"
     return replace(part, xx=xx, xy=xy, **{name: getattr(part, name)[columns] for name in by_column})
 
 
 def as_groups(parts: Moments) -> Groups:
-    """From :func:`stacked` moments."""
+    """Convert :func:`stacked` moments to the group summaries that the solvers take."""
     n_features, spread = parts.xx.shape[1], root(parts.variance)
     columns, sides = (parts.origin, parts.shift, parts.unit * spread), [n_features]
     features, targets = (
@@ -148,15 +151,16 @@ def _summarise(data: Data) -> tuple[Moments]:
     products = _scaled(jnp.hstack([design.gram, design.moment]), spread)
     weight = jnp.sum(weights) * nan_where(~jnp.all(weights >= 0), weights)
     n_rows = jnp.sum(weights > 0, dtype=weights.dtype)
-    xx, xy = _sides(products, data.target_shape)
+    xx, xy = _split_products(products, data.target_shape)
     return (Moments(weight, n_rows, origin, shift, unit, spread**2, xx, xy),)
 
 
 @program()
 def _merge(both: Moments) -> tuple[Moments]:
-    """The lighter part is added as a correction, and units change only by powers of two.
+    """Merge two stacked summaries, by adding the one of less weight as a correction to the other.
 
-    Rescaling the heavier part would round it the same way in every merge of a long chain.
+    The heavier summary is rescaled only by powers of two, which is exact. Any other factor would
+    round it in the same direction at each merge, and the error would grow over many merges.
     """
     order = (both.weight[1] > both.weight[0]).astype(int)
     heavy, light = (jax.tree.map(itemgetter(index), both) for index in (order, 1 - order))
@@ -180,7 +184,7 @@ def _merge(both: Moments) -> tuple[Moments]:
         (between**2, jnp.outer(between[: len(heavy.xx)], between)),
     )
     n_rows, shift = heavy.n_rows + light.n_rows, heavy.shift + share * distance
-    xx, xy = _sides(products, heavy.xy.shape[1:])
+    xx, xy = _split_products(products, heavy.xy.shape[1:])
     return (Moments(weight, n_rows, heavy.origin, shift, unit, variance, xx, xy),)
 
 
@@ -188,7 +192,8 @@ def _products(moments: Moments) -> Array:
     return xp.column_stack([moments.xx, moments.xy])
 
 
-def _sides(products: Array, target_shape: tuple[int, ...]) -> tuple[Array, Array]:
+def _split_products(products: Array, target_shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """Split the result of :func:`_products` back into ``xx`` and ``xy``."""
     return products[:, : len(products)], products[:, len(products) :].reshape(-1, *target_shape)
 
 
@@ -197,4 +202,5 @@ def _scaled(products: Array, factor: Array) -> Array:
 
 
 def _power_of_two(value: Array) -> Array:
+    """Round to a power of two, by keeping the exponent and no bits of the mantissa."""
     return lax.reduce_precision(lax.stop_gradient(value), jnp.finfo(value.dtype).nexp, 0)
