@@ -32,8 +32,9 @@ from jaxreg.selection.ridge_folds import ridge_outcomes
 from jaxreg.selection.ridge_sweep import REFIT_ELEMENTS, work
 from jaxreg.solvers.plan import Controls, Plan
 
-_FIRST_STRIDE = 1.0  # in the logarithms of the strengths
-_LONGER, _SHORTER = 1.5, 0.3  # after a step that helped, and one that did not
+_FIRST_STRIDE = 1.0  # the length of the first gradient step, in the logarithms of the strengths
+# The step length is multiplied by these after a step that lowers the error, and one that does not.
+_LONGER, _SHORTER = 1.5, 0.3
 
 
 @pytree
@@ -72,12 +73,12 @@ class BandedRidge(Described):
 
 
 class Bands(NamedTuple):
-    of_feature: Array  # (p,) numbers from 0
-    candidates: Array  # (C, B) factors of lam
+    of_feature: Array  # (p,): each feature's band, numbered from 0
+    candidates: Array  # (C, B): each candidate is a factor of lam for each band
 
 
 class _Best(NamedTuple):
-    """For each target."""
+    """The best candidate and lam for each target, with their error and the folds' worst status."""
 
     candidate: Array
     lam: Array
@@ -96,23 +97,26 @@ def _work(
 def run(
     data: Data, controls: Controls, folds: Splits | Blocks, bands: Bands, *, plan: Plan, steps: int
 ) -> tuple[BandedRidge, Faults]:
-    """The choice has no derivatives. The fit has those at the chosen strengths."""
+    """Choose the strengths by cross-validation, and refit on all rows.
+
+    The choice has no derivatives. The fit is differentiated with the chosen strengths held fixed.
+    """
     fixed, controls, splits, bands = stop_gradient((data, controls, settle(folds, data), bands))
     groups = summarise(fixed, splits)
     best, faults = _search(fixed, controls, splits, groups, bands, plan)
     factors, error, status = bands.candidates[best.candidate].T, best.error, best.status
     if steps:
-        factors, error = _descend(fixed, controls, splits, bands, best, plan, steps)
+        factors, error = _refine_factors(fixed, controls, splits, bands, best, plan, steps)
     inputs = (
         data._replace(y=data.target_columns[0]),
         controls._replace(lams=best.lam),
         factors[bands.of_feature],
     )
     if steps:
-        fit = _each_alone(*inputs, plan)
+        fit = _refit_by_target(*inputs, plan)
     else:
-        fit = _by_candidate(fixed, controls, groups, bands, best, plan)
-        model, invalid = partial(_model, plan=plan), status == Status.INVALID_INPUT
+        fit = _refit_by_candidate(fixed, controls, groups, bands, best, plan)
+        model, invalid = partial(_differentiable_fit, plan=plan), status == Status.INVALID_INPUT
         values = modelled(
             (fit.coef, fit.intercept, fit.objective), model, inputs[0], inputs[1:], invalid
         )
@@ -124,6 +128,7 @@ def run(
 def _search(
     data: Data, controls: Controls, splits: Splits, groups: Groups | None, bands: Bands, plan: Plan
 ) -> tuple[_Best, Faults]:
+    """Cross-validate every candidate at every lam, and keep the best pair for each target."""
     lams = controls.lams
     if lams is None:
         lams = programs.choose_lams(data, Setting.of(data, plan, groups), controls, plan)[:, 0]
@@ -153,10 +158,10 @@ def _search(
     ), faults
 
 
-def _by_candidate(
+def _refit_by_candidate(
     data: Data, controls: Controls, groups: Groups | None, bands: Bands, best: _Best, plan: Plan
 ) -> Fit:
-    """The targets that chose one candidate share its decomposition."""
+    """Refit on all rows. The targets that chose the same candidate share one decomposition."""
     order, numbers = xp.argsort(best.candidate), xp.arange(len(bands.candidates))
     ends = xp.sum(best.candidate[None, :] <= numbers[:, None], axis=1)
     size = max(min(REFIT_ELEMENTS // data.X.shape[1], -(-data.n_targets // len(numbers))), 1)
@@ -201,17 +206,20 @@ def _blank_fit(data: Data) -> Fit:
     return Fit(coef, *numbers, zeros(xp.int32), zeros(xp.int32), has_targets=True)  # type: ignore[call-arg, misc, arg-type]
 
 
-def _each_alone(data: Data, controls: Controls, factors: Array, plan: Plan) -> Fit:
+def _refit_by_target(data: Data, controls: Controls, factors: Array, plan: Plan) -> Fit:
+    """Refit on all rows, with separate penalty factors for each target."""
     data = data._replace(penalty_factor=factors)
     return programs.fit(data, controls, plan=replace(plan, path=False))[0]
 
 
-def _model(data: Data, chosen: tuple[Controls, Array], plan: Plan) -> tuple[Array, Array, Array]:
-    fit = _each_alone(data, *chosen, plan)
+def _differentiable_fit(
+    data: Data, chosen: tuple[Controls, Array], plan: Plan
+) -> tuple[Array, Array, Array]:
+    fit = _refit_by_target(data, *chosen, plan)
     return fit.coef, fit.intercept, fit.objective
 
 
-def _descend(
+def _refine_factors(
     data: Data,
     controls: Controls,
     splits: Splits,
@@ -220,7 +228,10 @@ def _descend(
     plan: Plan,
     steps: int,
 ) -> tuple[Array, Array]:
-    """Each target's factors and error after some steps, of which only those that help are kept."""
+    """Refine each target's factors by gradient steps, and return them with their errors.
+
+    A step is kept only if it lowers the cross-validated error.
+    """
 
     def one_target(target: Array) -> tuple[Array, Array]:
         part, lam = of_targets(data, target[None]), best.lam[target].reshape(1, 1)
@@ -244,6 +255,7 @@ def _descend(
             )
 
         start, one = jnp.log(bands.candidates[best.candidate[target]]), jnp.ones((), lam.dtype)
+        # The first pass has a zero gradient, and only evaluates the starting point.
         first = (start, one * jnp.inf, jnp.zeros_like(start)), one * _FIRST_STRIDE
         (logs, error, _), _ = repeat(steps + 1, step, first)
         return jnp.exp(logs), jnp.where(jnp.isinf(error), best.error[target], error)

@@ -8,15 +8,15 @@ from jaxreg.backend.way import xp
 
 
 class Choice(NamedTuple):
-    """For each target."""
+    """The chosen places on the error curves, for each target."""
 
-    ratio: Array  # an index
+    ratio: Array  # (T,) the index of the best curve
     lams: Array  # (2, T) indices: the minimum, then the one-standard-error rule
-    at_edge: Array
+    at_edge: Array  # (T,) whether the minimum is at the smallest or the largest lam
 
 
 def choose(lams: Array, mean: Array, se: Array) -> Choice:
-    """For (R, L, T) curves. NaN never wins, and a tie goes to the larger lam."""
+    """Choose from (R, L, T) curves. NaN never wins, and a tie goes to the larger lam."""
     _, n_lams, n_targets = mean.shape
     targets, score = xp.arange(n_targets), xp.where(xp.isnan(mean), xp.inf, mean)
     lowest = xp.min(score, axis=(0, 1), keepdims=True)

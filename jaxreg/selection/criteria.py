@@ -49,7 +49,7 @@ def run(data: Data, fit: Fit, noise_var: Array | None, *, plan: Plan) -> tuple[C
     if data.penalty is None and fit.relax is None and has_square(data.X):
         df = _degrees_of_freedom(problem, lams, coef, plan.schedule)
     else:
-        df = _each_trace(problem, lams, coef, fit, lambda _: (problem.design, 1), plan.schedule)
+        df = _df_by_trace(problem, lams, coef, fit, lambda _: (problem.design, 1), plan.schedule)
     df = xp.minimum(df + plan.form.fit_intercept, n_rows)
     predictions = fit.predict(data.X, offset=offset).reshape(len(lams), *Y.shape)
     variance = dot(shares(data.row_weights), (Y[None] - predictions) ** 2)
@@ -66,6 +66,7 @@ def run(data: Data, fit: Fit, noise_var: Array | None, *, plan: Plan) -> tuple[C
 def _of_likelihood(
     data: Data, fit: Fit, dispersion: Array | None, plan: Plan
 ) -> tuple[Criteria, Faults]:
+    """:func:`run` for a loss other than the squared error."""
     problem, (Y, offset) = build_glm_problem(data, plan.form), class_columns(data)
     lams = fit.lam.reshape(-1, Y.shape[2])
     glm, faults = (
@@ -96,8 +97,8 @@ def _of_likelihood(
     def hessian_of(lane: Array) -> tuple[Hessian, Array]:
         return model.lanes(lane.reshape(1)), mean_curvature[lane]
 
-    df = _each_trace(inner, lams, coef.swapaxes(0, 1), fit, hessian_of, plan.schedule)
-    if loss.joins_rows:  # only events add information
+    df = _df_by_trace(inner, lams, coef.swapaxes(0, 1), fit, hessian_of, plan.schedule)
+    if loss.joins_rows:  # For the Cox model, BIC's sample size is the number of events.
         observations = observations * Y[:, 0, 0]
     return _criteria(fit, df, deviance.reshape(lams.shape), xp.sum(observations), faults)
 
@@ -105,8 +106,10 @@ def _of_likelihood(
 def likelihood_weights(loss: Loss, weights: Array) -> tuple[Array, Array]:
     """Each row's weight in the log likelihood, and how many observations BIC counts it as.
 
-    A fit sees only the weights' ratios. Their scale says how much evidence there is, if they are
-    exposures or whole numbers of repeats and no dispersion takes it up.
+    A fit depends only on the ratios of the weights, but a likelihood depends on their scale too.
+    The scale is kept if the weights are exposures. It is also kept if they are whole numbers, which
+    count repeated rows, and the loss has no dispersion. Otherwise the positive weights are rescaled
+    to a mean of 1.
     """
     rows = (weights > 0).astype(weights.dtype)
     if loss.weighs_exposure:
@@ -135,8 +138,12 @@ def _criteria(
     return Criteria.at(fit.lam, *(array.reshape(fit.lam.shape) for array in criteria)), faults
 
 
-def _faces(problem: Problem, lams: Array, coef: Array) -> tuple[Array, PenaltyHessian]:
-    """Each lane's support and its penalty's Hessian, for the caller's ``coef`` as (p, L, T)."""
+def _active_sets(problem: Problem, lams: Array, coef: Array) -> tuple[Array, PenaltyHessian]:
+    """Each lane's active set, and the Hessian of its penalty.
+
+    ``coef`` is (p, L, T), in the caller's units. A feature is active if it is non-zero or has no L1
+    term, and is not at a bound.
+    """
     penalty, normal = problem.penalty(lams), problem.normalise(coef.swapaxes(0, 1))
     coef, normal = coef.reshape(len(coef), -1), normal.reshape(len(coef), -1)
     face = problem.features.used[:, None] & ((coef != 0) | (problem.elastic_net(lams).l1 == 0))
@@ -145,7 +152,7 @@ def _faces(problem: Problem, lams: Array, coef: Array) -> tuple[Array, PenaltyHe
     return face, penalty.hessian(normal)
 
 
-def _each_trace(
+def _df_by_trace(
     problem: Problem,
     lams: Array,
     coef: Array,
@@ -153,59 +160,75 @@ def _each_trace(
     hessian_of: Callable[[Array], tuple[Hessian, Any]],
     schedule: Schedule,
 ) -> Array:
-    """The hat matrix's trace in each lane. ``hessian_of`` gives the loss's, and its unit."""
-    face, of_penalty = _faces(problem, lams, coef)
+    """The degrees of freedom of each lane, as the trace of its hat matrix.
+
+    ``hessian_of(lane)`` returns the loss's Hessian divided by some scale, and that scale.
+    """
+    face, of_penalty = _active_sets(problem, lams, coef)
 
     def trace(lane: Array) -> Array:
         (design, unit), own = hessian_of(lane), of_penalty.lane(lane)
         vector = None if own.vector is None else own.vector / xp.sqrt(unit)
         own = own._replace(diagonal=own.diagonal / unit, vector=vector)
-        df = _trace(design, face[:, lane], own, problem.shape is None, schedule)
+        df = _hat_trace(design, face[:, lane], own, problem.shape is None, schedule)
         if fit.relax is None:
             return df
         unpenalised = PenaltyHessian(xp.zeros_like(own.diagonal))
-        rank = xp.round(_trace(design, face[:, lane], unpenalised, True, schedule))
+        rank = xp.round(_hat_trace(design, face[:, lane], unpenalised, True, schedule))
         return df + fit.relax.ravel()[lane] * (rank - df)
 
     return for_each(trace, xp.arange(lams.size)).reshape(lams.shape)
 
 
 def _degrees_of_freedom(problem: Problem, lams: Array, coef: Array, schedule: Schedule) -> Array:
-    """:func:`_each_trace` for the squared loss and the elastic net, which mostly needs no solve."""
-    (face, (l2, *_)), used = _faces(problem, lams, coef), problem.features.used[:, None]
+    """A faster :func:`_df_by_trace` for the squared loss with the elastic net.
+
+    For the lasso it is usually enough to count the active features, and all ridge lanes share one
+    eigendecomposition. Only the remaining lanes are factorised.
+    """
+    (face, (l2, *_)), used = _active_sets(problem, lams, coef), problem.features.used[:, None]
     df = xp.sum(face, axis=0).astype(coef.dtype)
     lam, ratio = lams.ravel(), problem.l1_ratio.ravel()
     # Unpenalised columns may be dependent, and then count as their rank.
     has_free = xp.sum(face & (problem.elastic_net(lams).l1 == 0), axis=0) > 1
-    # So may a lasso's, as a category's two indicators are. One factorisation usually rules it out.
-    ever, unpenalised = xp.any(face, axis=1), PenaltyHessian(xp.zeros_like(l2[:, 0]))
-    rank = partial(_trace, problem.design, ever, unpenalised, True, schedule)
-    may_be_dependent = if_any(ratio == 1, lambda: rank() < xp.sum(ever) - 0.5, xp.zeros((), bool))
-    waiting = (ratio < 1) | has_free | may_be_dependent
+    # A lasso's active columns may be dependent too, as the indicators of a two-level category are.
+    # One factorisation, of all the columns that are ever active, usually rules that out.
+    ever_active, unpenalised = xp.any(face, axis=1), PenaltyHessian(xp.zeros_like(l2[:, 0]))
+    rank = partial(_hat_trace, problem.design, ever_active, unpenalised, True, schedule)
+    may_be_dependent = if_any(
+        ratio == 1, lambda: rank() < xp.sum(ever_active) - 0.5, xp.zeros((), bool)
+    )
+    needs_trace = (ratio < 1) | has_free | may_be_dependent
     plain_ridge = (ratio == 0) & xp.all((face & (l2 > 0)) == used, axis=0)
 
     def by_spectrum() -> tuple[Array, Array]:
         spectrum = decompose(problem)
         values, done = spectrum.values[:, None], plain_ridge & spectrum.damps(lam)
         traces = xp.sum(values / (values + xp.where(done, lam, 1)[None, :]), axis=0)
-        return xp.where(done, traces, df), waiting & ~done
+        return xp.where(done, traces, df), needs_trace & ~done
 
-    def by_factorising(df: Array, waiting: Array, face: Array, l2: Array) -> Array:
+    def by_factorising(df: Array, needs_trace: Array, face: Array, l2: Array) -> Array:
         trace = if_any(
-            waiting, lambda: _trace(problem.design, face, PenaltyHessian(l2), True, schedule), df
+            needs_trace,
+            lambda: _hat_trace(problem.design, face, PenaltyHessian(l2), True, schedule),
+            df,
         )
-        return xp.where(waiting, trace, df)
+        return xp.where(needs_trace, trace, df)
 
-    df, waiting = if_any(plain_ridge, by_spectrum, (df, waiting))
-    lanes = df, waiting, face.T, l2.T
+    df, needs_trace = if_any(plain_ridge, by_spectrum, (df, needs_trace))
+    lanes = df, needs_trace, face.T, l2.T
     df = for_each(lambda lane: by_factorising(*lane), lanes)
     return xp.where(ratio == 1, xp.round(df), df).reshape(lams.shape)
 
 
-def _trace(
+def _hat_trace(
     design: Hessian, face: Array, of_penalty: PenaltyHessian, is_ridge: bool, schedule: Schedule
 ) -> Array:
-    """A floor on the diagonal lets a singular face factorise, and then it counts as its rank."""
+    """The trace of the hat matrix for the active set ``face``.
+
+    A small term is added to the diagonal, so that a singular Gram matrix can be factorised. Without
+    a penalty, the trace is then close to the rank.
+    """
     l2, members = of_penalty.diagonal, face.astype(xp.float32)
     eps = xp.finfo(l2.dtype).eps
 

@@ -1,6 +1,7 @@
 """Fits and scores every fold.
 
-The whole data is one more fold, so that the refits need no second copy of the solver.
+The fit to all rows is treated as one more fold, so that the compiled program holds only one copy of
+the solver.
 """
 
 from collections.abc import Callable
@@ -32,13 +33,15 @@ from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.scores import mean_error, predictor_of, summary_error
 from jaxreg.solvers.plan import Controls, Plan
 
-_MOST_KEPT = 2**20  # coefficients
-_SMALL_SUMMARY = 2**22  # elements
-_LARGE_SUMMARY = 2**28  # from which memory counts for more than the products saved
+_MOST_KEPT = 2**20  # the most coefficients that the paths of several targets may keep
+# The folds' Gram matrices may hold twice as many elements as X in all, or this many if X is small.
+_SMALL_SUMMARY = 2**22
+# Beyond this many elements, memory matters more than time, and the limit is half the size of X.
+_LARGE_SUMMARY = 2**28
 
 
 class Outcomes(NamedTuple):
-    """Of a fold or, along a first axis, of each."""
+    """What scoring one fold gives. For several folds, each array has a leading axis."""
 
     errors: Array  # (L, T)
     status: Array
@@ -47,7 +50,7 @@ class Outcomes(NamedTuple):
 
 
 class Curves(NamedTuple):
-    """The folds' verdict on an (L, T) grid."""
+    """The held-out errors on an (L, T) grid: those of each fold, their mean and its ``se``."""
 
     fold_error: Array  # (K, L, T)
     mean: Array
@@ -58,7 +61,10 @@ class Curves(NamedTuple):
 
 
 def summarise(data: Data, splits: Splits) -> Groups | None:
-    """Each fold's test rows as a Gram matrix, unless those would outweigh X."""
+    """Summarise each fold's test rows as a Gram matrix, from which the folds can be fitted.
+
+    Returns None where that does not apply, or where the matrices would take too much memory.
+    """
     n_rows, n_features = data.X.shape
     room = min(max(2 * data.X.size, _SMALL_SUMMARY), max(data.X.size // 2, _LARGE_SUMMARY))
     too_large = splits.n_folds * n_features**2 > room
@@ -71,6 +77,7 @@ def summarise(data: Data, splits: Splits) -> Groups | None:
 def training_data(
     data: Data, splits: Splits, groups: Groups | None, fold: Array
 ) -> tuple[Data, Groups | None]:
+    """The data and the summaries, with the weights that ``fold`` trains on."""
     training, others = data.row_weights * splits.training(fold), xp.arange(splits.n_folds) != fold
     return data._replace(weights=training), groups and groups._replace(
         weight=groups.weight * others
@@ -107,7 +114,11 @@ def fit_fold(
     predicts: bool = False,
     refit_shares: Array | None = None,
 ) -> tuple[Fit, Outcomes]:
-    """With ``refit_shares``, the last axes hold all the columns for each share in turn."""
+    """Fit the path on one fold's training rows, and score it on the fold's test rows.
+
+    ``refit_shares`` are values of ``relax``. With them, the last axis of each result holds all the
+    targets for the first value, then all the targets for the second, and so on.
+    """
     training, source = training_data(data, splits, groups, fold)
     setting = Setting.of(training, plan, source)
     path, faults = programs.solve(training, setting, lams, controls, plan)
@@ -164,7 +175,11 @@ def fold_curves(
     predicts: bool = False,
     refit_shares: Array | None = None,
 ) -> tuple[Curves, Fit]:
-    """Also the path on all rows. ``tick`` is told the number of each step that ends."""
+    """The error curves over the folds, and the path on all rows.
+
+    The folds are fitted in steps of ``folds_at_once``. ``tick`` is called with the number of each
+    step as it ends.
+    """
     n_folds = splits.n_folds
     one_fold = partial(
         fit_fold,
@@ -198,11 +213,12 @@ def fold_curves(
 
 
 def pooled(data: Data, splits: Splits, outcomes: Outcomes, error: Error = None) -> Curves:
+    """Average the folds' errors, with each fold weighted by the weight of its test rows."""
     (errors, status, faults, predictions), weights = outcomes, data.row_weights
     weight = splits.tested_shares(shares(weights))
     tests = xp.any(weight > 0) | ~xp.any(weights > 0)
     own_faults = fault_unless(1, "folds must hold test rows with weight", tests)
-    if error == "concordance":  # A fold with no pair to compare has no say.
+    if error == "concordance":  # A fold with no pair to compare gets no weight.
         is_ranked = ~xp.all(xp.isnan(errors), axis=(1, 2))
         weight, errors = weight * is_ranked, xp.where(is_ranked[:, None, None], errors, 0)
         message = "error='concordance' needs an event with a survivor in some fold's test rows"
@@ -221,22 +237,23 @@ def pooled(data: Data, splits: Splits, outcomes: Outcomes, error: Error = None) 
 
 
 def without_missing_optima(curves: Curves, whole_status: Array) -> Curves:
-    """Leaves out of the choice the refits that have no optimum, in some fold or on all rows.
+    """Set the error to NaN for each relaxed fit that has no optimum, in a fold or on all rows.
 
-    A large support separates the classes as a matter of course, so that is no failure of the call.
+    Such a fit then cannot be chosen. An unpenalised refit on many features often separates the
+    classes, so this is not reported as a failure, unless it happens at every lam of a curve.
     """
-    is_lost = xp.any(curves.fold_status == Status.NO_OPTIMUM, axis=0)
-    is_lost = is_lost | (whole_status == Status.NO_OPTIMUM)
-    is_lost = is_lost & ~xp.all(is_lost, axis=0, keepdims=True)
-    status = xp.where(is_lost[None], Status.CONVERGED, curves.fold_status).astype(xp.int32)
+    is_excluded = xp.any(curves.fold_status == Status.NO_OPTIMUM, axis=0)
+    is_excluded = is_excluded | (whole_status == Status.NO_OPTIMUM)
+    is_excluded = is_excluded & ~xp.all(is_excluded, axis=0, keepdims=True)
+    status = xp.where(is_excluded[None], Status.CONVERGED, curves.fold_status).astype(xp.int32)
     fold_error, mean, se = (
-        xp.where(xp.broadcast_to(is_lost, a.shape), xp.nan, a) for a in curves[:3]
+        xp.where(xp.broadcast_to(is_excluded, a.shape), xp.nan, a) for a in curves[:3]
     )
     return curves._replace(fold_error=fold_error, mean=mean, se=se, fold_status=status)
 
 
 def keeps_path(data: Data, n_lams: int) -> bool:
-    """Thousands of targets are cross-validated in chunks because their paths would not fit."""
+    """Whether the result keeps the whole path. For many targets it would take too much memory."""
     return data.n_targets == 1 or n_lams * data.X.shape[1] * data.n_targets <= _MOST_KEPT
 
 
@@ -248,7 +265,7 @@ def selected(
     n_nonzero: Array,
     path: Fit | None,
 ) -> tuple[CrossValidation, Array]:
-    """The result, and the status of each fit that it rests on.
+    """Build the result. Also returns the status of each fit that the result depends on.
 
     ``lams`` is (R, L, T), and the curves have a column for each ratio and target.
     """
@@ -286,6 +303,7 @@ def selected(
 
 
 def by_ratio(array: Array, n_ratios: int) -> Array:
+    """Reshape (..., R * T) to (R, ..., T), for R ratios and T targets."""
     return xp.moveaxis(array.reshape(*array.shape[:-1], n_ratios, -1), -2, 0)
 
 
@@ -293,7 +311,8 @@ def _pool_errors(errors: Array, share: Array) -> tuple[Array, Array]:
     """The folds' weighted mean, and its standard error, which is 0 for a single fold."""
     flat = errors.reshape(len(share), -1)
     mean = dot(share, flat)
-    unit = stop_gradient(dot(share, xp.abs(flat)))  # keeps the squares in range
+    # Dividing by this keeps the squares from overflow and underflow.
+    unit = stop_gradient(dot(share, xp.abs(flat)))
     variance = dot(share, ((flat - mean[None, :]) / xp.where(unit > 0, unit, 1)[None, :]) ** 2)
     se = unit * root(variance / xp.maximum(xp.sum(share > 0, dtype=share.dtype) - 1, 1))
     return mean.reshape(errors.shape[1:]), se.reshape(errors.shape[1:])

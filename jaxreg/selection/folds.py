@@ -34,7 +34,7 @@ class Folds(NamedTuple):
 
 
 class Masks(NamedTuple):
-    """Checked :class:`Folds`."""
+    """:class:`Folds` whose shapes have been checked. :class:`Partition` has the same methods."""
 
     train: Array
     test: Array
@@ -44,28 +44,32 @@ class Masks(NamedTuple):
         return len(self.train)
 
     def training(self, fold: Array) -> Array:
-        """Each row's multiplier. The fold after the last is the whole data."""
+        """The factor on each row's weight in training. Fold ``n_folds`` trains on all the rows."""
         return xp.where(fold < self.n_folds, self.train[fold % self.n_folds], 1)
 
     def testing(self, fold: Array) -> tuple[Array | slice, Array]:
-        """Some rows, and their multipliers."""
+        """An index that covers the fold's test rows, and the factor on each row's weight."""
         return slice(None), self.test[fold]
 
     def training_rows(self, fold: Array) -> tuple[Array | slice, Array]:
-        """As :meth:`testing`."""
+        """As :meth:`testing`, for the fold's training rows."""
         return slice(None), self.train[fold]
 
     def by_row(self, values: Array) -> Array:
-        """From each fold's values for its :meth:`testing` rows, their means. NaN if untested."""
+        """Average each row's values over the folds that test it, or give NaN if none does.
+
+        ``values`` has an entry for each fold and each of its :meth:`testing` rows.
+        """
         test = xp.expand_dims(self.test.astype(values.dtype), range(2, values.ndim))
         return xp.sum(xp.where(test > 0, test * values, 0), axis=0) / xp.sum(test, axis=0)
 
     def tested_shares(self, share: Array) -> Array:
+        """For each fold, the sum of ``share`` over its test rows."""
         return dot(self.test.astype(share.dtype), share)
 
 
 class Partition(NamedTuple):
-    """Each row is tested once, and trains every other fold."""
+    """Folds in which each row is tested in exactly one fold, and is a training row in the rest."""
 
     members: Array  # (K, m) row numbers
     present: Array  # (K, m) false for padding
@@ -82,7 +86,8 @@ class Partition(NamedTuple):
         return self.members[fold], self.present[fold]
 
     def training_rows(self, fold: Array) -> tuple[Array | slice, Array]:
-        if self.members[1:].size >= len(self.fold_of_row):  # uneven folds are mostly padding
+        # If the folds are very uneven, their padded lists are longer than the data itself.
+        if self.members[1:].size >= len(self.fold_of_row):
             return slice(None), self.training(fold)
         others = (fold + 1 + xp.arange(self.n_folds - 1)) % self.n_folds
         return self.members[others].ravel(), self.present[others].ravel()
@@ -104,8 +109,11 @@ class Blocks:
     key: Array | None
 
     def partition(self, counted: Array, classes: Array | None = None) -> Partition:
-        """Rows that are not ``counted`` have no effect on where the others go. With ``classes``,
-        the rows of each are dealt to the folds in turn."""
+        """Assign the rows to folds.
+
+        Rows that are not ``counted`` have no effect on where the others go. With ``classes``, the
+        rows of each class are dealt to the folds in turn, which stratifies the folds.
+        """
         n_rows, n_counted = len(counted), xp.sum(counted)
         rank = xp.cumsum(counted) - 1
         if self.key is not None:
@@ -129,7 +137,7 @@ Splits = Masks | Partition
 
 
 def classes_to_balance(data: Data) -> Array | None:
-    """Each row's class or event flag, if a split of the rows should deal those out evenly."""
+    """Each row's class or event flag, or None if splits of the rows need not be stratified."""
     if not data.loss.stratifies:
         return None
     first = data.target_columns[0][..., 0]
@@ -137,11 +145,13 @@ def classes_to_balance(data: Data) -> Array | None:
 
 
 def settle(folds: Splits | Blocks, data: Data) -> Splits:
+    """Turn the folds into the form that suits this data: lists of rows, or masks."""
     if isinstance(folds, Blocks):
         folds = folds.partition(data.is_counted, classes_to_balance(data))
-    stays = is_sparse(data.X) or is_operator(data.X) or is_spread(data.X)
-    if isinstance(folds, Partition) and stays and data.summary is None:
-        # Taking a fold's rows out would gather or sort them, so they are marked where they lie.
+    needs_masks = is_sparse(data.X) or is_operator(data.X) or is_spread(data.X)
+    if isinstance(folds, Partition) and needs_masks and data.summary is None:
+        # Selecting rows would sort a sparse X or move a sharded one between devices, and an
+        # operator has no rows to select. Masks leave X as it is.
         test = folds.fold_of_row[None, :] == xp.arange(folds.n_folds)[:, None]
         return Masks(~test, test)
     return folds
@@ -174,7 +184,7 @@ def _mask_by_row(mask: Numbers, rows: Rows) -> Numbers:
 
 
 def read_key(key: Any) -> Any:
-    """An integer is a seed."""
+    """A random key, from either a key or an integer seed."""
     if isinstance(key, int | np.integer) and not isinstance(key, bool):
         return key_of_seed(int(key))
     if not hasattr(key, "dtype") or key.dtype in (bool, np.float32, np.float64):
@@ -200,6 +210,7 @@ def _from_ids(folds: Numbers, n_rows: int) -> Partition:
 
 
 def _from_masks(folds: Folds, n_rows: int, dtype: np.dtype) -> Splits:
+    """Check the masks. Concrete masks that partition the rows become a faster ``Partition``."""
     train, test = as_numbers("folds.train", folds.train), as_numbers("folds.test", folds.test)
     if train.shape != test.shape or train.shape[1:] != (n_rows,) or train.size == 0:
         raise ValueError(

@@ -1,4 +1,9 @@
-"""What ridge's hat matrix ``H`` leaves of each row, by a spectrum or by a factorisation."""
+"""Ridge's residuals and leverages, from which its leave-one-out errors follow.
+
+A row's leverage is its diagonal entry in the hat matrix ``H``, and its *slack* is 1 minus its
+leverage. :class:`Basis` finds these for all lams from one eigendecomposition. :func:`factorised`
+finds them for one lam, and is used where the eigendecomposition is not accurate enough.
+"""
 
 from dataclasses import replace
 from operator import call
@@ -25,76 +30,84 @@ from jaxreg.solvers.plan import Plan
 from jaxreg.solvers.spectral import Spectrum, decompose
 
 _REFINEMENTS = 4
-_SETTLED = 0.01  # the most that the last of them may change the degrees of freedom
+_DF_TOLERANCE = 0.01  # the most that the last refinement may change the degrees of freedom
 
 
-class Leftover(NamedTuple):
-    """Row i's error when it is left out is ``residual[i] / slack[i]``."""
+class LooTerms(NamedTuple):
+    """Row i's leave-one-out residual is ``residual[i] / slack[i]``."""
 
     residual: Array  # (n, ..., T) in the normal form's units, unweighted
     slack: Array  # (n, ...): 1 less the diagonal of H
 
 
 class Basis(NamedTuple):
-    """Orthonormal directions among the rows, each of which ridge shrinks by its own factor."""
+    """The left singular vectors of X. Ridge shrinks the fit along each by a factor of its own."""
 
-    directions: Array  # (n, k), or 0 where the spectrum is not resolved
+    directions: Array  # (n, k). A column is 0 if its eigenvalue cannot be told from 0.
     spectrum: Spectrum
-    target: Array  # (n, T), less the fit of the free features
+    target: Array  # (n, T), minus its projection on the unpenalised features
     outside: Array  # (n,): the slack at lam = 0
-    inverse_root: Array  # (n,): undoes the rows' weights
-    interpolates: Array  # at lam = 0
-    smallest: Array  # no eigenvalue that matters is below this
+    inverse_root: Array  # (n,): 1 / sqrt(weight), which removes the weights from a residual
+    interpolates: Array  # whether the fit at lam = 0 passes through every row
+    smallest: Array  # the smallest non-zero eigenvalue, or 0 if rounding may hide a smaller one
 
     @classmethod
     def of(cls, data: Data, problem: Problem, spectrum: Spectrum, plan: Plan) -> Self:
         rows, design = data.rows, problem.design
         if not design.is_wide:
             design = rows.column_design(problem.features, problem.targets)
-        taken = rows.weight * plan.form.fit_intercept
+        free_leverage = rows.weight * plan.form.fit_intercept
         if data.penalty_factor is not None:
             free = problem.features.used & (spectrum.scale == 0)
             design, spectrum, leverage = if_any(
                 free,
                 lambda: _without_free(problem, design, free, plan),
-                (design, spectrum, xp.zeros_like(taken)),
+                (design, spectrum, xp.zeros_like(free_leverage)),
             )
-            taken = taken + leverage
+            free_leverage = free_leverage + leverage
 
         (scale, values, directions), resolved = spectrum, spectrum.resolved
         if not problem.design.is_wide:
             directions = design.combine(scale[:, None] * directions) * rsqrt(values)[None, :]
         directions = xp.where(resolved[None, :], directions, 0)
         counted = rows.weight > 0
-        interpolates = xp.sum(resolved) + xp.sum(taken) > xp.sum(counted) - 0.5
+        interpolates = xp.sum(resolved) + xp.sum(free_leverage) > xp.sum(counted) - 0.5
         complete = interpolates | (xp.sum(resolved) == xp.sum(scale > 0))
         return cls(
             directions,
             spectrum,
             design.target,
-            xp.where(interpolates, 0, 1 - taken - xp.sum(directions**2, axis=1)),
+            xp.where(interpolates, 0, 1 - free_leverage - xp.sum(directions**2, axis=1)),
             xp.where(counted, rsqrt(rows.weight), 0),
             interpolates,
             xp.where(complete, spectrum.least_resolved, 0),
         )
 
-    def leftover(self, lams: Array, targets: Array) -> Leftover:
-        """For every pair of a lam and a target."""
+    def loo_terms(self, lams: Array, targets: Array) -> LooTerms:
+        """The residuals and the slacks for every pair of a lam and a target."""
         values, target = self.spectrum.values, self.target[:, targets]
-        # Where both residual and slack vanish with lam, a tiny lam gives the limit of their ratio.
+        # If the fit interpolates, the residual and the slack both tend to 0 with lam. A tiny lam in
+        # place of 0 gives the limit of their ratio.
         tiny = xp.where(self.interpolates, xp.finfo(lams.dtype).eps * self.smallest, 0)
         lams = xp.maximum(lams, xp.nan_to_num(tiny, posinf=0))[None, :]
-        left = xp.where(self.spectrum.resolved[:, None], lams / (values[:, None] + lams), 0)
+        # The share of the target along each direction that ridge leaves in the residual.
+        unfitted = xp.where(self.spectrum.resolved[:, None], lams / (values[:, None] + lams), 0)
         along = dot(self.directions.T, target)
         beyond = xp.where(self.interpolates, 0, target - dot(self.directions, along))
-        within = dot(self.directions, (left[..., None] * along[:, None]).reshape(len(left), -1))
+        within = dot(
+            self.directions, (unfitted[..., None] * along[:, None]).reshape(len(unfitted), -1)
+        )
         residual = beyond[:, None] + within.reshape(len(target), lams.size, -1)
-        slack = self.outside[:, None] + dot(self.directions**2, left)
-        return Leftover(residual * self.inverse_root[:, None, None], slack)
+        slack = self.outside[:, None] + dot(self.directions**2, unfitted)
+        return LooTerms(residual * self.inverse_root[:, None, None], slack)
 
     def exact_rows(self, floor: Array) -> Array:
-        """Where the fit interpolates, a slack is a sum of positive terms and may be tiny. The
-        exception is a row that the free features fit by themselves, which no direction reaches."""
+        """The rows whose slack is accurate however small it is.
+
+        If the fit interpolates, a slack is a sum of positive terms, so nothing cancels. The
+        exception is a row that the unpenalised features fit by themselves. Its entries in
+        ``directions`` are only rounding error.
+        """
         return self.interpolates & (xp.sum(self.directions**2, axis=1) > floor)
 
     def resolves(self, lams: Array, accuracy: Array) -> Array:
@@ -104,7 +117,10 @@ class Basis(NamedTuple):
 def _without_free(
     problem: Problem, design: ColumnDesign, free: Array, plan: Plan
 ) -> tuple[ColumnDesign, Spectrum, Array]:
-    """The data less its projection on the free features, and the projection's diagonal."""
+    """Project the unpenalised features out of the data.
+
+    Returns the projected design, its spectrum, and each row's leverage on those features.
+    """
     columns, no_penalty = design.root(), xp.zeros(free.shape, design.total.dtype)
     coef = pseudo_solve(problem.design, free, PenaltyHessian(no_penalty), columns, plan.schedule)
     rest = replace(
@@ -118,44 +134,55 @@ def _without_free(
 
 
 def factorised(
-    data: Data, frozen: Problem, lam: Array, targets: Array, plan: Plan, *, is_derived: bool = False
-) -> Leftover:
-    """For one lam. Scale does not trouble it, but it costs ``n p^2``.
+    data: Data,
+    frozen: Problem,
+    lam: Array,
+    targets: Array,
+    plan: Plan,
+    *,
+    differentiable: bool = False,
+) -> LooTerms:
+    """The residuals and the slacks at one lam, by a factorisation.
 
-    It is NaN where rounding decides the leverages. It has derivatives only if it ``is_derived``,
-    which gives up the directions in which the Hessian is nearly singular.
+    This stays accurate when the columns' scales differ widely, but it costs ``n p^2`` for each lam.
+    The result is NaN if iterative refinement of the leverages does not converge.
+
+    If ``differentiable``, a single solve replaces the refinement. That solve has derivatives, but
+    leaves out the directions in which the Hessian is nearly singular.
     """
     problem, design = smooth_rows(data, frozen, plan.form)
     assert problem.factors.l2 is not None
     l2, weight, face = lam * problem.factors.l2, design.weight, frozen.features.used
-    bend, columns = PenaltyHessian(stop_gradient(l2)), xp.where(face[:, None], design.columns(), 0)
+    penalty_hessian = PenaltyHessian(stop_gradient(l2))
+    columns = xp.where(face[:, None], design.columns(), 0)
 
-    given = (columns, weight, l2), (frozen.design, face, bend)
+    given = (columns, weight, l2), (frozen.design, face, penalty_hessian)
 
     def hessian(given: tuple, coef: Array) -> Array:
         columns, weight, l2 = given[0]
         return chain_dot(columns, weight[:, None] * columns.T, coef) + l2[:, None] * coef
 
     def solve(given: tuple, rhs: Array) -> Array:
-        design, face, bend = given[1]
-        return pseudo_solve(design, face, bend, rhs, plan.schedule)
+        design, face, penalty_hessian = given[1]
+        return pseudo_solve(design, face, penalty_hessian, rhs, plan.schedule)
 
     def refine(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        # The columns have no part in a singular direction, so a slight damping is all they need.
-        damped = bend.plus((16 + 4 * len(face) ** 0.5) * xp.finfo(lam.dtype).eps)
-        left, capacities = (
+        # The right-hand sides are the rows of X, which have no component in the Hessian's null
+        # space. So a slight damping is enough to make the solve safe.
+        damped = penalty_hessian.plus((16 + 4 * len(face) ** 0.5) * xp.finfo(lam.dtype).eps)
+        remainder, capacities = (
             columns - hessian(given, state[0]),
             plan.schedule.face_capacities(frozen.design, len(face)),
         )
-        step = with_face_solver(frozen.design, face, damped, call, left, capacities, True)
+        step = with_face_solver(frozen.design, face, damped, call, remainder, capacities, True)
         return state[0] + step, xp.sum(weight[None, :] * columns * step)
 
-    if is_derived:
+    if differentiable:
         coef = symmetric_solve(hessian, solve, given, columns)
     else:
         coef, df_change = repeat(_REFINEMENTS, refine, (xp.zeros_like(columns), 0 * lam))
-        coef = coef * nan_where(~(xp.abs(df_change) < _SETTLED), coef)
+        coef = coef * nan_where(~(xp.abs(df_change) < _DF_TOLERANCE), coef)
     target = design.target[:, targets]
     fitted = dot(columns.T, dot(coef, weight[:, None] * target))
     leverage = weight * (plan.form.fit_intercept + xp.sum(columns * coef, axis=0))
-    return Leftover(target - fitted, 1 - leverage)
+    return LooTerms(target - fitted, 1 - leverage)

@@ -1,4 +1,4 @@
-"""Ridge from a kernel matrix. ``data.X`` is that matrix, and a fit's coefficients weigh its rows.
+"""Ridge from a kernel matrix K, which is held in ``data.X``. A fit has a coefficient for each row.
 
 With ``S = diag(sqrt(w / sum(w)))``, and ``P`` the projection that removes the intercept, the
 coefficients are ``S x``, where ``(P S K S P + lam) x = P S y``.
@@ -30,25 +30,27 @@ from jaxreg.results import Fit, shaped_like
 from jaxreg.selection.choice import choose
 from jaxreg.selection.curves import Outcomes, empty_fault, pooled, training_data
 from jaxreg.selection.folds import Blocks, Splits, settle
-from jaxreg.selection.hat import Leftover
+from jaxreg.selection.hat import LooTerms
 from jaxreg.selection.leave_one_out import Scores, summarise_rows
 from jaxreg.selection.results import CrossValidation, LeaveOneOut
 from jaxreg.solvers.plan import Controls, Plan, control_faults
 
-_NOT_ROUNDING = 1e-3  # of the kernel's size: an asymmetry or a negative eigenvalue this large
-_GRID_MARGIN = 100  # as for ridge, whose default grid this reproduces
+# An asymmetry or a negative eigenvalue above this share of the kernel's size is an input error.
+_KERNEL_TOLERANCE = 1e-3
+# The default grid extends this factor beyond the eigenvalues at both ends, as ridge's grid does.
+_GRID_MARGIN = 100
 
 
 class _System(NamedTuple):
-    """The equations for some training rows."""
+    """The linear system for one set of training rows, in the notation at the top of this module."""
 
     matrix: Array  # P S K S P
     target: Array  # P S y
-    root_share: Array
+    root_share: Array  # the diagonal of S
     intercept_axis: Array  # the unit vector that P removes, or zeros without an intercept
-    mean_row: Array  # of K, or zeros likewise
-    level: Array  # the mean of y, or zeros likewise
-    diagonal: Array  # of S K S, whose size decides how each entry is rounded
+    mean_row: Array  # the weighted mean of the rows of K, or zeros without an intercept
+    level: Array  # the weighted mean of y, or zeros without an intercept
+    diagonal: Array  # the diagonal of S K S, which sets the size of each entry's rounding error
 
     @classmethod
     def of(cls, K: Array, Y: Array, weights: Array, fit_intercept: bool) -> Self:
@@ -74,16 +76,16 @@ class _System(NamedTuple):
     def coef(self, solution: Array) -> Array:
         return self.root_share[:, None] * self.projected(solution)
 
-    def leftover(self, residual: Array, slack: Array) -> Leftover:
+    def loo_terms(self, residual: Array, slack: Array) -> LooTerms:
         is_counted = self.root_share > 0
         inverse_root = is_counted / xp.where(is_counted, self.root_share, 1)
-        return Leftover(residual * inverse_root[:, None], slack)
+        return LooTerms(residual * inverse_root[:, None], slack)
 
 
 class _Spectrum(NamedTuple):
     values: Array
     vectors: Array
-    size: Array  # of the kernel before centring, which decides how much it has been rounded
+    size: Array  # the kernel's norm before centring, which sets the size of its rounding error
 
     @classmethod
     def of(cls, system: _System) -> Self:
@@ -93,12 +95,12 @@ class _Spectrum(NamedTuple):
         return cls(values, vectors, stop_gradient(size))
 
     def least_lam(self, tol: Array) -> Array:
-        """Below it, the rounding in an eigenvalue of 0 would decide the fit."""
+        """The smallest lam at which rounding in the eigenvalues does not decide the fit."""
         eps = xp.finfo(self.values.dtype).eps
         return eps * self.size / xp.sqrt(xp.maximum(tol, eps)) + 2 * xp.maximum(-self.values[0], 0)
 
     def solve(self, lam: Array, rhs: Array) -> Array:
-        """``lam`` has a value for each column."""
+        """Solve ``(matrix + lam) x = rhs``, with a separate lam for each column of ``rhs``."""
         return dot(self.vectors, dot(self.vectors.T, rhs) / (self.values[:, None] + lam[None, :]))
 
 
@@ -120,11 +122,12 @@ def run(
     spectrum, tol = _Spectrum.of(system), stop_gradient(controls.tol)
     lams = _default_lams(spectrum, controls, plan) if controls.lams is None else controls.lams
     grid = xp.broadcast_to(lams[:, None], (len(lams), data.n_targets))
-    is_positive = ~(spectrum.values[0] < -_NOT_ROUNDING * spectrum.size)
+    is_positive = ~(spectrum.values[0] < -_KERNEL_TOLERANCE * spectrum.size)
     faults |= fault_unless(3, "K must be positive semidefinite", is_positive)
     faults |= control_faults(controls, grid, plan)
     faults |= fault_where(4, "lams must be above 0", ~(grid > 0))
-    # A lam that is not resolved must not bring NaN into the others' derivatives.
+    # A lam below `least_lam` is raised to that value, and its error is reported as NaN later.
+    # Computing with it as given could put NaN into the derivatives at the other lams.
     is_resolved, lams = lams >= spectrum.least_lam(tol), xp.maximum(lams, spectrum.least_lam(tol))
 
     if folds is None:
@@ -163,11 +166,12 @@ def run(
 
 
 def _normalised(data: Data, plan: Plan) -> tuple[Data, Scaling]:
-    """With a symmetric kernel and targets of unit size, whose scaling is the second result."""
+    """The data with a symmetrised kernel and targets of unit size, and the targets' scaling."""
     fixed, weights = stop_gradient(data), data.weights
     targets = measure(fixed.target_columns[0], shares(fixed.row_weights), plan.form.fit_intercept)
     Y = targets.centred(data.target_columns[0]) / targets.norm[None, :]
-    if weights is not None:  # The equations hold a weight's root, which has no derivative at 0.
+    # The equations use each weight's square root, so the derivative is NaN at a weight of 0.
+    if weights is not None:
         weights = pinned(weights, weights * nan_where(weights == 0, weights))
     K, y = (data.X + data.X.T) / 2, Y.reshape(data.y.shape)
     return data._replace(X=K, y=y, weights=weights), targets
@@ -175,7 +179,7 @@ def _normalised(data: Data, plan: Plan) -> tuple[Data, Scaling]:
 
 def _input_faults(data: Data) -> Faults:
     K, is_finite = data.X, xp.isfinite(data.target_columns[0])
-    is_symmetric = ~(xp.max(xp.abs(K - K.T)) > _NOT_ROUNDING * xp.max(xp.abs(xp.diag(K))))
+    is_symmetric = ~(xp.max(xp.abs(K - K.T)) > _KERNEL_TOLERANCE * xp.max(xp.abs(xp.diag(K))))
     return (
         option_faults(data)
         | fault_unless(1, "K holds NaN or infinity", xp.isfinite(K))
@@ -197,29 +201,33 @@ def _default_lams(spectrum: _Spectrum, controls: Controls, plan: Plan) -> Array:
 
 
 def _left_out(system: _System, lams: Array, spectrum: _Spectrum, share: Array) -> Scores:
+    """The leave-one-out scores at each lam, from the eigendecomposition."""
     vectors = system.projected(spectrum.vectors)
     along, squares = dot(vectors.T, system.target), vectors**2
 
     def at(lam: Array) -> Scores:
-        kept = lam / (spectrum.values + lam)
-        leftover = system.leftover(dot(vectors, kept[:, None] * along), dot(squares, kept))
-        return summarise_rows(leftover, share)
+        unfitted = lam / (spectrum.values + lam)
+        terms = system.loo_terms(dot(vectors, unfitted[:, None] * along), dot(squares, unfitted))
+        return summarise_rows(terms, share)
 
     return for_each(at, lams)
 
 
 def _left_out_model(inputs: tuple[Data, Array], spectrum: _Spectrum, plan: Plan) -> Scores:
-    """:func:`_left_out` by linear solves. It runs only for derivatives, which eigenvectors lack
-    where eigenvalues repeat."""
+    """:func:`_left_out` by linear solves, which is used only for derivatives.
+
+    The eigendecomposition cannot supply them, since eigenvectors have no derivatives where
+    eigenvalues repeat.
+    """
     data, lams = inputs
     system = _System.of(data.X, data.target_columns[0], data.row_weights, plan.form.fit_intercept)
     projection = system.projected(xp.eye(len(data.X), dtype=lams.dtype))
 
     @jax.checkpoint
     def at(lam: Array) -> Scores:
-        to_residual = lam * system.projected(_solved(system, spectrum, lam[None], projection))
-        leftover = system.leftover(dot(to_residual, system.target), xp.diag(to_residual))
-        return summarise_rows(leftover, shares(data.row_weights))
+        to_residual = lam * system.projected(_solve(system, spectrum, lam[None], projection))
+        terms = system.loo_terms(dot(to_residual, system.target), xp.diag(to_residual))
+        return summarise_rows(terms, shares(data.row_weights))
 
     return for_each(at, lams)
 
@@ -227,27 +235,28 @@ def _left_out_model(inputs: tuple[Data, Array], spectrum: _Spectrum, plan: Plan)
 def _held_out(
     data: Data, splits: Splits, lams: Array, tol: Array, invalid: Array, plan: Plan, fold: Array
 ) -> tuple[Array, Array, Faults]:
-    """A fold's (L, T) errors, which lams its spectrum resolves, and its faults."""
+    """A fold's (L, T) errors, which lams are large enough for it to be accurate, and its faults."""
     (train, counts), (test, multiplier) = splits.training_rows(fold), splits.testing(fold)
     K, Y, weights = data.X, data.target_columns[0], data.row_weights
     system = _System.of(
         K[train][:, train], Y[train], weights[train] * counts, plan.form.fit_intercept
     )
-    across, left = K[test][:, train] - system.mean_row[None, :], Y[test] - system.level[None, :]
+    cross_kernel = K[test][:, train] - system.mean_row[None, :]
+    centred_y = Y[test] - system.level[None, :]
     given, spectrum = (
-        (system, across, left, shares(weights[test] * multiplier), lams),
+        (system, cross_kernel, centred_y, shares(weights[test] * multiplier), lams),
         _Spectrum.of(system),
     )
 
-    system, across, left, share, fixed_lams = stop_gradient(given)
+    system, cross_kernel, centred_y, share, fixed_lams = stop_gradient(given)
     to_rows, along = (
-        dot(across, system.coef(spectrum.vectors)),
+        dot(cross_kernel, system.coef(spectrum.vectors)),
         dot(spectrum.vectors.T, system.target),
     )
 
     def at(lam: Array) -> Array:
         fitted = dot(to_rows / (spectrum.values + lam)[None, :], along)
-        return row_mean(share, (left - fitted) ** 2)
+        return row_mean(share, (centred_y - fitted) ** 2)
 
     errors = modelled(for_each(at, fixed_lams), _held_out_model, given, spectrum, invalid)
     faults = empty_fault(data, training_data(data, splits, None, fold)[0])
@@ -255,17 +264,18 @@ def _held_out(
 
 
 def _held_out_model(given: tuple, spectrum: _Spectrum) -> Array:
-    system, across, left, share, lams = given
+    """The errors of :func:`_held_out` by linear solves, which are used only for derivatives."""
+    system, cross_kernel, centred_y, share, lams = given
 
     def at(lam: Array) -> Array:
-        coef = system.coef(_solved(system, spectrum, lam[None], system.target))
-        return row_mean(share, (left - dot(across, coef)) ** 2)
+        coef = system.coef(_solve(system, spectrum, lam[None], system.target))
+        return row_mean(share, (centred_y - dot(cross_kernel, coef)) ** 2)
 
     return for_each(at, lams)
 
 
-def _solved(system: _System, spectrum: _Spectrum, lam: Array, rhs: Array) -> Array:
-    """With derivatives in the matrix, ``lam`` and ``rhs``."""
+def _solve(system: _System, spectrum: _Spectrum, lam: Array, rhs: Array) -> Array:
+    """Solve ``(matrix + lam) x = rhs``, with derivatives in the matrix, ``lam`` and ``rhs``."""
 
     def product(given: tuple, columns: Array) -> Array:
         return dot(given[0], columns) + given[1][None, :] * columns
@@ -279,8 +289,8 @@ def _solved(system: _System, spectrum: _Spectrum, lam: Array, rhs: Array) -> Arr
 def _fit(
     system: _System, spectrum: _Spectrum, lam: Array, targets: Scaling, tol: Array, invalid: Array
 ) -> Fit:
-    """At one lam for each target."""
-    solution = system.projected(_solved(system, spectrum, lam, system.target))
+    """The fit to all rows, at one lam for each target."""
+    solution = system.projected(_solve(system, spectrum, lam, system.target))
     fitted, coef = dot(system.matrix, solution), system.coef(solution)
     rss, total = (xp.sum(a**2, axis=0) for a in (system.target - fitted, system.target))
     mismatch = system.target - fitted - lam[None, :] * solution
@@ -291,15 +301,15 @@ def _fit(
     gap = kernel_gap(*stop_gradient(at))
     never = xp.zeros_like(invalid)
     status = status_of_proof(gap <= tol * total / 2, never, never)
-    poison = nan_where(invalid, lam)
-    scale = targets.norm * poison
+    nan_if_invalid = nan_where(invalid, lam)
+    scale = targets.norm * nan_if_invalid
     return Fit(
         coef=coef * scale[None, :],
         intercept=targets.centre + intercept * scale,
         lam=lam,
         l1_ratio=xp.zeros_like(lam),
         objective=(rss + lam * xp.sum(solution * fitted, axis=0)) / 2 * scale**2,
-        deviance_explained=stop_gradient(xp.where(total > 0, 1 - rss / total, 0)) * poison,
+        deviance_explained=stop_gradient(xp.where(total > 0, 1 - rss / total, 0)) * nan_if_invalid,
         gap=gap * scale**2,
         n_iter=xp.zeros(lam.shape, xp.int32),
         status=xp.where(invalid, Status.INVALID_INPUT, status).astype(xp.int32),

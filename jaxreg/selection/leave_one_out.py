@@ -23,22 +23,23 @@ from jaxreg.problem.sources import shares
 from jaxreg.problem.status import Status
 from jaxreg.results import shaped_like
 from jaxreg.selection.choice import choose
-from jaxreg.selection.hat import Basis, Leftover, factorised
+from jaxreg.selection.hat import Basis, LooTerms, factorised
 from jaxreg.selection.results import LeaveOneOut
 from jaxreg.solvers.goal import Goal
 from jaxreg.solvers.plan import Controls, Plan, control_faults
 
-_PASSES_SAVED = 16  # each error is made once, where a solver would make rounds of them
+# Scales down the estimate of work: each error is computed once, and not in every round of a solver.
+_PASSES_SAVED = 16
 
 
 class Scores(NamedTuple):
-    """Errors are in the normal form's units."""
+    """The leave-one-out statistics at each lam. Errors are in the normal form's units."""
 
     mean: Array
     se: Array
     gcv: Array
     df: Array
-    least_slack: Array
+    least_slack: Array  # 1 minus the largest leverage. Near 0, the errors are inaccurate.
 
 
 def _work(data: Data, controls: Controls, plan: Plan, chunk_size: int | None) -> Work:
@@ -62,17 +63,19 @@ def run(
     shared = controls.lams is None or controls.lams.ndim == 1
     at_once = (chunk_size or CHUNK_ELEMENTS // (len(data.X) * len(lams))) if shared else 1
     fixed_data, fixed_lams, tol = stop_gradient((data, lams, controls.tol))
-    scores, sound = _measure(fixed_data, setting, fixed_lams, tol, invalid, at_once, plan)
-    model = partial(_model, at_once=at_once, plan=plan)
+    scores, is_accurate = _compute_scores(
+        fixed_data, setting, fixed_lams, tol, invalid, at_once, plan
+    )
+    model = partial(_differentiable_scores, at_once=at_once, plan=plan)
     scores = modelled(scores, model, (data, lams), problem, invalid)
-    spoilt = nan_where(invalid | ~sound, lams)
-    mean, se, gcv = (a * problem.targets.norm[None, :] ** 2 * spoilt for a in scores[:3])
+    nan_if_failed = nan_where(invalid | ~is_accurate, lams)
+    mean, se, gcv = (a * problem.targets.norm[None, :] ** 2 * nan_if_failed for a in scores[:3])
 
     choice = choose(lams[None], mean[None], se[None])
     chosen = xp.take_along_axis(lams, choice.lams, axis=0)
     chosen = chosen * nan_where(xp.any(invalid, axis=0), lams)[None, :]
     fits, _ = programs.solve(data, setting, chosen, controls, plan)
-    status = xp.where(sound, Status.CONVERGED, Status.STALLED).astype(xp.int32)
+    status = xp.where(is_accurate, Status.CONVERGED, Status.STALLED).astype(xp.int32)
     status = xp.vstack([status, fits.status])
     df = scores.df * nan_where(invalid, lams)
     result = LeaveOneOut(
@@ -83,25 +86,25 @@ def run(
 
 @program("plan", work=partial(_work, chunk_size=None))
 def residuals(data: Data, controls: Controls, *, plan: Plan) -> tuple[Array, Faults]:
-    """(L, n, T): each row's residual when it is left out, or NaN where rounding decides it."""
+    """The (L, n, T) leave-one-out residuals, with NaN where rounding makes one unreliable."""
     setting, targets = cast(ClosedForm, Setting.of(data, plan)), xp.arange(data.n_targets)
     problem, accuracy = setting.problem, Goal.accuracy_at(controls.tol)
     basis = Basis.of(data, problem, setting.spectrum, plan)
 
     def at(lam: Array) -> Array:
-        quick = jax.tree.map(lambda a: a[:, 0], basis.leftover(lam[None], targets))
-        is_rough = ~basis.resolves(lam, accuracy)
+        quick = jax.tree.map(lambda a: a[:, 0], basis.loo_terms(lam[None], targets))
+        is_inaccurate = ~basis.resolves(lam, accuracy)
         residual, slack = if_any(
-            is_rough, partial(factorised, data, problem, lam, targets, plan), quick
+            is_inaccurate, partial(factorised, data, problem, lam, targets, plan), quick
         )
         floor = xp.finfo(lam.dtype).eps / accuracy
-        least = xp.where(basis.exact_rows(floor) & ~is_rough, 0, floor)
+        least = xp.where(basis.exact_rows(floor) & ~is_inaccurate, 0, floor)
         return residual / xp.where((slack > least) & data.is_counted, slack, xp.nan)[:, None]
 
     return for_each(at, controls.lams) * problem.targets.norm[None, None, :], problem.faults
 
 
-def _measure(
+def _compute_scores(
     data: Data,
     setting: ClosedForm,
     lams: Array,
@@ -110,7 +113,11 @@ def _measure(
     at_once: int,
     plan: Plan,
 ) -> tuple[Scores, Array]:
-    """(L, T) scores, by the spectrum where it is accurate, and whether they survived rounding."""
+    """The (L, T) scores, and whether each is accurate.
+
+    They come from the eigendecomposition where that is accurate enough, and otherwise from a
+    factorisation at each lam.
+    """
     problem, spectrum = setting.problem, setting.spectrum
     basis, weight = Basis.of(data, problem, spectrum, plan), shares(data.row_weights)
     accuracy = Goal.accuracy_at(tol)
@@ -119,31 +126,34 @@ def _measure(
 
     def some_targets(_: Array, targets: Array) -> tuple[tuple[Scores, Array], None]:
         own = lams[:, targets[0]]
-        quick = summarise_rows(basis.leftover(own, targets), weight)
+        quick = summarise_rows(basis.loo_terms(own, targets), weight)
         trusted = is_exact | (quick.least_slack[:, 0] > slack_floor)
         trusted = trusted & basis.resolves(own, accuracy)
         trusted = trusted | xp.all(invalid[:, targets], axis=1)
 
-        def mend(lam: Array, trusted: Array, quick: Scores) -> Scores:
+        def recompute_if_needed(lam: Array, trusted: Array, quick: Scores) -> Scores:
             def slow() -> Scores:
                 return summarise_rows(factorised(data, problem, lam, targets, plan), weight)
 
             return jax.tree.map(partial(xp.where, trusted), quick, if_any(~trusted, slow, quick))
 
-        scores = for_each(lambda lane: mend(*lane), (own, trusted, quick))
+        scores = for_each(lambda lane: recompute_if_needed(*lane), (own, trusted, quick))
         return (scores, trusted[:, None] | (scores.least_slack > slack_floor)), None
 
     return over_targets(some_targets, even_chunks(lams.shape[1], at_once))[0]
 
 
-def _model(inputs: tuple[Data, Array], frozen: Problem, at_once: int, plan: Plan) -> Scores:
+def _differentiable_scores(
+    inputs: tuple[Data, Array], frozen: Problem, at_once: int, plan: Plan
+) -> Scores:
+    """The same scores by differentiable solves, which are used only for derivatives."""
     (data, lams), weight = inputs, shares(inputs[0].row_weights)
 
     def some_targets(_: Array, targets: Array) -> tuple[Scores, None]:
         @jax.checkpoint
         def at(lam: Array) -> Scores:
             return summarise_rows(
-                factorised(data, frozen, lam, targets, plan, is_derived=True), weight
+                factorised(data, frozen, lam, targets, plan, differentiable=True), weight
             )
 
         return for_each(at, lams[:, targets[0]]), None
@@ -151,17 +161,17 @@ def _model(inputs: tuple[Data, Array], frozen: Problem, at_once: int, plan: Plan
     return over_targets(some_targets, even_chunks(lams.shape[1], at_once))[0]
 
 
-def summarise_rows(leftover: Leftover, weight: Array) -> Scores:
-    """Each row is a fold."""
-    residual, slack = leftover
+def summarise_rows(terms: LooTerms, weight: Array) -> Scores:
+    """The scores from the residuals and slacks. For the standard error, each row is one fold."""
+    residual, slack = terms
     counted = xp.expand_dims(weight > 0, range(1, slack.ndim))
     n_rows = xp.sum(counted, dtype=weight.dtype)
 
     average = partial(row_mean, weight)
     errors = (residual / xp.where(slack > 0, slack, 1)[..., None]) ** 2
     errors = xp.where(counted[..., None] | xp.isfinite(errors**2), errors, 0)
-    mean, free = average(errors), xp.sum(xp.where(counted, slack, 0), axis=0)[..., None]
+    mean, residual_df = average(errors), xp.sum(xp.where(counted, slack, 0), axis=0)[..., None]
     se = root(average((errors - mean[None]) ** 2) / (n_rows - 1))
-    gcv = average(xp.where(counted[..., None], n_rows * residual / free[None], 0) ** 2)
+    gcv = average(xp.where(counted[..., None], n_rows * residual / residual_df[None], 0) ** 2)
     least_slack = xp.min(xp.where(counted, slack, 1), axis=0)[..., None]
-    return Scores(*xp.broadcast_arrays(mean, se, gcv, n_rows - free, least_slack))
+    return Scores(*xp.broadcast_arrays(mean, se, gcv, n_rows - residual_df, least_slack))

@@ -1,4 +1,6 @@
-"""The errors that have names. Lower is better, so a score is held as 1 less itself.
+"""The error measures that can be asked for by name.
+
+Lower is always better, so the AUC and the concordance are subtracted from 1.
 
 Predictors are (rows, L, classes, T), and labels are (rows, 1, classes, T).
 """
@@ -39,7 +41,7 @@ def read_error(error: Error, loss: Loss) -> Error:
 
 
 def by_row(name: str, loss: Loss, eta: Array, y: Array) -> Array:
-    """(rows, L, T). With several classes, errors are summed over their probabilities."""
+    """Each row's error, as (rows, L, T). With several classes, mse and mae sum over the classes."""
     if name == "misclassification":
         if eta.shape[2] == 1:
             return xp.where(eta > 0, 1 - y, y)[:, :, 0]
@@ -50,7 +52,11 @@ def by_row(name: str, loss: Loss, eta: Array, y: Array) -> Array:
 
 
 def one_less_auc(weight: Array, eta: Array, y: Array) -> Array:
-    """(L, T): the share of pairs of a 1 and a 0 in the wrong order, a tie counting half."""
+    """1 minus the AUC, as (L, T).
+
+    It is the weighted share of (positive, negative) pairs in which the negative row has the higher
+    predictor. A tie counts half.
+    """
     eta, y, weight = xp.broadcast_arrays(eta[:, :, 0], y[:, :, 0], weight[:, None, None])
     order = xp.argsort(eta, axis=0)
     eta, ones, zeros = (
@@ -61,7 +67,8 @@ def one_less_auc(weight: Array, eta: Array, y: Array) -> Array:
         eta[1:] != eta[:-1],
         xp.ones_like(eta[:1], bool),
     )
-    # The ones' weight before each row's run of ties, and up to that run's end.
+    # For each row, the weight of the positive rows that rank strictly below it (`before`), and of
+    # those that rank below it or tie with it (`after`).
     before = xp.maximum.accumulate(
         xp.where(xp.concatenate([edge, is_new]), through - ones, 0), axis=0
     )

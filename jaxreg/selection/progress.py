@@ -11,13 +11,14 @@ from jaxreg.backend.control import call_back
 from jaxreg.backend.programs import setting
 from jaxreg.backend.watching import bars as watching_bars
 
-_SLOW = 2  # seconds
+_SLOW = 2  # seconds before the inner loop's bar appears
 
 
 def progress_bar(total: int) -> Callable[[Array], None]:
     """A function to trace at the end of each step, given the step's number."""
     tqdm = _tqdm()
-    bars: list[Any] = []  # the program is traced once, and opens a bar each time it runs
+    # The program is traced once but may run many times, so the bar is opened by the callback.
+    bars: list[Any] = []
 
     def show(done: Array) -> None:
         if not bars:
@@ -30,7 +31,10 @@ def progress_bar(total: int) -> Callable[[Array], None]:
 
 
 def watching(progress: bool) -> Any:
-    """Within this, a call that runs at once shows its outer loop, and the next if that is slow."""
+    """A context in which a call that runs on NumPy shows progress bars.
+
+    The outer loop always has a bar. The loop within it gets a second bar if it is slow.
+    """
     if not progress:
         return nullcontext()
     outer = partial(_tqdm(), desc="jaxreg", unit="step", leave=False)

@@ -1,4 +1,4 @@
-"""Blends a path with the unpenalised refits on its supports."""
+"""The relaxed lasso: blends each fit of a path with the unpenalised refit on its support."""
 
 from dataclasses import replace
 
@@ -35,7 +35,7 @@ def share_faults(shares: Array) -> Faults:
 def blends(
     data: Data, setting: Setting, path: Fit, controls: Controls, plan: Plan, refit_shares: Array
 ) -> list[Fit]:
-    """One for each share. All have axes for the lams and the targets."""
+    """One blended path for each of ``refit_shares``, with axes for the lams and the targets."""
     start = xp.nan_to_num(stop_gradient(path.coef))
     confined = replace(setting, problem=setting.problem.confined(start))
     lams, controls = xp.zeros_like(path.lam), controls._replace(init=start)

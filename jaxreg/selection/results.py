@@ -23,7 +23,7 @@ class Selection(Batched):
         mean: The error at each lam.
         se: Its standard error.
         fit: The fit to all rows at ``lam_min``.
-        fit_1se: The same at ``lam_1se``.
+        fit_1se: The fit to all rows at ``lam_1se``.
         at_edge: Whether ``lam_min`` is the grid's smallest or largest lam, so that a better one
             may lie beyond.
         status: The highest :class:`Status` among the fits behind the curve and the refits.
@@ -54,7 +54,7 @@ class Selection(Batched):
 
     @property
     def relax(self) -> Array | None:
-        """The refit's share of least error, if any were tried."""
+        """The value of ``relax`` that gave the least error, or None if none was tried."""
         return self.fit.relax
 
     @property
@@ -82,7 +82,7 @@ class Selection(Batched):
         unseen: str = "error",
         threshold: float = 0.5,
     ) -> Any:
-        """:meth:`Fit.classify`, likewise."""
+        """:meth:`Fit.classify` by ``fit``, or with ``rule="1se"`` by ``fit_1se``."""
         return self._chosen(rule).classify(X, offset=offset, unseen=unseen, threshold=threshold)
 
     def with_schema(self, schema: Schema) -> Self:
@@ -125,12 +125,13 @@ class CrossValidation(Selection):
 
     Attributes:
         fold_error: ``([R,] K, L[, T])``. NaN for a fold whose test rows have no weight.
-        n_nonzero: Shaped like ``mean``: the features that the fit to all rows uses.
-        predictions: ``([R,] L, n[, T])``, if they were kept: each row's mean response by the folds
-            that test it, and NaN if none does. Multinomial classes take the place of T.
+        n_nonzero: Shaped like ``mean``: the number of features that the fit to all rows uses.
+        predictions: ``([R,] L, n[, T])``, if they were kept: each row's predicted mean response,
+            averaged over the folds that test it, or NaN if none does. Multinomial classes take the
+            place of T.
         measure: The error's name, unless it was a function.
-        path: The fits to all rows at every lam, for the chosen ratio and share. None for several
-            targets whose paths would hold more than 2^20 coefficients.
+        path: The fits to all rows at every lam, for the chosen ``l1_ratio`` and ``relax``. None for
+            several targets whose paths would hold more than 2^20 coefficients.
     """
 
     fold_error: Array
@@ -164,7 +165,7 @@ class _Criteria(NamedTuple):
 class Criteria(_Criteria):
     """The result of :func:`information_criteria`, which unpacks as ``df, aic, bic``.
 
-    Those are shaped like the fit's ``lam``, which it also holds.
+    Each of the three is shaped like the fit's ``lam``, which is kept as the attribute ``lam``.
     """
 
     lam: Array | None = None

@@ -39,11 +39,18 @@ from jaxreg.solvers import spectral
 from jaxreg.solvers.goal import Goal
 from jaxreg.solvers.plan import Controls, Plan, control_faults
 
-_CACHED_ELEMENTS = 2**21  # in a chunk's largest array: more would wait for memory
-_CANCELLED = 1e-5  # of the targets' squares: a smaller error has lost too many digits to them
+# On a CPU, a chunk's largest array has at most this many elements, so that it stays in cache.
+_CACHED_ELEMENTS = 2**21
+# An error computed from `Squares` is a difference of large terms. Below this share of the targets'
+# mean square, it has lost too many digits.
+_LEAST_RELATIVE_ERROR = 1e-5
 
 Scorer = Callable[[Array, Array, Array], Array]
-"""From (k, L, 1 or m) filters, (k, m) coordinates and their m targets, to (L, m) errors."""
+"""A function that gives the (L, m) errors of m targets, from k eigenvectors.
+
+It takes the (k, L, 1 or m) *filters* ``1 / (eigenvalue + lam)``, the targets' (k, m) coordinates
+as in ``Rotated.along``, and the targets' indices.
+"""
 
 
 def ridge_outcomes(
@@ -57,10 +64,14 @@ def ridge_outcomes(
     chunk_size: int | None = None,
     tick: Callable[[Array], None] = lambda fold: None,
 ) -> Outcomes:
-    """``lams`` is (K, L, T), and any axis but L may have length 1 if the lams are shared."""
+    """Each fold's held-out errors.
+
+    ``lams`` is (K, L, T). Its first or last axis may have length 1, if the folds or the targets
+    share their lams.
+    """
     given = data, lams, splits if isinstance(splits, Masks) else None  # these have derivatives
     data, splits, lams, controls = stop_gradient((data, splits, lams, controls))
-    # Squares give an error as a difference of large terms, which float32 would blur.
+    # `Squares` gives an error as a difference of large terms, which needs float64.
     by_squares = error is None and lams.dtype == np.float64
     rotate = partial(rotated.from_rows, data, splits, groups, plan=plan, by_groups=by_squares)
     is_wide = len(data.X) < data.X.shape[1] and data.summary is None
@@ -71,47 +82,51 @@ def ridge_outcomes(
 
     def one_fold(fold: Array) -> Outcomes:
         view, own = rotate(fold), lams[fold % len(lams)]
-        if by_squares and _repays_squares(view, len(own)):
+        if by_squares and _squares_are_cheaper(view, len(own)):
             view = view._replace(test=view.test.squares())
         tested = [array[splits.testing(fold)[0]] for array in data.target_columns] if error else []
         errors, trusted = _by_spectrum(view, own, controls.tol, error, tested, chunk_size)
         if data.summary is None and isinstance(view.test, Squares):
-            trusted = trusted & (errors >= _CANCELLED * view.test.total[None, :])
+            trusted = trusted & (errors >= _LEAST_RELATIVE_ERROR * view.test.total[None, :])
         own = xp.broadcast_to(own, errors.shape)
         faults = view.faults | control_faults(controls, own, plan)
         faults |= empty_fault(data, training_data(data, splits, None, fold)[0])
         invalid = any_fault(faults, own.shape)
-        doubted, fine = ~(trusted | invalid), (errors, xp.zeros(own.shape, xp.int32))
-        errors, status = if_any(doubted, partial(mended, fold, own, doubted, fine), fine)
+        needs_refit, fine = ~(trusted | invalid), (errors, xp.zeros(own.shape, xp.int32))
+        errors, status = if_any(
+            needs_refit, partial(refit_inaccurate, fold, own, needs_refit, fine), fine
+        )
         tick(fold)
         status = xp.where(invalid, Status.INVALID_INPUT, status).astype(xp.int32)
         return Outcomes(errors * nan_where(invalid, errors), status, faults)
 
-    def mended(fold: Array, lams: Array, doubted: Array, quick: tuple) -> tuple[Array, Array]:
-        """By certified fits, one lam at a time."""
+    def refit_inaccurate(
+        fold: Array, lams: Array, needs_refit: Array, quick: tuple
+    ) -> tuple[Array, Array]:
+        """Recompute the errors that may be inaccurate from certified fits, one lam at a time."""
         training, source = rotated.fewest_rows(data, splits, groups, fold)
         setting = Setting.of(training, plan, source)
 
-        def slowly(lam: Array) -> tuple[Array, Array]:
+        def refit_at(lam: Array) -> tuple[Array, Array]:
             path, _ = programs.solve(training, setting, lam[None], controls, plan)
-            return held_out_error(data, splits, fold, path, setting.problem, error)[0], path.status[
-                0
-            ]
+            errors = held_out_error(data, splits, fold, path, setting.problem, error)
+            return errors[0], path.status[0]
 
         return for_each(
-            lambda at: if_any(at[1], partial(slowly, at[0]), at[2]), (lams, doubted, quick)
+            lambda at: if_any(at[1], partial(refit_at, at[0]), at[2]), (lams, needs_refit, quick)
         )
 
     errors, status, faults, _ = for_each(one_fold, xp.arange(splits.n_folds))
-    model, invalid = partial(_model, plan=plan, error=error), status == Status.INVALID_INPUT
+    model = partial(_differentiable_errors, plan=plan, error=error)
+    invalid = status == Status.INVALID_INPUT
     return Outcomes(modelled(errors, model, given, (splits, controls), invalid), status, faults)
 
 
-def _repays_squares(view: Rotated, n_lams: int) -> bool:
-    """Compares the products' sizes, per eigenvector."""
+def _squares_are_cheaper(view: Rotated, n_lams: int) -> bool:
+    """Whether scoring through ``Squares`` takes fewer operations than predicting each test row."""
     if isinstance(view.test, Squares):
         return True
-    (size, n_targets), n_rows = view.along.shape, len(view.test.left)
+    (size, n_targets), n_rows = view.along.shape, len(view.test.centred_y)
     return 2 * n_rows * size + (n_rows + size) * n_targets < n_rows * n_lams * n_targets
 
 
@@ -125,8 +140,8 @@ def _by_spectrum(
 ) -> tuple[Array, Array]:
     """The errors, and whether the spectrum alone gives each lam's fit within ``tol``."""
     spectrum, test, (size, n_targets) = view.spectrum, view.test, view.along.shape
-    # Once the rank is accounted for, the other eigenvalues are true zeros.
-    complete = xp.sum(spectrum.resolved) >= view.most_rank
+    # If as many eigenvalues are resolved as the rank allows, the others are exactly 0.
+    complete = xp.sum(spectrum.resolved) >= view.max_rank
     kept = spectrum.resolved | ~complete
     accurate = spectrum.resolves(
         lams + xp.where(complete, spectrum.least_resolved, 0), Goal.accuracy_at(tol)
@@ -135,11 +150,11 @@ def _by_spectrum(
 
     if isinstance(test, HeldRows):
         score, size = (
-            _on_rows(test, len(lams) * n_targets, error, tested),
-            max(size, len(test.left)),
+            _row_scorer(test, len(lams) * n_targets, error, tested),
+            max(size, len(test.centred_y)),
         )
     else:
-        score = _by_pairs(test, spectrum.values, xp.min(xp.where(trusted, lams, xp.inf)))
+        score = _quadratic_scorer(test, spectrum.values, xp.min(xp.where(trusted, lams, xp.inf)))
 
     def some_targets(_: Array, targets: Array) -> tuple[Array, None]:
         own = lams if lams.shape[1] == 1 else lams[:, targets]
@@ -151,7 +166,8 @@ def _by_spectrum(
     return over_targets(some_targets, even_chunks(n_targets, at_once))[0], trusted
 
 
-def _on_rows(test: HeldRows, n_lanes: int, error: Error, tested: list[Array]) -> Scorer:
+def _row_scorer(test: HeldRows, n_lanes: int, error: Error, tested: list[Array]) -> Scorer:
+    """A scorer that predicts each test row."""
     to_rows = test.to_rows
     if n_lanes > len(to_rows.factors[0]):
         to_rows = Chain([dot(*to_rows.factors[::-1])])
@@ -160,7 +176,7 @@ def _on_rows(test: HeldRows, n_lanes: int, error: Error, tested: list[Array]) ->
         weights = filters * along[:, None]
         fitted = to_rows.apply(weights.reshape(len(weights), -1)).reshape(-1, *weights.shape[1:])
         if error is None:
-            return row_mean(test.weight, (test.left[:, targets][:, None] - fitted) ** 2)
+            return row_mean(test.weight, (test.centred_y[:, targets][:, None] - fitted) ** 2)
         Y, offset = (array[:, targets] for array in tested)
         errors = row_errors(
             error, Gaussian(), fitted + (test.level[None, targets] + offset)[:, None], Y
@@ -170,11 +186,13 @@ def _on_rows(test: HeldRows, n_lanes: int, error: Error, tested: list[Array]) ->
     return score
 
 
-def _by_pairs(test: Squares, values: Array, least_lam: Array) -> Scorer:
-    """The squared error as a quadratic form, with one product for all the lams.
+def _quadratic_scorer(test: Squares, values: Array, least_lam: Array) -> Scorer:
+    """A scorer that evaluates the squared error as a quadratic form, with one product for all lams.
 
-    Two eigenvalues' filters have the product ``(f - g) / (the second less the first)``. Where
-    they nearly tie it is ``(f^2 + g^2) / 2``. Either way the relative error is ``eps^(2/3)``.
+    The form has a term in ``f g`` for each pair of eigenvalues ``a`` and ``b``, where
+    ``f = 1 / (a + lam)`` and ``g = 1 / (b + lam)``. Since ``f g = (f - g) / (b - a)``, the sum over
+    pairs can be taken before lam is known. If ``a`` and ``b`` nearly tie, ``(f^2 + g^2) / 2``
+    approximates ``f g`` instead. Either way the relative error is about ``eps^(2/3)``.
     """
     apart, alone = values[None, :] - values[:, None], xp.eye(len(values), dtype=bool)
     size = values[None, :] + values[:, None] + least_lam
@@ -196,7 +214,9 @@ def _by_pairs(test: Squares, values: Array, least_lam: Array) -> Scorer:
     return score
 
 
-def _model(inputs: tuple, frozen: tuple[Splits, Controls], plan: Plan, error: Error) -> Array:
+def _differentiable_errors(
+    inputs: tuple, frozen: tuple[Splits, Controls], plan: Plan, error: Error
+) -> Array:
     """The same errors by way of the coefficients, which have derivatives."""
     (data, lams, masks), (splits, controls) = inputs, frozen
     splits, lams = masks or splits, xp.broadcast_to(lams, (*lams.shape[:2], data.n_targets))

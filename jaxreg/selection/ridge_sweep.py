@@ -23,7 +23,8 @@ from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.ridge_folds import ridge_outcomes
 from jaxreg.solvers.plan import Controls, Plan
 
-REFIT_ELEMENTS = 2**23  # coefficients at once; a certificate holds several such arrays
+# The most coefficients to refit at once. Certifying them takes several arrays of this size.
+REFIT_ELEMENTS = 2**23
 
 
 def run(
@@ -36,7 +37,10 @@ def run(
     tick: Callable[[Array], None],
     keeps_path: bool,
 ) -> tuple[CrossValidation, Array, Faults]:
-    """The curves have an axis for their one ratio, and all arrays one for the targets."""
+    """The result, the status of each fit that it depends on, and the faults.
+
+    The curves keep an axis of length 1 for the ratio, and every array has an axis for the targets.
+    """
     groups = summarise(data, splits)
     setting = cast(ClosedForm, Setting.of(data, plan, groups))
     lams = programs.choose_lams(data, setting, controls, plan)
@@ -83,5 +87,5 @@ def squared_errors(
 
 
 def work(data: Data, n_lams: int, n_folds: int) -> Work:
-    """Nearly all of it is in products and decompositions."""
+    """The estimated cost, nearly all of which is in matrix products and decompositions."""
     return Work(min(data.X.shape) * n_folds * (3 * data.X.size + data.y.size * n_lams))

@@ -22,7 +22,7 @@ _HOST_CHUNK_ELEMENTS = 2**21
 
 
 def predictor_of(path: Fit, problem: NormalForm) -> Callable[[Array, Array], Array]:
-    """From rows and their offsets to (m, L[, classes], T)."""
+    """A function from m rows and their offsets to linear predictors, as (m, L[, classes], T)."""
     coef, level = _about_training_means(path, problem)
 
     def predictor(X: Array, offset: Array) -> Array:
@@ -45,7 +45,7 @@ def mean_error(
     """(L, T) errors of a ``path`` fitted to ``problem``, for weights that sum to 1."""
     n_lams, *_, n_targets = path.coef.shape
     predictor = predictor_of(path, problem)
-    if error == "auc":  # which ranks all the rows together
+    if error == "auc":  # The AUC ranks all the rows together, so it cannot be summed in chunks.
         return measures.one_less_auc(weight, *with_classes(loss, predictor(X, offset), Y))
 
     def term(weight: Array, X: Array, Y: Array, offset: Array) -> Array:
@@ -73,7 +73,10 @@ def summary_error(path: Fit, problem: NormalForm, group: Groups) -> Array:
 
 
 def _about_training_means(path: Fit, problem: NormalForm) -> tuple[Array, Array]:
-    """(p, lanes) coefficients, and the predictor at the means: an intercept would cancel."""
+    """The (p, lanes) coefficients, and the linear predictor at the training means.
+
+    Predicting from the means avoids the cancellation between a large intercept and ``X coef``.
+    """
     coef = path.coef.swapaxes(0, 1).reshape(path.coef.shape[1], -1)
     level = path.intercept + dot(problem.features.centre, coef).reshape(path.intercept.shape)
     if problem.exact_level is not None:
@@ -82,12 +85,13 @@ def _about_training_means(path: Fit, problem: NormalForm) -> tuple[Array, Array]
 
 
 def with_classes(loss: Loss, eta: Array, Y: Array) -> tuple[Array, Array]:
+    """The predictors and the labels, with the class axis that ``measures`` expects."""
     y = loss.labels(Y)
     return eta.reshape(*eta.shape[:2], -1, eta.shape[-1]), y.reshape(len(y), 1, -1, y.shape[-1])
 
 
 def row_errors(error: Error, loss: Loss, eta: Array, Y: Array) -> Array:
-    """(m, L, T), from ``eta`` of shape (m, L[, classes], T)."""
+    """Each row's error, as (m, L, T), from ``eta`` of shape (m, L[, classes], T)."""
 
     if isinstance(error, str):
         return measures.by_row(error, loss, *with_classes(loss, eta, Y))

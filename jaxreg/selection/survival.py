@@ -22,10 +22,10 @@ from jaxreg.selection.scores import predictor_of
 def held_out(
     data: Data, splits: Splits, fold: Array, path: Fit, problem: NormalForm, error: Error
 ) -> Array:
-    """(L, T) errors.
+    """One fold's (L, T) errors.
 
-    A small fold has few risk sets of its own. So its deviance is that of its rows and the training
-    rows together, less that of the training rows (Verweij and van Houwelingen, 1993).
+    A small fold has few risk sets of its own. So its deviance is taken as the deviance of the test
+    and training rows together, minus that of the training rows (Verweij and van Houwelingen, 1993).
     """
     loss, weight = cast(Survival, data.loss), shares(data.row_weights)
     eta = predictor_of(path, problem)(data.X, data.target_columns[1])
@@ -35,7 +35,7 @@ def held_out(
         return scores.reshape(eta.shape[1:])
     training = weight * splits.training(fold)
     tested = add_at(xp.zeros_like(weight), rows, weight[rows] * multiplier)
-    loss = loss.weighted(weight)  # which sorts the rows
+    loss = loss.weighted(weight)  # This sorts the rows once, for both deviances below.
 
     def deviance(weight: Array) -> Array:
         return 2 * row_mean(weight, loss.weighted(weight).excess(lanes, lanes, lanes))

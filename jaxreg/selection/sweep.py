@@ -1,6 +1,7 @@
 """Cross-validation as one program.
 
-Each pair of a ratio and a target is a column of one multi-target path, so they share products.
+Each pair of a ratio and a target is one column of a multi-target path, so that all the pairs share
+their matrix products.
 """
 
 from dataclasses import dataclass, replace
@@ -53,7 +54,11 @@ class Sweep:
     relaxes: bool
 
     def in_closed_form(self, data: Data, plan: Plan) -> np.ndarray:
-        """For each ratio. Predictions, refits and sparse rows need coefficients."""
+        """For each ratio, whether ridge's closed form can score the folds.
+
+        The closed form computes no coefficients in the folds. It therefore cannot be used to keep
+        predictions, to relax, or with a sparse X.
+        """
         is_plain = not (self.predicts or self.relaxes or is_sparse(data.X))
         return np.array(plan.known_ridge) & (plan.allows_closed_form(data) and is_plain)
 
@@ -99,7 +104,8 @@ def run(
     if not closed.all():
         rest = replace(plan, may_be_ridge=plan.may_be_ridge and not closed.any())
         parts.append(_of_paths(data, controls, splits, ratios[~closed], shares, rest, sweep))
-    result, status, faults = parts[0] if len(parts) == 1 else _better(*parts)
+    result, status, faults = parts[0] if len(parts) == 1 else _join_results(*parts)
+    # The curves were computed with any closed-form ridge first. Restore the caller's order.
     places = np.where(closed, 0, closed.any() + np.cumsum(~closed) - 1).reshape(data.l1_ratio.shape)
     if shares is not None:
         firsts = len(closed) * np.arange(shares.size).reshape(shares.shape)
@@ -115,6 +121,7 @@ def run(
 
 
 def _of_ridge(data: Data, controls: Controls, splits: Splits, plan: Plan, sweep: Sweep) -> Outcome:
+    """Cross-validate ridge in closed form."""
     plan = replace(plan, form=plan.form._replace(kind="ridge"))
     chunks = even_chunks(data.n_targets, 1 if data.has_own_options else data.n_targets)
     keeps = keeps_path(data, controls.count_lams(plan))
@@ -144,6 +151,7 @@ def _of_paths(
     plan: Plan,
     sweep: Sweep,
 ) -> Outcome:
+    """Cross-validate by fitting a path in each fold, for each of ``ratios``."""
     n_targets, n_lams = data.n_targets, controls.count_lams(plan)
     paths = sweep.chunk_size or _default_chunk_size(data, n_lams, len(ratios) * n_targets, plan)
     chunks = even_chunks(n_targets, 1 if data.has_own_options else paths // len(ratios))
@@ -182,8 +190,8 @@ def _of_paths(
     return result, status, faults
 
 
-def _better(first: Outcome, second: Outcome) -> Outcome:
-    """Both sets of curves, and for each target the fits of whichever wins."""
+def _join_results(first: Outcome, second: Outcome) -> Outcome:
+    """Join two results' curves, and keep for each target the fits of the one with less error."""
     results, status = (first[0], second[0]), xp.vstack([first[1], second[1]])
     curves: dict[str, Any] = {
         name: xp.concatenate([getattr(r, name) for r in results]) for name in _BY_RATIO
@@ -209,7 +217,8 @@ def _better(first: Outcome, second: Outcome) -> Outcome:
 
 def _default_chunk_size(data: Data, n_lams: int, per_fold: int, plan: Plan) -> int:
     n_rows, n_features = data.X.shape
-    if not data.is_least_squares:  # each fold needs a copy of X, and each lane its predictions
+    # With other losses, each fold needs a copy of X, and each lane needs its own predictions.
+    if not data.is_least_squares:
         per_path = n_lams * max(n_rows, n_features) * (data.y.size // n_rows // data.n_targets)
         return min(max(CHUNK_ELEMENTS // per_path, 1), per_fold)
     paths = max(CHUNK_ELEMENTS // (n_lams * n_features), 1)
