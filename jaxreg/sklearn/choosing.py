@@ -1,4 +1,4 @@
-"""Cross-validation by scikit-learn's rules: its splitters, its scorers, and folds of equal say."""
+"""Cross-validation by scikit-learn's rules: its splitters, its scorers, and equal fold weights."""
 
 from collections.abc import Callable, Iterable
 from copy import copy
@@ -22,7 +22,7 @@ CV_CONSTRAINTS = {"cv": ["cv_object"], "rule": [StrOptions({"min", "1se"})]}
 
 
 class Chosen(NamedTuple):
-    """Indices, for each target."""
+    """The indices of the chosen ratio and alpha, for each target."""
 
     ratio: np.ndarray
     alpha: np.ndarray
@@ -46,17 +46,20 @@ def training_rows(sample: Sample, train: np.ndarray) -> Sample:
     return training
 
 
-def told_classes(scorer: Any, classes: np.ndarray) -> Any:
-    """A metric would guess the classes from the rows that it scores, which may lack some."""
+def scorer_with_classes(scorer: Any, classes: np.ndarray) -> Any:
+    """A copy of the scorer that passes the full list of classes to its metric, if that takes one.
+
+    Otherwise the metric would infer the classes from the rows that it scores, which may lack some.
+    """
     if not hasattr(scorer, "_score_func"):
         return scorer
-    takes, told = signature(scorer._score_func).parameters, {"labels": classes}
-    if "labels" not in takes:
+    parameters, keywords = signature(scorer._score_func).parameters, {"labels": classes}
+    if "labels" not in parameters:
         return scorer
-    if len(classes) == 2 and "pos_label" in takes and takes["pos_label"].default is None:
-        told["pos_label"] = classes[1]
+    if len(classes) == 2 and "pos_label" in parameters and parameters["pos_label"].default is None:
+        keywords["pos_label"] = classes[1]
     scorer = copy(scorer)
-    scorer._kwargs = told | scorer._kwargs
+    scorer._kwargs = keywords | scorer._kwargs
     return scorer
 
 
@@ -68,7 +71,7 @@ def score_fold(
     arguments: dict[str, Any],
     test: np.ndarray,
 ) -> list[float]:
-    """Each model's score on the rows ``test``. Rows with no weight have no score."""
+    """Each model's score on the rows ``test``, or NaN if those rows all have a weight of 0."""
     arguments = _check_method_params(X, arguments, test)
     if not np.any(arguments.get("sample_weight", 1)):
         return [np.nan for _ in models]
@@ -77,7 +80,7 @@ def score_fold(
 
 
 def pool_folds(losses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean over the first axis and its standard error, less folds that could not be scored."""
+    """The mean over the folds and its standard error, ignoring folds that could not be scored."""
     scored = losses[~np.isnan(losses).reshape(len(losses), -1).all(axis=1)]
     if len(scored) == 0:
         raise ValueError("Every fold's score is NaN: change cv or scoring")
@@ -85,7 +88,7 @@ def pool_folds(losses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def choose_by(rule: str, sample: Sample, alphas: Any, mean: Any, se: Any) -> Chosen:
-    """For curves of losses that broadcast to (ratios, alphas, targets)."""
+    """Apply ``rule`` to curves of losses, which must broadcast to (ratios, alphas, targets)."""
     curves = (np.asarray(a, sample.dtype) for a in np.broadcast_arrays(alphas, mean, se))
     choice = without_compiling(choose, *curves)
     return Chosen(choice.ratio, choice.lams[int(rule == "1se")])

@@ -99,9 +99,9 @@ class CoxRegressor(_CoxModel):
 class CoxRegressorCV(_CoxModel):
     """:class:`CoxRegressor`, with ``alpha_`` and ``l1_ratio_`` chosen by cross-validation.
 
-    ``alphas`` is a count or a sequence. A count as ``cv`` deals the events evenly among random
-    folds, which are the same each time. ``scoring`` is ``"deviance"`` or ``"concordance"``, and
-    ``rule`` is ``"min"`` or ``"1se"``. The fitted ``cv_`` is a :class:`jaxreg.CrossValidation`.
+    ``alphas`` is a count or a sequence. If ``cv`` is a count, the folds are random and stratified
+    by event, and are the same in every call. ``scoring`` is ``"deviance"`` or ``"concordance"``,
+    and ``rule`` is ``"min"`` or ``"1se"``. The fitted ``cv_`` is a :class:`jaxreg.CrossValidation`.
     """
 
     alphas: Any = 100

@@ -51,12 +51,13 @@ class _WithLoss(LinearRegressor):
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class _LogLinked(_WithLoss):
-    """A subclass names its family, and the ``power`` of the mean that its variance follows."""
+    """A model with a log link. Subclasses set the family, and the variance ``mean ** power``."""
 
     max_iter: int = 100
     tol: float = 1e-4
     warm_start: bool = False
-    solver: str = linear_model.PoissonRegressor().solver  # unused, and differs by version
+    # This is unused. Its default is read from scikit-learn, where it differs between versions.
+    solver: str = linear_model.PoissonRegressor().solver
     verbose: int = 0
 
     _parameter_constraints: ClassVar = (

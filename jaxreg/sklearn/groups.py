@@ -15,8 +15,8 @@ from jaxreg.sklearn.bridge import Sample
 from jaxreg.sklearn.elastic_net import SparseAtOneAlpha, SparseOverAlphas
 
 
-class _Joined(LinearRegressor):
-    """All targets use the same features."""
+class _MultiTaskBase(LinearRegressor):
+    """A base for the multi-task estimators, in which all targets use the same features."""
 
     _multi_output = True
 
@@ -44,7 +44,7 @@ class _Joined(LinearRegressor):
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class MultiTaskElasticNet(_Joined, SparseAtOneAlpha):
+class MultiTaskElasticNet(_MultiTaskBase, SparseAtOneAlpha):
     """scikit-learn's ``MultiTaskElasticNet``, with ``penalty_factor`` and ``standardize``."""
 
     l1_ratio: float = 0.5
@@ -60,7 +60,7 @@ class MultiTaskLasso(MultiTaskElasticNet):
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class MultiTaskElasticNetCV(_Joined, SparseOverAlphas):
+class MultiTaskElasticNetCV(_MultiTaskBase, SparseOverAlphas):
     """scikit-learn's ``MultiTaskElasticNetCV``, with the additions of :class:`ElasticNetCV`."""
 
     l1_ratio: float | Numbers = 0.5
@@ -79,8 +79,9 @@ class MultiTaskLassoCV(MultiTaskElasticNetCV):
 class GroupLasso(SparseAtOneAlpha):
     """:class:`ElasticNet` with the penalty :class:`jaxreg.penalties.SparseGroup`.
 
-    ``groups`` labels each column, and by default each is alone. ``group_factor`` is that penalty's
-    ``factor``. At the default ``l1_ratio`` and ``l1_share`` this is the group lasso.
+    ``groups`` gives each column's group. By default each column is a group of its own.
+    ``group_factor`` is the penalty's ``factor``. At the default ``l1_ratio`` and ``l1_share`` this
+    is the group lasso.
     """
 
     groups: Numbers | None = None

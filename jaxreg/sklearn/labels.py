@@ -1,4 +1,4 @@
-"""Keeps the labels of pandas objects from being ignored."""
+"""Checks the labels of pandas arguments, which scikit-learn would ignore."""
 
 from collections import Counter
 from typing import Any
@@ -7,7 +7,7 @@ from jaxreg.frames import column_names, is_frame, is_pandas
 
 
 def column_labels(value: Any) -> list | None:
-    """A frame's, which in pandas need not be text."""
+    """A frame's column labels, which in pandas need not be text. None for anything else."""
     if not is_frame(value):
         return None
     return list(value.columns if is_pandas(value) else column_names(value) or ())
@@ -29,8 +29,11 @@ def check_row_order(**arguments: Any) -> None:
 
 
 def check_column_labels(name: str, labels: list | None, fitted: list | None) -> None:
-    """scikit-learn compares only labels that are strings, and only those of X."""
-    # A label of NaN equals another only as text.
+    """Refuse column labels that differ from those that were fitted.
+
+    scikit-learn's own check covers only labels that are strings, and only those of X.
+    """
+    # NaN does not equal itself, so labels that differ are compared again as text.
     if labels and fitted and labels != fitted and list(map(str, labels)) != list(map(str, fitted)):
         raise ValueError(f"The columns of {name} must be those given to fit, in the same order")
 
@@ -49,7 +52,10 @@ def by_column(name: str, value: Any, columns: list) -> Any:
 
 
 def check_mask_order(cv: Any, **data: Any) -> None:
-    """The same for the masks in a list of splits. A series of row numbers has no order to keep."""
+    """:func:`check_row_order` for the boolean masks in a list of splits.
+
+    A series of row numbers is not checked, since its index does not refer to the rows.
+    """
     for split in cv if isinstance(cv, list | tuple) else ():
         for rows in split:
             if getattr(rows, "dtype", None) in ("bool", "boolean"):

@@ -22,9 +22,10 @@ _DEFAULT_TOL = 1e-6
 class LinearRegression(LinearRegressor):
     """scikit-learn's ``LinearRegression``. Of several best fits it gives the one of least norm.
 
-    Directions whose singular value is at most ``tol`` of the largest are left out. Up to the
-    default ``tol``, one that is small only because of the columns' units is kept. With
-    ``positive=True`` or a sparse ``X`` all are kept, and there is no ``rank_`` or ``singular_``.
+    Directions whose singular value is at most ``tol`` times the largest are left out. If ``tol`` is
+    at or below its default, a direction is kept if its singular value is small only because of the
+    columns' units. With ``positive=True`` or a sparse ``X``, all directions are kept, and there is
+    no ``rank_`` or ``singular_``.
     """
 
     tol: float = _DEFAULT_TOL
@@ -46,18 +47,21 @@ class LinearRegression(LinearRegressor):
             else self._solve_within_rank(sample)
         )
         self._keep(fit, sample.X.dtype)
-        self.coef_ = self.coef_.reshape(*self._target_shape, -1)  # a column y keeps its axis here
+        # As in scikit-learn's class, a y of shape (n, 1) keeps its target axis in `coef_`.
+        self.coef_ = self.coef_.reshape(*self._target_shape, -1)
         self._report(fit.status)
         return self
 
     def _solve(self, sample: Sample) -> Fit:
-        options = self._options() | {"tol": None}  # which here is no bound on the gap
+        # This estimator's `tol` is a cutoff for singular values, so it must not reach the solver.
+        options = self._options() | {"tol": None}
         return solve(ridge, sample, lam=0.0, **options)
 
     def _solve_within_rank(self, sample: Sample) -> Fit:
         X, weights = sample.X.astype(sample.dtype, copy=False), sample.weights
         centre = np.zeros(X.shape[1], X.dtype)
-        if self.fit_intercept:  # from a row first, so that a constant column becomes exactly 0
+        # Subtract one row before taking the mean, so that a constant column becomes exactly 0.
+        if self.fit_intercept:
             origin = X[weights.argmax()]
             centre = origin + np.average(X - origin, 0, weights).astype(X.dtype)
         X = X - centre
@@ -70,7 +74,8 @@ class LinearRegression(LinearRegressor):
             kept[: _rank_in_any_units(triangle, level, sample.X.dtype)] = True
             kept &= singular > len(singular) * np.finfo(float).eps * singular[0]
         self.rank_, self.singular_ = int(kept.sum()), singular.astype(sample.X.dtype)
-        # Orthogonal columns also spare the engine the square of X's condition number.
+        # Fit in the basis of the singular vectors that are kept. The columns are then orthogonal,
+        # so the solver's Gram matrix does not suffer from the square of X's condition number.
         directions = np.where(kept[:, None], directions, 0)
         fit = self._solve(sample._replace(X=X @ directions.T))
         coef = directions.T @ fit.coef
@@ -78,7 +83,11 @@ class LinearRegression(LinearRegressor):
 
 
 def _rank_in_any_units(triangle: np.ndarray, level: np.ndarray, dtype: np.dtype) -> int:
-    """The rank once the columns have equal norms. Centring took ``level`` from those norms."""
+    """The rank of X once its columns are scaled to equal norms.
+
+    ``triangle`` is the R of the centred X's QR decomposition. ``level`` is the norm of what
+    centring subtracted from each column.
+    """
     # A column that varies only by the rounding of its mean must not be scaled up into a feature.
     rounding = 10 * np.finfo(dtype).eps * level
     scale = np.maximum(np.linalg.norm(triangle.astype(float), axis=0), rounding / _DEFAULT_TOL)

@@ -1,4 +1,4 @@
-"""Ridge's prediction for each row from all the others, of which ``ridge_loo`` keeps a summary."""
+"""Ridge's leave-one-out prediction for each row. ``ridge_loo`` keeps only summaries of these."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from jaxreg.outputs.described import Schema
 from jaxreg.selection import leave_one_out
 from jaxreg.sklearn.bridge import Sample, solve
 
-_TOL = 1e-12  # which asks for about seven digits of each residual
+_TOL = 1e-12  # This gives about seven correct digits in each residual.
 
 
 def predict_left_out(
@@ -42,7 +42,8 @@ def predict_left_out(
     residuals = _residuals(Sample(X, y, weights, X.dtype), alphas, fixed)
     predictions, statuses = y - residuals, []
 
-    # Rows with no weight share one fit. A row that decides its own fitted value needs another.
+    # Two kinds of row need a refit. Rows with no weight all share one. A row whose leverage is so
+    # near 1 that its residual came back as NaN gets a refit of its own.
     alone = np.flatnonzero(counted & np.isnan(residuals).any(axis=(0, 2)))
     for rows in filter(len, [np.flatnonzero(~counted), *alone[:, None]]):
         others = Sample(X, y, weights, X.dtype).rows(np.delete(np.arange(len(X)), rows))

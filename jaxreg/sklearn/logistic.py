@@ -29,7 +29,7 @@ from jaxreg.sklearn.choosing import (
     pool_folds,
     read_splits,
     score_fold,
-    told_classes,
+    scorer_with_classes,
     training_rows,
 )
 from jaxreg.sklearn.logistic_solver import Solved, class_totals, solve_logistic
@@ -37,7 +37,7 @@ from jaxreg.sklearn.routing import CrossValidated, Metadata, is_routing
 
 _UNSET = Hidden(StrOptions({"deprecated", "warn"}))  # scikit-learn's placeholders
 _GRID = [Interval(Integral, 1, None, closed="left"), "array-like"]
-# Those of scikit-learn 1.10, which are a superset of those of 1.9.
+# The solver names of scikit-learn 1.10, which include all those of 1.9.
 _SOLVERS = {"auto", "lbfgs", "liblinear", "sag", "saga"} | {
     f"newton-{kind}" for kind in ("cd", "cd-gram", "cg", "cholesky")
 }
@@ -56,7 +56,10 @@ _CONSTRAINTS: dict[str, list] = SHARED_CONSTRAINTS | {
 
 
 class _Unstated(float):
-    """A default ratio. Unlike the identity of a tuple, its type survives cloning."""
+    """Marks the default in ``l1_ratios``, so that it can be told from a 0 that the user gave.
+
+    The mark is a type because ``clone`` keeps a value's type, but not a tuple's identity.
+    """
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -107,7 +110,7 @@ class _Classifier(LinearClassifier):
     def _sample(
         self, X: Numbers, y: Numbers, sample_weight: Numbers | None
     ) -> tuple[Sample, np.ndarray]:
-        """Also each row's index into ``classes_``."""
+        """The validated training data, and each row's index into ``classes_``."""
         X, y, weights = self._read(X, y, sample_weight)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
@@ -122,14 +125,15 @@ class _Classifier(LinearClassifier):
             weights = weights * read_grid("class_weight", by_class)[labels]
         one_hot = labels[:, None] == np.arange(len(self.classes_))
         sample = Sample.of(X, one_hot[:, 1] if len(self.classes_) == 2 else one_hot, weights)
-        if absent := self._absent(sample):
+        if absent := self._absent_classes(sample):
             message = f"The weights leave class {absent[0]!r} no rows"
             if len(self.classes_) - len(absent) < 2:
                 raise ValueError(f"{message}, and a fit needs at least 2 classes")
             warn(f"{message}, so the model cannot learn it", UserWarning)
         return sample, labels
 
-    def _absent(self, sample: Sample) -> list:
+    def _absent_classes(self, sample: Sample) -> list:
+        """The classes that have no weight in ``sample``."""
         return self.classes_[class_totals(sample) == 0].tolist()
 
     def _check_liblinear(self) -> None:
@@ -149,8 +153,8 @@ class _Classifier(LinearClassifier):
             sample, alphas, column, l1_ratio=l1_ratio, init=init, **self._options()
         )
 
-    def _mix(self, l1_ratio: Any) -> Any:
-        """``penalty``, where it is given, overrides the ratio."""
+    def _effective_l1_ratio(self, l1_ratio: Any) -> Any:
+        """The ``l1_ratio`` to fit with. A ``penalty`` of "l1" or "l2" overrides the one given."""
         if self.penalty == "elasticnet" and _is_unset(l1_ratio):
             raise ValueError("penalty='elasticnet' needs an l1_ratio")
         given = 0.0 if _is_unset(l1_ratio) else l1_ratio
@@ -199,7 +203,9 @@ class LogisticRegression(_Classifier):
             if alpha not in (0, 1):
                 warn("penalty=None overrides C and alpha", UserWarning)
             alpha = 0
-        solved = self._solve(sample, alpha, self._mix(self.l1_ratio), self._warm_start(sample))
+        solved = self._solve(
+            sample, alpha, self._effective_l1_ratio(self.l1_ratio), self._warm_start(sample)
+        )
         self._keep(solved.table, sample.X.dtype)
         self.n_iter_ = solved.n_iter.reshape(1)
         self._report(solved.status)
@@ -257,7 +263,7 @@ class LogisticRegressionCV(_Classifier, CrossValidated):
         if self.rule == "1se" and not self.refit:
             raise ValueError("rule='1se' needs refit=True, since one fold has no standard error")
         self.alphas_, self.Cs_ = self._grids()
-        self.l1_ratios_ = read_grid("l1_ratios", self._mix(self.l1_ratios), upper=1)
+        self.l1_ratios_ = read_grid("l1_ratios", self._effective_l1_ratio(self.l1_ratios), upper=1)
 
         metadata = self._fit_metadata(sample, X, y, sample_weight, groups, params)
         scores, folds, is_complete = self._score_folds(sample, labels, metadata)
@@ -280,7 +286,7 @@ class LogisticRegressionCV(_Classifier, CrossValidated):
     def score(
         self, X: Numbers, y: Numbers, sample_weight: Numbers | None = None, **params: Any
     ) -> float:
-        """By ``scoring``. ``params`` are routed to the scorer."""
+        """The score that ``scoring`` names. ``params`` are routed to the scorer."""
         _raise_for_params(params, self, "score")
         self._check_scored(X, y, sample_weight=sample_weight, **params)
         arguments = {} if sample_weight is None else {"sample_weight": sample_weight}
@@ -292,8 +298,9 @@ class LogisticRegressionCV(_Classifier, CrossValidated):
             ):
                 raise TypeError("The scorer has declined sample_weight: see its set_score_request")
         scorer = self._scorer()
-        if self.scoring in ("neg_log_loss", "neg_brier_score"):  # undefined without every class
-            scorer = told_classes(scorer, self.classes_)
+        # These metrics fail on rows that lack a class, unless they are given the list of classes.
+        if self.scoring in ("neg_log_loss", "neg_brier_score"):
+            scorer = scorer_with_classes(scorer, self.classes_)
         return scorer(self, X, y, **arguments)
 
     def _grids(self) -> tuple[np.ndarray, np.ndarray]:
@@ -315,15 +322,19 @@ class LogisticRegressionCV(_Classifier, CrossValidated):
     ) -> tuple[np.ndarray, Solved, np.ndarray]:
         """The scores and the fits, with axes for the folds, the ratios and the penalties.
 
-        Also, for each fold, whether its training rows have every class that has weight.
+        The third result says, for each fold, whether its training rows include every class that has
+        weight.
         """
-        # A named metric such as "f1" needs numbered classes. A caller's own may name a class.
+        # A named metric such as "f1" needs the classes as numbers. A caller's own scorer may refer
+        # to a class by its label, so it gets the labels.
         classes = self.classes_ if callable(self.scoring) else np.arange(len(self.classes_))
-        scorer, y = told_classes(self._scorer(), classes), classes[labels]
+        scorer, y = scorer_with_classes(self._scorer(), classes), classes[labels]
         paths, scores, unseen = [], [], []
         for train, test in read_splits(self, sample.X, labels, metadata.split):
             training = training_rows(sample, train)
-            unseen.append(set(self._absent(training)).difference(self._absent(sample)))
+            unseen.append(
+                set(self._absent_classes(training)).difference(self._absent_classes(sample))
+            )
             for ratio in self.l1_ratios_:
                 paths.append(self._solve(training, self.alphas_, ratio))
                 models = self._candidates(classes, ratio, paths[-1].table, sample.X.dtype)
@@ -340,7 +351,7 @@ class LogisticRegressionCV(_Classifier, CrossValidated):
     def _candidates(
         self, classes: np.ndarray, ratio: float, tables: np.ndarray, dtype: np.dtype
     ) -> Iterator[LogisticRegression]:
-        """What a scorer is shown: for each penalty, an estimator with its parameters and fit."""
+        """A fitted estimator for each penalty, to pass to the scorer."""
         shared = {field.name: getattr(self, field.name) for field in fields(_Classifier)}
         shared |= {"penalty_factor": self._penalty_factor(), "l1_ratio": float(ratio)}
         for C, alpha, table in zip(self.Cs_.tolist(), self.alphas_.tolist(), tables, strict=True):
@@ -355,7 +366,7 @@ class LogisticRegressionCV(_Classifier, CrossValidated):
         return ratio, index
 
     def _refit(self, sample: Sample, ratio: int, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """The table and its status."""
+        """Fit all rows at the chosen penalty. Returns the table of coefficients and its status."""
         self.alpha_, self.C_ = float(self.alphas_[index]), float(self.Cs_[index])
         self.l1_ratio_ = float(self.l1_ratios_[ratio])
         down_to_it = np.unique(self.alphas_[self.alphas_ >= self.alpha_])
@@ -363,9 +374,10 @@ class LogisticRegressionCV(_Classifier, CrossValidated):
         return path.table[0], path.status[0]
 
     def _average(self, sample: Sample, scores: np.ndarray, tables: np.ndarray) -> np.ndarray:
-        """Over the folds that could be scored, each at its own best point.
+        """Average the best fit of each fold that could be scored.
 
-        A fold that lacks a class must not be given, since its intercept would rule the class out.
+        The caller must leave out any fold whose training rows lack a class. That fold's intercept
+        for the class is so low that the average would never predict it.
         """
         folds = np.flatnonzero(~np.isnan(scores).all(axis=(1, 2)))
         if len(folds) == 0:
@@ -381,7 +393,11 @@ class LogisticRegressionCV(_Classifier, CrossValidated):
         return tables[folds, ratio, index].mean(axis=0)
 
     def _reshape_as_legacy(self) -> None:
-        """As before scikit-learn 1.10: by class, and with any stated ratios after the Cs."""
+        """Give the fitted attributes the shapes that they had before scikit-learn 1.10.
+
+        Scores and paths become dicts by class. The axis of ratios comes after that of the Cs, and
+        is dropped if no ratios were given.
+        """
         classes = self.classes_[-len(self.coef_) :]
         unstated = _is_unset(self.l1_ratios) or isinstance(next(iter(self.l1_ratios)), _Unstated)
 

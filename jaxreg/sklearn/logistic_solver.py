@@ -1,4 +1,4 @@
-"""Poses scikit-learn's logistic models to the engine, and reads the answers as tables."""
+"""Fits scikit-learn's logistic models with jaxreg, and returns tables of their coefficients."""
 
 from typing import Any, NamedTuple
 
@@ -11,12 +11,12 @@ from jaxreg.problem.status import Status
 from jaxreg.sklearn.base import iterations
 from jaxreg.sklearn.bridge import Sample, solve
 
-_NEVER = -1e3
-"""Stands for an intercept of minus infinity: its probability is 0, and arithmetic stays finite."""
+_ABSENT_INTERCEPT = -1e3
+"""The intercept of a class with no weight. It gives a probability of 0, and is still finite."""
 
 
 class Solved(NamedTuple):
-    """Each field starts with the axes of the alphas."""
+    """One fit or a path of them. For a path, each field has a leading axis for the alphas."""
 
     table: np.ndarray  # (..., classes, p + 1), with the intercepts last. Two classes take one row.
     n_iter: np.ndarray
@@ -32,10 +32,10 @@ def class_totals(sample: Sample) -> np.ndarray:
 def solve_logistic(
     sample: Sample, alphas: Any, intercept_column: float | None, **options: Any
 ) -> Solved:
-    """At one alpha or a path of them.
+    """Fit at one alpha, or along a path of them.
 
-    liblinear's intercept is the coefficient of a constant feature, ``intercept_column``, and is
-    penalised like any other.
+    Pass ``intercept_column`` to imitate liblinear. Its intercept is the coefficient of a constant
+    feature with that value, and is penalised like any other coefficient.
     """
     if intercept_column is None:
         return _with_absent_classes(sample, alphas, options)
@@ -55,17 +55,18 @@ def solve_logistic(
 
 
 def _with_absent_classes(sample: Sample, alphas: Any, options: dict[str, Any]) -> Solved:
-    """The engine needs weight in every class."""
+    """Fit even if some classes have no weight, which jaxreg's own functions do not allow."""
     present = class_totals(sample) > 0
     if present.all():
         return _solve(sample, alphas, options)
     if not options["fit_intercept"]:
         return _solve(_padded(sample, present, options["standardize"]), alphas, options)
 
-    # The loss falls as an absent class's intercept does, until the others are fitted without it.
+    # The loss keeps falling as an absent class's intercept goes to minus infinity. In that limit,
+    # the other classes are fitted as if it did not exist.
     (n_features,), batch = sample.X.shape[1:], np.shape(alphas)
     table = np.zeros((*batch, len(present), n_features + 1))
-    table[..., ~present, -1] = _NEVER
+    table[..., ~present, -1] = _ABSENT_INTERCEPT
     if present.sum() == 1:
         table = table if sample.y.ndim == 2 else np.diff(table, axis=-2)
         return Solved(table, np.ones(batch, int), np.full(batch, Status.CONVERGED))
@@ -78,7 +79,10 @@ def _with_absent_classes(sample: Sample, alphas: Any, options: dict[str, Any]) -
 
 
 def _padded(sample: Sample, present: np.ndarray, standardize: bool) -> Sample:
-    """With a row of zeros in each absent class. Without an intercept its loss is a constant."""
+    """Add a row of zeros for each absent class, so that every class has weight.
+
+    Without an intercept, such a row's loss is a constant, so the fit does not change.
+    """
     if standardize:
         raise ValueError("A class with no weight needs fit_intercept=True or standardize=False")
     X, y, weights, dtype = sample
@@ -103,7 +107,8 @@ def _solve(sample: Sample, alphas: Any, options: dict[str, Any]) -> Solved:
     if sample.y.ndim == 1:
         coef, intercept = coef[..., None], intercept[..., None]
     else:
-        # A shift common to the classes leaves the loss as it is. Only an l1 term may want one.
+        # Adding the same vector to every class's coefficients does not change the loss. So they are
+        # centred over the classes, unless there is an L1 term, which centring could increase.
         smooth = np.asarray(fit.lam * fit.l1_ratio == 0)[..., None, None]
         coef = coef - smooth * coef.mean(axis=-1, keepdims=True)
     table = np.concatenate([coef, intercept[..., None, :]], axis=-2).swapaxes(-1, -2)

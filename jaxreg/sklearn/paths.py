@@ -24,7 +24,7 @@ GRID_CONSTRAINTS = linear_model.ElasticNetCV._parameter_constraints | {
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class _Path(LinearRegressor):
-    """A path's arguments, held as an estimator's so that they are read in the same way."""
+    """A path function's arguments, held in an estimator so that the estimators' checks apply."""
 
     alphas: int | Numbers
     eps: float
@@ -105,7 +105,7 @@ def enet_path(
     )
     sample = settings._sample(X, y, None)
     if is_joint := bool(settings._target_shape):
-        precompute, Xy = False, None  # as in scikit-learn, which then has no use for them
+        precompute, Xy = False, None  # scikit-learn also ignores these for several targets.
         if positive:
             raise ValueError("positive=True is not allowed for multi-output")
     check_gram(precompute, sample, fit_intercept=False)

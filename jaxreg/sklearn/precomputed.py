@@ -1,7 +1,7 @@
-"""Products of the data that a caller supplies.
+"""Checks a Gram matrix or an ``X'y`` that the caller supplies.
 
-The engine makes its own. It would give another answer than a wrong product implies, so one is
-refused.
+jaxreg computes its own products and never uses these. If one did not match the data, the fit would
+silently differ from scikit-learn's, so a mismatch raises.
 """
 
 from typing import Any
@@ -12,18 +12,22 @@ from scipy import sparse
 from jaxreg.arrays import Numbers, as_numbers
 from jaxreg.sklearn.bridge import Sample
 
-_SLACK = 1e-3  # of the columns' norms: room for a long sum in float32
+# The allowed error, relative to the columns' norms. It leaves room for a long sum in float32.
+_SLACK = 1e-3
 
 
 def check_gram(precompute: Any, sample: Sample, fit_intercept: bool) -> None:
-    """``X'WX`` for weights of mean 1, of the columns as given or, with an intercept, centred."""
+    """Raise unless a matrix given as ``precompute`` is ``X'WX``, for weights with a mean of 1.
+
+    With an intercept, the Gram matrix of the centred columns is accepted too.
+    """
     if isinstance(precompute, bool | np.bool_ | str) or sparse.issparse(sample.X):
         return
     gram, X = as_numbers("precompute", precompute), sample.X
     weights = sample.weights / sample.weights.mean()
 
     def is_gram_of(X: np.ndarray) -> bool:
-        # One product with a random vector sees every entry, at less cost than the matrix.
+        # A product with a random vector tests every entry, and costs less than forming X'WX.
         norms = _norms(X, weights)
         probe = np.random.default_rng(0).standard_normal(len(norms)) / norms
         error = (gram @ probe - X.T @ (weights * (X @ probe))) / norms
@@ -39,7 +43,7 @@ def check_gram(precompute: Any, sample: Sample, fit_intercept: bool) -> None:
 
 
 def check_moment(Xy: Numbers, sample: Sample) -> None:
-    """``X'y``, for one target and no weights."""
+    """Raise unless ``Xy`` is ``X'y``. The sample must have one target and no weights."""
     (X, y, weights, _), given = sample, np.ravel(as_numbers("Xy", Xy))
     allowed = _SLACK * _norms(X, weights) * _norms(y, weights)
     if given.shape != allowed.shape or not np.all(np.abs(given - X.T @ y[:, 0]) <= allowed):

@@ -37,12 +37,13 @@ from jaxreg.sklearn.left_out import predict_left_out
 from jaxreg.sklearn.ridge_folds import fold_scores
 from jaxreg.sklearn.routing import CrossValidated, Metadata
 
-_SQUARED_SCORES = None, "neg_mean_squared_error", "r2"  # which `ridge_loo` gives
+# The values of `scoring` that can be computed from mean squared errors alone.
+_SQUARED_SCORES = None, "neg_mean_squared_error", "r2"
 
 
 @dataclass(repr=False, eq=False)
 class AtOneAlpha(LinearEstimator):
-    """What the regressor and the classifier share. Each reads its own sample."""
+    """The base of ``Ridge`` and ``RidgeClassifier``, each of which supplies ``_sample``."""
 
     alpha: float | Numbers = 1.0
     _: KW_ONLY
@@ -71,7 +72,7 @@ class AtOneAlpha(LinearEstimator):
 
 @dataclass(repr=False, eq=False)
 class OverAlphas(CrossValidated):
-    """What the two ``CV`` forms share."""
+    """The base of ``RidgeCV`` and ``RidgeClassifierCV``."""
 
     alphas: Numbers = (0.1, 1.0, 10.0)
     _: KW_ONLY
@@ -104,7 +105,7 @@ class OverAlphas(CrossValidated):
         return self
 
     def _unfitted(self, sample: Sample) -> LinearEstimator:
-        """The estimator for one alpha, with whatever it needs to predict but coefficients."""
+        """An estimator for one alpha, with everything that it needs to predict but coefficients."""
         raise NotImplementedError
 
     def _scored_target(self, sample: Sample) -> np.ndarray:
@@ -112,7 +113,11 @@ class OverAlphas(CrossValidated):
         raise NotImplementedError
 
     def _candidate(self, sample: Sample, alpha: float, fit: Fit | None = None) -> LinearEstimator:
-        """What a scorer is shown. Without a ``fit``, the X that it gets is the prediction."""
+        """An estimator at ``alpha``, to pass to a scorer.
+
+        Without a ``fit``, the estimator returns its input as its linear predictor. That lets a
+        scorer score leave-one-out predictions, which are passed to it in place of X.
+        """
         model = self._unfitted(sample).set_params(
             alpha=float(alpha),
             fit_intercept=self.fit_intercept,
@@ -163,10 +168,10 @@ class OverAlphas(CrossValidated):
         if np.count_nonzero(sample.weights) < 2:
             raise ValueError("Leave-one-out needs more than one sample with weight")
         # A classifier's scorer sees classes, and not the signs that are fitted.
-        summarised = self.scoring in ([None] if is_classifier(self) else _SQUARED_SCORES)
-        if summarised and not self.store_cv_results:
+        needs_only_mse = self.scoring in ([None] if is_classifier(self) else _SQUARED_SCORES)
+        if needs_only_mse and not self.store_cv_results:
             return self._by_squared_error(sample, alphas)
-        if self.rule == "1se" and not summarised:
+        if self.rule == "1se" and not needs_only_mse:
             raise ValueError("rule='1se' needs a cv for this scoring, which has no standard error")
 
         predictions, statuses = predict_left_out(sample, alphas, self._options())
@@ -175,7 +180,7 @@ class OverAlphas(CrossValidated):
             stored = np.moveaxis(errors if self.scoring is None else predictions, 0, -1)
             shape = sample.n_rows, *self._target_shape, len(alphas)
             self.cv_results_ = stored.reshape(shape).astype(sample.X.dtype)
-        if summarised:
+        if needs_only_mse:
             fit, more = self._by_squared_error(sample, alphas)
             return fit, statuses + more
         loss = -self._score_predictions(sample, alphas, predictions, metadata.score)
@@ -187,7 +192,10 @@ class OverAlphas(CrossValidated):
     def _score_predictions(
         self, sample: Sample, alphas: np.ndarray, predictions: np.ndarray, arguments: dict[str, Any]
     ) -> np.ndarray:
-        """(alphas, choices): one choice for all targets, or one for each."""
+        """The scores of leave-one-out predictions, with a row for each alpha.
+
+        There is one column, or with ``alpha_per_target`` one for each target.
+        """
         scorer, y, scores = self._given_scorer(), self._scored_target(sample), []
         assert scorer is not None
         for alpha, predicted in zip(alphas, predictions, strict=True):
@@ -200,6 +208,7 @@ class OverAlphas(CrossValidated):
         return np.array(scores)
 
     def _by_squared_error(self, sample: Sample, alphas: np.ndarray) -> tuple[Fit, list]:
+        """Choose alpha from ``ridge_loo``'s mean squared errors. Returns the fit and statuses."""
         (_, y, weights, _), options = sample, self._options()
         shared = y.shape[1] > 1 and not self.alpha_per_target
         if shared and self.rule == "1se":
@@ -221,7 +230,7 @@ class OverAlphas(CrossValidated):
         return fit, [loo.status]
 
     def _choose(self, sample: Sample, alphas: np.ndarray, loss: Any, se: Any) -> np.ndarray:
-        """An index into ``alphas`` for each column of the curves."""
+        """Set ``alpha_`` and ``best_score_``. Returns each curve's index into ``alphas``."""
         index = choose_by(self.rule, sample, alphas[None, :, None], loss, se).alpha
         self.alpha_ = per_target(alphas[index])
         self.best_score_ = per_target(-loss[index, np.arange(len(index))])

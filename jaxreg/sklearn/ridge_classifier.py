@@ -18,7 +18,9 @@ from jaxreg.sklearn.choosing import CV_CONSTRAINTS
 from jaxreg.sklearn.ridge import AtOneAlpha, OverAlphas
 
 
-class _BySigns(LinearClassifier):
+class _SignCodedClassifier(LinearClassifier):
+    """A classifier that codes each class as a target of -1 or 1."""
+
     def decision_function(self, X: Numbers) -> np.ndarray:
         """A score for the second class, or with more classes or labels one for each."""
         return self._linear(X)
@@ -54,7 +56,7 @@ class _BySigns(LinearClassifier):
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class RidgeClassifier(_BySigns, AtOneAlpha):
+class RidgeClassifier(_SignCodedClassifier, AtOneAlpha):
     """scikit-learn's ``RidgeClassifier``, with jaxreg's ``penalty_factor`` and ``standardize``."""
 
     class_weight: dict | str | None = None
@@ -65,7 +67,7 @@ class RidgeClassifier(_BySigns, AtOneAlpha):
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class RidgeClassifierCV(_BySigns, OverAlphas):
+class RidgeClassifierCV(_SignCodedClassifier, OverAlphas):
     """scikit-learn's ``RidgeClassifierCV``, with ``penalty_factor``, ``standardize`` and ``rule``.
 
     By default leave-one-out scores by squared error, and any other ``cv`` by accuracy.

@@ -18,7 +18,11 @@ from jaxreg.sklearn.choosing import Split, training_rows
 def fold_scores(
     sample: Sample, splits: list[Split], alphas: np.ndarray, by_r2: bool, options: dict[str, Any]
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """(K, L) scores and their statuses. None if a fold's score is one of a scorer's edge cases."""
+    """The (K, L) scores and their statuses.
+
+    Returns None if a fold's test rows have no weight or, for R^2, a constant target. The caller
+    then uses scikit-learn's scorer, which has its own rules for those cases.
+    """
     (_, y, weights, _), n_rows = sample, len(sample.X)
     if not all(weights[test].any() for _, test in splits):
         return None

@@ -43,18 +43,26 @@ class CrossValidated(LinearEstimator):
             mapping.add(caller=method, callee="score")
         router.add(scorer=scorer, method_mapping=mapping)
         if scorer is not None and "score" in self._methods_that_score:
-            # The scorer's request then decides for `score`, unless the estimator has its own.
+            # The scorer's request for sample_weight then applies to `score`, unless the estimator
+            # has made a request of its own.
             asked = own.score.requests["sample_weight"]
             own.score.add_request(param="sample_weight", alias=asked or False)
         return router.add_self_request(own)
 
     def _given_scorer(self) -> Callable | None:
-        """None for the default score, which is weighted exactly when the fit is."""
+        """The scorer that ``scoring`` names, or None for the default.
+
+        The default score is weighted if and only if the fit is.
+        """
         scoring = getattr(self, "scoring", None)
         return None if scoring in (None, "warn") else get_scorer(scoring)
 
     def _route(self, method: str, named: dict[str, Any], params: dict[str, Any]) -> Any:
-        """``named`` are the arguments in the method's signature, which need no other taker."""
+        """Route ``named`` and ``params`` to the splitter and the scorer.
+
+        ``named`` holds the arguments in the method's own signature. Unlike ``params``, they cause
+        no error if nothing requests them.
+        """
         router = self.get_metadata_routing()
         router.validate_metadata(method=method, params=params)
         return router.route_params(caller=method, params=named | params)
@@ -68,7 +76,10 @@ class CrossValidated(LinearEstimator):
         groups: Numbers,
         params: dict[str, Any],
     ) -> Metadata:
-        """``sample`` has been read from the other arguments, which are as ``fit`` got them."""
+        """The keyword arguments for the splitter and the scorer.
+
+        ``sample`` is the validated data. The other arguments are as ``fit`` received them.
+        """
         _raise_for_params(params, self, "fit")
         check_row_order(X=X, y=y, sample_weight=sample_weight, groups=groups, **params)
         check_mask_order(self.cv, X=X, y=y)
@@ -89,7 +100,7 @@ class CrossValidated(LinearEstimator):
             split |= routed.splitter.split
         if sample_weight is not None or getattr(self, "class_weight", None):
             if scorer is None or _takes_the_fits_weights(scorer):
-                score["sample_weight"] = sample.weights  # which include the classes' weights
+                score["sample_weight"] = sample.weights  # These include the class weights.
             elif sample_weight is not None and not is_routing():
                 warn("scoring takes no sample_weight, so only the fits are weighted", UserWarning)
         return Metadata(split, score)
