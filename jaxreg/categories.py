@@ -14,7 +14,8 @@ from jaxreg.frames import Names, as_fitted, as_frame, column_names, is_frame, is
 
 MISSING = "(MISSING)"
 _NUMBER = re.compile(r"[\s$€£]*[-+]?[\d.,' ]*\d\.?(e[-+]?\d+)?[\s%€]*", re.IGNORECASE)
-_NEARLY_EVERY_ROW = 0.8
+_NEARLY_EVERY_ROW = 0.8  # Text with more levels per row than this is taken for an identifier.
+# The encoded matrix is sparse if it exceeds both limits, and most of its columns are indicators.
 _MOST_DENSE_INDICATORS = 50
 _MOST_DENSE_CELLS = 2**20
 
@@ -37,7 +38,7 @@ Encoding = tuple[Column, ...]
 
 
 def encoding_of(X: Any) -> Encoding | None:
-    """None unless ``X`` is a frame with a category or text column."""
+    """How to encode each column of ``X``, or None unless it is a frame with categories or text."""
     if not is_frame(X) or 0 in X.shape:
         return None
     if is_pandas(X) and all(dtype.kind in "fiub" for dtype in X.dtypes):
@@ -62,8 +63,12 @@ def columns_of_features(encoding: Encoding) -> Names:
 
 
 def with_references(encoding: Encoding, free: Collection[str], has_intercept: bool) -> Encoding:
-    """A category whose indicators are all ``free`` of the penalty would repeat the intercept, so it
-    gets a reference level. Without an intercept, the first such category stands in for one."""
+    """Give a reference level to each category whose indicators are all unpenalised.
+
+    ``free`` names the unpenalised features. Such a category's indicators sum to 1, and so would be
+    collinear with the intercept. If there is no intercept, the first such category keeps all its
+    levels, which together act as the intercept.
+    """
     columns = []
     for column in encoding:
         is_free = column.levels is not None and all(name in free for name in column.features)
@@ -88,8 +93,10 @@ def rows_as_fitted(
 
 
 def encoded(X: Any, encoding: Encoding, unseen: str = "error") -> Any:
-    """A matrix, from a frame that has the encoding's columns in order. With many levels and many
-    rows it is sparse."""
+    """Encode a frame that has the encoding's columns, in the same order, as a matrix.
+
+    The matrix is sparse if there are many levels and many rows.
+    """
     frame, is_number = as_frame(X), [column.levels is None for column in encoding]
     places = np.flatnonzero(is_number).tolist()
     numbers: Any = np.empty((len(frame), 0), np.int8)
@@ -112,8 +119,10 @@ def encoded(X: Any, encoding: Encoding, unseen: str = "error") -> Any:
 
 
 def _levels(name: str, column: Any) -> Names | None:
-    """Those that occur, in the order that the column declares or else sorted. ``column`` is a
-    narwhals series."""
+    """The levels that occur in a narwhals series, or None if it is not a category or text.
+
+    They are in the order that the column declares, or else sorted.
+    """
     import narwhals
 
     is_declared = column.dtype in (narwhals.Categorical, narwhals.Enum)
@@ -136,6 +145,7 @@ def _levels(name: str, column: Any) -> Names | None:
 
 
 def _refuse_unlikely_text(name: str, levels: Sequence[str], n_rows: int) -> None:
+    """Raise for a text column that looks like numbers or identifiers, and not like a category."""
     numbers = [level for level in levels if _NUMBER.fullmatch(level)]
     if 2 * len(numbers) > len(levels):
         others = [level for level in levels if not _NUMBER.fullmatch(level)]
@@ -160,10 +170,10 @@ def _indicators(column: Column, values: Any, unseen: str) -> Any:
     codes = np.full(len(values), places.get(MISSING, -1))
     codes[~is_missing] = np.fromiter(map(place_of.__getitem__, present), int, len(present))
     if unseen == "error" and (codes < 0).any():
-        strangers = [as_text(value) for value, place in place_of.items() if place < 0]
+        unseen_levels = [as_text(value) for value, place in place_of.items() if place < 0]
         raise ValueError(
             f"column {column.name!r} of X has levels that were not fitted: "
-            f"{listed(strangers or [MISSING])}. Predict with unseen='ignore' for no effect"
+            f"{listed(unseen_levels or [MISSING])}. Predict with unseen='ignore' for no effect"
         )
     rows = np.flatnonzero(codes >= column.has_reference)
     entries = np.ones(len(rows), np.int8), (rows, codes[rows] - column.has_reference)
@@ -171,6 +181,10 @@ def _indicators(column: Column, values: Any, unseen: str) -> Any:
 
 
 def as_text(level: Any) -> str:
-    """A missing value turns a column of integers into floats, so 2.0 is spelled as 2."""
+    """A level as text.
+
+    Whole numbers lose their decimal point, so 2.0 is spelled 2. That is because one missing value
+    turns a column of integers into floats.
+    """
     is_whole = isinstance(level, Real) and not isinstance(level, bool) and level % 1 == 0
     return str(int(level) if is_whole else level)  # type: ignore[call-overload]

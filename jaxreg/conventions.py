@@ -24,7 +24,7 @@ __all__ = [
 def from_textbook(n: Numbers, l1: Numbers = 0, l2: Numbers = 0) -> tuple[Any, Any]:
     """``(lam, l1_ratio)`` for the objective ``|y - Xb|^2 + l1 |b|_1 + l2 |b|^2``."""
     n, l1, l2 = _numbers(n=n, l1=l1, l2=l2)
-    return _mix(l1 / n / 2, l2 / n)
+    return _lam_and_ratio(l1 / n / 2, l2 / n)
 
 
 def to_textbook(n: Numbers, lam: Numbers, l1_ratio: Numbers = 1.0) -> tuple[Any, Any]:
@@ -34,7 +34,10 @@ def to_textbook(n: Numbers, lam: Numbers, l1_ratio: Numbers = 1.0) -> tuple[Any,
 
 
 def from_sklearn_ridge(n: Numbers, alpha: Numbers) -> Any:
-    """``lam`` for scikit-learn's ``Ridge(alpha)``. Its ``Lasso`` and ``ElasticNet`` use ours."""
+    """``lam`` for scikit-learn's ``Ridge(alpha)``.
+
+    Its ``Lasso`` and ``ElasticNet`` need no conversion, since their ``alpha`` equals ``lam``.
+    """
     return from_textbook(n, l2=alpha)[0]
 
 
@@ -82,14 +85,14 @@ def _numbers(**named: Numbers) -> list[Any]:
     return [as_numbers(name, value) * 1.0 for name, value in named.items()]
 
 
-def _mix(l1: Any, l2: Any) -> tuple[Any, Any]:
-    """With no penalty at all the ratio is 0."""
+def _lam_and_ratio(l1: Any, l2: Any) -> tuple[Any, Any]:
+    """``(lam, l1_ratio)`` from the strengths of the two terms. If both are 0, the ratio is 0."""
     lam = l1 + l2
     return lam, l1 / (lam + (lam == 0))
 
 
 def _mean_factor(penalty_factor: Numbers) -> Any:
-    """glmnet counts an excluded feature's factor as 1."""
+    """The mean penalty factor. As in glmnet, an infinite factor counts as 1."""
     (factor,) = _numbers(penalty_factor=penalty_factor)
     xp = getattr(factor, "__array_namespace__", lambda: jnp)()
     return xp.mean(xp.where(xp.isinf(factor), 1.0, factor))

@@ -21,7 +21,7 @@ Target = int | str | None
 
 
 def is_estimator(result: Any) -> bool:
-    """Told without importing scikit-learn."""
+    """Whether this is a scikit-learn estimator, judged without importing scikit-learn."""
     return hasattr(result, "get_params") and hasattr(result, "fit_intercept")
 
 
@@ -31,7 +31,7 @@ def shown_part(result: Any) -> Any:
 
 
 def one_target(result: Any, target: Target) -> Any:
-    """On the host, less any axis of targets. A multinomial fit keeps its axis of classes."""
+    """The result for one target, in NumPy arrays. A multinomial fit keeps its axis of classes."""
     result = shown_part(result)
     if not isinstance(result, Fit | Selection | Outcome):
         raise TypeError(f"expected a result of jaxreg, not a {type(result).__name__}")
@@ -40,6 +40,7 @@ def one_target(result: Any, target: Target) -> Any:
     schema, result = result.schema, jax.device_get(result)._with_spread(result._feature_sd)
     fit = result.fit if isinstance(result, Selection) else result
     has_targets = isinstance(fit, Fit) and fit.has_targets
+    # Apart from the targets, the only axis allowed is that of the lams in a path.
     if fit.status.ndim - has_targets > isinstance(result, Fit):
         raise ValueError("this is a batch of results: take one of them first")
     if not has_targets:
@@ -57,7 +58,7 @@ def one_target(result: Any, target: Target) -> Any:
 
 
 def count_targets(result: Any) -> int | None:
-    """None unless ``y`` was 2-D."""
+    """The number of targets, or None unless ``y`` was 2-D."""
     if is_estimator(result):
         coef = _estimator_coef(result)
         return len(coef) if coef.ndim == 2 and not hasattr(result, "classes_") else None
@@ -66,7 +67,7 @@ def count_targets(result: Any) -> int | None:
 
 
 def has_classes(result: Any) -> bool:
-    """Whether each class, or each of several joined targets, has coefficients of its own."""
+    """Whether each class, or each target of a multi-task fit, has coefficients of its own."""
     if is_estimator(result):
         return len(getattr(result, "classes_", ())) > 2
     fit = chosen_fit(result)
@@ -101,7 +102,8 @@ def given_names(result: Any, names: Any) -> Any:
     known = getattr(result, "feature_names_in_" if is_estimator(result) else "feature_names", None)
     if names is None or known is None:
         return known if names is None else names
-    # The fitted names in another order, as from a reordered frame, would mislabel.
+    # If the caller gives the fitted names in another order, as from a reordered frame, they would
+    # label the wrong coefficients. The fitted order is used then.
     is_reordered = sorted(read_names(names, len(known))) == sorted(read_names(known, len(known)))
     return known if is_reordered else names
 
@@ -130,7 +132,7 @@ def _estimator_models(estimator: Any, target: Target) -> Models:
 
 
 def pick(target: Target, count: int, what: str, names: Any = None) -> int:
-    """By position, or by name if ``target`` is text."""
+    """The index that ``target`` selects: by name if it is text, and otherwise by position."""
     if isinstance(target, str) and target in (names or ()):
         return names.index(target)
     if target is None and count == 1:
@@ -143,25 +145,25 @@ def pick(target: Target, count: int, what: str, names: Any = None) -> int:
 
 
 def coef_by_class(fit: Fit) -> np.ndarray:
-    """(*batch, p, classes), with one class unless the fit is multinomial."""
+    """The coefficients as (*batch, p, classes), with one class unless the fit is multinomial."""
     coef = np.asarray(fit.coef)
     return coef if coef.ndim == fit.status.ndim + 2 else coef[..., None]
 
 
 def by_curve(array: Any) -> np.ndarray:
-    """A row for each ratio, and for each share of a refit."""
+    """Reshape to (curves, lams). There is a curve for each pair of ``l1_ratio`` and ``relax``."""
     return np.reshape(array, (-1, np.shape(array)[-1]))
 
 
 def groups_of(result: Any) -> tuple[str, ...] | None:
-    """Each feature's group's label, if the penalty had groups."""
+    """The label of each feature's group, or None if the penalty had no groups."""
     return (
         result.groups_ if hasattr(result, "groups_") else getattr(result, "schema", Schema()).groups
     )
 
 
 def best_cells(selection: Selection) -> np.ndarray:
-    """(ratios, lams): true where the curves could have given ``lam_min``."""
+    """A (curves, lams) mask of the points that are at ``lam_min`` and have the least error."""
     lams, mean = by_curve(selection.lams), by_curve(selection.mean)
     if np.isnan(mean).all():
         raise ValueError("every error is NaN: see the result's status")
@@ -176,7 +178,7 @@ def chosen_curve(selection: Selection) -> tuple[np.ndarray, ...]:
 
 
 def is_score(selection: Selection) -> bool:
-    """Whether more is better, so that the result holds 1 less the measure."""
+    """Whether the measure is one for which higher is better. The result then holds 1 minus it."""
     return getattr(selection, "measure", None) in ("auc", "concordance")
 
 

@@ -1,6 +1,7 @@
 """Recognises data frames, and puts labelled arguments in the order of the data's labels.
 
-Frames of any library name their columns. Only pandas labels the rows, and a series' entries.
+Frames of every library have column names. Only pandas also has labels for the rows of a frame and
+the entries of a series.
 """
 
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ _REMEDY = "Give it the same labels, or pass .to_numpy() to go by position"
 
 
 def is_pandas(value: Any) -> bool:
-    """A frame or a series, which have an index."""
+    """Whether this is a pandas frame or series, and so has an index."""
     return hasattr(type(value), "iloc")
 
 
@@ -30,8 +31,10 @@ def is_frame(value: Any) -> bool:
 
 
 def as_frame(value: Any) -> Any:
-    """A narwhals frame, or None for anything else. The columns of a pandas frame are renamed 0 to
-    p - 1, since narwhals refuses a name that repeats."""
+    """The value as a narwhals frame, or None if it is not a frame.
+
+    The columns of a pandas frame are renamed 0 to p - 1, since narwhals refuses repeated names.
+    """
     if isinstance(value, _UNLABELLED):
         return None
     import narwhals  # Importing it takes longer than a small fit to arrays does.
@@ -48,7 +51,11 @@ def as_frame(value: Any) -> Any:
 
 
 def column_names(value: Any) -> Names | None:
-    """As text, so that they can be stored, and still match after a trip through a CSV file."""
+    """A frame's column names, or None for anything else.
+
+    They are converted to text, so that they can be saved, and so that they still match after the
+    frame is written to a CSV file and read back.
+    """
     if is_pandas(value):
         return _as_text(value.columns) if value.ndim == 2 else None
     return None if (frame := as_frame(value)) is None else tuple(frame.columns)
@@ -60,7 +67,7 @@ def entry_names(value: Any) -> Names | None:
 
 
 def row_labels(*data: Any) -> Rows:
-    """The index of the first of these that has one."""
+    """The index of the first argument that has one, or None."""
     return next((part.index for part in data if is_pandas(part)), None)
 
 
@@ -89,11 +96,11 @@ def by_entry(name: str, value: Any, names: Names | None) -> Any:
 
 def by_column(name: str, value: Any, names: Names | None) -> Any:
     """A frame with one column for each of ``names``, in their order."""
-    return _columns(value, reordering(name, column_names(value), names) if names else None)
+    return _take_columns(value, reordering(name, column_names(value), names) if names else None)
 
 
 def by_target(name: str, value: Any, targets: Names | None) -> Any:
-    """A series' entries or a frame's columns, whichever is its last axis."""
+    """Put a series' entries, or a frame's columns, in the order of ``targets``."""
     return (by_column if is_frame(value) else by_entry)(name, value, targets)
 
 
@@ -115,22 +122,26 @@ def as_fitted(X: Any, fitted: Names | None) -> Any:
     given = entry_names(X) if is_row else column_names(X)
     if given is None or (order := places_of("X", given, fitted)) is None:
         return X
-    if extra := _outside(given, fitted):
+    if extra := _not_in(given, fitted):
         suspect(f"X has columns that were not fitted, which are ignored: {listed(extra)}.")
-    return X.iloc[order] if is_row else _columns(X, order)
+    return X.iloc[order] if is_row else _take_columns(X, order)
 
 
 def listed(names: Sequence[Any]) -> str:
+    """The first few names, quoted for a message, and a count of the rest."""
     more = len(names) - _MOST_LISTED
     shown = (str(name) if isinstance(name, str) else name for name in names[:_MOST_LISTED])
     return ", ".join(map(repr, shown)) + (f" and {more} more" if more > 0 else "")
 
 
 def places_of(name: str, given: Names, wanted: Names) -> list[int] | None:
-    """Where each wanted name is among those given, which may be more. None if they are the same."""
+    """The position of each wanted name in ``given``, or None if the two are identical.
+
+    ``given`` may hold extra names. A wanted name that is missing or repeated raises.
+    """
     if given == wanted:
         return None
-    missing, extra = _outside(wanted, given), _outside(given, wanted)
+    missing, extra = _not_in(wanted, given), _not_in(given, wanted)
     if missing or not len(set(wanted)) == len(wanted) == len(given) - len(extra):
         cause = f"lacks the columns {listed(missing)}" if missing else "repeats a column's name"
         cause += f", and has {listed(extra)}" if extra else ""
@@ -139,12 +150,12 @@ def places_of(name: str, given: Names, wanted: Names) -> list[int] | None:
     return [places[label] for label in wanted]
 
 
-def _outside(names: Names, others: Names) -> list[str]:
+def _not_in(names: Names, others: Names) -> list[str]:
     known = set(others)
     return [name for name in names if name not in known]
 
 
-def _columns(frame: Any, order: list[int] | None) -> Any:
+def _take_columns(frame: Any, order: list[int] | None) -> Any:
     if order is None:
         return frame
     return frame.iloc[:, order] if is_pandas(frame) else as_frame(frame)[:, order].to_native()

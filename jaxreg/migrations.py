@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-# A module that old pickles name and that no longer exists, and the one that now has its names.
+# Maps each removed module that old pickles name to the module that now defines its classes.
 _MOVED = {
     "jaxreg.problem.losses": "jaxreg",
     "jaxreg.api.survival": "jaxreg",
@@ -31,9 +31,9 @@ def restore_old_modules() -> None:
 def upgraded_state(state: dict[str, Any]) -> dict[str, Any]:
     """A pickled result's attributes, with ``schema`` as a dict.
 
-    Those of c9cafbc have no schema. Those of 07c4543 have the tuple above, hold float64 arrays
-    under ``arrays_on_host``, and may hold a fit's classes in ``labels`` alone. A field that either
-    lacks takes its class's default.
+    Pickles of c9cafbc have no schema. In pickles of 07c4543 the schema is the tuple above, float64
+    arrays are under ``arrays_on_host``, and a fit's classes may be in ``labels`` alone. A field
+    that an old pickle lacks takes its class's default.
     """
     if isinstance(state.get("schema"), dict):
         return state

@@ -23,7 +23,7 @@ from jaxreg.selection.results import Criteria
 
 FORMAT_VERSION = 2
 
-# A file can name only these, and they are imported when one does.
+# The only classes that a file may name. Each module is imported when a file first needs it.
 _MODULES = {
     "jaxreg": "Fit CrossValidation LeaveOneOut BandedRidge Criteria LarsPath Subsets Optimality "
     "BaselineHazard SurvivalCurves StabilitySelection",
@@ -34,7 +34,8 @@ _MODULES = {
 _KINDS = {kind: f"{module}:{kind}" for module, kinds in _MODULES.items() for kind in kinds.split()}
 _RENAMED = {"features": "feature_names", "targets": "target_names"}
 _SCHEMA = {name: _RENAMED.get(name, name) for name in Schema._fields}
-# The arrays of each kind that share a shape, by how many of its last axes run over the features.
+# For each kind of result, the sets of arrays that must have the same shape. The number says how
+# many of that shape's last axes have one entry for each feature.
 _SHAPES = {
     "Fit": {"lam l1_ratio objective deviance_explained gap n_iter status": 0},
     "CrossValidation": {"lams mean se": 0, "at_edge status": 0},
@@ -61,9 +62,9 @@ Entries = dict[str, np.ndarray]
 def save(path: str | os.PathLike, result: Any) -> None:
     """Write a result or a ``Moments`` to ``path``, with its names and its precision.
 
-    The file is an ``.npz`` with an entry for each attribute, such as ``coef`` or ``fit.coef``.
-    It replaces any old file in one step, so a failure leaves that as it was. A read-only file is
-    refused.
+    The file is an ``.npz`` with an entry for each attribute, such as ``coef`` or ``fit.coef``. Any
+    old file is replaced in one step, so a failed save leaves the old file intact. A read-only file
+    is refused.
 
     ```python
     jaxreg.save("model.npz", jaxreg.lasso(X, y, 0.1))
@@ -119,11 +120,12 @@ def load(path: str | os.PathLike) -> Any:
 
 
 def _schema_owner(result: Any) -> Any:
-    """A result that is a tuple may hold a fit."""
+    """The object that holds the names: the result itself or, for a tuple, the fit within it."""
     return result if isinstance(result, Described) else chosen_fit(result)
 
 
 def _entries(result: Any, prefix: str = "") -> Entries:
+    """Flatten a result into arrays, with dotted names for the parts that are nested."""
     names = [f.name for f in fields(result)] if is_dataclass(result) else result._fields
     entries: Entries = {}
     for name in names:
@@ -190,7 +192,7 @@ def _restore(entries: Entries, version: int) -> Any:
 
 
 def _check_shapes(result: Any) -> None:
-    """Entries that disagree could broadcast, or mislabel, without an error."""
+    """Raise if the shapes disagree. They could otherwise broadcast or mislabel unnoticed."""
     schema = getattr(result, "schema", Schema())
     feature_counts = {len(names) for names in (schema.features, schema.groups) if names}
     if schema.encoding and features_of(schema.encoding) != schema.features:
@@ -222,7 +224,7 @@ def _check_shapes(result: Any) -> None:
 
 
 def _build(kind: Any, entries: Entries, prefix: str = "") -> Any:
-    """Takes what it uses out of ``entries``."""
+    """Build a ``kind`` from the entries under ``prefix``, and remove those from ``entries``."""
     if not is_dataclass(kind):
         types = get_type_hints(kind)
         return kind._make(
@@ -249,7 +251,10 @@ def _build(kind: Any, entries: Entries, prefix: str = "") -> Any:
 
 
 def _static(array: np.ndarray) -> Any:
-    """Dates stay NumPy's, since ``tolist`` can turn them into integers."""
+    """Convert an entry back to a static value: a scalar or a tuple.
+
+    Only text goes through ``tolist``, which could turn NumPy's dates into integers.
+    """
     if array.ndim == 0:
         return array.item()
     return tuple(array.tolist() if array.dtype.kind == "U" else array)

@@ -60,7 +60,9 @@ def summary(
         return Summary(type(result).__name__, [_table_of(result, max_rows)])
     if isinstance(result, BandedRidge):
         plain = summary(result.fit, names, target=target, max_rows=max_rows)
-        return Summary(f"banded ridge, {plain.title}", [_bands(result, target), *plain.tables])
+        return Summary(
+            f"banded ridge, {plain.title}", [_bands_table(result, target), *plain.tables]
+        )
     result = shown_part(result)
     names, spread = given_names(result, names), spread_of(result)
     if isinstance(result, Outcome):
@@ -72,17 +74,17 @@ def summary(
         labels = [f"{group}: {label}" for group, label in zip(groups, labels, strict=True)]
     if is_estimator(result):
         return Summary(
-            _title_of_estimator(result), [_coefficients(models, labels, spread, max_rows)]
+            _title_of_estimator(result), [_coefficients_table(models, labels, spread, max_rows)]
         )
     shown = one_target(result, target)
     fit = shown if isinstance(shown, Fit) else shown.fit
     if isinstance(shown, Selection):
-        tables = [_choices(shown), _coefficients(models, labels, spread, max_rows)]
+        tables = [_choices_table(shown), _coefficients_table(models, labels, spread, max_rows)]
     elif fit.status.ndim:
-        tables = [_path(fit, labels, groups, spread, max_rows)]
+        tables = [_path_table(fit, labels, groups, spread, max_rows)]
     else:
-        measures = Table([_FIT_COLUMNS, _measures(fit)], ">>>>")
-        tables = [measures, _coefficients(models, labels, spread, max_rows)]
+        measures = Table([_FIT_COLUMNS, _fit_cells(fit)], ">>>>")
+        tables = [measures, _coefficients_table(models, labels, spread, max_rows)]
     ratio = span(np.asarray(fit.l1_ratio), ".3g")
     parts = [fit.family, *[fit.penalty] * (fit.penalty != "elastic_net")]
     parts += [f"l1_ratio {ratio}"] * fit.is_convex
@@ -98,9 +100,10 @@ def coefficients(
 ) -> Any:
     """A frame with a row for the intercept and for each feature, and a column for each model.
 
-    A path's columns are its lams. Targets or classes add a second level to pandas' columns. A
-    polars frame starts with a column ``feature``, and joins the levels in one name. Survival
-    curves give a row for each time, and a column for each curve.
+    A path has a column for each lam. With several targets or classes, a pandas frame has two levels
+    of columns. A polars frame joins the two levels in one name, and has the features' names in a
+    first column, ``feature``. Survival curves give a row for each time, and a column for each
+    curve.
 
     Args:
         result: A result that has coefficients, or a fitted estimator.
@@ -131,7 +134,8 @@ def coefficients(
     frames = import_module(library)
     if library == "polars":
         titles = [str(title) if outputs is None else f"{title}[{of}]" for title, of in keys]
-        if len(set(titles)) < len(titles):  # a path may repeat a lam, and polars no name
+        # A path may repeat a lam, but polars does not allow two columns with the same name.
+        if len(set(titles)) < len(titles):
             titles = [f"{place}: {title}" for place, title in enumerate(titles)]
         return frames.DataFrame({"feature": labels, **dict(zip(titles, columns, strict=True))})
     header = frames.MultiIndex.from_tuples(keys, names=[models.along, None])
@@ -150,17 +154,17 @@ def _title_of_estimator(estimator: Any) -> str:
 
 def _table_of(result: Criteria | Optimality | SurvivalCurves, max_rows: int) -> Table:
     if isinstance(result, SurvivalCurves):
-        return _survival(result, max_rows)
+        return _survival_table(result, max_rows)
     shape = result[0].shape
     labels = [", ".join(map(str, index)) for index in np.ndindex(shape)]
     if isinstance(result, Criteria):
-        return _criteria(result, labels, max_rows)
+        return _criteria_table(result, labels, max_rows)
     columns = {name: a for name, a in result._asdict().items() if a.shape == shape}
     return of_columns(labels, columns).cut(max_rows)
 
 
-def _criteria(criteria: Criteria, labels: list[str], max_rows: int) -> Table:
-    """Evenly spaced rows, and those of the least AIC and BIC."""
+def _criteria_table(criteria: Criteria, labels: list[str], max_rows: int) -> Table:
+    """A table of evenly spaced lams, together with the lams of least AIC and least BIC."""
     df, aic, bic = (np.ravel(array) for array in criteria)
     least = {
         name: np.argmin(np.nan_to_num(a, nan=np.inf)) for name, a in (("AIC", aic), ("BIC", bic))
@@ -171,7 +175,7 @@ def _criteria(criteria: Criteria, labels: list[str], max_rows: int) -> Table:
     for i in listed:
         marks = " ".join(name for name, place in least.items() if place == i)
         rows.append([labels[i], f"{lams[i]:.4g}", *(f"{a[i]:.2f}" for a in (df, aic, bic)), marks])
-    return Table(rows, ">>>>><", _share_shown(len(listed), len(df), "lams"))
+    return Table(rows, ">>>>><", _shown_note(len(listed), len(df), "lams"))
 
 
 def _curves_of_one_fit(curves: SurvivalCurves) -> np.ndarray:
@@ -180,19 +184,19 @@ def _curves_of_one_fit(curves: SurvivalCurves) -> np.ndarray:
     return np.atleast_2d(curves.survival)
 
 
-def _survival(curves: SurvivalCurves, max_rows: int) -> Table:
+def _survival_table(curves: SurvivalCurves, max_rows: int) -> Table:
     survival, listed = _curves_of_one_fit(curves), _spaced(len(curves.times), max_rows)
     columns = {f"row {i}": curve[listed] for i, curve in enumerate(survival[:_MOST_CURVES])}
     notes = (
-        _share_shown(len(listed), len(curves.times), "times"),
-        _share_shown(len(columns), len(survival), "rows"),
+        _shown_note(len(listed), len(curves.times), "times"),
+        _shown_note(len(columns), len(survival), "rows"),
     )
     return of_columns(
         [f"time {t:g}" for t in curves.times[listed]], columns, " ".join(filter(None, notes))
     )
 
 
-def _bands(banded: BandedRidge, target: Target) -> Table:
+def _bands_table(banded: BandedRidge, target: Target) -> Table:
     lams, error = np.asarray(banded.band_lams), np.asarray(banded.error)
     if error.ndim:
         index = pick(target, len(error), "targets", banded.target_names)
@@ -202,10 +206,11 @@ def _bands(banded: BandedRidge, target: Target) -> Table:
 
 
 def _spaced(count: int, most: int) -> np.ndarray:
+    """At most ``most`` evenly spaced indices into ``count`` items."""
     return np.linspace(0, count - 1, min(most, count)).round().astype(int)
 
 
-def _share_shown(shown: int, count: int, what: str) -> str:
+def _shown_note(shown: int, count: int, what: str) -> str:
     return f"{shown} of {count} {what} shown." if shown < count else ""
 
 
@@ -213,26 +218,27 @@ def _support(fit: Fit) -> np.ndarray:
     return np.any(coef_by_class(fit) != 0, axis=-1)
 
 
-def _measures(fit: Fit) -> list[str]:
+def _fit_cells(fit: Fit) -> list[str]:
     # Rounding first keeps a null fit from showing a negative zero.
     explained = round(float(fit.deviance_explained), 3) + 0.0
     gap = f"{fit.gap:.1e}{'' if fit.converged else ' !'}"
     return [f"{fit.lam:#.4g}".rstrip("."), str(_support(fit).sum()), f"{explained:.1%}", gap]
 
 
-def _choices(selection: Selection) -> Table:
+def _choices_table(selection: Selection) -> Table:
     lams, mean, se = chosen_curve(selection)
     rows = [["", *_FIT_COLUMNS, error_title(selection)]]
     for label, fit in {"lam_min": selection.fit, "lam_1se": selection.fit_1se}.items():
         index = np.argmax(lams == fit.lam)
-        rows.append([label, *_measures(fit), f"{mean[index]:.4g} +- {se[index]:.3g}"])
+        rows.append([label, *_fit_cells(fit), f"{mean[index]:.4g} +- {se[index]:.3g}"])
     note = "lam_min is at an end of the grid: a wider one may do better."
     return Table(rows, "<>>>>>", note if selection.at_edge else "")
 
 
-def _path(
+def _path_table(
     path: Fit, names: list[str], groups: tuple[str, ...] | None, spread: Any, max_rows: int
 ) -> Table:
+    """A table of the lams at which features, or their groups, enter or leave the path."""
     support, sizes = _support(path), np.abs(coef_by_class(path)).max(axis=-1)
     sizes = sizes if spread is None else sizes * spread
     if groups is not None:
@@ -249,12 +255,12 @@ def _path(
         words = [("-" if before[j] else "+") + names[j] for j in moved[:_NAMED_CHANGES]]
         if len(moved) > _NAMED_CHANGES:
             words.append(f"and {len(moved) - _NAMED_CHANGES} more")
-        rows.append([str(index), *_measures(path[index]), " ".join(words)])
+        rows.append([str(index), *_fit_cells(path[index]), " ".join(words)])
         before = support[index]
-    return Table(rows, ">>>>><", _share_shown(len(listed), len(path), "lams"))
+    return Table(rows, ">>>>><", _shown_note(len(listed), len(path), "lams"))
 
 
-def _coefficients(models: Models, names: list[str], spread: Any, max_rows: int) -> Table:
+def _coefficients_table(models: Models, names: list[str], spread: Any, max_rows: int) -> Table:
     coef = np.hstack(list(models.coef))
     classes = [f"[{printable(label)}]" for label in models.classes or ()] or [""]
     header = [title + label for title in models.titles for label in classes]
