@@ -1,6 +1,7 @@
 """Weights, bounds and quantiles that differ by target, and groups with bounds at 0."""
 
 import jax
+import jax.extend.core
 import numpy as np
 import pandas as pd
 import pytest
@@ -43,7 +44,7 @@ def products_with(X, jaxpr):
             X.size <= s < 1.1 * X.size for s in sizes
         ):
             yield equation.outvars[0].aval.shape
-        for inner in jax.core.jaxprs_in_params(equation.params):
+        for inner in jax.extend.core.jaxprs_in_params(equation.params):
             yield from products_with(X, inner)
 
 

@@ -76,8 +76,8 @@ class Barrier(NamedTuple):
             )
             below = xp.where(has_lower & ~is_fixed, -xp.inf, zeros)
             above = xp.where(is_fixed, -xp.inf, zeros), xp.where(has_upper, xp.inf, zeros)
-            blocks += [(xp.where(has_lower, lower, 0), below, zeros)]
-            blocks += [(xp.where(has_upper, upper, 0), *above)]
+            blocks.append((xp.where(has_lower, lower, 0), below, zeros))
+            blocks.append((xp.where(has_upper, upper, 0), *above))
         level, low, high = (
             xp.concatenate([own, *(xp.where(lane.is_used, block[k], 0) for block in blocks)])
             for k, own in enumerate((lane.hinges.level, lane.hinges.low, lane.hinges.high))
@@ -176,14 +176,14 @@ class Barrier(NamedTuple):
         if not glm.loss.is_quadratic:
             shift = glm.shift(move)
             curvature = xp.sum(move * saddle.apply(Point(move, 0 * change[:own]))[0])
-            curvature += xp.sum((compliance * change**2)[:own])
+            curvature = curvature + xp.sum((compliance * change**2)[:own])
             length = safe_length(glm, eta, shift, curvature, allowed)
             is_long, recedes = judge_step(lane, model, eta, move, shift, fall)
 
         before, changes = (at.coef, at.multipliers, at.slack, at.room), (move, change, slack, room)
         moved = [a + length * b for a, b in zip(before, changes, strict=True)]
-        unmet = fall * ((1 - length) if glm.loss.is_quadratic else 1)
-        unmet += (1 - length) * xp.sum(xp.abs(mismatch) * (xp.abs(moved[1]) + xp.abs(mismatch)))
+        in_hinges = xp.sum(xp.abs(mismatch) * (xp.abs(moved[1]) + xp.abs(mismatch)))
+        unmet = fall * ((1 - length) if glm.loss.is_quadratic else 1) + (1 - length) * in_hinges
         error = xp.sum(moved[2] * moved[3]) + unmet
         # Far out on a loss's flat tail a long step gains little, and the optimum is still distant.
         error = xp.where(is_long & ~recedes, xp.maximum(error, eps**0.25), error)
