@@ -80,7 +80,7 @@ def elastic_net(
         init: A warm start: a :class:`Fit`, or coefficients.
         solver: ``"auto"`` is the tuned engine, and ``"auto-cpu"`` and ``"auto-accelerator"``
             choose its schedule. ``"fista"`` and ``"ista"`` are the textbook methods.
-        progress: Whether a plain call on host data shows a tqdm bar. It then runs at once.
+        progress: Whether a call that runs on the host shows a tqdm bar.
 
     Raises:
         ValueError: For a bad shape. Outside JAX transforms also for a bad value, which inside

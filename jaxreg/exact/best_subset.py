@@ -44,7 +44,7 @@ def search_subsets(
     search = partial(_search, tol=tol, form=form, max_size=max_size)
     if folds is None:
         models, _, faults = search(data)
-        score, passed = _bic(models, jnp.sum(data.row_weights > 0), form), models.passed
+        score, passed = _bic(models, data.row_weights, form), models.passed
     else:
         splits = settle(folds, data)
 
@@ -136,10 +136,10 @@ def _refit(problem: Problem, rows: Rows, members: Array, taken: Array) -> tuple[
     )
 
 
-def _bic(models: _Models, n_rows: Array, form: Form) -> Array:
+def _bic(models: _Models, weights: Array, form: Form) -> Array:
     """The BIC of each size. It is infinite for a model with no residual degrees of freedom."""
-    n_rows = n_rows.astype(models.rss.dtype)
+    n_rows = jnp.sum(weights > 0, dtype=models.rss.dtype)
     df = jnp.arange(len(models.rss)) + form.fit_intercept
-    variance = jnp.maximum(models.rss, models.exact_rss) / n_rows
+    variance = jnp.maximum(models.rss, models.exact_rss) / jnp.sum(weights)
     bic = n_rows * (jnp.log(2 * jnp.pi * variance) + 1) + jnp.log(n_rows) * df
     return jnp.where(df < n_rows, bic, jnp.inf)

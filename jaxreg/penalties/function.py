@@ -46,7 +46,7 @@ class Function(Nonconvex):
     def faults(self) -> Faults:
         message = (
             "a penalty's function must act on each coefficient alone: for one that joins them, "
-            "use Group or Quadratic"
+            "use Group, Fused or Quadratic"
         )
         return unless_elementwise(0, message, self._at, jnp.asarray(_PROBES))
 

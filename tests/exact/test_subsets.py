@@ -60,6 +60,12 @@ def test_bic_chooses_the_size():
     assert jaxreg.best_subset(X, np.full(N, 3.0)).size == 0
 
 
+def test_bic_depends_only_on_the_ratios_of_the_weights():
+    found, fit = jaxreg.best_subset(X, Y, weights=10 * W), jaxreg.ridge(X, Y, 0.0, weights=W)
+    expected = jaxreg.information_criteria(X, Y, fit, weights=W).bic
+    np.testing.assert_allclose(found.score[-1], expected, rtol=1e-9)
+
+
 @pytest.mark.slow
 def test_cross_validation_searches_again_in_each_fold():
     ids, errors = np.arange(N) % 3, 0
