@@ -123,7 +123,9 @@ def one_hot(index: Array, count: int, dtype: Any) -> Array:
 
 
 def _nonzero_rows(array: np.ndarray) -> np.ndarray | None:
-    rows = np.flatnonzero(np.abs(array) @ np.ones(array.shape[1], array.dtype))
+    if 4 * np.count_nonzero(array[:, -1]) >= len(array):  # One column often settles it.
+        return None
+    rows = np.flatnonzero(array.any(axis=1))
     return rows if 0 < 4 * len(rows) < len(array) else None
 
 

@@ -13,6 +13,7 @@ from jax.extend.core.primitives import cholesky_p
 
 from jaxreg.backend import numpy_forms
 from jaxreg.backend.products import dot
+from jaxreg.backend.threads import shared_if_large
 from jaxreg.backend.way import or_at_once, varying, xp
 
 Solve = Callable[[Array], Array]
@@ -39,17 +40,16 @@ def _cholesky_solver(matrix: np.ndarray) -> Callable:
         inverse = numpy_forms.linalg.inv(numpy_forms.linalg.cholesky(matrix))
         return lambda rhs: inverse.mT @ (inverse @ rhs)
     factorise, solve = scipy.linalg.get_lapack_funcs(["potrf", "potrs"], [matrix])
-    if len(matrix) > _ONE_THREAD:
-        upper = numpy_forms.linalg.cholesky(matrix).T
-    else:
-        upper, failure = factorise(matrix.T, clean=False)
-        upper = upper * np.nan if failure else upper
-    return lambda rhs: solve(upper, rhs)[0]
+    work = len(matrix) ** 3 / 6 if len(matrix) > _ONE_THREAD else 0
+    options = {"lower": True, "clean": False, "overwrite_a": True}
+    factor, failure = shared_if_large(work, factorise, matrix.T, **options)
+    factor = factor * np.nan if failure else factor
+    return lambda rhs: solve(factor, rhs, lower=True)[0]
 
 
 @or_at_once(_cholesky_solver)
 def cholesky_solver(matrix: Array) -> Solve:
-    """For a symmetric matrix, or a batch of them."""
+    """For a symmetric matrix, or a batch of them. Nothing may read it again."""
     # The transpose is the layout LAPACK wants, and saves a copy.
     # The primitive spares the kernels that would zero the triangle which the solves never read.
     factor = cholesky_p.bind(matrix.mT)

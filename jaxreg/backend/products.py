@@ -19,7 +19,8 @@ LONGEST_RUN = 8192  # terms in one sum on an accelerator: the certificate allows
 NARROWEST_STRIP = 160  # columns
 _MOST_STRIPS = 8
 _MOST_CPU_STRIPS = 3  # More would save few products, and each pair is compiled on its own.
-_STRIP = 1024  # rows of a Gram matrix that the host adds to at a time
+_STRIP = 512  # rows of a Gram matrix that the host adds to at a time
+_SQUARED_AT_ONCE = 2**18  # elements
 _VECTOR = 8  # columns that a CPU multiplies together
 _ACCELERATOR_CHUNK = 2**25  # elements
 _UNSPLIT = 512  # terms, up to which XLA does not split a sum among a GPU's cores
@@ -83,6 +84,17 @@ def _tall_dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 def tall_dot(left: Array, right: Array) -> Array:
     """:func:`dot` of two matrices. BLAS is quicker with the result's longer side contiguous."""
     return dot(left, right)
+
+
+def _squares_dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    parts = np.array_split(left, -(-left.size // _SQUARED_AT_ONCE) or 1)
+    return np.concatenate([matmul(part**2, right) for part in parts])
+
+
+@or_at_once(_squares_dot)
+def squares_dot(left: Array, right: Array) -> Array:
+    """``left**2 @ right``, without holding all the squares."""
+    return dot(left**2, right)
 
 
 def _blocks(lefts: np.ndarray, rights: np.ndarray) -> np.ndarray:
@@ -152,17 +164,21 @@ class Tiling(NamedTuple):
 
 def summed_squares(parts: Iterable[np.ndarray]) -> Any:
     """The sum of each ``part part'``, on the host, with no temporary as large as the result."""
-    total = None
+    total: Any = None
     for part in parts:
-        if total is None:
-            total = _long_dot(part, part.T)
-            continue
-        for first in range(0, len(part), _STRIP):
-            rows, strip = slice(first, first + _STRIP), part[first : first + _STRIP]
-            total[rows, rows] += _long_dot(strip, strip.T)
-            if first:
-                total[rows, :first] += (block := matmul(strip, part[:first].T))
-                total[:first, rows] += block.T
+        total = _long_dot(part, part.T) if total is None else _add_lower_blocks(total, part)
+        del part  # It must go before the next one is made.
+    for first in range(_STRIP, len(total), _STRIP):
+        total[:first, first : first + _STRIP] = total[first : first + _STRIP, :first].T
+    return total
+
+
+def _add_lower_blocks(total: np.ndarray, part: np.ndarray) -> np.ndarray:
+    for first in range(0, len(part), _STRIP):
+        rows, strip = slice(first, first + _STRIP), part[first : first + _STRIP]
+        total[rows, rows] += _long_dot(strip, strip.T)
+        if first:
+            total[rows, :first] += matmul(strip, part[:first].T)
     return total
 
 

@@ -80,21 +80,19 @@ def certify_ridge(design: Smooth, penalty: Penalty, coef: Array) -> Certificate:
     factor, lam = penalty.by_feature.l2, penalty.by_lane.l2
     assert factor is not None and lam is not None
     neg_grad, rss, less, _ = design.evaluate(coef)
-    slope = factor[:, None] * coef * lam[None, :]
-    violation, magnitude = xp.abs(neg_grad - slope), xp.abs(coef)
-    explained, squares, l1_norm, twice_penalty, largest, worst = reduce_rows(
-        sums=[less, coef**2, magnitude, slope * coef], maxima=[magnitude, violation]
-    )
-    rss = xp.maximum(rss - explained, 0)
-    at = Point(coef, violation, xp.zeros_like(rss), rss, twice_penalty / 2, l1_norm, worst, None)
+    violation, ones = neg_grad - factor[:, None] * lam[None, :] * coef, xp.ones_like(factor)
+    squares, weighted = dot(xp.stack([ones, factor]), coef**2)
+    violation_squares, twice_penalty = violation**2, lam * weighted
+    explained, worst = reduce_rows(sums=[less], maxima=[violation_squares])
+    rss, worst, unused = xp.maximum(rss - explained, 0), xp.sqrt(worst), xp.zeros_like(rss)
+    at = Point(coef, violation, unused, rss, twice_penalty / 2, unused, worst, None)
     rounding = Rounding.at(design, penalty, at, squares, xp.full_like(rss, len(coef)))
-    bound = dot(1 / factor, (violation + rounding.in_gradient[None, :]) ** 2) / lam
+    # By the triangle inequality, the violations' norm and that of their rounding add up.
+    norm = xp.sqrt(dot(1 / factor, violation_squares))
+    bound = (norm + rounding.in_gradient * xp.sqrt(xp.sum(1 / factor))) ** 2 / lam
     gap = xp.where(xp.any(penalty.flatness > 0) | xp.isnan(bound), xp.inf, bound)
     objective = (rss + twice_penalty) / 2
-    floor = xp.zeros_like(gap)
-    return Certificate(
-        neg_grad, rss, objective, gap, floor, worst, rounding.noise, l1_norm, largest
-    )
+    return Certificate(neg_grad, rss, objective, gap, unused, worst, rounding.noise, unused, unused)
 
 
 def kernel_gap(

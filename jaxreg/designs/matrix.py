@@ -12,12 +12,13 @@ from jax.typing import DTypeLike
 
 from jaxreg.backend.control import with_capacity
 from jaxreg.backend.hints import stored_transpose, transposes
-from jaxreg.backend.indexing import flagged_first, take
+from jaxreg.backend.indexing import flagged_first, nonzero_rows, take
 from jaxreg.backend.products import (
     Tiling,
     dot,
     long_dot,
     lower_blocks,
+    squares_dot,
     summed_squares,
     symmetric_from,
     tall_dot,
@@ -84,6 +85,9 @@ class Matrix(ABC):
             or n_features < 8 * n_rows
         ):
             return self.combine(coef)
+        if is_at_once():
+            rows = nonzero_rows(coef)
+            return self.combine(coef) if rows is None else self.take(rows).combine(coef[rows])
         used = xp.sign(dot(xp.abs(coef), xp.ones(coef.shape[1], coef.dtype))).astype(xp.float32)
 
         def at(capacity: int) -> Array:
@@ -144,7 +148,10 @@ class Dense(Matrix):
         return self.array
 
     def take(self, features: Array) -> "Dense":
-        return Dense(self.array[features] if is_at_once() else take(self.array, features))
+        if not is_at_once():
+            return Dense(take(self.array, features))
+        is_all = len(features) == len(self) and xp.array_equal(features, xp.arange(len(self)))
+        return self if is_all else Dense(self.array[features])
 
     def rows(self, chosen: slice) -> "Dense":
         return Dense(self.array[:, chosen])
@@ -181,7 +188,7 @@ class Dense(Matrix):
         return symmetric_from(sum_over_chunks(products, tiling.rows, scale, self.array))
 
     def diagonal(self, weight: Array) -> Array:
-        return dot(self.array**2, weight)
+        return squares_dot(self.array, weight)
 
     def repays_gram(self, most: int) -> bool:
         return len(self) <= max(most, SMALL_GRAM)

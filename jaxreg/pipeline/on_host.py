@@ -28,6 +28,7 @@ from jaxreg.solvers.null import Exact
 _EXACT_STEPS = 100_000
 _FAR_WITHIN = 0.01  # of the allowed gap, which leaves room for what reporting adds
 _NEARLY_ACTIVE = 0.95  # of its threshold: a feature with a smaller gradient adds nothing to the gap
+_FEW_FEATURES = 100  # which cost less to certify than to screen
 _PROOF_ELEMENTS = 2**16  # in an array over rows and lanes, which then stays in the cache
 _MOST_PROOF_ELEMENTS = 2**21  # where a large X makes it worth sharing each pass more widely
 _ARRAYS_OVER_ROWS = 24
@@ -243,8 +244,9 @@ def _slopes(design: Any, coef: np.ndarray) -> Any:
 
 def _nearly_active(design: Any, penalty: Any, coef: np.ndarray) -> np.ndarray | None:
     """The features that the certificate needs, or None if that is most of them."""
-    is_near = coef.any(axis=1) | penalty.is_free
-    if len(coef) < 100 or 3 * np.count_nonzero(is_near) > len(coef) or penalty.is_dense:
+    if len(coef) < _FEW_FEATURES or penalty.is_dense:
+        return None
+    if 3 * np.count_nonzero(is_near := coef.any(axis=1) | penalty.is_free) > len(coef):
         return None
     is_near |= ~(highest_scores(penalty, coef, design.neg_grad_at(coef)) <= _NEARLY_ACTIVE)
     is_near[0] = True  # so that the set is never empty

@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxreg.backend.control import even_chunks, if_any
-from jaxreg.backend.hints import stop_gradient, stored
+from jaxreg.backend.hints import stop_gradient, stored, surely_zero
 from jaxreg.backend.packing import LARGEST_COUNT
 from jaxreg.backend.programs import Work, program
 from jaxreg.backend.reductions import any_row, reduce_rows
@@ -232,8 +232,10 @@ def _report(
     gap = reported_gap(problem, solution.coef, solution.objective, solution.gap, tol, eps)
     is_finite = xp.isfinite(intercept.astype(dtype).sum(tuple(classes)) + gap + solution.objective)
     status = reported_status(problem, solution.status, gap, tol, is_finite, invalid)
-    poison = stored(nan_where(invalid, coef))
-    units, poison = problem.objective_unit[None, :] * poison, xp.expand_dims(poison, classes)
+    nan_if_invalid = stored(nan_where(invalid, coef))
+    units = problem.objective_unit[None, :] * nan_if_invalid
+    nan_if_invalid = xp.expand_dims(nan_if_invalid, classes)
     objective = solution.objective * units + problem.least_objective[None, :]
-    values = coef * poison[None], intercept * poison, objective
-    return values, gap * units, status
+    if not surely_zero(invalid):
+        coef, intercept = coef * nan_if_invalid[None], intercept * nan_if_invalid
+    return (coef, intercept, objective), gap * units, status

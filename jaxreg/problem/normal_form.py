@@ -7,9 +7,10 @@ import numpy as np
 from jax import Array
 
 from jaxreg.backend.hints import stored
+from jaxreg.backend.indexing import nonzero_rows
 from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import any_row, reduce_rows
-from jaxreg.backend.way import is_at_once, xp
+from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Smooth
 from jaxreg.designs.raw import flatness
 from jaxreg.designs.scaling import Scaling
@@ -21,8 +22,6 @@ from jaxreg.penalties.shape import Shape, Units
 from jaxreg.problem.data import Data, option_faults
 from jaxreg.problem.row_checks import has_near_copies, nearly_unpenalised
 from jaxreg.problem.sources import Source
-
-_MANY_FEATURES = 500  # of which a path uses few
 
 
 class Form(NamedTuple):
@@ -280,8 +279,7 @@ def pose(data: Data, form: Form, design: Any, features: Scaling, targets: Scalin
 def centring_error(features: Scaling, coef: Array) -> Array:
     """The roundings in the sum of the centres' effects: one in each term and each partial sum."""
     centre = stored(features.centre / features.norm)
-    if is_at_once() and len(coef) > _MANY_FEATURES:
-        used = coef.any(axis=tuple(range(1, coef.ndim)))
+    if (used := nonzero_rows(coef.reshape(len(coef), -1))) is not None:
         centre, coef = centre[used], coef[used]
     terms = xp.expand_dims(centre, range(1, coef.ndim)) * coef
     size, total, count = reduce_rows(sums=[xp.abs(terms), terms, terms != 0])

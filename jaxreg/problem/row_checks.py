@@ -33,10 +33,11 @@ _MOST_SPARSE = 512  # columns of a sparse X that are searched for near copies
 
 def nearly_unpenalised(penalty: Penalty, n_classes: int) -> Array:
     """The columns that some lane leaves as good as free, in any of their classes."""
-    ones = xp.ones((len(penalty.flatness), len(penalty.is_off)), penalty.flatness.dtype)
-    hold = xp.maximum(penalty.threshold(ones), penalty.curvature(0 * ones))
-    weak = hold < UNSEEN * xp.finfo(ones.dtype).eps
-    return xp.any(weak.reshape(len(ones) // n_classes, -1), axis=1)
+    shape, dtype = (len(penalty.flatness), len(penalty.is_off)), penalty.flatness.dtype
+    zeros, ones = (xp.broadcast_to(xp.asarray(value, dtype), shape) for value in (0, 1))
+    unseen = UNSEEN * xp.finfo(dtype).eps
+    weak = (penalty.threshold(ones) < unseen) & (penalty.curvature(zeros) < unseen)
+    return xp.any(weak.reshape(shape[0] // n_classes, -1), axis=1)
 
 
 class _Probing(NamedTuple):

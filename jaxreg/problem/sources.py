@@ -1,7 +1,6 @@
 """What a design is built from: the rows themselves, or summaries of groups of them."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 from jax import Array
@@ -70,15 +69,15 @@ class Rows(NamedTuple):
         length = max(_CHUNK_ELEMENTS // n_features, min(n_rows // 2, 1024))
         moment = xp.zeros((n_features, self.Y.shape[1]), root_weight.dtype)
 
-        def chunks() -> Iterator:
-            for first in range(0, n_rows, length):
-                rows = slice(first, first + length)
-                columns = features.normalise(self.X[rows].T, root_weight[rows])
-                target = _normal_targets(targets, self.Y[rows], root_weight[rows])
-                moment[...] = moment + rows_dot(columns, target)
-                yield columns
+        def chunk(first: int) -> Any:
+            rows = slice(first, first + length)
+            columns = features.normalise(self.X[rows].T, root_weight[rows])
+            target = _normal_targets(targets, self.Y[rows], root_weight[rows])
+            moment[...] = moment + rows_dot(columns, target)
+            return columns
 
-        return GramDesign(summed_squares(chunks()), moment, targets.used.astype(self.Y.dtype))
+        gram = summed_squares(map(chunk, range(0, n_rows, length)))
+        return GramDesign(gram, moment, targets.used.astype(self.Y.dtype))
 
 
 class Groups(NamedTuple):

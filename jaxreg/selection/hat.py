@@ -15,7 +15,7 @@ from jaxreg.backend.control import if_any, repeat
 from jaxreg.backend.elementwise import rsqrt
 from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.linalg import symmetric_solve
-from jaxreg.backend.products import chain_dot, dot
+from jaxreg.backend.products import chain_dot, dot, squares_dot
 from jaxreg.backend.way import xp
 from jaxreg.derivatives.smooth import smooth_rows
 from jaxreg.designs.columns import ColumnDesign
@@ -68,8 +68,10 @@ class Basis(NamedTuple):
 
         (scale, values, directions), resolved = spectrum, spectrum.resolved
         if not problem.design.is_wide:
-            directions = design.combine(scale[:, None] * directions) * rsqrt(values)[None, :]
+            directions = scale[:, None] * directions * rsqrt(values)[None, :]
         directions = xp.where(resolved[None, :], directions, 0)
+        if not problem.design.is_wide:
+            directions = design.combine(directions)
         counted = rows.weight > 0
         interpolates = xp.sum(resolved) + xp.sum(free_leverage) > xp.sum(counted) - 0.5
         complete = interpolates | (xp.sum(resolved) == xp.sum(scale > 0))
@@ -77,7 +79,7 @@ class Basis(NamedTuple):
             directions,
             spectrum,
             design.target,
-            xp.where(interpolates, 0, 1 - free_leverage - xp.sum(directions**2, axis=1)),
+            xp.where(interpolates, 0, 1 - free_leverage - _squared_norms(directions)),
             xp.where(counted, rsqrt(rows.weight), 0),
             interpolates,
             xp.where(complete, spectrum.least_resolved, 0),
@@ -98,7 +100,7 @@ class Basis(NamedTuple):
             self.directions, (unfitted[..., None] * along[:, None]).reshape(len(unfitted), -1)
         )
         residual = beyond[:, None] + within.reshape(len(target), lams.size, -1)
-        slack = self.outside[:, None] + dot(self.directions**2, unfitted)
+        slack = self.outside[:, None] + squares_dot(self.directions, unfitted)
         return LooTerms(residual * self.inverse_root[:, None, None], slack)
 
     def exact_rows(self, floor: Array) -> Array:
@@ -108,10 +110,14 @@ class Basis(NamedTuple):
         exception is a row that the unpenalised features fit by themselves. Its entries in
         ``directions`` are only rounding error.
         """
-        return self.interpolates & (xp.sum(self.directions**2, axis=1) > floor)
+        return self.interpolates & (_squared_norms(self.directions) > floor)
 
     def resolves(self, lams: Array, accuracy: Array) -> Array:
         return self.spectrum.resolves(lams + self.smallest, accuracy)
+
+
+def _squared_norms(rows: Array) -> Array:
+    return squares_dot(rows, xp.ones_like(rows[0]))
 
 
 def _without_free(
