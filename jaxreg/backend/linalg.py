@@ -87,13 +87,18 @@ def solve_upper(triangle: Array, rhs: Array) -> Array:
 
 
 @or_at_once(lambda product, solve, given, rhs: solve(given, rhs))
-def symmetric_solve(product: Callable, solve: Callable, given: Any, rhs: Array) -> Any:
-    """``solve(given, rhs)``, with the derivatives of inverting ``product(given, .)``."""
+def symmetric_solve(
+    product: Callable, solve: Callable, given: Any, rhs: Array, stays_symmetric: bool = True
+) -> Any:
+    """``solve(given, rhs)``, with the derivatives of inverting ``product(given, .)``. That is
+    symmetric, but unless it ``stays_symmetric`` its derivatives in ``given`` are not."""
     # In a `shard_map`, JAX retypes whatever these functions close over. `jit` hides constants.
     product, solve, given = jax.jit(product), jax.jit(solve), varying(given)
-    return lax.custom_linear_solve(
-        partial(product, given), rhs, lambda _, rhs: solve(given, rhs), symmetric=True
-    )
+
+    def inverse(_: Callable, rhs: Array) -> Any:
+        return solve(given, rhs)
+
+    return lax.custom_linear_solve(partial(product, given), rhs, inverse, inverse, stays_symmetric)
 
 
 def pseudo_inverse(matrix: Array) -> Array:

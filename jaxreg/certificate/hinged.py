@@ -22,12 +22,15 @@ def certify_hinged(lane: Lane, point: Point) -> Certificate:
     multipliers, value = xp.clip(point.multipliers, hinges.low, hinges.high), hinges.penalty(excess)
     tilted: Any = _Tilted(lane, multipliers, excess, value)
     proof = certify(tilted, lane.penalty, point.coef, xp.full_like(value, xp.inf))
-    is_broken = xp.isinf(hinges.steepest(excess)) & ~(xp.abs(excess) <= hinges.rounding(point.coef))
+    rounding = hinges.rounding(point.coef)
+    is_broken = xp.isinf(hinges.steepest(excess)) & ~(xp.abs(excess) <= rounding)
     gap = xp.where(xp.any(is_broken) | xp.isnan(proof.gap), xp.inf, proof.gap)
     # As with an L1 term, a small objective asks for a small gap, or the knots could be wrong.
-    is_penalised = xp.any(xp.isfinite(hinges.high) & (hinges.high > 0))
-    is_exact = proof.objective <= (_ROUNDINGS * xp.finfo(gap.dtype).eps) ** 2
-    floor = xp.where(is_exact, xp.inf, xp.where(is_penalised, 0, proof.floor))
+    # An exact fit is spared that, since all that is left of its objective is rounding.
+    strength = xp.where(xp.isfinite(hinges.high), hinges.high, 0)
+    least = (_ROUNDINGS * xp.finfo(gap.dtype).eps) ** 2 + xp.sum(strength * rounding, axis=0)
+    floor = xp.where(xp.any(strength > 0), 0, proof.floor)
+    floor = xp.where(proof.objective <= least, xp.inf, floor)
     return proof._replace(gap=gap, floor=floor, rss=xp.maximum(proof.rss - 2 * value, 0))
 
 

@@ -26,9 +26,9 @@ def lam_max_model(data: Data, found: tuple[Problem, Array], plan: Plan) -> Array
     support, penalty = Support.of(frozen, frozen.penalty(no_lam), null), problem.penalty(no_lam)
     support = support._replace(face=support.face & (frozen.factors.either == 0)[:, None])
     if may_have_free(data, plan.form):
-        null = stationary(design, penalty, support, null, plan.schedule)
+        null = stationary(design, penalty, support, null, plan)
     else:
-        null = support.fill(penalty, null)
+        null = support.fill(design, penalty, null)
     return top_entry(problem, frozen, design, null)
 
 

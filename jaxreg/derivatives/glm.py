@@ -62,7 +62,7 @@ def fit_model(inputs: tuple[Data, Array], found: Found, plan: Plan) -> tuple[Arr
 
     problem, design = smooth_glm(data, frozen, glm, targets, plan)
     penalty = problem.penalty(lams)
-    coef = stationary(design, penalty, support, coef, plan.schedule)
+    coef = stationary(design, penalty, support, coef, plan)
     eta = design.predictor(coef)
     values = design.loss.value(eta, design.y)
     objective = jnp.sum(row_mean(design.columns.weight, values), axis=0)
@@ -84,7 +84,7 @@ def lam_max_model(data: Data, found: tuple[GlmProblem, Array], plan: Plan) -> Ar
     support = _support(frozen.inner, glm, frozen.penalty(no_lam), null)
     support = support._replace(face=support.face & (frozen.inner.factors.either == 0)[:, None])
     problem, design = smooth_glm(data, frozen, glm, lane_targets(no_lam), plan)
-    null = stationary(design, problem.penalty(no_lam), support, null, plan.schedule)
+    null = stationary(design, problem.penalty(no_lam), support, null, plan)
     return top_entry(problem.inner, frozen.inner, design, null)
 
 

@@ -89,21 +89,28 @@ def root(
     inputs: Any,
     frozen: Any,
     found: Array,
+    is_symmetric: bool = True,
 ) -> Array:
     """``found``, as the zero of ``slope(inputs, frozen, .)``, a convex function's negative
-    gradient. ``solve(frozen, .)`` inverts its Hessian there."""
-    return _root(traced_as_now(slope), traced_as_now(solve), *varying((found, inputs, frozen)))
+    gradient. ``solve(frozen, .)`` inverts its Hessian there. Unless the slope's Jacobian
+    ``is_symmetric``, that need hold only at these ``inputs``."""
+    functions = traced_as_now(slope), traced_as_now(solve)
+    return _root(*functions, is_symmetric, *varying((found, inputs, frozen)))
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _root(slope: Callable, solve: Callable, found: Array, inputs: Any, frozen: Any) -> Array:
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+def _root(
+    slope: Callable, solve: Callable, is_symmetric: bool, found: Array, inputs: Any, frozen: Any
+) -> Array:
     return found
 
 
 @partial(_root.defjvp, symbolic_zeros=True)
-def _root_rule(slope: Callable, solve: Callable, primals: tuple, tangents: tuple) -> tuple:
+def _root_rule(
+    slope: Callable, solve: Callable, is_symmetric: bool, primals: tuple, tangents: tuple
+) -> tuple:
     _, inputs, frozen = primals
-    point = shielded(partial(_root, slope, solve), *primals)
+    point = shielded(partial(_root, slope, solve, is_symmetric), *primals)
     _, push = sparse_jvp(lambda inputs: slope(inputs, frozen, point), inputs, tangents[1])
 
     def hessian(given: tuple, direction: Array) -> Array:
@@ -113,4 +120,4 @@ def _root_rule(slope: Callable, solve: Callable, primals: tuple, tangents: tuple
     def inverse(given: tuple, rhs: Array) -> Array:
         return solve(given[1], rhs)
 
-    return point, symmetric_solve(hessian, inverse, (inputs, frozen, point), push)
+    return point, symmetric_solve(hessian, inverse, (inputs, frozen, point), push, is_symmetric)

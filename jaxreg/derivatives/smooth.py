@@ -39,6 +39,12 @@ class SmoothDesign(NamedTuple):
         coef = coef / self.features.norm[:, None]
         return raw.fitted(self.X, self.features, coef) - dot(self.drift, coef)[None, :]
 
+    @not_kept
+    def products(self, values: Array) -> Array:
+        """The transpose of :meth:`combine`."""
+        drift = self.drift[:, None] * xp.sum(values, axis=0)[None, :]
+        return (raw.products(self.X, self.features, values) - drift) / self.features.norm[:, None]
+
     def residual(self, coef: Array) -> Array:
         """For the lanes of an (L, T) grid."""
         return xp.tile(self.target, (1, coef.shape[1] // self.target.shape[1])) - self.combine(coef)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxreg.derivatives.row_span import RowSpan
 from jaxreg.derivatives.rules import root
 from jaxreg.derivatives.smooth import SmoothDesign, smooth_problem
 from jaxreg.penalties.hessian import PenaltyHessian
@@ -16,7 +17,6 @@ from jaxreg.search.compiled import exactly
 from jaxreg.solvers import hessian
 from jaxreg.solvers.goal import Solution
 from jaxreg.solvers.plan import Plan
-from jaxreg.solvers.schedule import Schedule
 from jaxreg.solvers.spectral import Spectrum
 
 
@@ -39,8 +39,9 @@ class Support(NamedTuple):
     bend: PenaltyHessian
     lam: Array
     spectrum: Spectrum | None
-    by_spectrum: Array  # the lanes for which the spectrum is accurate
+    is_closed_form: Array  # the lanes that ridge's closed form has solved
     mean_curvature: Array | None = None  # by which `design` and `bend` were divided
+    row_span: RowSpan | None = None  # for wide ridge in closed form
 
     @classmethod
     def of(cls, problem: Problem, penalty: Penalty, coef: Array) -> "Support":
@@ -52,8 +53,10 @@ class Support(NamedTuple):
         assert lam is not None
         return cls(face, side, at_lower, at_upper, problem.design, bend, lam, None, none)
 
-    def fill(self, penalty: Penalty, moving: Array) -> Array:
+    def fill(self, design: Any, penalty: Penalty, moving: Array) -> Array:
         """``moving`` on the face, and the kink or the bound elsewhere."""
+        if self.row_span is not None:
+            moving = self.row_span.turned(moving, design, penalty)
         held = jnp.where(self.at_upper, penalty.upper, jnp.where(self.at_lower, penalty.lower, 0))
         return jnp.where(self.face, moving, held.astype(moving.dtype))
 
@@ -71,42 +74,47 @@ def fit_model(inputs: tuple[Data, Array], found: Found, plan: Plan) -> tuple[Arr
     if spectrum is not None:
         any_free = jnp.any(frozen.features.used & (spectrum.scale == 0))
         is_accurate = frozen.targets.used[targets] & ~any_free & (found.solution.n_iter == 0)
-        support = support._replace(spectrum=spectrum, by_spectrum=is_accurate)
+        support = support._replace(spectrum=spectrum, is_closed_form=is_accurate)
 
     problem, design = smooth_problem(data, frozen, plan.form)
     penalty = problem.penalty(lams)
-    coef = stationary(design, penalty, support, coef, plan.schedule)
+    if spectrum is not None and frozen.design.is_wide:
+        span = RowSpan.of(design, penalty, spectrum, plan.form.fit_intercept)
+        span = span._replace(is_tied=span.is_tied & support.is_closed_form)
+        support = support._replace(row_span=span)
+    coef = stationary(design, penalty, support, coef, plan)
     objective = design.rss(coef) / 2
     objective += jnp.sum(penalty.value_on(coef, support.side), axis=0)
     units = problem.targets.norm[None, :] ** 2
     return *problem.restore(coef.reshape(-1, *lams.shape)), objective.reshape(lams.shape) * units
 
 
-def stationary(
-    design: Any, penalty: Penalty, support: Support, coef: Array, schedule: Schedule
-) -> Array:
+def stationary(design: Any, penalty: Penalty, support: Support, coef: Array, plan: Plan) -> Array:
     """``coef``, with the derivatives of the minimiser on its support."""
-    solve = partial(_solve, schedule=schedule, is_convex=penalty.is_convex)
-    moving = root(_slope, solve, (design, penalty), support, coef)
-    return support.fill(penalty, moving)
+    solve = partial(_solve, plan=plan, is_convex=penalty.is_convex)
+    moving = root(_slope, solve, (design, penalty), support, coef, support.row_span is None)
+    return support.fill(design, penalty, moving)
 
 
 def _slope(inputs: tuple[SmoothDesign, Penalty], support: Support, moving: Array) -> Array:
     design, penalty = inputs
-    coef = support.fill(penalty, moving)
+    coef = support.fill(design, penalty, moving)
     slope = design.neg_grad(design.residual(coef)) - penalty.slope(coef, support.side)
     return jnp.where(support.face, slope, 0)
 
 
-def _solve(support: Support, rhs: Array, schedule: Schedule, is_convex: bool) -> Array:
+def _solve(support: Support, rhs: Array, plan: Plan, is_convex: bool) -> Array:
     design, face, bend = support.design, support.face, support.bend
     rhs = jnp.where(
         face, rhs if support.mean_curvature is None else rhs / support.mean_curvature[None, :], 0
     )
     solution = hessian.solve_lanes(
-        design, face, bend, rhs, ~support.by_spectrum, schedule, is_convex
+        design, face, bend, rhs, ~support.is_closed_form, plan.schedule, is_convex
     )
     if support.spectrum is None:
         return solution
-    spectral = hessian.solve_by_spectrum(design, support.spectrum, support.lam, bend.diagonal, rhs)
-    return jnp.where(support.by_spectrum[None, :], spectral, solution)
+    is_tied = None if support.row_span is None else support.row_span.is_tied
+    shared = hessian.solve_for_ridge(
+        design, support.spectrum, support.lam, bend.diagonal, rhs, not plan.path, is_tied
+    )
+    return jnp.where(support.is_closed_form[None, :], shared, solution)

@@ -21,7 +21,7 @@ from jaxreg.faults import Faults, fault_unless
 # A function that rounds to a lower precision shows itself on both, and one that clips on one.
 _SIZES = 0.7, 1e6 / 3
 _N_PROBES = 6  # All of them see under a tenth of a column's spread once in millions of columns.
-_ROUNDINGS = 4  # which are all that a constant column leaves
+_ROUNDINGS = 16  # which are all that a constant column leaves
 
 
 def measure_operator(X: LinearMap, weight: Array, centre: bool) -> Scaling:
@@ -42,6 +42,8 @@ def operator_flatness(X: LinearMap, features: Scaling, weight: Array, is_held: A
 
     def with_probe(seed: Array, spread: Array) -> Array:
         probe = root * _signs(len(X), weight.dtype, seed)
+        # A centred probe hardly meets the means, whose long sums are inaccurate.
+        probe = probe - weight[:, None] * xp.sum(probe)
         return xp.maximum(spread, xp.abs(X.transposed_dot(probe)[:, 0] - means * xp.sum(probe)))
 
     spread = repeat(_N_PROBES, with_probe, 0 * means)
@@ -68,14 +70,17 @@ def linearity_faults(X: LinearMap, dtype: DTypeLike) -> Faults:
     return fault_unless(1, message, mismatch <= xp.finfo(X.dtype).eps ** 0.6 * size)
 
 
-def _signs(count: int, dtype: DTypeLike, seed: Array | int = 0) -> Array:
-    """A column of scrambled signs. A hash makes them, so that no program has to store them."""
-    bits = xp.arange(count, dtype=np.uint32) + xp.asarray(seed + 1, np.uint32) * np.uint32(
-        0x9E3779B9
-    )
+def random_column(count: int, dtype: DTypeLike, seed: Array | int = 0) -> Array:
+    """Uniform between -1 and 1. A hash makes them, so that no program has to store them."""
+    offset = xp.asarray(seed + 1, np.uint32) * np.uint32(0x9E3779B9)
+    bits = xp.arange(count, dtype=np.uint32) + offset
     for multiplier in 0x85EBCA6B, 0xC2B2AE35:
         bits = (bits ^ (bits >> np.uint32(15))) * np.uint32(multiplier)
-    return (1 - 2 * (bits >> np.uint32(31)).astype(dtype))[:, None]
+    return 1 - bits.astype(dtype)[:, None] / 2.0**31
+
+
+def _signs(count: int, dtype: DTypeLike, seed: Array | int = 0) -> Array:
+    return xp.where(random_column(count, dtype, seed) > 0, 1, -1).astype(dtype)
 
 
 @jax.tree_util.register_dataclass

@@ -124,7 +124,7 @@ def with_near_copies_marked(structure: Structure, data: Data, lams: Array) -> St
     if is_operator(data.X):
         flat = operator_flatness(data.X, problem.features, problem.design.weight, by_hinges > least)
         inner = problem.inner._replace(flatness=xp.repeat(xp.pad(flat, (1, 0)), n_classes))
-        return structure._replace(problem=problem._replace(inner=inner))
+        problem = problem._replace(inner=inner)
     is_penalised = holds_at(xp.ones((), lams.dtype))[1] > 0
     return structure._replace(problem=problem.with_flat(data, by_any < least, is_penalised))
 

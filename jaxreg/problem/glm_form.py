@@ -23,7 +23,7 @@ from jaxreg.problem.data import Data
 from jaxreg.problem.glm import Glm
 from jaxreg.problem.hinges import for_hinges
 from jaxreg.problem.normal_form import Form, Problem, as_penalised, centring_error, pose
-from jaxreg.problem.row_checks import has_near_copies, nearly_unpenalised
+from jaxreg.problem.row_checks import has_near_copies, may_be_dependent, nearly_unpenalised
 from jaxreg.problem.sources import Rows, shares
 
 _OUTLYING = 100  # times the loss that nine rows in ten stay below
@@ -90,7 +90,10 @@ class GlmProblem(NamedTuple):
         """The same, from the columns that are held too ``weak``ly, and those held at all."""
         glm, features = self.design, self.features
         weak = weak & features.used
-        flat = has_near_copies(Rows(data.X, data.y, glm.weight), features, weak, self.subgram)
+        if glm.columns.has_entries:
+            flat = has_near_copies(Rows(data.X, data.y, glm.weight), features, weak, self.subgram)
+        else:
+            flat = may_be_dependent(glm.columns, glm.weight, xp.pad(weak, (1, 0)))
         levels_off = glm.may_recede or glm.loss.is_robust
         if len(data.X) < data.X.shape[1] and self.inner.held is None and levels_off:
             # The loss can fall on towards 0, ever more gently.

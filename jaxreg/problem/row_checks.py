@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from jax import Array
 
+from jaxreg.backend.conjugate import by_conjugate_gradients
 from jaxreg.backend.control import if_any, room_for, while_loop
 from jaxreg.backend.indexing import flagged_first, put, take
 from jaxreg.backend.linalg import by_cholesky
@@ -15,6 +16,7 @@ from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
 from jaxreg.designs import raw
 from jaxreg.designs.matrix import Matrix
+from jaxreg.designs.operator import random_column
 from jaxreg.designs.scaling import Scaling
 from jaxreg.penalties.interface import Penalty
 from jaxreg.problem.data import Data
@@ -23,6 +25,7 @@ from jaxreg.problem.sources import Rows
 UNSEEN = 30  # times eps: a penalty this weak cannot hold a coefficient against rounding
 _PROBES = 4
 _RESOLVED = 0.01  # If the first step leaves less of the probes, no direction is flat.
+_UNRESOLVED = 1e-3  # of a typical entry: what conjugate gradients may leave of a probe
 _PASSES = 8  # each divides what is left of a resolved direction by at least 3
 _MOST_JITTER = 2000  # times eps: a factorisation that fails with more is not tried again
 _SAME = 3  # times eps: columns that differ by less are copies
@@ -99,6 +102,26 @@ def has_near_copies(
         return while_loop(lambda state: state.n_passes < _PASSES, one_step, first).has_near_copies
 
     return if_any(count > 1, search, never)
+
+
+def may_be_dependent(columns: Matrix, weight: Array, among: Array) -> Array:
+    """:func:`has_near_copies` for an operator. It is also true of exact copies, and whenever
+    conjugate gradients cannot invert the Gram matrix of the columns ``among`` these."""
+    dtype, (count,) = weight.dtype, reduce_rows(sums=[among])
+
+    def product(coef: Array) -> Array:
+        weighted = weight[:, None] * columns.combine(coef)
+        return xp.where(among[:, None], columns.products(weighted), 0)
+
+    def search() -> Array:
+        probe = xp.where(among[:, None], random_column(len(among), dtype), 0)
+        share = _UNRESOLVED / xp.sqrt(count).astype(dtype)
+        solved = by_conjugate_gradients(product, xp.ones(len(among), dtype), share)(probe)
+        along, squares = reduce_rows(sums=[probe * solved, solved**2])
+        # The ratio of these two is near the inverse of the least eigenvalue.
+        return ~(UNSEEN * xp.finfo(dtype).eps * squares[0] < along[0])
+
+    return if_any(count > 1, search, xp.zeros((), bool))
 
 
 def _products(coef: Array, weight: Array, columns: Matrix) -> tuple[Array, ...]:

@@ -50,14 +50,15 @@ class _System(NamedTuple):
     intercept_axis: Array  # the unit vector that P removes, or zeros without an intercept
     mean_row: Array  # the weighted mean of the rows of K, or zeros without an intercept
     level: Array  # the weighted mean of y, or zeros without an intercept
-    diagonal: Array  # the diagonal of S K S, which sets the size of each entry's rounding error
+    diagonal: Array  # that of S (K + its mean) S, which sets the size of each entry's rounding
 
     @classmethod
     def of(cls, K: Array, Y: Array, weights: Array, fit_intercept: bool) -> Self:
         share = shares(weights)
         root_share, centring = root(share), share * fit_intercept
         mean_row, level = dot(centring, K), dot(centring, Y)
-        centred = (K - mean_row[None, :]) - (mean_row - dot(centring, mean_row))[:, None]
+        mean = dot(centring, mean_row)
+        centred = (K - mean_row[None, :]) - (mean_row - mean)[:, None]
         matrix = root_share[:, None] * centred * root_share[None, :]
         target = root_share[:, None] * (Y - level[None, :])
         return cls(
@@ -67,7 +68,7 @@ class _System(NamedTuple):
             root_share * fit_intercept,
             mean_row,
             level,
-            share * xp.diag(K),
+            share * (xp.diag(K) + mean),
         )
 
     def projected(self, columns: Array) -> Array:

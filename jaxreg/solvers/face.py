@@ -5,6 +5,7 @@ from functools import partial
 
 from jax import Array
 
+from jaxreg.backend.conjugate import by_conjugate_gradients
 from jaxreg.backend.control import repeat, vmap, with_capacity
 from jaxreg.backend.indexing import flagged_first, put, take, top_k
 from jaxreg.backend.linalg import Solve, by_cholesky
@@ -14,7 +15,6 @@ from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Hessian
 from jaxreg.designs.matrix import MOST_FACTORISED, Matrix
 from jaxreg.penalties.hessian import PenaltyHessian
-from jaxreg.solvers.conjugate import by_conjugate_gradients
 
 TINY = 24  # features, up to which picking out a face costs more than it saves
 _FEW = 256  # features beyond 2n that cost less to factorise than to eliminate

@@ -2,17 +2,19 @@
 
 from jax import Array
 
-from jaxreg.backend.control import batch_max, if_any, map_in_chunks, repeat, scan, while_any
+from jaxreg.backend.control import batch_max, branch, if_any, map_in_chunks, repeat, scan, while_any
 from jaxreg.backend.linalg import Solve
 from jaxreg.backend.products import probes
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Design, Hessian
 from jaxreg.penalties.hessian import PenaltyHessian
+from jaxreg.solvers import cholesky
 from jaxreg.solvers.face import with_face_solver
 from jaxreg.solvers.schedule import Schedule
 from jaxreg.solvers.spectral import Inverse, Spectrum
 
 _SINGULAR = 400  # times eps: a Hessian with a smaller eigenvalue counts as singular
+_FAINTEST = 6  # the same, where the penalty's curvature is known to be that small
 
 
 def pseudo_solve(
@@ -30,6 +32,9 @@ def pseudo_solve(
     """
     eps, capacities = xp.finfo(rhs.dtype).eps, schedule.face_capacities(design, len(face))
     probe = xp.where(face[:, None], probes(len(face), 1, rhs.dtype), 0)
+    # A weak ridge term makes small eigenvalues, which are real and must be kept.
+    weakest = xp.min(xp.where(face & (bend.diagonal > 0), bend.diagonal, xp.inf))
+    least_regular = xp.clip(weakest / (4 * eps), _FAINTEST, _SINGULAR)
 
     def attempt(damping: Array) -> tuple[Array, Array]:
         def filtered(solve: Solve, rhs: Array) -> Array:
@@ -48,7 +53,7 @@ def pseudo_solve(
             design, face, bend.plus(damping), filtered, both, capacities, is_convex
         )
         # The probe comes back multiplied by q^4.
-        regular = xp.linalg.norm(both[:, 0]) < (4 / _SINGULAR) ** 4
+        regular = xp.linalg.norm(both[:, 0]) < (4 / least_regular) ** 4
         return both[:, 1:] / damping, ~regular
 
     def next_attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -86,20 +91,42 @@ def solve_lanes(
     return map_in_chunks(solve, len(live), schedule.faces_at_once(design)).T
 
 
-def solve_by_spectrum(
-    design: Design, spectrum: Spectrum, lam: Array, l2: Array, rhs: Array
+def solve_for_ridge(
+    design: Design,
+    spectrum: Spectrum,
+    lam: Array,
+    l2: Array,
+    rhs: Array,
+    is_one_lam: bool,
+    is_tied: Array | None,
 ) -> Array:
-    """:func:`solve_lanes` for ridge without free features, from its one decomposition."""
-    damped = lam > 10 * spectrum.resolution
-    inverse, scale = Inverse.at(design, spectrum, lam, damped), spectrum.scale[:, None]
+    """:func:`solve_lanes` for ridge without free features. The lanes share its decomposition. If
+    a fit at one lam made none, they share a Cholesky factor. On wide data, a lane that
+    ``is_tied`` to the span of the rows is solved only within it."""
+    scale = spectrum.scale[:, None]
+    is_loose = xp.ones((1, 1), bool) if is_tied is None else ~is_tied[None, :]
 
-    def refine(_: int, solution: Array) -> Array:
-        left = rhs - design.apply(solution) - l2 * solution
-        step = inverse.solve(left)
-        if design.is_wide:
-            # Off the span of the rows, the penalty is the only curvature.
+    def refined(solve: Solve) -> Array:
+        def refine(_: int, solution: Array) -> Array:
+            left = rhs - design.apply(solution) - l2 * solution
+            return solution + xp.where((scale == 0) & (l2 > 0) & is_loose, left / l2, solve(left))
+
+        return repeat(3, refine, xp.zeros_like(rhs))
+
+    def by_spectrum() -> Array:
+        damped = (lam > spectrum.least_damping) & is_loose[0]
+        inverse = Inverse.at(design, spectrum, lam, damped)
+
+        def off_the_rows(left: Array) -> Array:
+            """Outside their span, the penalty is the only curvature."""
             outside = scale**2 * left - inverse.expand(inverse.project(left))
-            step = step + xp.where(damped[None, :], outside / lam[None, :], 0)
-        return solution + xp.where((scale == 0) & (l2 > 0), left / l2, step)
+            return xp.where(damped[None, :], outside / lam[None, :], 0)
 
-    return repeat(3, refine, xp.zeros_like(rhs))
+        if not design.is_wide:
+            return refined(inverse.solve)
+        return refined(lambda left: inverse.solve(left) + off_the_rows(left))
+
+    def by_factor() -> Array:
+        return refined(cholesky.solver(design, spectrum.scale, lam[0], l2[:, 0]))
+
+    return branch(spectrum.vectors[0] != 0, by_spectrum, by_factor) if is_one_lam else by_spectrum()

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from jax import Array
 
+from jaxreg.backend.conjugate import by_conjugate_gradients
 from jaxreg.backend.control import while_loop
 from jaxreg.backend.linalg import cholesky_solver, lu_solver, plus_diagonal, tridiagonal_solver
 from jaxreg.backend.products import dot
@@ -21,7 +22,6 @@ from jaxreg.designs.curved import CurvedDesign
 from jaxreg.penalties.hessian import PenaltyHessian
 from jaxreg.problem.hinges import Hinges
 from jaxreg.problem.lane import Point
-from jaxreg.solvers.conjugate import by_conjugate_gradients
 from jaxreg.solvers.sparse_saddle import by_sparse_lu
 
 Method = Literal["whole", "by features", "by rows", "bands", "sparse", "products"]

@@ -37,6 +37,11 @@ class Spectrum(NamedTuple):
         return _resolution(self.values)
 
     @property
+    def least_damping(self) -> Array:
+        """A smaller lam gives a derivative no curvature that rounding would not swamp."""
+        return 10 * self.resolution
+
+    @property
     def resolved(self) -> Array:
         return self.values > self.resolution
 

@@ -249,6 +249,62 @@ def test_ridge_at_tied_eigenvalues_and_at_a_constant_column():
         assert_same(gradient(design), jax.grad(closed_form)(design), 1e-10)
 
 
+def ridge_by_its_smaller_side(X, y, lam):
+    Z, y, size = X - X.mean(axis=0, keepdims=True), y - y.mean(), min(X.shape)
+    if len(X) > size:
+        return jnp.linalg.solve(Z.T @ Z + len(X) * lam * np.eye(size), Z.T @ y)
+    kernel = Z @ Z.T + 1 + len(X) * lam * np.eye(size)  # The 1 gives the mean a curvature.
+    return Z.T @ jnp.linalg.solve(kernel, y)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "tolerance"),
+    [
+        ((15, 40), np.float32, 1e-3),
+        pytest.param((15, 40), np.float64, 1e-7, marks=pytest.mark.slow),
+        pytest.param((40, 15), np.float64, 1e-9, marks=pytest.mark.slow),
+    ],
+)
+def test_one_ridge_in_x_down_to_lam_0(shape, dtype, tolerance):
+    X, y = correlated(*shape)
+    X *= np.geomspace(1, 30, shape[1])
+    ours = jax.jit(jax.grad(lambda X, lam: summary(jaxreg.ridge(X, y.astype(dtype), lam).coef)))
+    exact = jax.jit(jax.grad(lambda X, lam: summary(ridge_by_its_smaller_side(X, y, lam))))
+    for lam in 10.0, 1.0, 1e-2, 1e-4, 1e-7, 1e-11, 0.0:
+        assert_same(ours(X.astype(dtype), dtype(lam)), exact(X, lam), tolerance)
+
+
+@pytest.mark.slow
+def test_a_weak_elastic_net_in_float32_keeps_the_curvature_of_its_ridge_term():
+    X, y = correlated(15, 40)
+
+    @jax.jit
+    @jax.grad
+    def gradient(X, lam):
+        return summary(jaxreg.elastic_net(X, y.astype(X.dtype), lam, 0.05).coef)
+
+    assert_same(gradient(X.astype("f4"), np.float32(1e-4)), gradient(X, 1e-4), 0.02)
+
+
+@pytest.mark.slow
+def test_a_wide_ridge_path_has_second_derivatives_down_to_lam_0():
+    (X, y), lams = correlated(8, 20), np.array([1.0, 1e-9, 0.0])
+    turn, slant = np.cos(np.arange(160.0)).reshape(8, 20), np.linspace(-1, 1, 20)
+
+    def ours(t):
+        factor = jnp.exp(t[1] * slant)
+        return summary(jaxreg.ridge_path(X + t[0] * turn, y, lams, penalty_factor=factor).coef)
+
+    def exact(t):
+        factor = jnp.exp(t[1] * slant)[None, :]
+        Z = (X + t[0] * turn) / factor**0.5
+        coefs = [ridge_by_its_smaller_side(Z, y, lam) for lam in lams]
+        return summary(jnp.stack(coefs) / factor**0.5)
+
+    at = np.array([0.1, 0.3])
+    assert_same(jax.jit(jax.hessian(ours))(at), jax.jit(jax.hessian(exact))(at), 1e-7)
+
+
 @pytest.mark.slow
 def test_wide_ridge_in_y_down_to_interpolation():
     X, y = correlated(15, 40)

@@ -30,8 +30,8 @@ def solve_path(
 
 
 def solve_one(problem: Problem, lams: Array, goal: Goal, schedule: Schedule) -> Solution:
-    """By a Cholesky factor. It decomposes only if that is inexact, for derivatives, or for a
-    ``vmap`` over lams, which can share one decomposition."""
+    """By a Cholesky factor. It decomposes only if that is inexact, for the derivatives at a
+    tiny lam, or for a ``vmap`` over lams, which can share one decomposition."""
     design, penalty, targets = problem.design, problem.elastic_net(lams), lane_targets(lams)
 
     def by_factor(problem: Problem, penalty: ElasticNet) -> Array:
@@ -49,9 +49,10 @@ def solve_one(problem: Problem, lams: Array, goal: Goal, schedule: Schedule) -> 
     violation = xp.abs(design.neg_grad_at(coef) - penalty.l2 * coef)
     squares, worst = reduce_rows(sums=[coef**2], maxima=[violation])
     noise = xp.finfo(coef.dtype).eps * (1 + xp.sqrt(squares)) * (4 + len(coef) ** 0.5)
-    decomposes = ~(worst <= noise) | goal.is_exact
-    # With a spectrum of zeros, refinement changes nothing, and a factorisation follows.
-    undecomposed = coef, placeholder(partial(spectral.decompose, problem))
+    scale = spectral.metric(problem)
+    decomposes = ~(worst <= noise) | (goal.is_exact & ~cholesky.is_damped(scale, lams.ravel()))
+    # Without eigenvectors, refinement changes nothing, and a factorisation follows.
+    undecomposed = coef, placeholder(partial(spectral.decompose, problem))._replace(scale=scale)
     coef, spectrum = if_any(decomposes, by_spectrum, undecomposed)
     return _mended(problem, lams, coef, spectrum, goal, schedule)
 

@@ -42,6 +42,7 @@ class _Descent(NamedTuple):
 class _Rounds(NamedTuple):
     descent: _Descent
     best: Outcome
+    least_objective: Array  # that the steps have reached. A corrected point's may be far lower.
     least_estimate: Array  # of the gap
     n_idle: Array
     correction: Array  # the kind that finds a dual point
@@ -71,7 +72,8 @@ def search(lane: Lane, start: Point, goal: Goal) -> Searched:
             lane, point, goal.tol, most_gap, state.correction, at.n_steps
         )
 
-        is_lower = found.objective < best.objective * (1 - 4 * xp.finfo(dtype).eps)
+        objective = lane.objective(at.coef)[0]
+        is_lower = objective < state.least_objective * (1 - 4 * xp.finfo(dtype).eps)
         is_progress = (
             is_lower
             | (found.gap < _PROGRESS * best.gap)
@@ -84,6 +86,7 @@ def search(lane: Lane, start: Point, goal: Goal) -> Searched:
         return _Rounds(
             at,
             found.or_else(~(found.gap > best.gap), best),
+            xp.fmin(objective, state.least_objective),
             xp.fmin(estimate, state.least_estimate),
             xp.where(is_progress, 0, state.n_idle + 1).astype(xp.int32),
             correction,
@@ -95,12 +98,10 @@ def search(lane: Lane, start: Point, goal: Goal) -> Searched:
         is_done = (best.passes & (best.gap <= wanted)) | state.recedes
         return ~is_done & (state.n_idle < _PATIENCE) & (has_steps | (state.n_idle < 0))
 
-    unproved, correction = (
-        Outcome.unproved(Point(coef, multipliers)),
-        0 if hinges.matrix.blocks else LAST_KIND,
-    )
+    unproved = Outcome.unproved(Point(coef, multipliers))
+    unknown, correction = unproved.gap, count + (0 if hinges.matrix.blocks else LAST_KIND)
     # A count of idle rounds below 0 makes the first round run, whatever max_iter is.
-    blank = _Rounds(first, unproved, unproved.gap, count - 1, count + correction, never)
+    blank = _Rounds(first, unproved, unknown, unknown, count - 1, correction, never)
     end = while_loop(is_live, one_round, blank)
     return Searched(end.best, end.descent.n_steps, never, end.recedes)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import jax
 from jax import Array
 
+from jaxreg.backend.conjugate import by_conjugate_gradients
 from jaxreg.backend.control import if_any, while_loop
 from jaxreg.backend.way import xp
 from jaxreg.certificate.gap import Certificate
@@ -19,7 +20,6 @@ from jaxreg.problem.lane import Lane, Point, inner
 from jaxreg.search.structured.face import judge_step, safe_length
 from jaxreg.search.structured.outcome import Outcome
 from jaxreg.search.structured.ties import with_ties
-from jaxreg.solvers.conjugate import by_conjugate_gradients
 
 _MOST_CORRECTIONS = 20
 _FIRST_SHARE = 0.03  # of the imbalance that the first correction leaves. It may show a large gap.

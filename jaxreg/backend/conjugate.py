@@ -1,4 +1,4 @@
-"""Conjugate gradients, for faces that are too large to factorise."""
+"""Conjugate gradients, for matrices that are too large to factorise."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,6 @@ from jaxreg.backend.control import while_any
 from jaxreg.backend.linalg import Solve
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
-from jaxreg.faults import nan_where
 
 _MOST_STEPS = 3000
 
@@ -46,6 +45,6 @@ def by_conjugate_gradients(
 
         start = xp.zeros_like(rhs), rhs, rhs / diagonal[:, None], first, xp.int32(0)
         end = while_any(lambda s: (s[3] > enough) & (s[4] < most_steps), step, start)
-        return end[0] * unit * nan_where(~(end[3] <= enough), rhs)[None, :]
+        return end[0] * xp.where(end[3] <= enough, unit[0], xp.nan)[None, :]
 
     return solve
