@@ -158,7 +158,7 @@ def solve(
 def _search(lane: Lane, start: Point, goal: Goal, method: Method) -> Searched:
     if method == "products":
         return by_gradients.search(lane, start, goal)
-    return by_newton.search(lane, goal, method)
+    return by_newton.search(lane, start, goal, method)
 
 
 def _solution(lane: Lane, found: Searched, goal: Goal) -> Solution:

@@ -208,6 +208,29 @@ def test_lam_max_is_that_of_a_linear_program(name, share):
     assert np.abs(rows @ path.coef[0]).max() < 1e-9 < 1e-5 < np.abs(rows @ path.coef[1]).max()
 
 
+@pytest.mark.way("at-once")
+def test_a_grid_converges_at_its_lam_max_where_a_whole_cut_is_about_to_open():
+    rng, fused = np.random.default_rng(0), Fused(differences((6, 6)))
+    for _ in range(4):
+        X = rng.normal(size=(300, 36))
+        labels = X @ np.repeat([0, 1, -1], 12) + rng.normal(size=300) > 0
+        top = jaxreg.lam_max(X, labels, penalty=fused, family="logistic")
+        at, below = (
+            jaxreg.fit(X, labels, share * top, penalty=fused, family="logistic")
+            for share in (1, 0.999)
+        )
+        assert at.converged and np.ptp(at.coef) == 0 < np.ptp(below.coef)
+
+
+@pytest.mark.way("at-once")
+@pytest.mark.parametrize("name", MATRICES)
+def test_a_path_starts_each_lam_from_the_last_and_reaches_the_same_fits(name):
+    path = jaxreg.fit_path(X, y, penalty=Fused(MATRICES[name]), n_lams=30)
+    alone = [jaxreg.fit(X, y, lam, penalty=Fused(MATRICES[name])) for lam in path.lam]
+    np.testing.assert_allclose(path.coef, [fit.coef for fit in alone], atol=1e-9)
+    assert path.n_iter.sum() < sum(fit.n_iter for fit in alone) / 2
+
+
 def test_cross_validation_fills_in_the_held_out_points():
     n, folds, lams = 60, np.arange(60) % 3, [0.3, 0.03, 0.003]
     signal = np.abs(np.arange(n) - 20.0) + np.random.default_rng(0).normal(size=n)

@@ -68,11 +68,10 @@ def search(lane: Lane, start: Point, goal: Goal) -> Searched:
         # The last round is worth a full proof, however large the gap that it shows.
         is_last = (at.n_steps >= goal.max_iter) | (state.n_idle >= _PATIENCE - 1)
         point, most_gap = Point(at.coef, at.multipliers), xp.where(is_last, xp.inf, wanted)
-        found, estimate, correction, recedes = prove(
+        found, objective, estimate, correction, recedes = prove(
             lane, point, goal.tol, most_gap, state.correction, at.n_steps
         )
 
-        objective = lane.objective(at.coef)[0]
         is_lower = objective < state.least_objective * (1 - 4 * xp.finfo(dtype).eps)
         is_progress = (
             is_lower

@@ -38,6 +38,7 @@ _MOST_STEPS = 3, 50, 300  # The last kind also gets as many steps as the search 
 
 class Proved(NamedTuple):
     found: Outcome
+    first_objective: Array  # before any correction
     estimate: Array  # of the gap
     kind: Array
     recedes: Array
@@ -86,7 +87,11 @@ def prove(
         return _Attempt(
             trial=jax.tree.map(partial(xp.where, has_failed), at.trial, trial),
             proved=Proved(
-                found, estimate, xp.minimum(kind + has_failed, LAST_KIND), recedes & ~has_failed
+                found,
+                xp.where(at.n_tries == 0, found.objective, at.proved.first_objective),
+                estimate,
+                xp.minimum(kind + has_failed, LAST_KIND),
+                recedes & ~has_failed,
             ),
             is_corrected=is_free,
             imbalance=xp.where(has_failed, xp.inf, imbalance),
@@ -96,7 +101,7 @@ def prove(
 
     first, never = point._replace(coef=_on_kinks(lane, point, tol)), xp.zeros((), bool)
     blank = Outcome.unproved(first)
-    proved = Proved(blank, blank.gap, kind, never)
+    proved = Proved(blank, blank.objective, blank.gap, kind, never)
     start = _Attempt(first, proved, lane.is_used & never, blank.gap, xp.int32(0), ~never)
     return while_loop(lambda at: at.goes_on, attempt, start).proved
 
