@@ -98,6 +98,6 @@ def status_of(faults: Faults, otherwise: Any = Status.CONVERGED) -> Array:
     return xp.where(is_invalid(faults), Status.INVALID_INPUT, otherwise).astype(xp.int32)
 
 
-def spoil(faults: Faults, tree: Any) -> Any:
+def nan_if_faulty(faults: Faults, tree: Any) -> Any:
     """NaN in every array, and in its derivatives, if there is a fault."""
     return jax.tree.map(lambda array: array * nan_where(is_invalid(faults), array), tree)

@@ -34,13 +34,13 @@ def by_conjugate_gradients(
 
         def step(state: tuple) -> tuple:
             solution, left, direction, size, count = state
-            push, live = product(direction), size > enough
-            curvature = inner(direction, push)
+            image, live = product(direction), size > enough
+            curvature = inner(direction, image)
             length = xp.where(live, xp.where(curvature > 0, size / curvature, xp.nan), 0)[None, :]
-            solution, left = solution + length * direction, left - length * push
-            eased = left / diagonal[:, None]
-            new_size = inner(left, eased)
-            direction = eased + xp.where(live, new_size / size, 0)[None, :] * direction
+            solution, left = solution + length * direction, left - length * image
+            preconditioned = left / diagonal[:, None]
+            new_size = inner(left, preconditioned)
+            direction = preconditioned + xp.where(live, new_size / size, 0)[None, :] * direction
             return solution, left, direction, new_size, count + 1
 
         start = xp.zeros_like(rhs), rhs, rhs / diagonal[:, None], first, xp.int32(0)

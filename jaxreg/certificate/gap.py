@@ -40,11 +40,11 @@ def certify(design: Smooth, penalty: Penalty, coef: Array, sensitivity: Array) -
     ``sensitivity`` is the trace of the inverse Hessian on the support where a factorisation has
     measured it, and infinite elsewhere.
     """
-    neg_grad, rss, less, loss = design.evaluate(coef)
+    neg_grad, rss, explained_terms, loss = design.evaluate(coef)
     nearest, margin = penalty.contact(coef, neg_grad)
     magnitude, violation = xp.abs(coef), neg_grad - nearest
     explained, squares, l1_norm, count, penalty_value, largest, worst = reduce_rows(
-        sums=[less, coef**2, magnitude, coef != 0, penalty.value(coef)],
+        sums=[explained_terms, coef**2, magnitude, coef != 0, penalty.value(coef)],
         maxima=[magnitude, xp.abs(violation)],
     )
     rss = xp.maximum(rss - explained, 0)
@@ -79,11 +79,11 @@ def certify_ridge(design: Smooth, penalty: Penalty, coef: Array) -> Certificate:
     """
     factor, lam = penalty.by_feature.l2, penalty.by_lane.l2
     assert factor is not None and lam is not None
-    neg_grad, rss, less, _ = design.evaluate(coef)
+    neg_grad, rss, explained_terms, _ = design.evaluate(coef)
     violation, ones = neg_grad - factor[:, None] * lam[None, :] * coef, xp.ones_like(factor)
     squares, weighted = dot(xp.stack([ones, factor]), coef**2)
     violation_squares, twice_penalty = violation**2, lam * weighted
-    explained, worst = reduce_rows(sums=[less], maxima=[violation_squares])
+    explained, worst = reduce_rows(sums=[explained_terms], maxima=[violation_squares])
     rss, worst, unused = xp.maximum(rss - explained, 0), xp.sqrt(worst), xp.zeros_like(rss)
     at = Point(coef, violation, unused, rss, twice_penalty / 2, unused, worst, None)
     rounding = Rounding.at(design, penalty, at, squares, xp.full_like(rss, len(coef)))

@@ -50,10 +50,10 @@ class _Tilted(NamedTuple):
 
     def evaluate(self, coef: Array) -> Evaluation:
         hinges, multipliers, excess = self.lane.hinges, self.multipliers, self.excess
-        neg_grad, rss, less, loss = self.lane.glm.evaluate(coef)
+        neg_grad, rss, explained_terms, loss = self.lane.glm.evaluate(coef)
         assert loss is not None
         if not hinges.matrix.blocks:
-            return Evaluation(neg_grad, rss, less, loss)
+            return Evaluation(neg_grad, rss, explained_terms, loss)
         steepest, eps = hinges.steepest(excess), xp.finfo(coef.dtype).eps
         above_lines = xp.abs((xp.where(xp.isinf(steepest), 0, steepest) - multipliers) * excess)
         # A sum with large multipliers loses more, both in the gradient and in a row's excess. The
@@ -70,4 +70,4 @@ class _Tilted(NamedTuple):
             summation_error=loss.summation_error + 2 * xp.max(sizes, axis=0),
         )
         neg_grad = neg_grad - hinges.matrix.transposed_dot(multipliers)
-        return Evaluation(neg_grad, rss + 2 * self.value, less, loss)
+        return Evaluation(neg_grad, rss + 2 * self.value, explained_terms, loss)

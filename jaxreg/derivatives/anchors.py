@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.products import dot
-from jaxreg.derivatives.rules import pinned
+from jaxreg.derivatives.rules import with_derivatives_of
 from jaxreg.derivatives.smooth import smooth_problem
 from jaxreg.derivatives.solution import Support, stationary
 from jaxreg.problem.data import Data
@@ -62,7 +62,7 @@ def spectrum_model(data: Data, found: tuple[Problem, Spectrum], plan: Plan) -> t
     if is_wide:
         vector = frozen_scale[:, None] * frozen.design.from_smaller(ones, vector) / jnp.sqrt(value)
     image = scale[:, None] * design.neg_grad(design.combine(scale[:, None] * vector))
-    change = pinned(jnp.zeros_like(image), image)
+    change = with_derivatives_of(jnp.zeros_like(image), image)
     # Each eigenvector's share of the change, times the root of its eigenvalue.
     if not is_wide:
         shares = jnp.sqrt(values)[:, None] * dot(vectors.T, change)

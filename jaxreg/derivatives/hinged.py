@@ -10,7 +10,7 @@ from jax import Array
 from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.reductions import row_mean
 from jaxreg.derivatives.glm import SmoothGlm, smooth_glm
-from jaxreg.derivatives.rules import pinned, root
+from jaxreg.derivatives.rules import root, with_derivatives_of
 from jaxreg.faults import nan_where
 from jaxreg.penalties.interface import Penalty
 from jaxreg.problem.data import Data
@@ -113,7 +113,9 @@ def lam_max_model(
         share = jnp.where(lane.hinges.is_absent, 0, subgradient / lane.hinges.high)
         rise = jnp.sum(share * smooth.hinges.high * smooth.hinges.matrix.dot(direction))
         rise += jnp.sum(smooth.penalty.value(direction))
-        return pinned(lam, jnp.sum(downhill * direction) / jnp.where(rise > 0, rise, 1))
+        return with_derivatives_of(
+            lam, jnp.sum(downhill * direction) / jnp.where(rise > 0, rise, 1)
+        )
 
     return jax.lax.map(one_target, (jnp.arange(data.n_targets), *found[1:]))
 

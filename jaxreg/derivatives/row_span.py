@@ -33,7 +33,7 @@ class RowSpan(NamedTuple):
         is_full_rank = jnp.sum(spectrum.resolved) + has_intercept >= len(spectrum.values)
         accurate_from = jnp.sqrt(jnp.finfo(spectrum.values.dtype).eps) * spectrum.values[-1]
         least = jnp.where(is_full_rank, accurate_from, spectrum.least_damping)
-        return cls(design, penalty, spectrum, penalty.by_lane.l2 <= least)
+        return cls(design, penalty, spectrum, jnp.asarray(penalty.by_lane.l2) <= least)
 
     def turned(self, coef: Array, design: SmoothDesign, penalty: Penalty) -> Array:
         """The same combination of this ``design``'s rows. It has the value of ``coef``."""

@@ -19,48 +19,50 @@ T = TypeVar("T")
 
 
 @identity_at_once
-def pinned(value: T, expression: T) -> T:
+def with_derivatives_of(value: T, expression: T) -> T:
     """``value``, with the derivatives of an ``expression`` that equals it but for rounding."""
-    return _pinned(*varying((value, expression)))
+    return _with_derivatives_of(*varying((value, expression)))
 
 
 @jax.custom_jvp
-def _pinned(value: T, expression: T) -> T:
+def _with_derivatives_of(value: T, expression: T) -> T:
     return value
 
 
-@_pinned.defjvp
-def _pinned_rule(primals: tuple, tangents: tuple) -> tuple:
-    return shielded(pinned, *primals), tangents[1]
+@_with_derivatives_of.defjvp
+def _expression_rule(primals: tuple, tangents: tuple) -> tuple:
+    return shielded(with_derivatives_of, *primals), tangents[1]
 
 
 @identity_at_once
-def modelled(
+def with_model_derivatives(
     value: T, model: Callable[[Any, Any], T], inputs: Any, frozen: Any, invalid: Array
 ) -> T:
     """``value``, with the derivatives of ``model(inputs, frozen)``, or NaN if any is ``invalid``.
 
     The model is traced only under differentiation. It must not close over traced values.
     """
-    return _modelled(traced_as_now(model), varying(value), inputs, frozen, invalid)
+    return _with_model(traced_as_now(model), varying(value), inputs, frozen, invalid)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _modelled(model: Callable, value: Any, inputs: Any, frozen: Any, invalid: Array) -> Any:
+def _with_model(model: Callable, value: Any, inputs: Any, frozen: Any, invalid: Array) -> Any:
     return value
 
 
-@partial(_modelled.defjvp, symbolic_zeros=True)
-def _modelled_rule(model: Callable, primals: tuple, tangents: tuple) -> tuple:
+@partial(_with_model.defjvp, symbolic_zeros=True)
+def _model_rule(model: Callable, primals: tuple, tangents: tuple) -> tuple:
     value, inputs, frozen, invalid = primals
 
-    def spoil(tangent: Array) -> Array:
+    def nan_if_invalid(tangent: Array) -> Array:
         # On the way in and out, since a mask between would hide it from one mode or the other.
         return tangent * nan_where(jnp.any(invalid), tangent)
 
-    moves = jax.tree.map(lambda t: t if isinstance(t, SymbolicZero) else spoil(t), tangents[1])
+    moves = jax.tree.map(
+        lambda t: t if isinstance(t, SymbolicZero) else nan_if_invalid(t), tangents[1]
+    )
     expression, tangent = sparse_jvp(lambda inputs: model(inputs, frozen), inputs, moves)
-    return shielded(pinned, value, expression), jax.tree.map(spoil, tangent)
+    return shielded(with_derivatives_of, value, expression), jax.tree.map(nan_if_invalid, tangent)
 
 
 @or_at_once(lambda inputs: False)
@@ -111,7 +113,7 @@ def _root_rule(
 ) -> tuple:
     _, inputs, frozen = primals
     point = shielded(partial(_root, slope, solve, is_symmetric), *primals)
-    _, push = sparse_jvp(lambda inputs: slope(inputs, frozen, point), inputs, tangents[1])
+    _, slope_change = sparse_jvp(lambda inputs: slope(inputs, frozen, point), inputs, tangents[1])
 
     def hessian(given: tuple, direction: Array) -> Array:
         """Only higher derivatives use this."""
@@ -120,4 +122,6 @@ def _root_rule(
     def inverse(given: tuple, rhs: Array) -> Array:
         return solve(given[1], rhs)
 
-    return point, symmetric_solve(hessian, inverse, (inputs, frozen, point), push, is_symmetric)
+    return point, symmetric_solve(
+        hessian, inverse, (inputs, frozen, point), slope_change, is_symmetric
+    )

@@ -8,7 +8,7 @@ from jaxreg.backend.hints import not_kept
 from jaxreg.backend.products import dot
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
-from jaxreg.derivatives.rules import pinned
+from jaxreg.derivatives.rules import with_derivatives_of
 from jaxreg.designs import raw
 from jaxreg.designs.gram import GramDesign
 from jaxreg.designs.scaling import Scaling, root
@@ -74,8 +74,8 @@ class SmoothGram(NamedTuple):
         return residual
 
     def rss(self, coef: Array) -> Array:
-        _, total, less, _ = self._lanes(coef).evaluate(coef)
-        return total - xp.sum(less, axis=0)
+        _, total, explained_terms, _ = self._lanes(coef).evaluate(coef)
+        return total - xp.sum(explained_terms, axis=0)
 
     def _lanes(self, coef: Array) -> GramDesign:
         return self.design.lanes(xp.arange(coef.shape[1]) % len(self.design.total))
@@ -97,8 +97,8 @@ def smooth_rows(data: Data, frozen: Problem, form: Form) -> tuple[Problem, Smoot
     features, targets = frozen.features, frozen.targets
     drift, target_drift = xp.zeros_like(features.shift), xp.zeros_like(targets.shift)
     if form.fit_intercept:
-        drift = pinned(drift, _mean(X, weight, features))
-        target_drift = pinned(target_drift, _mean(Y, weight, targets))
+        drift = with_derivatives_of(drift, _mean(X, weight, features))
+        target_drift = with_derivatives_of(target_drift, _mean(Y, weight, targets))
     sd = smooth_sd(X, weight, features, form)
     problem = pose(
         data,
@@ -112,7 +112,7 @@ def smooth_rows(data: Data, frozen: Problem, form: Form) -> tuple[Problem, Smoot
 
 
 def smooth_sd(X: Array, weight: Array, frozen: Scaling, form: Form) -> Array:
-    return pinned(frozen.sd, _sd(X, weight, frozen)) if form.standardize else frozen.sd
+    return with_derivatives_of(frozen.sd, _sd(X, weight, frozen)) if form.standardize else frozen.sd
 
 
 @not_kept

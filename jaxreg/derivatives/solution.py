@@ -36,22 +36,24 @@ class Support(NamedTuple):
     at_lower: Array
     at_upper: Array
     design: Any
-    bend: PenaltyHessian
+    penalty_hessian: PenaltyHessian
     lam: Array
     spectrum: Spectrum | None
     is_closed_form: Array  # the lanes that ridge's closed form has solved
-    mean_curvature: Array | None = None  # by which `design` and `bend` were divided
+    mean_curvature: Array | None = None  # by which `design` and `penalty_hessian` were divided
     row_span: RowSpan | None = None  # for wide ridge in closed form
 
     @classmethod
     def of(cls, problem: Problem, penalty: Penalty, coef: Array) -> "Support":
-        bend = penalty.hessian(coef)
-        face = penalty.smooth_at(coef) & (problem.features.used[:, None] | (bend.diagonal > 0))
+        penalty_hessian = penalty.hessian(coef)
+        face = penalty.smooth_at(coef) & (
+            problem.features.used[:, None] | (penalty_hessian.diagonal > 0)
+        )
         at_lower, at_upper = coef <= penalty.lower, coef >= penalty.upper
         side = jnp.where(coef == 0, jnp.where(at_upper, -1, at_lower), jnp.sign(coef))
         lam, none = penalty.by_lane.l2, jnp.zeros(coef.shape[1], bool)
         assert lam is not None
-        return cls(face, side, at_lower, at_upper, problem.design, bend, lam, None, none)
+        return cls(face, side, at_lower, at_upper, problem.design, penalty_hessian, lam, None, none)
 
     def fill(self, design: Any, penalty: Penalty, moving: Array) -> Array:
         """``moving`` on the face, and the kink or the bound elsewhere."""
@@ -104,17 +106,17 @@ def _slope(inputs: tuple[SmoothDesign, Penalty], support: Support, moving: Array
 
 
 def _solve(support: Support, rhs: Array, plan: Plan, is_convex: bool) -> Array:
-    design, face, bend = support.design, support.face, support.bend
+    design, face, penalty_hessian = support.design, support.face, support.penalty_hessian
     rhs = jnp.where(
         face, rhs if support.mean_curvature is None else rhs / support.mean_curvature[None, :], 0
     )
     solution = hessian.solve_lanes(
-        design, face, bend, rhs, ~support.is_closed_form, plan.schedule, is_convex
+        design, face, penalty_hessian, rhs, ~support.is_closed_form, plan.schedule, is_convex
     )
     if support.spectrum is None:
         return solution
     is_tied = None if support.row_span is None else support.row_span.is_tied
     shared = hessian.solve_for_ridge(
-        design, support.spectrum, support.lam, bend.diagonal, rhs, not plan.path, is_tied
+        design, support.spectrum, support.lam, penalty_hessian.diagonal, rhs, not plan.path, is_tied
     )
     return jnp.where(support.is_closed_form[None, :], shared, solution)

@@ -132,19 +132,19 @@ class CurvedDesign(Hessian):
         flat = direction.reshape(len(self.columns), -1)
         if self.column_gram is not None:
             return _EachClass(self.column_gram).apply(direction)
-        return self._pushed(self.columns.combine(flat).reshape(n_rows, n_classes, -1))
+        return self._product_from(self.columns.combine(flat).reshape(n_rows, n_classes, -1))
 
-    def _pushed(self, eta: Array) -> Array:
+    def _product_from(self, eta: Array) -> Array:
         """``Z' H eta``."""
-        bent = self.curvature * eta
+        by_row = self.curvature * eta
         if self.coupling is not None:
-            bent = bent - self.coupling * xp.sum(self.coupling * eta, axis=1, keepdims=True)
+            by_row = by_row - self.coupling * xp.sum(self.coupling * eta, axis=1, keepdims=True)
         if self.across is not None:
-            bent = bent - self.across.apply(eta)
-        push = self.columns.products(bent.reshape(len(eta), -1)).reshape(-1, *eta.shape[1:])
+            by_row = by_row - self.across.apply(eta)
+        products = self.columns.products(by_row.reshape(len(eta), -1)).reshape(-1, *eta.shape[1:])
         if self.classes is None:
-            return push.reshape(-1, eta.shape[2])
-        return xp.sum(self.classes[:, :, None] * push, axis=1)
+            return products.reshape(-1, eta.shape[2])
+        return xp.sum(self.classes[:, :, None] * products, axis=1)
 
     def subset(self, features: Array) -> Self:
         column, classes = self._locate(features)
@@ -193,7 +193,9 @@ class CurvedDesign(Hessian):
 
         def some(index: Array) -> Array:
             eta = part.columns.take(index).dense().T[:, None, :]
-            return part._pushed(eta if part.classes is None else eta * part.classes[index].T[None])
+            return part._product_from(
+                eta if part.classes is None else eta * part.classes[index].T[None]
+            )
 
         gram = by_columns(some, len(features), self.max_rank)
         return xp.asarray((gram + gram.T) / 2, dtype)

@@ -35,15 +35,15 @@ class LossAt(NamedTuple):
 
 
 class Evaluation(NamedTuple):
-    """The loss at a point. Its deviance is ``rss - sum(less)``, over the features.
+    """The loss at a point. Its deviance is ``rss`` minus the sum of the ``explained_terms``.
 
-    Columns give ``rss`` directly, and ``less`` is 0. With a Gram matrix ``rss`` is ``y'y``, and
-    ``less`` is what each feature explains of it.
+    Columns give the deviance as ``rss``, and those terms are 0. With a Gram matrix ``rss`` is
+    ``y'y``, and each term is what one feature explains of it.
     """
 
     neg_grad: Array
     rss: Array
-    less: Array
+    explained_terms: Array
     loss: LossAt | None = None
 
 
@@ -263,7 +263,7 @@ class Design(Hessian):
 
     def value(self, coef: Array) -> Array:
         at = self.evaluate(coef)
-        return (at.rss - xp.sum(at.less, axis=0)) / 2
+        return (at.rss - xp.sum(at.explained_terms, axis=0)) / 2
 
     @abstractmethod
     def neg_grad_at(self, coef: Array, slopes: Array | None = None) -> Array: ...

@@ -17,7 +17,7 @@ from jaxreg.problem.normal_form import Form, Problem, build_problem
 from jaxreg.problem.sources import Rows
 from jaxreg.problem.status import Status
 from jaxreg.selection.folds import Blocks, Splits, settle
-from jaxreg.single_target import spoil, status_of
+from jaxreg.single_target import nan_if_faulty, status_of
 from jaxreg.solvers import subsets
 
 _REFINEMENTS = 3
@@ -66,7 +66,7 @@ def search_subsets(
 
     faults |= unless_positive("tol", tol, or_zero=True)
     status = status_of(faults, jnp.where(jnp.all(passed), Status.CONVERGED, Status.STALLED))
-    coef, intercept, rss, gap, score = spoil(
+    coef, intercept, rss, gap, score = nan_if_faulty(
         faults, (models.coef, models.intercept, models.rss, models.gap, score)
     )
     size = jnp.argmin(jnp.where(jnp.isnan(score), jnp.inf, score))

@@ -12,7 +12,7 @@ from jaxreg.backend.control import while_any
 from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.programs import program
 from jaxreg.backend.way import xp
-from jaxreg.derivatives.rules import modelled, pinned, root
+from jaxreg.derivatives.rules import root, with_derivatives_of, with_model_derivatives
 from jaxreg.designs import raw
 from jaxreg.faults import Faults, any_fault, fault_where, nan_where
 from jaxreg.pipeline import programs
@@ -130,7 +130,9 @@ def meet_bound(data: Data, bound: Array, controls: Controls, *, plan: Plan) -> t
         lambda array: array * xp.broadcast_to(nan_if_invalid, array.shape), values
     )
     model, frozen = partial(_differentiable_fit, plan=plan), (setting, found, controls)
-    lam, coef, intercept, objective = modelled(values, model, (data, bound), frozen, invalid)
+    lam, coef, intercept, objective = with_model_derivatives(
+        values, model, (data, bound), frozen, invalid
+    )
     fit = Fit(
         coef=coef,
         intercept=intercept,
@@ -238,7 +240,7 @@ def _excess(inputs: tuple[Data, Array], frozen: tuple, lam: Array, plan: Plan) -
     """The fit's penalty minus the bound, as a differentiable function. It is 0 where lam is 0."""
     (data, bound), found = inputs, frozen[1]
     sd = raw.measure(data.X, shares(data.row_weights), True).sd if plan.form.standardize else None
-    coef = pinned(found.coef, _refit(data, frozen, lam, plan).coef)
+    coef = with_derivatives_of(found.coef, _refit(data, frozen, lam, plan).coef)
     return xp.where(found.lam > 0, penalty_of(data, coef, sd) - bound, 0)
 
 

@@ -13,14 +13,14 @@ from jaxreg.backend.programs import program
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.certificate.gap import certify
-from jaxreg.derivatives.rules import modelled
+from jaxreg.derivatives.rules import with_model_derivatives
 from jaxreg.exact.results import LarsPath
 from jaxreg.faults import Faults, unless_positive
 from jaxreg.pipeline.choosing import of_least_norm
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form, Problem, build_problem
 from jaxreg.problem.status import Status
-from jaxreg.single_target import is_invalid, spoil, status_of, work_of_one_pass
+from jaxreg.single_target import is_invalid, nan_if_faulty, status_of, work_of_one_pass
 from jaxreg.solvers import lars
 
 _CHECKED_AT_ONCE = 64
@@ -50,9 +50,11 @@ def follow_path(
     objective, gap, passed = (array[rows] for array in _check_knots(problem, knots, tol, is_lasso))
 
     units = problem.targets.norm[0] ** 2
-    values = spoil(faults, (knots.lams, *_restore(problem, knots.coef), objective * units))
+    values = nan_if_faulty(faults, (knots.lams, *_restore(problem, knots.coef), objective * units))
     model = partial(_differentiable_knots, form=form)
-    lams, coef, intercept, objective = modelled(values, model, data, knots, is_invalid(faults))
+    lams, coef, intercept, objective = with_model_derivatives(
+        values, model, data, knots, is_invalid(faults)
+    )
     gap = gap * units
     if data.penalty_factor is not None:
         fit, grid = (coef.T[..., None], intercept[:, None], gap[:, None]), knots.lams[:, None]
@@ -69,7 +71,7 @@ def follow_path(
         feature=knots.feature,
         n_knots=knots.n_knots,
         objective=objective if is_lasso else None,
-        gap=spoil(faults, gap) if is_lasso else None,
+        gap=nan_if_faulty(faults, gap) if is_lasso else None,
     )
     return path, faults
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
-from functools import cache
 from typing import Any, TypeVar
 
 import jax
@@ -47,7 +46,6 @@ def as_cox(family: Family) -> Cox | None:
     return family if isinstance(family, Cox) else None
 
 
-@cache
 def _takes_nothing(kind: type) -> bool:
     return is_dataclass(kind) and not fields(kind)
 

@@ -9,7 +9,7 @@ from jaxreg.backend.elementwise import sigmoid, softplus
 from jaxreg.backend.reductions import any_row
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_where
-from jaxreg.losses.densities import poisson_surprise
+from jaxreg.losses.densities import poisson_saturated_nll
 from jaxreg.losses.interface import ONE_CLASS
 from jaxreg.losses.log_link import Tame, divergence, log_or_zero
 
@@ -43,9 +43,12 @@ class Binomial(Tame):
         mixed = divergence(y, 1 - y, eta - log_or_zero(y) + log_or_zero(1 - y))
         return xp.where((y > 0) & (y < 1), mixed, softplus((1 - 2 * y) * eta))
 
-    def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
-        successes, failures = poisson_surprise(weight * y), poisson_surprise(weight * (1 - y))
-        return successes + failures - poisson_surprise(weight)
+    def saturated_nll(self, y: Array, weight: Array, dispersion: Array) -> Array:
+        successes, failures = (
+            poisson_saturated_nll(weight * y),
+            poisson_saturated_nll(weight * (1 - y)),
+        )
+        return successes + failures - poisson_saturated_nll(weight)
 
     def typical_curvature(self, y: Array, weight: Array) -> Array:
         return xp.full_like(y[0, 0], 1 / 4)

@@ -112,7 +112,7 @@ class Survival(Loss):
         least = (events.is_event * self.mean_of_ties(logs))[self._sets.place]
         return xp.broadcast_to(least[:, None], y.shape)
 
-    def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
+    def saturated_nll(self, y: Array, weight: Array, dispersion: Array) -> Array:
         return weight * self.least(y)
 
     def slope(self, eta: Array, y: Array) -> Array:

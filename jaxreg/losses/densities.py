@@ -16,7 +16,7 @@ _STEP = 1 / 64
 _TERMS_BELOW, _N_TERMS = 28, 64  # which reach 7 standard deviations or more each way
 
 
-def poisson_surprise(count: Array) -> Array:
+def poisson_saturated_nll(count: Array) -> Array:
     """Minus the log probability that a Poisson variable equals its mean, which may be a fraction.
 
     That is ``log(count!) - count log(count) + count``, whose terms are far larger than their sum.
@@ -30,9 +30,9 @@ def poisson_surprise(count: Array) -> Array:
     return xp.where(is_large, xp.log(2 * math.pi * large) / 2 + series / large, direct)
 
 
-def gamma_surprise(shape: Array) -> Array:
+def gamma_saturated_nll(shape: Array) -> Array:
     """Minus the log density of a gamma variable of mean 1, at 1."""
-    return poisson_surprise(shape) - xp.log(shape)
+    return poisson_saturated_nll(shape) - xp.log(shape)
 
 
 class CompoundSeries(NamedTuple):
@@ -53,7 +53,11 @@ class CompoundSeries(NamedTuple):
         first = xp.maximum(xp.round(rate) - _TERMS_BELOW * stride, 1)
         count = first + stride * xp.arange(_N_TERMS, dtype=shape.dtype)[None, :]
         divergence = count * xp.log1p((count - rate) / rate) - (count - rate)
-        terms = -(1 + shape) * divergence - poisson_surprise(count) - gamma_surprise(count * shape)
+        terms = (
+            -(1 + shape) * divergence
+            - poisson_saturated_nll(count)
+            - gamma_saturated_nll(count * shape)
+        )
         total = logsumexp(terms, axis=1, keepdims=True)
         mean_excess = xp.sum(xp.exp(terms - total) * (count - rate), axis=1)
         return cls((total + xp.log(stride))[:, 0], (1 + shape) * mean_excess)

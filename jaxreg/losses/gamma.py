@@ -9,7 +9,7 @@ from jaxreg.backend.elementwise import logsumexp
 from jaxreg.backend.reductions import any_row
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_where
-from jaxreg.losses.densities import gamma_surprise
+from jaxreg.losses.densities import gamma_saturated_nll
 from jaxreg.losses.interface import or_one
 from jaxreg.losses.log_link import LogLink, log_or_zero
 
@@ -32,8 +32,10 @@ class Gamma(LogLink):
     def curvature(self, eta: Array, y: Array) -> Array:
         return xp.exp(log_or_zero(y) - eta)
 
-    def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
-        return xp.where(weight > 0, gamma_surprise(or_one(weight) / dispersion) + log_or_zero(y), 0)
+    def saturated_nll(self, y: Array, weight: Array, dispersion: Array) -> Array:
+        return xp.where(
+            weight > 0, gamma_saturated_nll(or_one(weight) / dispersion) + log_or_zero(y), 0
+        )
 
     def best_constant(self, y: Array, base: Array, weight: Array) -> Array:
         return logsumexp(log_or_zero(y) - base + xp.log(weight)[:, None, None], axis=0)

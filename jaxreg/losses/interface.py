@@ -102,9 +102,9 @@ class Loss:
         """For a loss that can share work among them."""
         return RowTerms(self.excess(eta, y, least), self.slope(eta, y), *self.hessian(eta, y))
 
-    def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array | None:
-        """Minus the saturated model's log density, if it has one, for rows that are each the mean
-        of ``weight`` observations."""
+    def saturated_nll(self, y: Array, weight: Array, dispersion: Array) -> Array | None:
+        """The saturated model's negative log likelihood, if it has one, for rows that are each the
+        mean of ``weight`` observations."""
         return None
 
     def dispersion(self, y: Array, weight: Array, deviance: Array) -> Array:

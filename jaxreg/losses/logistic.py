@@ -38,7 +38,7 @@ class Logistic(Loss):
         odds = xp.exp(-xp.abs(eta))
         return odds / (1 + odds) ** 2
 
-    def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
+    def saturated_nll(self, y: Array, weight: Array, dispersion: Array) -> Array:
         return xp.zeros_like(y)
 
     def pearson(self, eta: Array, y: Array) -> Array:

@@ -52,7 +52,7 @@ class Multinomial(Loss):
         shares = self.curvature(eta, y)
         return RowTerms(self.value(eta, y), _slope(shares, y), shares, shares)
 
-    def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
+    def saturated_nll(self, y: Array, weight: Array, dispersion: Array) -> Array:
         return xp.zeros_like(y)
 
     def pearson(self, eta: Array, y: Array) -> Array:

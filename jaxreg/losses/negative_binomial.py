@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from jaxreg.backend.elementwise import sigmoid, softplus
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless
-from jaxreg.losses.densities import poisson_surprise
+from jaxreg.losses.densities import poisson_saturated_nll
 from jaxreg.losses.log_link import LogLink, divergence, log_or_zero
 
 
@@ -41,9 +41,11 @@ class NegativeBinomial(LogLink):
         odds = eta - xp.log(self.theta)
         return (y + self.theta) * sigmoid(odds) * sigmoid(-odds)
 
-    def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
+    def saturated_nll(self, y: Array, weight: Array, dispersion: Array) -> Array:
         count, size = weight * y, weight * self.theta
-        ways = poisson_surprise(count) + (poisson_surprise(size) - poisson_surprise(size + count))
+        ways = poisson_saturated_nll(count) + (
+            poisson_saturated_nll(size) - poisson_saturated_nll(size + count)
+        )
         return xp.where(weight > 0, ways + xp.log1p(y / self.theta), 0)
 
     def faults(self, y: Array, weight: Array, least: Array) -> Faults:

@@ -8,7 +8,7 @@ from jax import Array
 from jaxreg.backend.elementwise import logsumexp
 from jaxreg.backend.reductions import row_mean
 from jaxreg.backend.way import xp
-from jaxreg.losses.densities import poisson_surprise
+from jaxreg.losses.densities import poisson_saturated_nll
 from jaxreg.losses.log_link import LogLink, log_or_zero
 
 
@@ -36,8 +36,8 @@ class Poisson(LogLink):
         miss = eta - log_or_zero(y)  # large counts would cancel in `value - least`
         return xp.where(y > 0, y * (xp.expm1(miss) - miss), xp.exp(eta))
 
-    def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
-        return poisson_surprise(weight * y)
+    def saturated_nll(self, y: Array, weight: Array, dispersion: Array) -> Array:
+        return poisson_saturated_nll(weight * y)
 
     def pearson(self, eta: Array, y: Array) -> Array:
         rate = xp.exp(eta)

@@ -12,7 +12,7 @@ from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.reductions import any_row
 from jaxreg.backend.way import xp
 from jaxreg.faults import Faults, fault_unless, fault_where
-from jaxreg.losses.densities import CompoundSeries, gamma_surprise, poisson_surprise
+from jaxreg.losses.densities import CompoundSeries, gamma_saturated_nll, poisson_saturated_nll
 from jaxreg.losses.interface import or_one
 from jaxreg.losses.log_link import LogLink, log_or_zero
 
@@ -50,13 +50,13 @@ class Tweedie(LogLink):
         (rise, fall), (own, observed) = self._rates, self._terms(eta, y)
         return rise * own - fall * observed
 
-    def surprise(self, y: Array, weight: Array, dispersion: Array) -> Array:
+    def saturated_nll(self, y: Array, weight: Array, dispersion: Array) -> Array:
         """At powers 1 and 2 the density is Poisson's, in units of the dispersion, and gamma's."""
         precision, log_y = or_one(weight) / dispersion, log_or_zero(y)
         series, log_rate = self._compound(y, weight)
         compound = log_y - series.at(log_rate - xp.log(dispersion))[0]
-        at_one = poisson_surprise(precision * y) - xp.log(precision)
-        at_ends = xp.where(xp.less(self.power, 1.5), at_one, gamma_surprise(precision) + log_y)
+        at_one = poisson_saturated_nll(precision * y) - xp.log(precision)
+        at_ends = xp.where(xp.less(self.power, 1.5), at_one, gamma_saturated_nll(precision) + log_y)
         return xp.where((y > 0) & (weight > 0), xp.where(self._is_compound, compound, at_ends), 0)
 
     def dispersion(self, y: Array, weight: Array, deviance: Array) -> Array:

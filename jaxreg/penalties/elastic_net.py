@@ -79,8 +79,8 @@ class ElasticNet(Penalty):
             l2 = self.l2
             return xp.where(l2 > 0, (dual - l2 * coef) ** 2 / (2 * l2), -dual * coef)
         excess = soft(dual, self.l1)
-        wall = xp.where(excess > 0, self.upper, self.lower)
-        linear = xp.where((excess != 0) & xp.isfinite(wall), wall, 0)
+        bound = xp.where(excess > 0, self.upper, self.lower)
+        linear = xp.where((excess != 0) & xp.isfinite(bound), bound, 0)
         best = self.clip(xp.where(self.l2 > 0, excess / self.l2, linear))
         # Factored: a difference of two large penalties would round away the other features' gaps.
         slope = self.l2 * (coef + best) / 2 - dual
@@ -122,11 +122,11 @@ class _Local(NamedTuple):
         move = xp.clip(self.kink, *ends)
         return move if self.bounds is None else xp.clip(move, *self.bounds)
 
-    def hessian_times(self, move: Array, push: Array) -> Array:
-        return push if self.l2 is None else push + self.l2 * move
+    def hessian_times(self, move: Array, hessian_product: Array) -> Array:
+        return hessian_product if self.l2 is None else hessian_product + self.l2 * move
 
-    def violation(self, move: Array, push: Array) -> Array:
-        fall = self.hessian_times(move, push)
+    def violation(self, move: Array, hessian_product: Array) -> Array:
+        fall = self.hessian_times(move, hessian_product)
         least = xp.where(move < self.kink, self.slope_below, self.slope_above) - fall
         most = xp.where(move > self.kink, self.slope_above, self.slope_below) - fall
         if self.bounds is not None:

@@ -35,11 +35,11 @@ class GroupMoves(NamedTuple):
         move = move + reach / after * (self.unit * (rise / (after + before)) - move)
         return move * (stays / damping) - self.coef * (1 - stays)
 
-    def hessian_times(self, move: Array, push: Array) -> Array:
-        return push if self.l2 is None else push + self.l2 * move
+    def hessian_times(self, move: Array, hessian_product: Array) -> Array:
+        return hessian_product if self.l2 is None else hessian_product + self.l2 * move
 
-    def violation(self, move: Array, push: Array) -> Array:
-        return violation_by_step(self, move, push)
+    def violation(self, move: Array, hessian_product: Array) -> Array:
+        return violation_by_step(self, move, hessian_product)
 
     def moved(self, move: Array) -> Array:
         return xp.where(move == -self.coef, 0, self.exact + move)

@@ -160,10 +160,10 @@ class Grouped(Penalty):
         return replace(part, groups=places[groups], radius=self.radius[index], each=each)
 
     def value(self, coef: Array) -> Array:
-        return self._pull(coef) * coef + self._rest.value(coef)
+        return self._norm_slope(coef) * coef + self._rest.value(coef)
 
     def value_on(self, coef: Array, side: Array) -> Array:
-        return self._pull(coef) * coef + self._rest.value_on(coef, side)
+        return self._norm_slope(coef) * coef + self._rest.value_on(coef, side)
 
     def change(self, coef: Array, new: Array) -> Array:
         weight = self.radius[:, None]
@@ -172,7 +172,7 @@ class Grouped(Penalty):
         return self._radius * rise + self._rest.change(coef, new)
 
     def slope(self, coef: Array, side: Array) -> Array:
-        return self._pull(coef) + self._rest.slope(coef, side)
+        return self._norm_slope(coef) + self._rest.slope(coef, side)
 
     def threshold(self, direction: Array) -> Array:
         return self._radius + self._rest.l1
@@ -209,11 +209,13 @@ class Grouped(Penalty):
         return self.contact(coef, neg_grad)[0]
 
     def contact(self, coef: Array, neg_grad: Array) -> tuple[Array, Array]:
-        radius, pull = self._radius, self._pull(coef)
-        nearest, margin = self._rest.contact(coef, neg_grad - pull)
+        radius, norm_slope = self._radius, self._norm_slope(coef)
+        nearest, margin = self._rest.contact(coef, neg_grad - norm_slope)
         left = self._members(neg_grad - nearest)
         length, at_kink = self._length(left), ~self._is_active(coef) & (radius > 0)
-        nearest = nearest + xp.where(at_kink, left * xp.minimum(_per(radius, length), 1), pull)
+        nearest = nearest + xp.where(
+            at_kink, left * xp.minimum(_per(radius, length), 1), norm_slope
+        )
         count = group_sums(xp.ones_like(coef[:, :1]), self.groups)
         within = xp.maximum((radius - length) / xp.sqrt(count), margin)
         return nearest, xp.where(at_kink, within, margin)
@@ -277,7 +279,7 @@ class Grouped(Penalty):
     def _is_active(self, coef: Array) -> Array:
         return self._length(self.radius[:, None] * coef) > 0
 
-    def _pull(self, coef: Array) -> Array:
+    def _norm_slope(self, coef: Array) -> Array:
         """The norm's gradient, or 0 where it has none."""
         weighted = self.radius[:, None] * coef
         return self._radius * _per(weighted, self._length(weighted))

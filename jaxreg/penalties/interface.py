@@ -34,15 +34,15 @@ class Terms(NamedTuple):
 class Local(Protocol):
     """The objective as a function of a ``move`` away from some coefficients.
 
-    ``push`` is the loss's Hessian times the move, by which ``neg_grad`` has fallen.
+    ``hessian_product`` is the loss's Hessian times the move, by which ``neg_grad`` has fallen.
     """
 
     def prox(self, move: Array, step: Array, last: Array) -> Array:
         """Finish a gradient step from the move ``last``, which has yet to take the base's slope."""
 
-    def hessian_times(self, move: Array, push: Array) -> Array: ...
+    def hessian_times(self, move: Array, hessian_product: Array) -> Array: ...
 
-    def violation(self, move: Array, push: Array) -> Array:
+    def violation(self, move: Array, hessian_product: Array) -> Array:
         """The least downhill slope that a subgradient gives."""
 
     def moved(self, move: Array) -> Array:
@@ -96,7 +96,7 @@ class Penalty(ABC):
         """``h(coef) + h*(dual) - coef dual`` per coefficient, for a feasible ``dual``."""
 
     def around(self, coef: Array, neg_grad: Array, dtype: DTypeLike, free: Array | bool) -> Local:
-        """For moves in ``dtype``. Features that are not ``free`` stay put, if they get no push."""
+        """For moves in ``dtype``. A feature that is not ``free`` stays put if its product is 0."""
         return _ByProx(
             self, coef, xp.where(free, neg_grad, 0), self.curvature(coef).astype(dtype), free
         )
@@ -257,14 +257,14 @@ class Penalty(ABC):
 
     def entry_lams(self, null: Array, neg_grad: Array, diagonal: Array | None = None) -> Array:
         """For a lam of 1: the lam below which each coefficient leaves the null fit, or else 0."""
-        urge = xp.abs(neg_grad)
+        downhill = xp.abs(neg_grad)
         if self.bounded:
             up, down = (null >= 0) & (null < self.upper), (null <= 0) & (null > self.lower)
-            urge = xp.where(xp.where(neg_grad > 0, up, down), urge, 0)
+            downhill = xp.where(xp.where(neg_grad > 0, up, down), downhill, 0)
         resistance = xp.abs(self.slope(null, xp.sign(xp.where(null == 0, neg_grad, null))))
-        counted = (resistance > 0) & (urge > 0)
-        unresisted = xp.where((urge > 0) & ~self.is_free[:, None], xp.inf, 0)
-        return xp.where(counted, urge / xp.where(counted, resistance, 1), unresisted)
+        counted = (resistance > 0) & (downhill > 0)
+        unresisted = xp.where((downhill > 0) & ~self.is_free[:, None], xp.inf, 0)
+        return xp.where(counted, downhill / xp.where(counted, resistance, 1), unresisted)
 
 
 class _ByProx(NamedTuple):
@@ -281,19 +281,19 @@ class _ByProx(NamedTuple):
         new = self.penalty.clip(self.penalty.prox(point, step, self.moved(last)))
         return xp.where(self.free & (step > 0), (new - self.coef).astype(move.dtype), move)
 
-    def hessian_times(self, move: Array, push: Array) -> Array:
-        return push + self.curvature * move
+    def hessian_times(self, move: Array, hessian_product: Array) -> Array:
+        return hessian_product + self.curvature * move
 
-    def violation(self, move: Array, push: Array) -> Array:
-        return violation_by_step(self, move, push)
+    def violation(self, move: Array, hessian_product: Array) -> Array:
+        return violation_by_step(self, move, hessian_product)
 
     def moved(self, move: Array) -> Array:
         return landed(self.penalty, self.coef, move)
 
 
-def violation_by_step(local: Local, move: Array, push: Array) -> Array:
+def violation_by_step(local: Local, move: Array, hessian_product: Array) -> Array:
     """A unit step. Subgradients would magnify the rounding in a small group's direction."""
-    return local.prox(move - push, xp.ones((), move.dtype), move) - move
+    return local.prox(move - hessian_product, xp.ones((), move.dtype), move) - move
 
 
 def outer(by_feature: Array | None, by_lane: Array | None, absent: float) -> Array | float:

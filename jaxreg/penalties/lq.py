@@ -58,8 +58,8 @@ class Jumping(Tangent):
         return True
 
     def slope(self, coef: Array, side: Array) -> Array:
-        wall = side.astype(coef.dtype) * (self._level > 0) / xp.finfo(coef.dtype).eps
-        return xp.where(coef == 0, wall, super().slope(coef, side))
+        steepest = side.astype(coef.dtype) * (self._level > 0) / xp.finfo(coef.dtype).eps
+        return xp.where(coef == 0, steepest, super().slope(coef, side))
 
     def jump(self, coef: Array, neg_grad: Array, diagonal: Array) -> tuple[Array, Array]:
         diagonal = xp.maximum(diagonal, xp.finfo(coef.dtype).eps)
@@ -67,8 +67,10 @@ class Jumping(Tangent):
         free = coef + neg_grad / diagonal
 
         def step(_: Array, size: Array) -> Array:
-            pull = rate * q * _power(size, q - 1)
-            return size - (size - xp.abs(free) + pull) / (1 - (1 - q) * pull / size)
+            penalty_slope = rate * q * _power(size, q - 1)
+            return size - (size - xp.abs(free) + penalty_slope) / (
+                1 - (1 - q) * penalty_slope / size
+            )
 
         def gain(new: Array) -> Array:
             move = new - coef

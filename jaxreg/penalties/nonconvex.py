@@ -72,9 +72,9 @@ class Tangent(Penalty):
         return self.value(coef) + (at_bound if self.bounded else 0)
 
     def slope(self, coef: Array, side: Array) -> Array:
-        stretch, wall = self._stretch, 1 / xp.finfo(coef.dtype).eps
+        stretch, steepest = self._stretch, 1 / xp.finfo(coef.dtype).eps
         slope = self.shape.slope(stretch * coef, side.astype(coef.dtype), self._level)
-        return xp.clip(self._weight * stretch * slope, -wall, wall)
+        return xp.clip(self._weight * stretch * slope, -steepest, steepest)
 
     def threshold(self, direction: Array) -> Array:
         side = xp.where(direction < 0, -1, 1).astype(direction.dtype)
@@ -91,9 +91,12 @@ class Tangent(Penalty):
         ones = xp.ones_like(last)
         side = xp.where(last < 0, -ones, ones)
         rise = self.slope(last, side) - self.slope(0 * last, side)
-        bend = xp.maximum(xp.where(last == 0, 0, rise / last), xp.maximum(self.curvature(last), 0))
+        penalty_hessian = xp.maximum(
+            xp.where(last == 0, 0, rise / last), xp.maximum(self.curvature(last), 0)
+        )
         above, below = (
-            (point - step * (self.slope(at, side) - bend * at)) / (1 + step * bend)
+            (point - step * (self.slope(at, side) - penalty_hessian * at))
+            / (1 + step * penalty_hessian)
             for at, side in ((xp.maximum(last, 0), ones), (xp.minimum(last, 0), -ones))
         )
         above, below = xp.maximum(above, 0), xp.minimum(below, 0)

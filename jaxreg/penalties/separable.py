@@ -98,10 +98,10 @@ class Rescaled(Penalty):
         return jnp.where(unchecked & (excess > 0), excess / jnp.abs(dual), 0)
 
     def fenchel_gap(self, coef: Array, dual: Array) -> Array:
-        steepest, wall = self._steepest(dual), jnp.where(dual > 0, self.upper, self.lower)
+        steepest, bound = self._steepest(dual), jnp.where(dual > 0, self.upper, self.lower)
         within = jnp.clip(dual, -steepest, steepest) / self.strength
         best = jnp.where(self.strength > 0, self.shape.inverse_slope(within) / self.stretch, 0)
-        best = self.clip(jnp.where((jnp.abs(dual) > steepest) & jnp.isfinite(wall), wall, best))
+        best = self.clip(jnp.where((jnp.abs(dual) > steepest) & jnp.isfinite(bound), bound, best))
         return self.change(best, coef) - dual * (coef - best)
 
     def prox(self, point: Array, step: Array, last: Array) -> Array:

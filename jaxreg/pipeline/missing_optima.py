@@ -17,7 +17,7 @@ from jaxreg.solvers.null import (
     NullFit,
     may_have_free,
     null_at,
-    pinned_penalty,
+    only_free_penalty,
 )
 
 
@@ -25,26 +25,29 @@ def null_fit(
     problem: GlmProblem, data: Data, form: Form, fit_free: Exactly, exactly: Exactly
 ) -> tuple[GlmProblem, NullFit]:
     """As :func:`null.null_fit`. A loss with a corner keeps the null fit's multipliers."""
-    glm, (pinned, coef) = problem.design, pinned_penalty(problem.inner)
-    lost = xp.zeros(len(glm.unit), bool)
+    glm, (only_free, coef) = problem.design, only_free_penalty(problem.inner)
+    recedes = xp.zeros(len(glm.unit), bool)
     inexact = glm.loss.has_classes and data.offset is not None
-    if may_have_free(data, form) or pinned.bounded or inexact or glm.loss.has_corner:
-        coef, lost, slopes = fit_free(glm, pinned, coef, ~lost)
+    if may_have_free(data, form) or only_free.bounded or inexact or glm.loss.has_corner:
+        coef, recedes, slopes = fit_free(glm, only_free, coef, ~recedes)
         if slopes is not None:
             glm = glm.with_loss(glm.loss.rounded(slopes, glm.unit))
     # Whether there is an optimum depends on what a penalty leaves free, and not on its strength.
     if (even := problem.penalty(xp.ones_like(glm.unit)[None]).with_even_strength()) is not None:
         start = even.clip(xp.zeros_like(coef))
-        lost = lost | _recedes(glm, even, start, xp.ones_like(lost), exactly)
+        recedes = recedes | _recedes(glm, even, start, xp.ones_like(recedes), exactly)
+    recedes = recedes & ~_is_boxed(only_free, glm)
     if form.fit_intercept:
         lacking = glm.loss.lacks_intercept(by_target(glm.loss, glm.y), glm.weight)
-        lost = lost | any_class(lacking, glm.y)
+        recedes = recedes | any_class(lacking, glm.y)
     neg_grad = glm.neg_grad(glm.predictor(coef))
     if glm.loss.has_corner:
         # At exactly lam_max the minimisers form a segment, and rounding would drift along it.
         neg_grad = glm.neg_grad_of(glm.loss.corner[0]) * (1 + xp.sqrt(xp.finfo(coef.dtype).eps))
     null = null_at(problem.inner, coef, xp.where(problem.targets.used[None, :], neg_grad, 0))
-    return problem._replace(inner=problem.inner._replace(design=glm)), null._replace(lost=lost)
+    return problem._replace(inner=problem.inner._replace(design=glm)), null._replace(
+        recedes=recedes
+    )
 
 
 def with_missing_optima(
@@ -58,15 +61,26 @@ def with_missing_optima(
 ) -> Solution:
     """Marks the lanes whose objective falls for ever, where the search could not tell."""
     penalty, targets, coef = problem.penalty(lams), lane_targets(lams), solution.coef
-    assert null.lost is not None
-    # A penalty stops every direction but the free features', which the null fit has tried.
-    lost = null.lost[targets]
+    glm, status = problem.design.lanes(targets), solution.status
+    recedes = status == Status.NO_OPTIMUM
     if not by_newton:
-        start, glm = penalty.clip(null.coef[:, targets]), problem.design.lanes(targets)
-        lost = lost | _recedes(glm, penalty, start, lams.ravel() == 0, exactly)
-    if not penalty.is_convex and problem.design.may_recede:
-        lost = lost | _recedes_unchecked(problem.design.lanes(targets), penalty, coef, tol, exactly)
-    return solution._replace(status=xp.where(lost, Status.NO_OPTIMUM, solution.status))
+        start = penalty.clip(null.coef[:, targets])
+        recedes = recedes | _recedes(glm, penalty, start, lams.ravel() == 0, exactly)
+    if not penalty.is_convex and glm.may_recede:
+        recedes = recedes | _recedes_unchecked(glm, penalty, coef, tol, exactly)
+    # Within a box there is an optimum, but rounding hides the slope long before the bounds.
+    ending = xp.where(_is_boxed(penalty, glm), Status.STALLED, Status.NO_OPTIMUM)
+    # A penalty stops every direction but the free features', which the null fit has tried.
+    assert null.recedes is not None
+    status = xp.where(null.recedes[targets], Status.NO_OPTIMUM, xp.where(recedes, ending, status))
+    return solution._replace(status=status)
+
+
+def _is_boxed(penalty: Penalty, glm: Glm) -> Array:
+    """For each lane, whether every coefficient but the intercepts has two finite bounds."""
+    if not penalty.bounded:
+        return xp.zeros((), bool)
+    return xp.all(xp.isfinite(xp.asarray(penalty.upper - penalty.lower))[glm.n_classes :], axis=0)
 
 
 def _recedes_unchecked(
@@ -79,8 +93,8 @@ def _recedes_unchecked(
     """
     slope = xp.abs(penalty.slope(coef, xp.sign(coef)))
     is_level = ((coef != 0) & (slope * xp.abs(coef) <= tol)) | penalty.is_free[:, None]
-    pull = glm.loss.curvature(glm.predictor(coef), glm.y) * glm.weight[:, None, None]
-    on_tail = (pull * (glm.unit**2 / glm.scale)[None, None, :] < tol) & (glm.weight > 0)[
+    curvature = glm.loss.curvature(glm.predictor(coef), glm.y) * glm.weight[:, None, None]
+    on_tail = (curvature * (glm.unit**2 / glm.scale)[None, None, :] < tol) & (glm.weight > 0)[
         :, None, None
     ]
     in_doubt = xp.any(on_tail, axis=(0, 1))
@@ -97,4 +111,4 @@ def _recedes(glm: Glm, penalty: Penalty, start: Array, wanted: Array, exactly: E
     never = xp.zeros_like(wanted)
     if not glm.may_recede:
         return never
-    return if_any(wanted, lambda: exactly(glm, penalty, start, wanted).lost, never)
+    return if_any(wanted, lambda: exactly(glm, penalty, start, wanted).recedes, never)

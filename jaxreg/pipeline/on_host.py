@@ -103,8 +103,8 @@ def solve_exactly(design: Any, penalty: Any, start: Any, wanted: Any) -> Exact:
     stop = Stop(0, 0, _EXACT_STEPS, float(np.finfo(start.dtype).eps), design.may_recede)
     search_carefully(design, penalty, targets, found, wanted, stop)
     coef: Any = found.coef.T.astype(start.dtype)
-    lost: Any = found.ending == Ending.RECEDED
-    return Exact(coef, lost, _slopes(found.design_of(design, targets), coef))
+    recedes: Any = found.ending == Ending.RECEDED
+    return Exact(coef, recedes, _slopes(found.design_of(design, targets), coef))
 
 
 def solve_ridge(problem: Any, lams: Any, spectrum: Any, goal: Any) -> Solution:
@@ -127,9 +127,9 @@ def solve_ridge(problem: Any, lams: Any, spectrum: Any, goal: Any) -> Solution:
             own = found.coef[singular].T
             found.coef[singular] = spectral.of_least_norm(design, penalty.lanes(singular), own).T  # type: ignore[arg-type]
 
-    for mend in [refine] * spectral.REFINEMENTS + [factorise]:
+    for improve in [refine] * spectral.REFINEMENTS + [factorise]:
         _search_again(
-            lanes, found, proof, ~(proof.passes & (proof.violation_over_noise <= 1)), goal, mend
+            lanes, found, proof, ~(proof.passes & (proof.violation_over_noise <= 1)), goal, improve
         )
     solution = _solution(lanes, found, proof)
     return spectral.unless_undecided(design, solution)

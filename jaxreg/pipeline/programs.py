@@ -35,7 +35,7 @@ from jaxreg.search.structured.outcome import tol_scale
 from jaxreg.solvers.goal import Goal, Solution
 from jaxreg.solvers.plan import Controls, Plan, control_faults
 
-_BLUR_MARGIN = 16
+_ERROR_MARGIN = 16
 
 
 Finish = Callable[[Data, Setting, Fit, Controls], Fit]
@@ -206,13 +206,15 @@ def _with_true_objective(
     """A Gram matrix gives it as a difference of terms as large as the coefficients' squares.
     And a large ``y`` is rounded when its offset is subtracted."""
     coef = solution.coef
-    blur = xp.finfo(coef.dtype).eps * reduce_rows(sums=[coef**2])[0]
+    error = xp.finfo(coef.dtype).eps * reduce_rows(sums=[coef**2])[0]
     if data.offset is not None:
         size = xp.abs(problem.targets.centre / problem.targets.norm)
-        blur = blur + xp.finfo(coef.dtype).eps * xp.tile(size, len(blur) // len(size))
-    blurred = (blur > tol / _BLUR_MARGIN) & (blur > _BLUR_MARGIN * xp.finfo(coef.dtype).eps)
+        error = error + xp.finfo(coef.dtype).eps * xp.tile(size, len(error) // len(size))
+    is_inaccurate = (error > tol / _ERROR_MARGIN) & (
+        error > _ERROR_MARGIN * xp.finfo(coef.dtype).eps
+    )
     by_rows = partial(rss_by_rows, data, problem.features, problem.targets, coef)
-    rss = xp.where(blurred, if_any(blurred, by_rows, solution.rss), solution.rss)
+    rss = xp.where(is_inaccurate, if_any(is_inaccurate, by_rows, solution.rss), solution.rss)
     return solution._replace(rss=rss, objective=solution.objective + (rss - solution.rss) / 2)
 
 

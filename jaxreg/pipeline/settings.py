@@ -13,7 +13,7 @@ from jaxreg.backend.control import if_any, placeholder
 from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.way import is_at_once, xp
 from jaxreg.derivatives import anchors, glm, hinged, solution
-from jaxreg.derivatives.rules import modelled
+from jaxreg.derivatives.rules import with_model_derivatives
 from jaxreg.derivatives.solution import Found
 from jaxreg.designs.raw import has_square
 from jaxreg.faults import any_fault
@@ -97,7 +97,9 @@ class Setting(ABC):
         self, values: tuple, data: Data, lams: Array, found: Found, invalid: Array, plan: Plan
     ) -> tuple[Array, Array, Array]:
         """The coefficients, intercepts and objectives."""
-        return modelled(values, partial(self._fit_model, plan=plan), (data, lams), found, invalid)
+        return with_model_derivatives(
+            values, partial(self._fit_model, plan=plan), (data, lams), found, invalid
+        )
 
     def iteration_limit(self, asked: Array) -> Array | int:
         return asked
@@ -118,7 +120,9 @@ class Setting(ABC):
             decompose = partial(spectral.decompose, problem)
             spectrum = if_any(problem.l1_ratio == 0, decompose, placeholder(decompose))
         model = partial(anchors.spectrum_model, plan=plan)
-        scale, values = modelled(spectrum[:2], model, data, (problem, spectrum), self.invalid)
+        scale, values = with_model_derivatives(
+            spectrum[:2], model, data, (problem, spectrum), self.invalid
+        )
         return grid.ridge_span(problem, spectrum._replace(scale=scale, values=values))
 
 
@@ -229,7 +233,9 @@ class _FromNull(Setting):
     def lam_max(self, data: Data, plan: Plan) -> Array:
         top = xp.where(self.invalid, xp.nan, self.null.lam_max)
         model = partial(self._lam_max_model, plan=plan)
-        return modelled(top, model, data, (self.problem, self.null.coef), self.invalid)
+        return with_model_derivatives(
+            top, model, data, (self.problem, self.null.coef), self.invalid
+        )
 
     @abstractmethod
     def _in_blocks(self, lanes: walk.Grid, goal: Goal, plan: Plan) -> Solution: ...
@@ -331,7 +337,9 @@ class Structured(Setting):
     ) -> tuple[Array, Array, Array]:
         points = Point(found.solution.coef, found.solution.multipliers)  # type: ignore[arg-type]
         model = partial(hinged.fit_model, plan=plan, method=self.method)
-        return modelled(values, model, (data, lams), (self._structure, found.lams, points), invalid)
+        return with_model_derivatives(
+            values, model, (data, lams), (self._structure, found.lams, points), invalid
+        )
 
     def with_near_copies_marked(self, data: Data, lams: Array) -> Self:
         marked = structured.with_near_copies_marked(self._structure, data, lams)

@@ -13,7 +13,7 @@ from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import is_at_once, xp
 from jaxreg.certificate.verdict import status_of_proof
 from jaxreg.derivatives import hinged
-from jaxreg.derivatives.rules import modelled
+from jaxreg.derivatives.rules import with_model_derivatives
 from jaxreg.designs.operator import operator_flatness
 from jaxreg.designs.raw import Raw
 from jaxreg.faults import nan_where
@@ -213,4 +213,6 @@ def lam_max(data: Data, plan: Plan, invalid: Array) -> Array:
 
     top, *found = for_each(of_target, xp.arange(data.n_targets))
     model = partial(hinged.lam_max_model, plan=plan, method=method)
-    return modelled(top * nan_where(invalid, top), model, data, (structure, *found), invalid)
+    return with_model_derivatives(
+        top * nan_where(invalid, top), model, data, (structure, *found), invalid
+    )

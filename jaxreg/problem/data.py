@@ -155,8 +155,8 @@ def option_faults(data: Data) -> Faults:
         faults |= fault_unless(1, "weights must not all be zero", xp.any(weights > 0))
     if data.offset is not None:
         offset = data.offset.reshape(-1, data.offset.shape[-1] if data.offset.ndim > 1 else 1)
-        spoilt = any_row(~xp.isfinite(offset))
-        faults |= fault_where(0, "offset holds NaN or infinity", spoilt)
+        is_not_finite = any_row(~xp.isfinite(offset))
+        faults |= fault_where(0, "offset holds NaN or infinity", is_not_finite)
     if factor is not None:
         faults |= fault_unless(0, "penalty_factor must not be negative or NaN", factor >= 0)
     lower = -xp.inf if data.lower is None else data.lower

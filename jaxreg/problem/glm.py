@@ -20,7 +20,7 @@ from jaxreg.losses.interface import Loss, RowTerms
 _INTERCEPT_STEPS = 3  # two to square the error, and one to judge the second
 _MOST_SHARED = 1200  # features, beyond which a whole Hessian costs more than it saves
 _CHUNK_ELEMENTS = 2**15
-_MOST_BLUR = 100  # products sum in blocks, so their error stops growing
+_MOST_ROUNDINGS = 100  # products sum in blocks, so their error stops growing
 
 
 class Glm(NamedTuple):
@@ -193,7 +193,7 @@ class Glm(NamedTuple):
             slack=slack,
             mean_curvature=mean_curvature,
             reach=base_size * self.scale / self.unit / self.n_classes,
-            summation_error=min(len(self.weight) ** 0.5, _MOST_BLUR) * slope_size * self.unit,
+            summation_error=min(len(self.weight) ** 0.5, _MOST_ROUNDINGS) * slope_size * self.unit,
             has_corner=self.has_corner,
         )
         return Evaluation(neg_grad, 2 * at.excess, xp.zeros_like(coef), at)

@@ -253,8 +253,8 @@ def _units(
     if loss.is_robust:
         # A gross outlier would loosen `tol` until the other rows did not matter.
         eps, missed = xp.finfo(y.dtype).eps, xp.abs(y)
-        blur = eps * (xp.abs(level) / 8 + eps * xp.max(missed, axis=0))  # from finding the level
-        counted = (weight[:, None] > 0) & xp.any(missed > blur[None], axis=1)
+        error = eps * (xp.abs(level) / 8 + eps * xp.max(missed, axis=0))  # from finding the level
+        counted = (weight[:, None] > 0) & xp.any(missed > error[None], axis=1)
         ordered = xp.sort(xp.where(counted, excess, xp.inf), axis=0)
         place = xp.maximum(xp.sum(counted, axis=0) - 1, 0) * 9 // 10
         typical = xp.take_along_axis(ordered, place[None, :], axis=0)[0]

@@ -45,7 +45,7 @@ def nearly_unpenalised(penalty: Penalty, n_classes: int) -> Array:
 
 class _Probing(NamedTuple):
     flat: Array  # what is left of the random probes
-    push: Array  # the Gram matrix times that
+    gram_product: Array  # the Gram matrix times that
     jitter: Array
     n_passes: Array  # over the rows
     has_near_copies: Array
@@ -72,24 +72,26 @@ def has_near_copies(
 
         def by_rows(flat: Array) -> tuple[Array, Array]:
             whole = put(xp.zeros((len(among), _PROBES), dtype), chosen, factor * flat)
-            push, squares, mean = summed(partial(_products, whole))
+            gram_product, squares, mean = summed(partial(_products, whole))
             # Rounding in the columns' means leaves a constant, which an intercept takes up.
             squares = xp.sum(squares - xp.where(any_row(features.centre != 0), mean**2, 0))
-            return factor * take(push, chosen), squares
+            return factor * take(gram_product, chosen), squares
 
         def one_step(state: _Probing) -> _Probing:
-            flat = state.flat - by_cholesky(gram, used, state.jitter + 0 * factor[:, 0])(state.push)
+            flat = state.flat - by_cholesky(gram, used, state.jitter + 0 * factor[:, 0])(
+                state.gram_product
+            )
             (size,) = reduce_rows(sums=[flat.ravel() ** 2])
             # Dummies repeat a few values, so a sum's roundings pile up and can outweigh the jitter.
             has_failed = xp.isnan(size)
             is_retried = has_failed & (state.jitter < _MOST_JITTER * eps)
             is_flat = ~has_failed & ((size >= _RESOLVED) | (state.n_passes > 0))
-            push, squares = if_any(
-                is_flat, partial(by_rows, flat), (state.push, xp.zeros_like(size))
+            gram_product, squares = if_any(
+                is_flat, partial(by_rows, flat), (state.gram_product, xp.zeros_like(size))
             )
             return _Probing(
                 xp.where(has_failed, state.flat, flat),
-                xp.where(is_flat, push, state.push),
+                xp.where(is_flat, gram_product, state.gram_product),
                 xp.where(has_failed, 10 * state.jitter, state.jitter),
                 xp.where(is_flat | is_retried, state.n_passes + is_flat, _PASSES),
                 has_failed
@@ -133,19 +135,21 @@ def _products(coef: Array, weight: Array, columns: Matrix) -> tuple[Array, ...]:
 def rss_by_rows(data: Data, features: Scaling, targets: Scaling, coef: Array) -> Array:
     """In the normal form, for the lanes of an (L, T) grid."""
     rows, (y, offset) = data.rows, data.target_columns
-    lost = []
+    rounded_away = []
     if data.offset is not None:  # Knuth's two-sum gives what subtracting the offset rounded away.
         taken = y - rows.Y
-        lost = [(y - (rows.Y + taken)) + (taken - offset)]
+        rounded_away = [(y - (rows.Y + taken)) + (taken - offset)]
     coef = coef / features.norm[:, None]
 
-    def squares(weight: Array, X: Array, Y: Array, *lost: Array) -> Array:
-        target = sum(lost, targets.centred(Y)) / targets.norm[None, :]
+    def squares(weight: Array, X: Array, Y: Array, *rounded_away: Array) -> Array:
+        target = sum(rounded_away, targets.centred(Y)) / targets.norm[None, :]
         fitted = raw.fitted(X, features, coef).reshape(len(X), -1, Y.shape[1])
         missed = xp.where(weight[:, None, None] > 0, target[:, None] - fitted, 0)
         return row_mean(weight, missed**2).ravel()
 
-    return raw.over_rows(squares, _chunk(rows, max(coef.shape)), rows.weight, rows.X, rows.Y, *lost)
+    return raw.over_rows(
+        squares, _chunk(rows, max(coef.shape)), rows.weight, rows.X, rows.Y, *rounded_away
+    )
 
 
 def fitted_squares(rows: Rows, features: Scaling, coef: Array) -> Array:

@@ -15,7 +15,7 @@ from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.indexing import put
 from jaxreg.backend.programs import NEEDS_JAX, Work, program
 from jaxreg.backend.way import xp
-from jaxreg.derivatives.rules import modelled
+from jaxreg.derivatives.rules import with_model_derivatives
 from jaxreg.faults import Faults, nan_where
 from jaxreg.outputs.described import Described, Schema, pytree
 from jaxreg.pipeline import programs
@@ -117,7 +117,7 @@ def run(
     else:
         fit = _refit_by_candidate(fixed, controls, groups, bands, best, plan)
         model, invalid = partial(_differentiable_fit, plan=plan), status == Status.INVALID_INPUT
-        values = modelled(
+        values = with_model_derivatives(
             (fit.coef, fit.intercept, fit.objective), model, inputs[0], inputs[1:], invalid
         )
         fit = replace(fit, coef=values[0], intercept=values[1], objective=values[2])

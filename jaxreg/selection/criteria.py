@@ -83,10 +83,10 @@ def _of_likelihood(
         dispersion = xp.broadcast_to(dispersion, lams.shape).ravel()
     else:
         dispersion = loss.dispersion(glm.y, weights[:, None, None], deviance)
-    surprise = loss.surprise(glm.y, weights[:, None, None], dispersion[None, None, :])
-    if surprise is None:
+    saturated_nll = loss.saturated_nll(glm.y, weights[:, None, None], dispersion[None, None, :])
+    if saturated_nll is None:
         raise ValueError(f"AIC and BIC need a likelihood, and the {loss.name} loss has none")
-    deviance = deviance / dispersion + 2 * xp.sum(surprise, axis=(0, 1))
+    deviance = deviance / dispersion + 2 * xp.sum(saturated_nll, axis=(0, 1))
 
     model, mean_curvature = glm.model(eta, None)
     inner = problem.inner._replace(l1_ratio=fit.l1_ratio.reshape(lams.shape))

@@ -19,7 +19,7 @@ from jaxreg.backend.reductions import row_mean
 from jaxreg.backend.way import xp
 from jaxreg.certificate.gap import kernel_gap
 from jaxreg.certificate.verdict import status_of_proof
-from jaxreg.derivatives.rules import modelled, pinned
+from jaxreg.derivatives.rules import with_derivatives_of, with_model_derivatives
 from jaxreg.designs.scaling import Scaling, measure, root
 from jaxreg.faults import Faults, any_fault, fault_unless, fault_where, nan_where
 from jaxreg.pipeline.grid import Span, log_grid
@@ -136,7 +136,9 @@ def run(
             *stop_gradient((system, lams)), spectrum, shares(stop_gradient(data.row_weights))
         )
         model = partial(_left_out_model, plan=plan)
-        scores = modelled(scores, model, (data, lams), spectrum, any_fault(faults, grid.shape))
+        scores = with_model_derivatives(
+            scores, model, (data, lams), spectrum, any_fault(faults, grid.shape)
+        )
         mean, se, extra = scores.mean, scores.se, {"gcv": scores.gcv, "df": scores.df}
     else:
         splits = settle(folds, data)
@@ -173,7 +175,7 @@ def _normalised(data: Data, plan: Plan) -> tuple[Data, Scaling]:
     Y = targets.centred(data.target_columns[0]) / targets.norm[None, :]
     # The equations use each weight's square root, so the derivative is NaN at a weight of 0.
     if weights is not None:
-        weights = pinned(weights, weights * nan_where(weights == 0, weights))
+        weights = with_derivatives_of(weights, weights * nan_where(weights == 0, weights))
     K, y = (data.X + data.X.T) / 2, Y.reshape(data.y.shape)
     return data._replace(X=K, y=y, weights=weights), targets
 
@@ -259,7 +261,9 @@ def _held_out(
         fitted = dot(to_rows / (spectrum.values + lam)[None, :], along)
         return row_mean(share, (centred_y - fitted) ** 2)
 
-    errors = modelled(for_each(at, fixed_lams), _held_out_model, given, spectrum, invalid)
+    errors = with_model_derivatives(
+        for_each(at, fixed_lams), _held_out_model, given, spectrum, invalid
+    )
     faults = empty_fault(data, training_data(data, splits, None, fold)[0])
     return errors, fixed_lams >= spectrum.least_lam(tol), faults
 

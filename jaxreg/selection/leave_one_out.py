@@ -11,7 +11,7 @@ from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.programs import Work, program
 from jaxreg.backend.reductions import row_mean
 from jaxreg.backend.way import xp
-from jaxreg.derivatives.rules import modelled
+from jaxreg.derivatives.rules import with_model_derivatives
 from jaxreg.designs.scaling import root
 from jaxreg.faults import Faults, any_fault, fault_unless, nan_where
 from jaxreg.pipeline import programs
@@ -67,7 +67,7 @@ def run(
         fixed_data, setting, fixed_lams, tol, invalid, at_once, plan
     )
     model = partial(_differentiable_scores, at_once=at_once, plan=plan)
-    scores = modelled(scores, model, (data, lams), problem, invalid)
+    scores = with_model_derivatives(scores, model, (data, lams), problem, invalid)
     nan_if_failed = nan_where(invalid | ~is_accurate, lams)
     mean, se, gcv = (a * problem.targets.norm[None, :] ** 2 * nan_if_failed for a in scores[:3])
 

@@ -11,7 +11,7 @@ from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import row_mean
 from jaxreg.backend.way import platform, xp
-from jaxreg.derivatives.rules import modelled
+from jaxreg.derivatives.rules import with_model_derivatives
 from jaxreg.designs.interface import Chain
 from jaxreg.faults import any_fault, nan_where
 from jaxreg.losses.squared import Gaussian
@@ -119,7 +119,9 @@ def ridge_outcomes(
     errors, status, faults, _ = for_each(one_fold, xp.arange(splits.n_folds))
     model = partial(_differentiable_errors, plan=plan, error=error)
     invalid = status == Status.INVALID_INPUT
-    return Outcomes(modelled(errors, model, given, (splits, controls), invalid), status, faults)
+    return Outcomes(
+        with_model_derivatives(errors, model, given, (splits, controls), invalid), status, faults
+    )
 
 
 def _squares_are_cheaper(view: Rotated, n_lams: int) -> bool:

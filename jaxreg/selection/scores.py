@@ -8,7 +8,7 @@ from jax import Array
 from jaxreg.backend.hints import stop_gradient
 from jaxreg.backend.products import dot
 from jaxreg.backend.way import is_at_once, xp
-from jaxreg.derivatives.rules import pinned
+from jaxreg.derivatives.rules import with_derivatives_of
 from jaxreg.designs import raw
 from jaxreg.losses.interface import Loss
 from jaxreg.problem.normal_form import NormalForm
@@ -80,7 +80,7 @@ def _about_training_means(path: Fit, problem: NormalForm) -> tuple[Array, Array]
     coef = path.coef.swapaxes(0, 1).reshape(path.coef.shape[1], -1)
     level = path.intercept + dot(problem.features.centre, coef).reshape(path.intercept.shape)
     if problem.exact_level is not None:
-        level = pinned(xp.broadcast_to(problem.exact_level, level.shape), level)
+        level = with_derivatives_of(xp.broadcast_to(problem.exact_level, level.shape), level)
     return coef, level
 
 

@@ -23,35 +23,37 @@ _FEW = 256  # features beyond 2n that cost less to factorise than to eliminate
 def with_face_solver(
     design: Hessian,
     face: Array,
-    bend: PenaltyHessian,
+    penalty_hessian: PenaltyHessian,
     use: Callable[[Solve, Array], Array],
     rhs: Array,
     capacities: Sequence[int],
     is_convex: bool = True,
 ) -> Array:
-    """``use(solve, rhs)`` for one lane, where ``solve`` inverts ``Z'Z`` plus the ``bend``.
+    """``use(solve, rhs)`` for one lane, where ``solve`` inverts the Hessian on the face.
 
     ``rhs`` and the result are (p, m), and rows off the face come back 0. A failed factorisation
     gives NaN.
     """
-    n_features, diagonal = face.shape[0], bend.diagonal
+    n_features, diagonal = face.shape[0], penalty_hessian.diagonal
     rhs = xp.where(face[:, None], rhs, 0)
 
     def solve_at(capacity: int) -> Array:
         is_wide = capacity > 2 * design.max_rank + _FEW
-        is_eliminable = design.has_root and is_convex and bend.vector is None
+        is_eliminable = design.has_root and is_convex and penalty_hessian.vector is None
         if is_wide and is_eliminable and design.max_rank <= design.most_factorised:
             return use(by_elimination(*design.root_columns(), face, diagonal), rhs)
         most = MOST_FACTORISED if is_wide else design.most_factorised
-        if capacity > most and bend.pattern is None:
+        if capacity > most and penalty_hessian.pattern is None:
             return iteratively(capacity)
         if capacity == n_features:
-            return use(by_cholesky(bend.added_to(design.full_gram()), face, diagonal), rhs)
+            return use(
+                by_cholesky(penalty_hessian.added_to(design.full_gram()), face, diagonal), rhs
+            )
         chosen = flagged_first(members, capacity)
         # One gather in place of three.
         part = take(xp.column_stack([members, diagonal, rhs]), chosen)
         solve = by_cholesky(
-            bend.added_to(design.subgram(chosen), chosen), part[:, 0] > 0, part[:, 1]
+            penalty_hessian.added_to(design.subgram(chosen), chosen), part[:, 0] > 0, part[:, 1]
         )
         return put(xp.zeros_like(rhs), chosen, use(solve, part[:, 2:]), unique=True)
 
@@ -61,8 +63,10 @@ def with_face_solver(
         part, used = design if is_all else design.subset(chosen), face[chosen, None]
 
         def product(direction: Array) -> Array:
-            bent = bend.apply(put(xp.zeros_like(rhs), chosen, direction, unique=True))
-            return xp.where(used, part.apply(direction) + bent[chosen], 0)
+            of_penalty = penalty_hessian.apply(
+                put(xp.zeros_like(rhs), chosen, direction, unique=True)
+            )
+            return xp.where(used, part.apply(direction) + of_penalty[chosen], 0)
 
         solve = by_conjugate_gradients(product, 1 + xp.maximum(diagonal[chosen], 0))
         return put(xp.zeros_like(rhs), chosen, use(solve, rhs[chosen]), unique=True)
@@ -81,19 +85,19 @@ def by_elimination(root: Matrix, scale: Array, face: Array, diagonal: Array) -> 
     """
     n_rows, scale = root.shape[1], scale[:, None]
     _, kept = top_k(xp.where(face, -diagonal, -xp.inf).astype(xp.float32), n_rows)
-    give = put(xp.where(face, 1 / diagonal, 0), kept, 0)
+    inverse_diagonal = put(xp.where(face, 1 / diagonal, 0), kept, 0)
     everything = xp.ones(n_rows, bool)
-    kernel = root.kernel(xp.sqrt(give)) * (scale * scale.T)
-    by_kernel = by_cholesky(kernel, everything, xp.ones_like(give[:n_rows]))
+    kernel = root.kernel(xp.sqrt(inverse_diagonal)) * (scale * scale.T)
+    by_kernel = by_cholesky(kernel, everything, xp.ones_like(inverse_diagonal[:n_rows]))
     columns = xp.where(face[kept, None], root.take(kept).dense() * scale.T, 0)
     filtered = by_kernel(columns.T)
     by_schur = by_cholesky(dot(columns, filtered), face[kept], diagonal[kept])
 
     def solve(rhs: Array) -> Array:
-        fitted = by_kernel(scale * root.combine(give[:, None] * rhs))
+        fitted = by_kernel(scale * root.combine(inverse_diagonal[:, None] * rhs))
         direct = by_schur(rhs[kept] - dot(columns, fitted))
         fitted = fitted + dot(filtered, direct)
-        return put(give[:, None] * (rhs - root.products(scale * fitted)), kept, direct)
+        return put(inverse_diagonal[:, None] * (rhs - root.products(scale * fitted)), kept, direct)
 
     return solve
 
@@ -101,7 +105,7 @@ def by_elimination(root: Matrix, scale: Array, face: Array, diagonal: Array) -> 
 def solve_on_faces(
     design: Hessian,
     face: Array,
-    bend: PenaltyHessian,
+    penalty_hessian: PenaltyHessian,
     jitter: Array,
     rhs: Array,
     capacities: Sequence[int],
@@ -120,7 +124,7 @@ def solve_on_faces(
         return repeat(2, lambda _, x: solve(rhs + jitter * x), xp.zeros_like(rhs))
 
     def one_lane(lane: Array, face: Array, jitter: Array, rhs: Array) -> Array:
-        use, own = partial(refined, jitter), bend.lane(lane).plus(jitter)
+        use, own = partial(refined, jitter), penalty_hessian.lane(lane).plus(jitter)
         return with_face_solver(design.alone(lane), face, own, use, rhs, capacities, is_convex)
 
     lanes = xp.arange(face.shape[1])
@@ -129,5 +133,7 @@ def solve_on_faces(
     face, rhs = face.T, rhs.swapaxes(0, 1)
     if face.shape[1] > TINY:
         return vmap(one_lane)(lanes, face, jitter, rhs).swapaxes(0, 1)
-    solve = by_cholesky(bend.added_to(design.grams()), face, bend.diagonal.T + jitter[:, None])
+    solve = by_cholesky(
+        penalty_hessian.added_to(design.grams()), face, penalty_hessian.diagonal.T + jitter[:, None]
+    )
     return refined(jitter[:, None, None], solve, xp.where(face[..., None], rhs, 0)).swapaxes(0, 1)

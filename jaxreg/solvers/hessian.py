@@ -20,12 +20,12 @@ _FAINTEST = 6  # the same, where the penalty's curvature is known to be that sma
 def pseudo_solve(
     design: Hessian,
     face: Array,
-    bend: PenaltyHessian,
+    penalty_hessian: PenaltyHessian,
     rhs: Array,
     schedule: Schedule,
     is_convex: bool = True,
 ) -> Array:
-    """The pseudo-inverse of ``Z'Z`` plus the ``bend`` on one lane's face, times (p, m) ``rhs``.
+    """The pseudo-inverse of the objective's Hessian on one lane's face, times (p, m) ``rhs``.
 
     One factorisation, with ``damping`` on its diagonal, is applied four times. An eigenvalue far
     above the damping is then inverted, and one far below it is dropped.
@@ -33,7 +33,9 @@ def pseudo_solve(
     eps, capacities = xp.finfo(rhs.dtype).eps, schedule.face_capacities(design, len(face))
     probe = xp.where(face[:, None], probes(len(face), 1, rhs.dtype), 0)
     # A weak ridge term makes small eigenvalues, which are real and must be kept.
-    weakest = xp.min(xp.where(face & (bend.diagonal > 0), bend.diagonal, xp.inf))
+    weakest = xp.min(
+        xp.where(face & (penalty_hessian.diagonal > 0), penalty_hessian.diagonal, xp.inf)
+    )
     least_regular = xp.clip(weakest / (4 * eps), _FAINTEST, _SINGULAR)
 
     def attempt(damping: Array) -> tuple[Array, Array]:
@@ -50,7 +52,7 @@ def pseudo_solve(
 
         both = xp.column_stack([probe, rhs])
         both = with_face_solver(
-            design, face, bend.plus(damping), filtered, both, capacities, is_convex
+            design, face, penalty_hessian.plus(damping), filtered, both, capacities, is_convex
         )
         # The probe comes back multiplied by q^4.
         regular = xp.linalg.norm(both[:, 0]) < (4 / least_regular) ** 4
@@ -68,7 +70,7 @@ def pseudo_solve(
 def solve_lanes(
     design: Hessian,
     face: Array,
-    bend: PenaltyHessian,
+    penalty_hessian: PenaltyHessian,
     rhs: Array,
     live: Array,
     schedule: Schedule,
@@ -83,7 +85,7 @@ def solve_lanes(
 
         def solved() -> Array:
             return pseudo_solve(
-                design.alone(lane), own, bend.lane(lane), column, schedule, is_convex
+                design.alone(lane), own, penalty_hessian.lane(lane), column, schedule, is_convex
             )
 
         return if_any(live[lane], solved, xp.zeros_like(column))[:, 0]

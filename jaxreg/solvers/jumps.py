@@ -30,8 +30,8 @@ def best_jump(design: Smooth, penalty: Penalty, coef: Array) -> Jump:
 
     def objective(share: Array) -> Array:
         point = xp.where(xp.isnan(share), coef, jumped(share))
-        _, rss, less, _ = design.evaluate(point)
-        return rss / 2 + reduce_rows(sums=[penalty.value(point) - less / 2])[0]
+        _, rss, explained_terms, _ = design.evaluate(point)
+        return rss / 2 + reduce_rows(sums=[penalty.value(point) - explained_terms / 2])[0]
 
     shares = xp.array([*_TOGETHER, xp.nan], coef.dtype)
     values = for_each(objective, shares)

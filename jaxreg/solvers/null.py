@@ -17,7 +17,7 @@ class NullFit(NamedTuple):
     coef: Array  # (p, T)
     neg_grad: Array  # there
     lam_max: Array  # (T,)
-    lost: Array | None = None  # (T,) the loss falls for ever along the free features
+    recedes: Array | None = None  # (T,) the loss falls for ever along the free features
 
     def in_place_of(self, starts: Array, is_null: Array) -> Array:
         """A start for each lane of an (L, T) grid."""
@@ -28,7 +28,7 @@ class Exact(NamedTuple):
     """Fits by Newton steps that went on until rounding stopped them."""
 
     coef: Array
-    lost: Array  # the loss falls for ever
+    recedes: Array  # the loss falls for ever
     slopes: Array | None  # each row's, for a loss with a corner
 
 
@@ -43,24 +43,28 @@ def may_have_free(data: Data, form: Form) -> bool:
 
 def null_fit(problem: Problem, with_free: bool, exactly: Exactly) -> NullFit:
     """Penalised coefficients as near 0 as their bounds allow, and the free ones fitted."""
-    design, (pinned, coef) = problem.design, pinned_penalty(problem)
+    design, (only_free, coef) = problem.design, only_free_penalty(problem)
     if with_free:
-        coef = exactly(design, pinned, coef, xp.ones(coef.shape[1], bool)).coef
-    neg_grad = design.neg_grad_at(coef) if with_free or pinned.bounded else design.null_neg_grad()
+        coef = exactly(design, only_free, coef, xp.ones(coef.shape[1], bool)).coef
+    neg_grad = (
+        design.neg_grad_at(coef) if with_free or only_free.bounded else design.null_neg_grad()
+    )
     if with_free:  # they may leave nothing but rounding, which must not pass for a lam_max
         noise = xp.finfo(coef.dtype).eps * xp.sqrt(xp.sum(coef**2, axis=0))
         neg_grad = xp.where(xp.abs(neg_grad) <= 4 * noise[None, :], 0, neg_grad)
     return null_at(problem, coef, neg_grad)
 
 
-def pinned_penalty(problem: Problem) -> tuple[Penalty, Array]:
+def only_free_penalty(problem: Problem) -> tuple[Penalty, Array]:
     """A penalty that lets only the free features move, and the coefficients nearest 0."""
     ones, factor = xp.ones_like(problem.design.total), problem.factors.either
     # No gradient in the normal form comes near this threshold.
-    wall = xp.where(factor > 0, 1 / xp.finfo(ones.dtype).eps, 0).astype(ones.dtype)
+    threshold = xp.where(factor > 0, 1 / xp.finfo(ones.dtype).eps, 0).astype(ones.dtype)
     by_lane = Terms(ones, None, *problem.penalty(ones[None, :]).by_lane[2:])
-    pinned = ElasticNet(problem.factors._replace(l1=wall, l2=None), by_lane, problem.flatness)
-    return pinned, pinned.clip(xp.zeros((len(factor), len(ones)), ones.dtype))
+    only_free = ElasticNet(
+        problem.factors._replace(l1=threshold, l2=None), by_lane, problem.flatness
+    )
+    return only_free, only_free.clip(xp.zeros((len(factor), len(ones)), ones.dtype))
 
 
 def null_at(problem: Problem, coef: Array, neg_grad: Array) -> NullFit:

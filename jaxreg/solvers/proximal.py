@@ -23,7 +23,7 @@ _AFTER_OVERFLOW = 16  # times the curvature that was assumed
 
 class Point(NamedTuple):
     move: Array
-    push: Array  # Z'Z move, by which the negative gradient has fallen
+    hessian_product: Array  # Z'Z move, by which the negative gradient has fallen
 
 
 class Descent(NamedTuple):
@@ -69,20 +69,22 @@ def checked(
     """Learn from a burst's last step. Also flags the lanes that have diverged: their steps were too
     long, and left a larger violation than ``state`` has."""
     last, slope = Point(*map(xp.subtract, point, before)), base.violation(*point)
-    move_squared, push_squared, work, curvature, progress, violation = reduce_rows(
+    move_squared, product_squared, work, curvature, progress, violation = reduce_rows(
         sums=[
             last.move**2,
-            xp.where(last.move == 0, 0, last.push) ** 2,
-            last.move * last.push,
+            xp.where(last.move == 0, 0, last.hessian_product) ** 2,
+            last.move * last.hessian_product,
             last.move * base.hessian_times(*last),
             last.move * slope,
         ],
         maxima=[xp.abs(slope)],
     )
     # A drift along flat directions would hide a steep one from `work / move_squared`.
-    observed = push_squared / (xp.abs(work) + xp.sqrt(push_squared) * xp.sqrt(move_squared) / 10)
+    observed = product_squared / (
+        xp.abs(work) + xp.sqrt(product_squared) * xp.sqrt(move_squared) / 10
+    )
     observed = xp.where(
-        xp.isfinite(move_squared + push_squared), observed, _AFTER_OVERFLOW * state.steepest
+        xp.isfinite(move_squared + product_squared), observed, _AFTER_OVERFLOW * state.steepest
     )
     observed = xp.minimum(xp.where((count > 0) & (observed > 0), observed, 0), ceiling)
     has_diverged = (

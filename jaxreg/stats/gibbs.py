@@ -30,7 +30,7 @@ from jaxreg.outputs.tabular import Table, of_columns
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
 from jaxreg.problem.status import Status
-from jaxreg.single_target import USE_FLOAT64, Outcome, spoil, status_of
+from jaxreg.single_target import USE_FLOAT64, Outcome, nan_if_faulty, status_of
 from jaxreg.stats.columns import Columns
 
 _MAX_R_HAT = 1.05  # the largest split R-hat that counts as converged
@@ -178,7 +178,7 @@ def _run(
     draws = coef, level - dot(coef, problem.features.centre), (sigma * noise_unit) ** 2, r_hat
     status = jnp.where(jnp.all(r_hat <= _MAX_R_HAT), Status.CONVERGED, Status.MAX_ITER)
     status = status_of(faults, jnp.where(jnp.all(sound), status, Status.STALLED))
-    return Draws(status, *spoil(faults, draws)), faults
+    return Draws(status, *nan_if_faulty(faults, draws)), faults
 
 
 def _draw_coef_tall(

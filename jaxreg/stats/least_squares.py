@@ -23,7 +23,7 @@ from jaxreg.outputs.tabular import Table, of_columns
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
 from jaxreg.problem.status import Status
-from jaxreg.single_target import Outcome, spoil, status_of
+from jaxreg.single_target import Outcome, nan_if_faulty, status_of
 from jaxreg.stats.columns import RESOLVED, Columns
 from jaxreg.stats.inference import interval_about
 
@@ -173,7 +173,7 @@ def _run(data: Data, *, form: Form) -> tuple[LeastSquares, Faults]:
         "vif": vif,
     }
     measures = {"spectrum": roots**2, "condition_number": roots[0] / roots[-1], "df": df}
-    parts = spoil(faults, estimates) | spoil(problem.faults, measures)
+    parts = nan_if_faulty(faults, estimates) | nan_if_faulty(problem.faults, measures)
     return LeastSquares(status_of(faults, status), **parts), faults
 
 

@@ -28,7 +28,7 @@ from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
 from jaxreg.problem.status import Status
 from jaxreg.scalar_search import minimise_each
-from jaxreg.single_target import Outcome, spoil, status_of
+from jaxreg.single_target import Outcome, nan_if_faulty, status_of
 from jaxreg.stats.columns import RESOLVED, Axes, Columns
 
 _GRID_SIZE = 512  # the number of lams at which the evidence is first evaluated
@@ -226,7 +226,7 @@ def _run(
         "_level_var": form.fit_intercept * noise / total,
     }
     status = status_of(faults, jnp.where(at_edge, Status.NO_OPTIMUM, Status.CONVERGED))
-    return NormalPosterior(status, **spoil(faults, parts)), faults
+    return NormalPosterior(status, **nan_if_faulty(faults, parts)), faults
 
 
 def _squared_distance_to_span(vectors: Array) -> Array:
@@ -273,7 +273,7 @@ def _maximise_evidence(evidence: Callable[[Array], Array], axes: Axes) -> tuple[
 def _interval(mean: Array, sd: Array, level: ArrayLike) -> tuple[Array, Array]:
     def ends(mean: Array, sd: Array, level: Array) -> tuple[tuple[Array, Array], Faults]:
         faults = fault_unless(0, "level must lie in (0, 1)", (level > 0) & (level < 1))
-        reach = spoil(faults, -ndtri((1 - level) / 2) * sd)
+        reach = nan_if_faulty(faults, -ndtri((1 - level) / 2) * sd)
         return (mean - reach, mean + reach), faults
 
     interval, faults = without_compiling(ends, mean, sd, shaped("level", level, mean.dtype, ()))

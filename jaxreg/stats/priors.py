@@ -25,7 +25,7 @@ from jaxreg.penalties.elastic_net import Kind
 from jaxreg.penalties.function import Function
 from jaxreg.penalties.lq import Lq
 from jaxreg.results import Fit
-from jaxreg.single_target import spoil
+from jaxreg.single_target import nan_if_faulty
 
 
 class Normal(NamedTuple):
@@ -150,7 +150,7 @@ def _mode_from_density(observed: Observed, prior: Any, noise_var: Numbers, solvi
     def strength(noise_var: Array, weights: Array, numbers: tuple) -> tuple[Array, Faults]:
         faults, lam = unless_positive("noise_var", noise_var), noise_var / xp.sum(weights)
         faults |= unless_positive("a prior's numbers", xp.stack(numbers)) if numbers else {}
-        return spoil(faults, lam / numbers[1] ** numbers[0] if is_bridge else lam), faults
+        return nan_if_faulty(faults, lam / numbers[1] ** numbers[0] if is_bridge else lam), faults
 
     weights = np.ones(len(data.X), dtype) if data.weights is None else data.weights
     lam, faults = without_compiling(
@@ -177,7 +177,7 @@ def _strengths(
     allowed = xp.hstack([(s > 0) & xp.isfinite(r) for s, r in zip(scales, rates, strict=True)])
     message = f"a prior's scale must be positive, and invertible in {weights.dtype}"
     faults = unless_positive("noise_var", noise_var) | fault_unless(0, message, allowed)
-    return spoil(faults, noise_var / xp.sum(weights)), rates, faults
+    return nan_if_faulty(faults, noise_var / xp.sum(weights)), rates, faults
 
 
 def _split_by_sign(X: Array, *rates: Array) -> tuple[Array, ...]:

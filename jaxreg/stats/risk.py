@@ -19,7 +19,7 @@ from jaxreg.outputs.described import pytree
 from jaxreg.outputs.tabular import Table, of_columns
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form
-from jaxreg.single_target import Outcome, spoil, status_of
+from jaxreg.single_target import Outcome, nan_if_faulty, status_of
 from jaxreg.stats.columns import Axes, Columns
 
 
@@ -100,5 +100,7 @@ def _run(
     bias_squared = xp.sum(bias**2, axis=0).reshape(lams.shape)
     spread = dot(xp.sum(directions**2, axis=0), (roots / curvature) ** 2).reshape(lams.shape)
     variance = noise_var / len(data.X) * spread
-    mse, bias_squared, variance = spoil(faults, (bias_squared + variance, bias_squared, variance))
+    mse, bias_squared, variance = nan_if_faulty(
+        faults, (bias_squared + variance, bias_squared, variance)
+    )
     return Risk(status_of(faults), mse, bias_squared, variance, lams), faults

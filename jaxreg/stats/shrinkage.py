@@ -10,7 +10,7 @@ from jaxreg.faults import Faults, fault_unless, unless_positive
 from jaxreg.frames import by_row, row_labels
 from jaxreg.inputs.reading import flag, shaped
 from jaxreg.inputs.reporter import report
-from jaxreg.single_target import spoil
+from jaxreg.single_target import nan_if_faulty
 
 
 def james_stein(
@@ -64,4 +64,4 @@ def _run(x: Array, noise_var: Array, point: Array | None, *, clipped: bool) -> t
     result = x - share * away
     if clipped:
         result = xp.where((share < 1) & moved, result, point)
-    return spoil(faults, result), faults
+    return nan_if_faulty(faults, result), faults

@@ -11,7 +11,7 @@ from loss_oracle import draw
 from oracle import Exact, assert_same, base, correlated
 
 import jaxreg
-from jaxreg.derivatives.rules import modelled, root
+from jaxreg.derivatives.rules import root, with_model_derivatives
 
 SIZES = {"tall": (50, 12), "wide": (15, 320)}
 slow = partial(pytest.param, marks=pytest.mark.slow)
@@ -194,7 +194,7 @@ def test_rules_survive_reverse_mode_through_a_scan():
             return root(lambda x, _, b: x**3 - b, lambda _, rhs: rhs, x, (), found)
 
         value = jax.lax.stop_gradient(x) ** 3
-        return modelled(value, model, x, value, jnp.array(False))
+        return with_model_derivatives(value, model, x, value, jnp.array(False))
 
     def sixth_power(x):
         return jax.lax.map(lambda factor: cube(factor * x) ** 2, jnp.ones(2))[0]

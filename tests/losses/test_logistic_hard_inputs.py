@@ -1,5 +1,7 @@
 """Inputs on which other classifiers have given wrong answers, in float32."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -114,3 +116,16 @@ def test_stratified_folds_share_out_each_class_evenly():
     counts = np.zeros((4, 3), int)
     np.add.at(counts, (np.asarray(folds.fold_of_row)[counted], classes[counted]), 1)
     assert np.ptp(counts, axis=0).max() <= 1 and np.ptp(counts.sum(axis=1)) <= 1
+
+
+@pytest.mark.parametrize("options", [{"lam": 0.0}, {"lam": 0.1, "penalty_factor": [0, 1]}])
+def test_separable_classes_within_a_box_have_an_optimum(options):
+    X = np.c_[np.linspace(-1, 1, 20), np.cos(np.arange(20))]
+    options = options | {"family": "logistic", "y": X[:, 0] > 0}
+    near = jaxreg.lasso(X, lower=-5, upper=5, **options)
+    assert near.converged and near.coef[0] == 5
+    with warnings.catch_warnings(action="ignore", category=jaxreg.ConvergenceWarning):
+        far = jaxreg.lasso(X, lower=-1e4, upper=1e4, **options)
+        open_above = jaxreg.lasso(X, lower=-1e4, **options)
+    assert far.status != jaxreg.Status.NO_OPTIMUM == open_above.status
+    assert far.objective < 1e-8

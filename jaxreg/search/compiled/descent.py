@@ -53,13 +53,13 @@ def descend(
     def gradient_step(points: tuple[Point, Point], rates: Array) -> tuple[tuple, None]:
         (point, before), (length, carry, is_reset) = points, (rates[:1], rates[1:2], rates[2:] > 0)
         # A point that diverged may be NaN, which multiplying by 0 would not remove.
-        move, push = (
+        move, hessian_product = (
             xp.where(is_reset, 0, now + xp.where(carry > 0, share * (now - last), 0))
             for now, last, share in zip(
                 point, before, (carry, momentum.foresight * carry), strict=True
             )
         )
-        move = base.prox(move - length * push, length, xp.where(is_reset, 0, point.move))
+        move = base.prox(move - length * hessian_product, length, xp.where(is_reset, 0, point.move))
         return (Point(move, product(move)), point), None
 
     def burst(state: _State) -> _State:

@@ -137,7 +137,7 @@ def _minimise(
         has_failed = best.has_failed | ~(sensitivity >= 0)
         is_taken = (is_live & ~best.has_failed)[None, :]
         coef = xp.where(is_taken, best.coef, coef)
-        neg_grad = xp.where(is_taken, state.neg_grad - best.push, state.neg_grad)
+        neg_grad = xp.where(is_taken, state.neg_grad - best.hessian_product, state.neg_grad)
 
         # No step removes the rounding along a flat direction, which grows with the distance moved.
         violation = violation_at(penalty, coef, neg_grad)

@@ -127,9 +127,9 @@ def _descend(
         momentum=HEAVY_BALL if has_newton else FISTA,  # Newton catches what heavy ball fails.
     )
 
-    has_arrived, (move, push) = target.is_reached(end), end.point
+    has_arrived, (move, hessian_product) = target.is_reached(end), end.point
     # Steps can be climbing when they run out, and can climb out of a concave penalty's basin.
-    rise = penalty.change(coef, base.moved(move)) - move * (neg_grad - push / 2)
+    rise = penalty.change(coef, base.moved(move)) - move * (neg_grad - hessian_product / 2)
     has_climbed = ~(reduce_rows(sums=[rise])[0] <= aim.noise)
     has_arrived, move = has_arrived & ~has_climbed, xp.where(has_climbed[None, :], 0, move)
     sensitivity = xp.where(has_arrived & (end.flattest < xp.inf), 1 / end.flattest, xp.inf)

@@ -1,4 +1,4 @@
-"""Ridge in closed form, mended in the lanes that miss their certificate."""
+"""Ridge in closed form, refined in the lanes that miss their certificate."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ def solve_path(
 ) -> Solution:
     penalty, targets = problem.elastic_net(lams), lane_targets(lams)
     coef = spectral.first_solution(problem.design, penalty, spectrum, targets, goal)[1]
-    return _mended(problem, lams, coef, spectrum, goal, schedule)
+    return _certified(problem, lams, coef, spectrum, goal, schedule)
 
 
 def solve_one(problem: Problem, lams: Array, goal: Goal, schedule: Schedule) -> Solution:
@@ -54,21 +54,21 @@ def solve_one(problem: Problem, lams: Array, goal: Goal, schedule: Schedule) -> 
     # Without eigenvectors, refinement changes nothing, and a factorisation follows.
     undecomposed = coef, placeholder(partial(spectral.decompose, problem))._replace(scale=scale)
     coef, spectrum = if_any(decomposes, by_spectrum, undecomposed)
-    return _mended(problem, lams, coef, spectrum, goal, schedule)
+    return _certified(problem, lams, coef, spectrum, goal, schedule)
 
 
-def _mended(
+def _certified(
     problem: Problem, lams: Array, coef: Array, spectrum: Spectrum, goal: Goal, schedule: Schedule
 ) -> Solution:
     design, penalty = problem.design, problem.elastic_net(lams)
-    method = _Mending(design.lanes(lane_targets(lams)), goal, schedule, spectrum)
+    method = _Refinement(design.lanes(lane_targets(lams)), goal, schedule, spectrum)
     solution = run_rounds(method, penalty, Start.unmoved(coef), xp.int32(0)).solution
     return spectral.unless_undecided(design, solution)._replace(spectrum=spectrum)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class _Mending(Method):
+class _Refinement(Method):
     """Columns on very different scales defeat the decomposition, and it leaves out free features.
     Iterative refinement comes first. Then each lane gets a factorisation, which scale does not
     trouble. The memory counts the rounds."""

@@ -33,7 +33,7 @@ class Step(NamedTuple):
 
 class Choice(NamedTuple):
     coef: Array
-    push: Array  # the Hessian times the move
+    hessian_product: Array  # the Hessian times the move
     is_blocked: Array  # which coefficients have stopped at their edges
     is_whole: Array
     has_failed: Array
@@ -55,24 +55,26 @@ def best_step(
         trials = xp.concatenate([trials, _gradient_steps(penalty, step)], axis=-1)
         is_blocked = xp.pad(is_blocked, ((0, 0), (0, 0), (0, len(_GRADIENT_STEPS))))
     moves = trials - coef[..., None]
-    pushes = hessian.apply(moves.reshape(len(coef), -1)).reshape(moves.shape)
+    hessian_products = hessian.apply(moves.reshape(len(coef), -1)).reshape(moves.shape)
 
     def chosen(best: Array, arrays: tuple[Array, ...]) -> list[Array]:
         index = xp.broadcast_to(best[None, :], coef.shape).astype(xp.int32)
         return [lax.select_n(index, *xp.unstack(array, axis=-1)) for array in arrays]
 
     if penalty.is_curved:
-        best, has_failed = _by_objective(penalty, step, trials, pushes, noise)
+        best, has_failed = _by_objective(penalty, step, trials, hessian_products, noise)
         return Choice(
-            *chosen(best, (trials, pushes, is_blocked)), is_whole & (best == 0), has_failed
+            *chosen(best, (trials, hessian_products, is_blocked)),
+            is_whole & (best == 0),
+            has_failed,
         )  # type: ignore[call-arg]
 
-    curving = (pushes + penalty.slope_change(coef, trials)) / 2
+    curving = (hessian_products + penalty.slope_change(coef, trials)) / 2
     rise, fall = reduce_rows(sums=[moves * curving, moves * step.slope[..., None]])
     best = xp.where(is_whole, 0, xp.argmax(fall - rise, axis=-1) if longer else 0)
-    (length,), (push,) = (
+    (length,), (hessian_product,) = (
         chosen(best, (xp.broadcast_to(lengths[None], trials.shape),)),
-        chosen(best, (pushes,)),
+        chosen(best, (hessian_products,)),
     )
     is_blocked = step.to_edge <= length * (1 + 4 * eps)
     new = xp.where(is_blocked, step.edge, coef + length * step.direction)
@@ -85,8 +87,10 @@ def best_step(
             is_singular & (rise < 0) & (back < 0) & (step.inverse_first_edge * -back < _UNMOVED)
         )
         new = xp.where(goes_back[None, :], penalty.clip(coef + back[None, :] * step.direction), new)
-        push = xp.where(goes_back, back, 1)[None, :] * push
-    return Choice(new, push, is_blocked, is_whole, ~(step.is_sound & (fall - rise >= -(noise**2))))
+        hessian_product = xp.where(goes_back, back, 1)[None, :] * hessian_product
+    return Choice(
+        new, hessian_product, is_blocked, is_whole, ~(step.is_sound & (fall - rise >= -(noise**2)))
+    )
 
 
 def _gradient_steps(penalty: Penalty, step: Step) -> Array:
@@ -96,13 +100,13 @@ def _gradient_steps(penalty: Penalty, step: Step) -> Array:
 
 
 def _by_objective(
-    penalty: Penalty, step: Step, trials: Array, pushes: Array, noise: Array
+    penalty: Penalty, step: Step, trials: Array, hessian_products: Array, noise: Array
 ) -> tuple[Array, Array]:
     """The first trial, unless another clearly beats it. Also whether they have all failed."""
     coef, count, moves = step.coef, trials.shape[-1], trials - step.coef[..., None]
     each = penalty.lanes(xp.repeat(xp.arange(coef.shape[1]), count))
     change = each.change(xp.repeat(coef, count, axis=1), trials.reshape(len(coef), -1))
-    fall = moves * (step.neg_grad[..., None] - pushes / 2) - change.reshape(moves.shape)
+    fall = moves * (step.neg_grad[..., None] - hessian_products / 2) - change.reshape(moves.shape)
     gains, distance = reduce_rows(sums=[fall, xp.abs(moves)])
     gains = xp.where(xp.isfinite(gains), gains, -xp.inf)
     top, rounding = xp.max(gains, axis=-1), noise * (noise + distance[:, 0] / 8)

@@ -40,7 +40,7 @@ class Grid(NamedTuple):
     depth: Array | None  # (L, T): the logarithm of lam_max / lam, if long drops need stages
 
 
-class _Trail(NamedTuple):
+class _LastBlock(NamedTuple):
     """The block before, whose lanes are numbered as this one's."""
 
     position: Array  # NaN until there has been a block
@@ -81,43 +81,48 @@ def _walk(
         grid = grid._replace(neg_grad=None)
     one = xp.ones((), grid.position.dtype)
 
-    def solve_lanes(lanes: Array, targets: Array, trail: _Trail) -> tuple[_Trail, Solution]:
+    def solve_lanes(
+        lanes: Array, targets: Array, last_block: _LastBlock
+    ) -> tuple[_LastBlock, Solution]:
         lanes, block_goal = within_loop(lanes, goal)
         position, is_null, depth = jax.tree.map(
             lambda array: take(array.ravel(), lanes), (grid.position, grid.is_null, grid.depth)
         )
-        own, start = penalty.lanes(lanes), Start(Iterate.at(trail.coef, is_null), trail.neg_grad)
+        own, start = (
+            penalty.lanes(lanes),
+            Start(Iterate.at(last_block.coef, is_null), last_block.neg_grad),
+        )
         if grid.starts.shape[1] > 1:
             coef = take(grid.starts.reshape(-1, n_lanes).T, lanes).T
         elif follows:
-            coef, start = _extrapolated(trail, position, groups.shape[1], own, start)
+            coef, start = _extrapolated(last_block, position, groups.shape[1], own, start)
         else:
-            coef = trail.coef
+            coef = last_block.coef
         coef = own.clip(xp.where(is_null[None, :], take(grid.null.T, targets).T, coef))
         start = start._replace(iterate=start.iterate._replace(coef=coef))
         if depth is not None:
-            drop = depth - xp.tile(trail.depth[-groups.shape[1] :], ranks.shape[1])
+            drop = depth - xp.tile(last_block.depth[-groups.shape[1] :], ranks.shape[1])
             n_stages = xp.clip(drop, 0, _DEEPEST) / stage_length(own) - 1
             start = start._replace(n_stages=xp.maximum(n_stages, 0).astype(xp.int32))
 
         solution, neg_grad, steepest = solve_block(
-            smooth.lanes(targets), own, start, trail.steepest, block_goal, schedule
+            smooth.lanes(targets), own, start, last_block.steepest, block_goal, schedule
         )
-        depth = trail.depth if depth is None else depth
+        depth = last_block.depth if depth is None else depth
         kept = None if grid.neg_grad is None else neg_grad
-        return _Trail(position, depth, solution.coef, kept, steepest), solution
+        return _LastBlock(position, depth, solution.coef, kept, steepest), solution
 
-    def first_trail(targets: Array) -> _Trail:
+    def before_first(targets: Array) -> _LastBlock:
         coef, unknown = (
             take(grid.starts[:, 0].T, targets).T,
             xp.full(len(targets), xp.nan, one.dtype),
         )
         neg_grad = None if grid.neg_grad is None else take(grid.neg_grad.T, targets).T
-        return _Trail(unknown, xp.zeros_like(unknown), coef, neg_grad, one)
+        return _LastBlock(unknown, xp.zeros_like(unknown), coef, neg_grad, one)
 
     if len(groups) == len(ranks) == 1:
         targets = xp.asarray(np.arange(n_lanes) % n_targets)
-        return solve_lanes(xp.arange(n_lanes), targets, first_trail(targets))[1]
+        return solve_lanes(xp.arange(n_lanes), targets, before_first(targets))[1]
 
     # The last block and the last group are padded with repeats. Those get numbers beyond the last
     # lane, so that storing the results drops them.
@@ -130,10 +135,10 @@ def _walk(
         targets = lanes[0] % n_targets
 
         def next_block(state: tuple[Packed, Packed], lanes: Array) -> tuple[tuple, None]:
-            trail, solution = solve_lanes(lanes % n_lanes, targets, state[0].opened())
-            return (Packed.of(trail), _with_lanes(state[1], lanes, Packed.of(solution))), None
+            last_block, solution = solve_lanes(lanes % n_lanes, targets, state[0].opened())
+            return (Packed.of(last_block), _with_lanes(state[1], lanes, Packed.of(solution))), None
 
-        return scan(next_block, (Packed.of(first_trail(targets)), results), lanes)[0][1], None
+        return scan(next_block, (Packed.of(before_first(targets)), results), lanes)[0][1], None
 
     results = Packed.of(_blank(smooth, len(grid.null), n_lanes, one.dtype))
     lanes = lanes.reshape(len(groups), len(ranks), -1).astype(xp.int32)
@@ -161,7 +166,7 @@ def _blocks(
 
 
 def _extrapolated(
-    trail: _Trail, position: Array, n_targets: int, penalty: Penalty, start: Start
+    last_block: _LastBlock, position: Array, n_targets: int, penalty: Penalty, start: Start
 ) -> tuple[Array, Start]:
     """Along the line through the last two lams' solutions, since a lasso path is piecewise linear.
     The second result has any forecast of the gradient there."""
@@ -174,17 +179,17 @@ def _extrapolated(
         before, last = last_two(array)
         return last + xp.where(factor[None, :] != 0, factor[None, :] * (last - before), 0)
 
-    before, last = last_two(trail.position)
+    before, last = last_two(last_block.position)
     factor = (last - position) / (before - last)
     # Two lams that nearly tie give a slope made of solver error, and a concave penalty's path may
     # have jumped between them.
     is_slope_reliable = (xp.abs(factor) <= 4 * len(position) // n_targets) & penalty.is_convex
     factor = stored(xp.where(is_slope_reliable, factor, 0))
-    coef = continued(trail.coef)
-    if trail.neg_grad is None:
-        return xp.where(coef * last_two(trail.coef)[1] > 0, coef, 0), start
+    coef = continued(last_block.coef)
+    if last_block.neg_grad is None:
+        return xp.where(coef * last_two(last_block.coef)[1] > 0, coef, 0), start
     # The forecast is for the straight line, even where that passes through 0.
-    return coef, start._replace(neg_grad=continued(trail.neg_grad))
+    return coef, start._replace(neg_grad=continued(last_block.neg_grad))
 
 
 def _is_repeat(numbers: np.ndarray) -> np.ndarray:

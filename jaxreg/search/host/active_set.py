@@ -5,7 +5,7 @@ meets such an *edge*, and that feature leaves. A feature enters when its gradien
 penalty's slope.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import blas
@@ -115,7 +115,7 @@ class ActiveSet:
             progress.record(now, decrease, is_same_face, stop.eps)
         return n_steps, Ending.STALLED if progress.has_stalled else Ending.OUT_OF_STEPS
 
-    def coast(self, l1: np.ndarray, shares: np.ndarray, stop: Stop) -> np.ndarray:
+    def follow_segment(self, l1: np.ndarray, shares: np.ndarray, stop: Stop) -> np.ndarray:
         """The fits for falling ``shares`` of the ``l1`` strength that was just solved.
 
         The path of the squared loss and the lasso is straight until a feature enters or leaves.
@@ -244,8 +244,8 @@ class ActiveSet:
         """Try ``target``, and then ever shorter steps, until the objective falls."""
         smooth, coef, neg_grad, length = self.smooth, self.coef, self.neg_grad, 1.0
         if smooth.is_piecewise:
-            bend = penalty.bend(coef, violation)
-            curvature = 0 if bend is None else max(float(step @ bend.apply(step[:, None])[:, 0]), 0)  # type: ignore[arg-type]
+            hessian: Any = penalty.hessian(coef, violation)
+            curvature = 0 if hessian is None else max(step @ hessian.apply(step[:, None])[:, 0], 0)
             length, target = smooth.best_length(step, violation @ step, curvature), None
             if not 0.8 < length < 1.25:
                 self.face.forget_hessian()

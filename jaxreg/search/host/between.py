@@ -124,11 +124,11 @@ class _Model:
         """The step to the model's minimum, and whether it changes each lane's face."""
         steady, others, step = self.steady, self.others, np.zeros_like(coef)
         violation = neg_grad[:, steady] - l1[:, steady] * self.steady_signs
-        pull, before = (
+        downhill, before = (
             neg_grad[:, others] - self._blended(violation, self.couplings),
             coef[:, others],
         )
-        after = self._small_lassos(before, pull, l1[:, others], margin[:, None])
+        after = self._small_lassos(before, downhill, l1[:, others], margin[:, None])
         step[:, others] = move = after - before
         step[:, steady] = self._blended(violation, self.inverses) - self._blended(
             move, self.couplings.swapaxes(1, 2)
@@ -136,24 +136,24 @@ class _Model:
         return step, (np.sign(after) != np.sign(before)).any(axis=1)
 
     def _small_lassos(
-        self, coef: np.ndarray, pull: np.ndarray, l1: np.ndarray, margin: np.ndarray
+        self, coef: np.ndarray, downhill: np.ndarray, l1: np.ndarray, margin: np.ndarray
     ) -> np.ndarray:
         """By block pivoting: solve on a face, drop what crossed 0, and add what pulls too hard."""
         signs = np.sign(coef)
         for pivot in range(_MOST_PIVOTS):
-            enters = (signs == 0) & (np.abs(pull) > l1 + margin)
+            enters = (signs == 0) & (np.abs(downhill) > l1 + margin)
             leaves = signs * coef < 0
             any_enters, any_leaves = np.count_nonzero(enters), np.count_nonzero(leaves)
             if pivot and not any_enters + any_leaves:
                 return coef
             if any_enters:
-                signs += np.sign(pull) * enters
+                signs += np.sign(downhill) * enters
             if any_leaves:
                 signs[leaves] = 0
-                coef, pull = coef * ~leaves, pull + _times(self.schur, coef * leaves)
+                coef, downhill = coef * ~leaves, downhill + _times(self.schur, coef * leaves)
             self._use_faces(signs != 0)
-            move = _times(self.face_inverse, (pull - l1 * signs) * self.face) * self.face
-            coef, pull = coef + move, pull - _times(self.schur, move)
+            move = _times(self.face_inverse, (downhill - l1 * signs) * self.face) * self.face
+            coef, downhill = coef + move, downhill - _times(self.schur, move)
         return coef * (signs * coef > 0)
 
     def _use_faces(self, face: np.ndarray) -> None:

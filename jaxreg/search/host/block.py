@@ -29,7 +29,7 @@ _LARGEST_ANCHORED_SET = 600
 _FEWEST_ANCHORED_LAMS = 5
 _MANY_TARGETS = 6
 _LONG_PASS = 2**20  # elements of a working set, from which lams gain by sharing each pass
-_MOST_MISSES = 3  # lams in a row that each have a kink, after which a path is taken as curved
+_MOST_KINKS = 3  # lams in a row that each have a kink, after which a path is taken as curved
 
 # What solving one lam by Newton steps costs, counted in one lane's gradient steps.
 _STEPS_PER_UPDATE = 150  # where the last lam's factor can be updated
@@ -99,33 +99,31 @@ class BlockSearch:
         return 1 if stop.gap**2 < stop.eps / 10 else 2
 
     def one_by_one(self, lanes: np.ndarray, rows: range, penalty: Any, warm_starts: bool) -> None:
-        grid, penalty_of, first = self.grid, lanes_of(penalty), self.grid.lanes(rows).start
-        left, misses = lanes[np.argsort(lanes % grid.n_targets, kind="stable")].tolist(), 0
-        while left:
-            lane = left.pop(0)
+        """Each of these lanes in turn, by the active-set method."""
+        grid, found = self.grid, self.grid.found
+        penalty_of, first = lanes_of(penalty), grid.lanes(rows).start
+        waiting = lanes[np.argsort(lanes % grid.n_targets, kind="stable")].tolist()
+        n_kinks_in_a_row = 0
+        while waiting:
+            lane = waiting.pop(0)
             own, search = penalty_of(lane - first), self._active_set(lane)
             self._start(search, lane, own, warm_starts, is_first=lane < first + grid.n_targets)
-            self.solve_lane(search, lane, own)
-            if warm_starts and self.is_linear and left and misses < _MOST_MISSES:
-                count = self._coast(search, lane, own, len(left))
-                left, misses = left[count:], 0 if count else misses + 1
+            stop = grid.stop_of(lane)
 
-    def solve_lane(self, search: ActiveSet, lane: int, penalty: LanePenalty) -> None:
-        found, stop = self.grid.found, self.grid.stops[lane // self.grid.n_targets]
-        if found.n_steps[lane]:
-            stop = stop._replace(most_steps=max(stop.most_steps - int(found.n_steps[lane]), 0))
+            if self.design.has_corner:
+                n_steps, ending = minimise_with_corner(search, own, stop, found, lane)
+            else:
+                n_steps, ending = search.minimise(own, stop)
+            if self.penalty.jumps:
+                n_steps, ending = minimise_with_jumps(search, own, stop, n_steps, ending)
 
-        if self.design.has_corner:
-            n_steps, ending = minimise_with_corner(search, penalty, stop, found, lane)
-        else:
-            n_steps, ending = search.minimise(penalty, stop)
-        if self.penalty.jumps:
-            n_steps, ending = minimise_with_jumps(search, penalty, stop, n_steps, ending)
-
-        found.coef[lane, self.features], found.ending[lane] = search.coef, ending
-        found.n_steps[lane] += n_steps
-        if stop.is_careful and not self.design.has_corner:
-            found.sensitivity[lane] = search.face.sensitivity()
+            found.coef[lane, self.features], found.ending[lane] = search.coef, ending
+            found.n_steps[lane] += n_steps
+            if stop.is_careful and not self.design.has_corner:
+                found.sensitivity[lane] = search.face.sensitivity()
+            if warm_starts and self.is_linear and waiting and n_kinks_in_a_row < _MOST_KINKS:
+                count = self._follow_segment(search, lane, own, len(waiting))
+                waiting, n_kinks_in_a_row = waiting[count:], 0 if count else n_kinks_in_a_row + 1
 
     def _active_set(self, lane: int) -> ActiveSet:
         row, target = divmod(lane, self.grid.n_targets)
@@ -150,11 +148,13 @@ class BlockSearch:
         if guess is not None:
             search.try_guess(penalty, guess)
 
-    def _coast(self, search: ActiveSet, lane: int, penalty: Any, most: int) -> int:
+    def _follow_segment(self, search: ActiveSet, lane: int, penalty: Any, most: int) -> int:
         """Fill in the next lanes, as far as the path is straight. Returns their number."""
         assert self.grid.lams is not None
         found, lams = self.grid.found, self.grid.lams[lane : lane + most + 1, 0]
-        coefs = search.coast(penalty.l1, lams[1:][lams[1:] > 0] / lams[0], self.grid.stops[lane])
+        coefs = search.follow_segment(
+            penalty.l1, lams[1:][lams[1:] > 0] / lams[0], self.grid.stops[lane]
+        )
         filled = slice(lane + 1, lane + 1 + len(coefs))
         found.coef[filled, self.features], found.ending[filled] = coefs, Ending.REACHED
         return len(coefs)

@@ -36,7 +36,7 @@ class Face:
         self._solved = 0  # the members that the factor covers, which come first
         self.is_factorised = True  # or too large for that, so that each change is dear
         self.stiffness = 1.0  # the Hessian's largest diagonal, up to 1, which scales rounding
-        self._easing = 0  # the place in `_CONCAVITY` that last gave a factor
+        self._concavity = 0  # the place in `_CONCAVITY` that last gave a factor
         self.is_fresh = False  # whether the factor is that of the present point and penalty
 
     def become(self, is_member: np.ndarray) -> None:
@@ -121,34 +121,40 @@ class Face:
     def _prepare(
         self, penalty: LanePenalty, coef: np.ndarray, neg_grad: np.ndarray, violation: np.ndarray
     ) -> None:
-        smooth, count, bend = self.smooth, len(self.features), penalty.bend(coef, violation)
+        smooth, count, penalty_hessian = (
+            self.smooth,
+            len(self.features),
+            penalty.hessian(coef, violation),
+        )
         self.is_factorised = count <= min(smooth.most_factorised, 2 * smooth.rank + _FEW)
-        if not self.is_factorised and (solve := self._without_hessian(bend)) is not None:
+        if not self.is_factorised and (solve := self._without_hessian(penalty_hessian)) is not None:
             self._factor, self._solved, self.is_fresh = _Solver(solve), count, False
             return
         self.is_factorised, places = True, self._places[self.features]
         if places[places.argmin()] < 0:
             self._form_hessian(penalty.score(coef, neg_grad))
             places = self._places[self.features]
-        if isinstance(self._factor, InverseFactor) and (bend is None or bend.vector is None):
+        if isinstance(self._factor, InverseFactor) and (
+            penalty_hessian is None or penalty_hessian.vector is None
+        ):
             old = self._solved
             rows = self._hessian[places[old:]].take(places, axis=1)
-            corner = _with_bend(rows[:, old:], bend, self.features[old:])
+            corner = _plus_penalty(rows[:, old:], penalty_hessian, self.features[old:])
             if self._factor.append(rows[:, :old].T, corner):
                 self._solved = count
                 return
         hessian = self._hessian.take(places, axis=0).take(places, axis=1)
         if smooth.ignores_class_shift:
             free = self.features if penalty.is_off else penalty.free_at(coef)
-            if penalty.is_curved and bend is not None and bend.vector is None:
+            if penalty.is_curved and penalty_hessian is not None and penalty_hessian.vector is None:
                 # A concave penalty is level where its slopes cancel, and drift would leave the fit.
-                pull = np.abs(violation.reshape(-1, smooth.n_classes).sum(axis=1))
-                is_level = np.repeat(pull <= _MOST_ROUNDING * self.eps, smooth.n_classes)
-                free = np.flatnonzero(self.is_member & is_level & (bend.diagonal == 0))
+                over_classes = np.abs(violation.reshape(-1, smooth.n_classes).sum(axis=1))
+                is_level = np.repeat(over_classes <= _MOST_ROUNDING * self.eps, smooth.n_classes)
+                free = np.flatnonzero(self.is_member & is_level & (penalty_hessian.diagonal == 0))
             curve_class_shifts(hessian, self.features, free, smooth.n_classes)
-        self._factor, self._solved = self._factorise(hessian, bend), count
+        self._factor, self._solved = self._factorise(hessian, penalty_hessian), count
         self.is_fresh = smooth.is_quadratic and self._factor.solve is not _steepest
-        if not penalty.is_curved and (bend is None or bend.vector is None):
+        if not penalty.is_curved and (penalty_hessian is None or penalty_hessian.vector is None):
             self._make_updatable()  # This factor may serve many steps.
 
     def _make_updatable(self) -> None:
@@ -168,23 +174,24 @@ class Face:
         self._places[features] = np.arange(len(features))
         self._factor = None if not self.smooth.is_quadratic else self._factor
 
-    def _factorise(self, hessian: np.ndarray, bend: PenaltyHessian | None) -> Any:
+    def _factorise(self, hessian: np.ndarray, penalty_hessian: PenaltyHessian | None) -> Any:
         jitter, factor = _JITTER * self.eps, None
-        if bend is None or not np.count_nonzero(bend.diagonal < 0):
-            factor = Cholesky.of(_with_bend(hessian, bend, self.features), jitter)
+        if penalty_hessian is None or not np.count_nonzero(penalty_hessian.diagonal < 0):
+            factor = Cholesky.of(_plus_penalty(hessian, penalty_hessian, self.features), jitter)
             return factor or _Solver(_steepest)
         # A concave penalty can outweigh the loss's curvature. Its tangent never does.
-        first = max(self._easing - 1, 0) if len(hessian) >= _WORTH_UPDATING else 0
+        first = max(self._concavity - 1, 0) if len(hessian) >= _WORTH_UPDATING else 0
         for place in range(first, len(_CONCAVITY)):
-            self._easing, share = place, _CONCAVITY[place]
-            eased = bend._replace(diagonal=np.maximum(bend.diagonal, share * bend.diagonal))  # type: ignore[arg-type]
-            matrix = _with_bend(hessian.copy(), eased, self.features)
+            self._concavity, share = place, _CONCAVITY[place]
+            diagonal: Any = np.maximum(penalty_hessian.diagonal, share * penalty_hessian.diagonal)
+            less_concave = penalty_hessian._replace(diagonal=diagonal)
+            matrix = _plus_penalty(hessian.copy(), less_concave, self.features)
             if (factor := Cholesky.of(matrix, jitter, 1 if share else 12)) is not None:
                 break
         return factor or _Solver(_steepest)
 
     def _without_hessian(
-        self, bend: PenaltyHessian | None
+        self, penalty_hessian: PenaltyHessian | None
     ) -> Callable[[np.ndarray], np.ndarray] | None:
         """Through systems as large as the rows if there are few, or else by conjugate gradients.
 
@@ -192,30 +199,35 @@ class Face:
         """
         smooth, features, size = self.smooth, self.features, len(self.is_member)
         model, scale = smooth.model()
-        bend = bend or PenaltyHessian(np.zeros(size))  # type: ignore[arg-type]
-        bend = bend._replace(diagonal=np.maximum(bend.diagonal, 0) + _JITTER * self.eps * scale)  # type: ignore[arg-type]
+        penalty_hessian = penalty_hessian or PenaltyHessian(np.zeros(size))  # type: ignore[arg-type]
+        diagonal: Any = np.maximum(penalty_hessian.diagonal, 0) + _JITTER * self.eps * scale
+        penalty_hessian = penalty_hessian._replace(diagonal=diagonal)
 
         def spread(values: np.ndarray) -> Any:
             whole = np.zeros((size, 1))
             whole[features, 0] = values
             return whole
 
-        if bend.vector is None and model.has_root and smooth.rank <= smooth.most_factorised // 2:
+        if (
+            penalty_hessian.vector is None
+            and model.has_root
+            and smooth.rank <= smooth.most_factorised // 2
+        ):
             columns, rows = model.root_columns()
-            solve = by_elimination(columns, rows, self.is_member, bend.diagonal / scale)  # type: ignore[arg-type]
+            solve = by_elimination(columns, rows, self.is_member, diagonal / scale)  # type: ignore[arg-type]
             return lambda rhs: np.nan_to_num(solve(spread(rhs))[features, 0] / scale)
         if len(features) <= smooth.most_factorised:
             return None
 
         def product(values: np.ndarray) -> np.ndarray:
             direction = spread(values)
-            return (scale * model.apply(direction) + bend.apply(direction))[features, 0]
+            return (scale * model.apply(direction) + penalty_hessian.apply(direction))[features, 0]
 
         linalg, shape = scipy.sparse.linalg, (len(features),) * 2
         hessian = linalg.LinearOperator(shape, product, dtype=float)
-        eased = scipy.sparse.diags_array(1 / (scale + bend.diagonal[features]))
+        preconditioner = scipy.sparse.diags_array(1 / (scale + diagonal[features]))
         limits = {"rtol": _ITERATIVE_SHARE, "maxiter": _MOST_ITERATIVE_STEPS}
-        return lambda rhs: linalg.cg(hessian, rhs, M=eased, **limits)[0]
+        return lambda rhs: linalg.cg(hessian, rhs, M=preconditioner, **limits)[0]
 
 
 class _Solver:
@@ -228,11 +240,11 @@ def _steepest(violation: np.ndarray) -> np.ndarray:
     return violation
 
 
-def _with_bend(
-    hessian: np.ndarray, bend: PenaltyHessian | None, features: np.ndarray
+def _plus_penalty(
+    hessian: np.ndarray, penalty_hessian: PenaltyHessian | None, features: np.ndarray
 ) -> np.ndarray:
     """It may overwrite ``hessian``."""
-    if bend is not None:
-        hessian = bend.added_to(hessian, features)  # type: ignore[arg-type, assignment]
-        np.einsum("ii->i", hessian)[...] += bend.diagonal[features]
+    if penalty_hessian is not None:
+        hessian = penalty_hessian.added_to(hessian, features)  # type: ignore[arg-type, assignment]
+        np.einsum("ii->i", hessian)[...] += penalty_hessian.diagonal[features]
     return hessian

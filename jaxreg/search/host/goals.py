@@ -113,6 +113,11 @@ class Grid(NamedTuple):
         """For each lane."""
         return np.repeat([self.stops[row].most_steps for row in rows], self.n_targets)
 
+    def stop_of(self, lane: int) -> Stop:
+        """With only the steps that the lane has left."""
+        stop, taken = self.stops[lane // self.n_targets], int(self.found.n_steps[lane])
+        return stop._replace(most_steps=max(stop.most_steps - taken, 0)) if taken else stop
+
     def strictest(self, rows: range) -> Stop:
         return min(self.stops[rows.start : rows.stop], key=lambda stop: stop.gap)
 

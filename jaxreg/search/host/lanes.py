@@ -37,7 +37,7 @@ class LanePenalty(Protocol):
     def score(self, coef: np.ndarray, neg_grad: np.ndarray) -> np.ndarray:
         """Above 1 for a coefficient that should enter. A group's members tie."""
 
-    def bend(self, coef: np.ndarray, violation: np.ndarray) -> PenaltyHessian | None:
+    def hessian(self, coef: np.ndarray, violation: np.ndarray) -> PenaltyHessian | None:
         """The Hessian, unless it is 0."""
 
     def edges(self, coef: np.ndarray, violation: np.ndarray, step: np.ndarray) -> Edges | None:
@@ -60,9 +60,9 @@ def highest_scores(penalty: Any, coef: np.ndarray, neg_grad: np.ndarray) -> np.n
     """Each feature's highest score in any lane. That of a feature in use means nothing."""
     if not is_plain_net(penalty) or penalty.by_feature.l1 is None:
         return penalty.score(coef, neg_grad).max(axis=1)
-    pull = np.abs(neg_grad.T, order="C")
-    pull /= np.maximum(penalty.by_lane.l1, 1 / _HUGE)[:, None]
-    return pull.max(axis=0) / np.maximum(penalty.by_feature.l1, 1 / _HUGE)
+    sizes = np.abs(neg_grad.T, order="C")
+    sizes /= np.maximum(penalty.by_lane.l1, 1 / _HUGE)[:, None]
+    return sizes.max(axis=0) / np.maximum(penalty.by_feature.l1, 1 / _HUGE)
 
 
 def is_plain_net(penalty: Any) -> bool:
@@ -110,7 +110,7 @@ class Net:
     def score(self, coef: np.ndarray, neg_grad: np.ndarray) -> np.ndarray:
         return np.abs(neg_grad) / self.l1
 
-    def bend(self, coef: np.ndarray, violation: np.ndarray) -> PenaltyHessian | None:
+    def hessian(self, coef: np.ndarray, violation: np.ndarray) -> PenaltyHessian | None:
         return None if self.l2 is None else PenaltyHessian(self.l2)  # type: ignore[arg-type]
 
     def edges(self, coef: np.ndarray, violation: np.ndarray, step: np.ndarray) -> Edges | None:
@@ -149,7 +149,7 @@ class AnyPenalty:
     def score(self, coef: np.ndarray, neg_grad: np.ndarray) -> np.ndarray:
         return self.penalty.score(coef[:, None], neg_grad[:, None])[:, 0]
 
-    def bend(self, coef: np.ndarray, violation: np.ndarray) -> PenaltyHessian | None:
+    def hessian(self, coef: np.ndarray, violation: np.ndarray) -> PenaltyHessian | None:
         near = np.where(coef, coef, _ENTERING_LENGTH * violation)
         return self.penalty.hessian(near[:, None]).lane(0)
 

@@ -30,9 +30,9 @@ def take_steps(
     for length, carry in zip(
         lengths * is_active / state.steepest, carries * is_active, strict=True
     ):
-        foreseen: Any = point.push - before.push
+        foreseen: Any = point.hessian_product - before.hessian_product
         foreseen *= method.foresight * carry
-        foreseen += point.push
+        foreseen += point.hessian_product
         foreseen *= length
         ahead: Any = point.move - before.move
         ahead *= carry

@@ -222,14 +222,14 @@ class Piecewise(Likelihood):
         line, steepness, low, high = self.loss.unclipped(self.eta, self.y)
         shift = self._shift(step)
         rate = shift * steepness
-        bends = (rate * shift * self.weight[..., None] / -self.unit).ravel()
+        curvatures = (rate * shift * self.weight[..., None] / -self.unit).ravel()
         ends = ((low - line) / rate).ravel(), ((high - line) / rate).ravel()
         enters, leaves = np.maximum(np.minimum(*ends), 0), np.maximum(*ends)
-        rows = ((leaves > 0) & (leaves < np.inf) & (bends > 0)).nonzero()[0]
+        rows = ((leaves > 0) & (leaves < np.inf) & (curvatures > 0)).nonzero()[0]
         knots = np.concatenate([[0], enters[rows], leaves[rows]])
         order = knots.argsort()
         knots = knots[order]
-        rises = np.concatenate([[curvature], bends[rows], -bends[rows]])[order].cumsum()
+        rises = np.concatenate([[curvature], curvatures[rows], -curvatures[rows]])[order].cumsum()
         slopes = np.concatenate([[0], (rises[:-1] * np.diff(knots)).cumsum()]) - fall
         last = max(int(np.count_nonzero(slopes < 0)) - 1, 0)
         length = knots[last] - slopes[last] / rises[last] if rises[last] > 0 else knots[last]
