@@ -57,9 +57,9 @@ def read_constraint(given: LinearConstraint, n_features: int, dtype: np.dtype) -
     lower, upper = read_limit("lb", given.lb), read_limit("ub", given.ub)
     is_range = np.ones(len(matrix), bool)
     for limit in filter(is_readable, (lower, upper)):
-        is_range &= np.isfinite(np.asarray(limit))
+        is_range = is_range & np.isfinite(np.asarray(limit))
     if is_readable(lower) and is_readable(upper):
-        is_range &= np.asarray(lower) != np.asarray(upper)
+        is_range = is_range & (np.asarray(lower) != np.asarray(upper))
     return Constraint(matrix, lower, upper, bool(is_range.any()), is_chain(matrix))
 
 

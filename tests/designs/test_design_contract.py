@@ -71,7 +71,7 @@ def test_a_design_is_the_squared_loss(design):
     residual, found = y - Z @ coef, design.evaluate(coef)
     for actual, expected in [
         (found.neg_grad, Z.T @ residual),
-        (found.rss - found.less.sum(axis=0), (residual**2).sum(axis=0)),
+        (found.rss - found.explained_terms.sum(axis=0), (residual**2).sum(axis=0)),
         (design.null_neg_grad(), Z.T @ y),
         (design.lanes(np.array([1])).neg_grad_at(coef[:, 1:]), Z.T @ residual[:, 1:]),
         (design.only(some).neg_grad_at(coef[some]), Z.T[some] @ (y - Z[:, some] @ coef[some])),
