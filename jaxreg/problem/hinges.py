@@ -153,7 +153,8 @@ class HingeRows(NamedTuple):
             has_lower, has_upper = xp.isfinite(lower), xp.isfinite(upper)
             is_range = has_lower & has_upper & (lower < upper)
             sides = [(has_lower & ~is_range, has_upper)]
-            sides += [(is_range, xp.zeros_like(is_range))] * constraint.may_have_ranges
+            if constraint.may_have_ranges:
+                sides.append((is_range, xp.zeros_like(is_range)))
             for below, above in sides:
                 level = xp.where(above, upper, xp.where(below, lower, 0))
                 limits = xp.where(below, -xp.inf, zeros), xp.where(above, xp.inf, zeros)

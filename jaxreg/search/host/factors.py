@@ -46,7 +46,7 @@ class Cholesky:
         return vectors @ (rhs @ vectors / np.where(np.abs(values) > 2 * eps, values, self.share))
 
     def solve(self, rhs: np.ndarray) -> np.ndarray:
-        return lapack.dpotrs(self.upper.T, rhs, lower=True)[0]
+        return lapack.dpotrs(self.upper, rhs)[0]
 
 
 class InverseFactor:
@@ -102,14 +102,14 @@ class InverseFactor:
 
 
 def _upper_factor(matrix: np.ndarray) -> np.ndarray | None:
-    """LAPACK is a third quicker at finding its transpose."""
-    lower, failure = shared_if_large(len(matrix) ** 3 / 24, lapack.dpotrf, matrix.T, lower=True)
-    return None if failure else lower.T
+    """In LAPACK's layout."""
+    upper, failure = shared_if_large(len(matrix) ** 3 / 24, lapack.dpotrf, matrix.T)
+    return None if failure else upper
 
 
 def _invert_upper(upper: np.ndarray, out: np.ndarray) -> None:
     if len(upper) <= _INVERTED_AT_ONCE:
-        out[:] = lapack.dtrtri(upper.T, lower=True)[0].T
+        out[:] = lapack.dtrtri(upper)[0]
         return
     head, tail = slice(len(upper) // 2), slice(len(upper) // 2, None)
     for part in head, tail:
