@@ -68,7 +68,9 @@ def lams_of(problem: Problem, referee: Referee) -> Array:
     return (problem.lam_shares * referee.typical_lam()).astype(np.float32).astype(float)
 
 
-def fit_path(problem: Problem, lams: Array, dtype: type, **more: Any) -> jaxreg.Fit:
+def fit_path(
+    problem: Problem, lams: Array, dtype: type, compiled: bool = False, **more: Any
+) -> jaxreg.Fit:
     model, options = problem.layout.model, problem.options | {"family": problem.family} | more
     if model == "elastic_net":
         options["l1_ratio"] = problem.l1_ratio
@@ -81,7 +83,7 @@ def fit_path(problem: Problem, lams: Array, dtype: type, **more: Any) -> jaxreg.
     if problem.layout.structure == "kernel":
         return jax.device_get(by_kernel(X, y, lams, options))
     if "operator" in (problem.layout.structure or ""):
-        X = as_operator(X, problem.layout.options is not None)
+        X = as_operator(X, compiled)
     if problem.penalty is not None or "constraints" in options:
         model, options["penalty"] = "fit", problem.penalty
         options["l1_ratio"] = 1 if problem.layout.penalty == "quadratic" else problem.l1_ratio
@@ -108,7 +110,7 @@ def judge(seed: int, compiled: bool, problem: Problem | None = None) -> list[Ver
         lams = lams_of(problem, referee)
         choices = [slice(None)] if compiled else [slice(None), slice(-1, None)]
         with jaxreg.running("compiled" if compiled else "at-once"):
-            fits = [(t, c, fit_path(problem, lams[c], t)) for t in TOLS for c in choices]
+            fits = [(t, c, fit_path(problem, lams[c], t, compiled)) for t in TOLS for c in choices]
         return list(_verdicts(seed, compiled, problem, referee, lams, fits))
 
 
