@@ -34,9 +34,10 @@ def measure_operator(X: LinearMap, weight: Array, centre: bool) -> Scaling:
     return Scaling(zeros, means, zeros + xp.where(norm > 0, norm, 1), zeros + norm, zeros == 0)
 
 
-def operator_flatness(X: LinearMap, features: Scaling, weight: Array, is_held: Array) -> Array:
-    """As :func:`scaling.flatness`. A column is flat if its spread is far below its mean or, unless
-    a hinge holds it, far below the typical norm. Products with random signs show the spreads."""
+def operator_flatness(X: LinearMap, features: Scaling, weight: Array) -> tuple[Array, Array]:
+    """As :func:`scaling.flatness`, for the columns whose spread is far below their mean, and for
+    those whose spread is far below the typical norm. Products with random signs show the spreads.
+    """
     eps, root = xp.finfo(weight.dtype).eps, xp.sqrt(weight)[:, None]
     means = X.transposed_dot(weight[:, None])[:, 0]
 
@@ -47,11 +48,13 @@ def operator_flatness(X: LinearMap, features: Scaling, weight: Array, is_held: A
         return xp.maximum(spread, xp.abs(X.transposed_dot(probe)[:, 0] - means * xp.sum(probe)))
 
     spread = repeat(_N_PROBES, with_probe, 0 * means)
-    size = xp.maximum(xp.abs(means), xp.where(is_held, 0, features.norm))
     is_constant = spread <= _ROUNDINGS * eps * xp.abs(means)
-    return flatness_from(
-        xp.where(is_constant, 0, xp.minimum(size / spread, 1 / eps) ** 2), features, False
-    )
+
+    def beside(size: Array) -> Array:
+        ratio = xp.where(is_constant, 0, xp.minimum(size / spread, 1 / eps))
+        return flatness_from(ratio**2, features, is_quadratic=False)
+
+    return beside(xp.abs(means)), beside(features.norm)
 
 
 def linearity_faults(X: LinearMap, dtype: DTypeLike) -> Faults:

@@ -21,7 +21,7 @@ from jaxreg.problem.data import Data
 from jaxreg.problem.glm_form import any_class, build_glm_problem, by_target
 from jaxreg.problem.hinges import HingeRows
 from jaxreg.problem.lane import Lane, Point
-from jaxreg.problem.row_checks import UNSEEN
+from jaxreg.problem.row_checks import UNSEEN, may_be_singular
 from jaxreg.problem.status import Status
 from jaxreg.problem.structure import Structure
 from jaxreg.search.structured import by_gradients, by_newton
@@ -122,11 +122,25 @@ def with_near_copies_marked(structure: Structure, data: Data, lams: Array) -> St
     n_classes = problem.design.n_classes
     by_hinges, by_any = holds_at(xp.min(lams))
     if is_operator(data.X):
-        flat = operator_flatness(data.X, problem.features, problem.design.weight, by_hinges > least)
+        flat = _operator_flatness(structure, data, by_hinges > least)
         inner = problem.inner._replace(flatness=xp.repeat(xp.pad(flat, (1, 0)), n_classes))
         problem = problem._replace(inner=inner)
     is_penalised = holds_at(xp.ones((), lams.dtype))[1] > 0
     return structure._replace(problem=problem.with_flat(data, by_any < least, is_penalised))
+
+
+def _operator_flatness(structure: Structure, data: Data, is_held: Array) -> Array:
+    """Hinges excuse the faint columns that they hold, unless some move of those changes no row."""
+    glm, hinges = structure.problem.design, structure.rows.hinges
+    by_mean, by_norm = operator_flatness(data.X, structure.problem.features, glm.weight)
+
+    def product(coef: Array) -> Array:
+        return hinges.matrix.transposed_dot(hinges.safe_steps * hinges.matrix.dot(coef))
+
+    if data.hinge_matrices:
+        among = xp.repeat(xp.pad(is_held & (by_norm > 0), (1, 0)), glm.n_classes)
+        is_held = is_held & ~may_be_singular(product, among, glm.weight.dtype)
+    return xp.maximum(by_mean, xp.where(is_held, 0, by_norm))
 
 
 def solve(

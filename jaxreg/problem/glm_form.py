@@ -23,7 +23,7 @@ from jaxreg.problem.data import Data
 from jaxreg.problem.glm import Glm
 from jaxreg.problem.hinges import for_hinges
 from jaxreg.problem.normal_form import Form, Problem, as_penalised, centring_error, pose
-from jaxreg.problem.row_checks import has_near_copies, may_be_dependent, nearly_unpenalised
+from jaxreg.problem.row_checks import has_near_copies, may_be_singular, nearly_unpenalised
 from jaxreg.problem.sources import Rows, shares
 
 _OUTLYING = 100  # times the loss that nine rows in ten stay below
@@ -78,8 +78,12 @@ class GlmProblem(NamedTuple):
         return self.inner.penalty(lams)
 
     def subgram(self, chosen: Array) -> Array:
-        glm, weight = self.design, self.design.weight[:, None, None]
-        return CurvedDesign(glm.columns, weight, None, glm.total[:1]).subgram(chosen + 1)
+        return self._gram.subgram(chosen + 1)
+
+    @property
+    def _gram(self) -> CurvedDesign:
+        glm = self.design
+        return CurvedDesign(glm.columns, glm.weight[:, None, None], None, glm.total[:1])
 
     def with_near_copies_marked(self, data: Data, lams: Array) -> Self:
         n_classes = self.design.n_classes
@@ -92,8 +96,8 @@ class GlmProblem(NamedTuple):
         weak = weak & features.used
         if glm.columns.has_entries:
             flat = has_near_copies(Rows(data.X, data.y, glm.weight), features, weak, self.subgram)
-        else:
-            flat = may_be_dependent(glm.columns, glm.weight, xp.pad(weak, (1, 0)))
+        else:  # An operator's exact copies cannot be told from near ones.
+            flat = may_be_singular(self._gram.apply, xp.pad(weak, (1, 0)), glm.weight.dtype)
         levels_off = glm.may_recede or glm.loss.is_robust
         if len(data.X) < data.X.shape[1] and self.inner.held is None and levels_off:
             # The loss can fall on towards 0, ever more gently.

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxreg.backend.conjugate import by_conjugate_gradients
 from jaxreg.backend.control import if_any, room_for, while_loop
@@ -106,19 +107,18 @@ def has_near_copies(
     return if_any(count > 1, search, never)
 
 
-def may_be_dependent(columns: Matrix, weight: Array, among: Array) -> Array:
-    """:func:`has_near_copies` for an operator. It is also true of exact copies, and whenever
-    conjugate gradients cannot invert the Gram matrix of the columns ``among`` these."""
-    dtype, (count,) = weight.dtype, reduce_rows(sums=[among])
-
-    def product(coef: Array) -> Array:
-        weighted = weight[:, None] * columns.combine(coef)
-        return xp.where(among[:, None], columns.products(weighted), 0)
+def may_be_singular(product: Callable[[Array], Array], among: Array, dtype: DTypeLike) -> Array:
+    """Whether a Gram matrix that is known by its ``product`` is nearly singular ``among`` some
+    features. It is taken to be, whenever conjugate gradients cannot invert it."""
+    (count,) = reduce_rows(sums=[among])
 
     def search() -> Array:
         probe = xp.where(among[:, None], random_column(len(among), dtype), 0)
-        share = _UNRESOLVED / xp.sqrt(count).astype(dtype)
-        solved = by_conjugate_gradients(product, xp.ones(len(among), dtype), share)(probe)
+        share, ones = _UNRESOLVED / xp.sqrt(count).astype(dtype), xp.ones(len(among), dtype)
+        solve = by_conjugate_gradients(
+            lambda b: xp.where(among[:, None], product(b), 0), ones, share
+        )
+        solved = solve(probe)
         along, squares = reduce_rows(sums=[probe * solved, solved**2])
         # The ratio of these two is near the inverse of the least eigenvalue.
         return ~(UNSEEN * xp.finfo(dtype).eps * squares[0] < along[0])

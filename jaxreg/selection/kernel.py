@@ -50,7 +50,7 @@ class _System(NamedTuple):
     intercept_axis: Array  # the unit vector that P removes, or zeros without an intercept
     mean_row: Array  # the weighted mean of the rows of K, or zeros without an intercept
     level: Array  # the weighted mean of y, or zeros without an intercept
-    diagonal: Array  # that of S (K + its mean) S, which sets the size of each entry's rounding
+    diagonal: Array  # that of S K S, or of K's mean if larger. It sets each entry's rounding.
 
     @classmethod
     def of(cls, K: Array, Y: Array, weights: Array, fit_intercept: bool) -> Self:
@@ -68,7 +68,7 @@ class _System(NamedTuple):
             root_share * fit_intercept,
             mean_row,
             level,
-            share * (xp.diag(K) + mean),
+            share * xp.maximum(xp.diag(K), mean),
         )
 
     def projected(self, columns: Array) -> Array:
