@@ -15,7 +15,7 @@ from jaxreg.backend.operators import LinearMap
 from jaxreg.backend.products import dot
 from jaxreg.backend.way import xp
 from jaxreg.designs.matrix import Matrix
-from jaxreg.designs.scaling import Scaling, flatness_from
+from jaxreg.designs.scaling import Scaling, flatness, flatness_from, measure
 from jaxreg.faults import Faults, fault_unless
 
 # A function that rounds to a lower precision shows itself on both, and one that clips on one.
@@ -35,9 +35,8 @@ def measure_operator(X: LinearMap, weight: Array, centre: bool) -> Scaling:
 
 
 def operator_flatness(X: LinearMap, features: Scaling, weight: Array) -> tuple[Array, Array]:
-    """As :func:`scaling.flatness`, for the columns whose spread is far below their mean, and for
-    those whose spread is far below the typical norm. Products with random signs show the spreads.
-    """
+    """As :func:`scaling.flatness`, first for large means and extreme rows, and then for columns
+    whose spread is far below the typical norm. Products with random signs show the spreads."""
     eps, root = xp.finfo(weight.dtype).eps, xp.sqrt(weight)[:, None]
     means = X.transposed_dot(weight[:, None])[:, 0]
 
@@ -54,7 +53,10 @@ def operator_flatness(X: LinearMap, features: Scaling, weight: Array) -> tuple[A
         ratio = xp.where(is_constant, 0, xp.minimum(size / spread, 1 / eps))
         return flatness_from(ratio**2, features, is_quadratic=False)
 
-    return beside(xp.abs(means)), beside(features.norm)
+    # Extreme rows make every column's norm, and show in any combination of the columns.
+    fitted = X.dot(_signs(X.shape[1], weight.dtype))
+    by_rows = flatness(fitted, measure(fitted, weight, centre=True), is_quadratic=False)
+    return xp.maximum(beside(xp.abs(means)), by_rows), beside(features.norm)
 
 
 def linearity_faults(X: LinearMap, dtype: DTypeLike) -> Faults:

@@ -132,7 +132,7 @@ def with_near_copies_marked(structure: Structure, data: Data, lams: Array) -> St
 def _operator_flatness(structure: Structure, data: Data, is_held: Array) -> Array:
     """Hinges excuse the faint columns that they hold, unless some move of those changes no row."""
     glm, hinges = structure.problem.design, structure.rows.hinges
-    by_mean, by_norm = operator_flatness(data.X, structure.problem.features, glm.weight)
+    by_values, by_norm = operator_flatness(data.X, structure.problem.features, glm.weight)
 
     def product(coef: Array) -> Array:
         return hinges.matrix.transposed_dot(hinges.safe_steps * hinges.matrix.dot(coef))
@@ -140,7 +140,7 @@ def _operator_flatness(structure: Structure, data: Data, is_held: Array) -> Arra
     if data.hinge_matrices:
         among = xp.repeat(xp.pad(is_held & (by_norm > 0), (1, 0)), glm.n_classes)
         is_held = is_held & ~may_be_singular(product, among, glm.weight.dtype)
-    return xp.maximum(by_mean, xp.where(is_held, 0, by_norm))
+    return xp.maximum(by_values, xp.where(is_held, 0, by_norm))
 
 
 def solve(
