@@ -27,8 +27,8 @@ class RowSpan(NamedTuple):
 
     @classmethod
     def of(cls, design: Any, penalty: Penalty, spectrum: Spectrum, has_intercept: bool) -> Self:
-        """Dependent rows, and rows without weight, can widen the span when they change. Only the
-        solve can show that, so it is then kept for every lam at which it means anything."""
+        """A change to dependent rows, or to rows without weight, can widen the span. Only the solve
+        outside the span shows that, so such data is tied only at lams too small for that solve."""
         design, penalty = stop_gradient((design, penalty))
         is_full_rank = jnp.sum(spectrum.resolved) + has_intercept >= len(spectrum.values)
         accurate_from = jnp.sqrt(jnp.finfo(spectrum.values.dtype).eps) * spectrum.values[-1]

@@ -42,7 +42,7 @@ def operator_flatness(X: LinearMap, features: Scaling, weight: Array) -> tuple[A
 
     def with_probe(seed: Array, spread: Array) -> Array:
         probe = root * _signs(len(X), weight.dtype, seed)
-        # A centred probe hardly meets the means, whose long sums are inaccurate.
+        # The means are long, inaccurate sums. Centring the probe makes their term nearly 0.
         probe = probe - weight[:, None] * xp.sum(probe)
         return xp.maximum(spread, xp.abs(X.transposed_dot(probe)[:, 0] - means * xp.sum(probe)))
 

@@ -130,7 +130,8 @@ def with_near_copies_marked(structure: Structure, data: Data, lams: Array) -> St
 
 
 def _operator_flatness(structure: Structure, data: Data, is_held: Array) -> Array:
-    """Hinges excuse the faint columns that they hold, unless some move of those changes no row."""
+    """A tiny column that a hinge penalises does not count as flat. The exception is when such
+    columns can move together without changing any hinge."""
     glm, hinges = structure.problem.design, structure.rows.hinges
     by_values, by_norm = operator_flatness(data.X, structure.problem.features, glm.weight)
 

@@ -145,13 +145,13 @@ def _take(
     here = xp.arange(len(slots.filled)) == slot
     overlap, square = design.overlap(slots.members, event.feature)
     overlap = xp.where(slots.filled, overlap, 0)
-    hessian_product = slots.side * threshold[slots.members]
-    wanted = xp.where(slots.filled, moment[slots.members] - event.lam * hessian_product, 0)
+    signed_threshold = slots.side * threshold[slots.members]
+    wanted = xp.where(slots.filled, moment[slots.members] - event.lam * signed_threshold, 0)
     question = xp.where(drops, here, overlap)
     moved = slots.coef + (walk.last.lam - event.lam) * slots.rate
     coef, rate, answer = _refined(
         slots,
-        xp.stack([wanted, hessian_product, question]),
+        xp.stack([wanted, signed_threshold, question]),
         xp.stack([moved, slots.rate, dot(slots.inverse, question)]),
     )
 

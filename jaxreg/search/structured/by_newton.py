@@ -95,7 +95,7 @@ def _on_its_face(lane: Lane, point: Point) -> tuple[Point, Array]:
 
 
 def _is_within_rounding(hinges: Hinges, coef: Array) -> Array:
-    """For each row, of its kink."""
+    """Whether each row is at its kink, to within rounding."""
     return (xp.abs(hinges.excess(coef)) <= hinges.rounding(coef)) & ~hinges.is_absent
 
 
@@ -130,7 +130,7 @@ def _polish(lane: Lane, goal: Goal, method: Method, most: Array, state: _Polishi
         limited, excess = xp.clip(multipliers, hinges.low, hinges.high), hinges.excess(coef)
         is_released = xp.abs(multipliers - limited) > proof.noise[None, :]
         on_own_side = xp.where(hinges.is_nearer_high(point.multipliers), excess, -excess)
-        # At lam_max a row can be at its kink with its multiplier at a limit, where that must stay.
+        # A released row must truly cross its kink to rejoin the face, or at lam_max it would cycle.
         has_crossed = (on_own_side < -hinges.rounding(coef)) & ~hinges.is_absent
         is_at_kink = xp.where(state.is_at_kink, ~is_released, has_crossed)
         is_sound = xp.isfinite(xp.sum(step.point.coef) + xp.sum(multipliers))
