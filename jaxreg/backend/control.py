@@ -23,7 +23,6 @@ from jaxreg.backend.way import is_at_once, or_at_once, traced_as_now, varying
 
 T = TypeVar("T")
 
-_SHORT = 32  # flags, which XLA reduces in one kernel
 _COLUMN_ELEMENTS = 2**21
 _HOST_COLUMN_ELEMENTS = 2**18  # NumPy keeps a dozen temporaries of this size
 
@@ -48,7 +47,7 @@ def _typed(body: Callable[..., T]) -> Callable[..., T]:
 
 
 def _is_any(flags: Array) -> Array:
-    return batch_max(any_row(jnp.ravel(flags)) if jnp.size(flags) > _SHORT else jnp.any(flags))
+    return batch_max(any_row(jnp.ravel(flags).astype(bool)))
 
 
 def _while(live: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:

@@ -21,6 +21,7 @@ Solve = Callable[[Array], Array]
 # Threads meet many times in one factorisation. Beside a busy process, one of 1,000 rows has taken
 # twenty times as long on two threads as on one.
 _ONE_THREAD = 1500  # rows
+_SMALL = 64  # rows, up to which a constant takes less room than a kernel that makes it
 
 
 def _plus_diagonal(matrix: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
@@ -31,7 +32,8 @@ def _plus_diagonal(matrix: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
 @or_at_once(_plus_diagonal)
 def plus_diagonal(matrix: Array, diagonal: Array) -> Array:
     """Nothing may read ``matrix`` again."""
-    eye = jnp.broadcast_to(jnp.eye(matrix.shape[-1], dtype=bool), matrix.shape)
+    size = matrix.shape[-1]
+    eye = jnp.broadcast_to((np if size <= _SMALL else jnp).eye(size, dtype=bool), matrix.shape)
     return matrix + jnp.where(eye, diagonal[..., None, :], 0)
 
 

@@ -17,7 +17,7 @@ from jaxreg.backend.way import or_at_once, platform, varying
 T = TypeVar("T")
 
 _FOLD = 8  # a CPU vectorises a reduction only if it is short enough to unroll
-_WORTH_FOLDING = 2**12  # elements, which repay a second kernel
+_WORTH_FOLDING = 2**13  # elements, which repay a second kernel
 _MANY_ROWS = 32
 _SHORT_SUM = 512
 _CACHED_ELEMENTS = 2**17
@@ -82,7 +82,15 @@ def reduce_rows(sums: Sequence[Array] = (), maxima: Sequence[Array] = ()) -> Seq
 @or_at_once(np.logical_or.reduce)
 def any_row(flags: Array) -> Array:
     """``jnp.any(flags, axis=0)``, in one kernel."""
-    return reduce_rows(sums=[flags])[0] > 0
+    if len(flags) <= _MANY_ROWS or platform() == "accelerator":
+        return jnp.any(flags, axis=0)
+    if flags.size >= _WORTH_FOLDING:
+        return reduce_rows(sums=[flags])[0] > 0
+    # A twin that the result depends on keeps XLA from splitting the reduction.
+    never = np.zeros((), bool)
+    return lax.reduce(
+        (flags, flags), (never, never), lambda a, b: (a[0] | b[0] | b[1], a[1] | b[1]), (0,)
+    )[0]
 
 
 def row_mean(weight: Array, values: Array) -> Array:

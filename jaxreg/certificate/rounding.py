@@ -1,13 +1,12 @@
 """The allowance for rounding: how far above its minimum an objective may be without showing it."""
 
-from functools import partial
 from typing import NamedTuple, Self
 
 from jax import Array
 
 from jaxreg.backend.control import if_any
 from jaxreg.backend.hints import stored
-from jaxreg.backend.reductions import any_row, reduce_rows
+from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import LossAt, Smooth
 from jaxreg.penalties.interface import Penalty
@@ -39,7 +38,7 @@ class Rounding(NamedTuple):
     def at(cls, design: Smooth, penalty: Penalty, at: Point, squares: Array, count: Array) -> Self:
         """``squares`` sums the squared coefficients, and ``count`` those that are not 0."""
         eps, loss = xp.finfo(at.coef.dtype).eps, at.loss
-        size = terms = xp.sqrt(design.total) + xp.sqrt(squares)
+        size = terms = design.total + xp.sqrt(squares)  # The first is 0 or 1, and so its own root.
         if loss is not None:
             terms = 1 + loss.mean_curvature * (xp.sqrt(squares) + loss.reach)
         terms = terms + penalty.summation_error(at.coef)
@@ -95,12 +94,14 @@ def allowance(
     # Another loss's curvature here says nothing of a tail that an extreme row is about to reach.
     trusted = sensitivity if at.loss is None else xp.full_like(sensitivity, xp.inf)
     # An extreme row's square swallows some of every later term in a Gram matrix's sum.
-    hidden = partial(
-        _hidden_fall, penalty, at, trusted, error + noise if design.holds_gram else error
-    )
-    hidden_fall = if_any(any_row(penalty.flatness > 0), hidden, xp.zeros_like(error))
-    # Both are squares of slopes along the same directions, and the slopes add up before squaring.
-    hidden_fall = hidden_fall + 2 * xp.sqrt(hidden_fall) * xp.sqrt(xp.fmax(duality_gap, 0))
+    in_flat = error + noise if design.holds_gram else error
+
+    def hidden() -> Array:
+        # This and the gap are squares of slopes along the same directions, and the slopes add up.
+        fall = _hidden_fall(penalty, at, trusted, in_flat)
+        return fall + 2 * xp.sqrt(fall) * xp.sqrt(xp.fmax(duality_gap, 0))
+
+    hidden_fall = if_any(penalty.flatness > 0, hidden, xp.zeros_like(error))
     return least + xp.fmin(hidden_fall, xp.abs(at.rss / 2 + at.penalty_value))
 
 

@@ -81,8 +81,9 @@ def fit_model(inputs: tuple[Data, Array], found: Found, plan: Plan) -> tuple[Arr
     problem, design = smooth_problem(data, frozen, plan.form)
     penalty = problem.penalty(lams)
     if spectrum is not None and frozen.design.is_wide:
-        span = RowSpan.of(design, penalty, spectrum, plan.form.fit_intercept)
-        span = span._replace(is_tied=span.is_tied & support.is_closed_form)
+        span = RowSpan.of(
+            design, penalty, spectrum, coef, support.is_closed_form, plan.form.fit_intercept
+        )
         support = support._replace(row_span=span)
     coef = stationary(design, penalty, support, coef, plan)
     objective = design.rss(coef) / 2

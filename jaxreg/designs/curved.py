@@ -22,8 +22,7 @@ from jaxreg.designs.stacked import StackedGrams
 _WORTH_KEEPING = 128  # a Hessian this small is formed once for all the steps on it
 _MOST_PAIRED = 1024  # rows or features, up to which the terms across rows are written out
 _NEWTON_STRIP = 512  # features
-_MOST_EXPANDED = 2**27  # elements of a multinomial design written out as least squares
-_LARGEST_ROOT = 2**29  # the same, for a derivative's one solve
+_LARGEST_ROOT = 2**29  # elements of a multinomial design written out as least squares
 
 
 class Across(Protocol):
@@ -52,7 +51,7 @@ class CurvedDesign(Hessian):
     shared_gram: Array | None = None  # one Hessian near every lane's, for the descent
     column_gram: Array | None = None  # if every class has it for its Hessian, and none is coupled
     across: Across | None = None  # what the rows' terms take from each other
-    of_corner: bool = field(default=False, metadata={"static": True})  # only rows on it curve
+    has_corner: bool = field(default=False, metadata={"static": True})
 
     differs_by_lane = True
 
@@ -62,7 +61,8 @@ class CurvedDesign(Hessian):
 
     @property
     def has_root(self) -> bool:
-        return self.columns.is_small and self.across is None and self._expands_to(_LARGEST_ROOT)
+        is_small = not self._has_classes or self.n_features * self.max_rank <= _LARGEST_ROOT
+        return is_small and self.columns.is_small and self.across is None
 
     @property
     def most_factorised(self) -> float:
@@ -85,17 +85,6 @@ class CurvedDesign(Hessian):
     def curvature_bound(self) -> Array:
         return self.n_features * xp.maximum(len(self.curvature) * xp.max(self.curvature), 1)
 
-    @property
-    def is_often_singular(self) -> bool:
-        return self.of_corner
-
-    @property
-    def allows_newton(self) -> bool:
-        return self._expands_to(_MOST_EXPANDED)
-
-    def _expands_to(self, elements: int) -> bool:
-        return not self._has_classes or self.n_features * self.max_rank <= elements
-
     def outgrown_by(self, count: int) -> bool:
         # A subset holds a column once for each of its classes.
         return self._has_classes and count >= len(self.columns)
@@ -107,12 +96,12 @@ class CurvedDesign(Hessian):
         return part if self.across is None else replace(part, across=self.across.lanes(index))
 
     @property
-    def repays_copy(self) -> bool:
-        return self._has_classes
+    def n_classes(self) -> int:
+        return self.curvature.shape[1]
 
     @property
     def _has_classes(self) -> bool:
-        return self.curvature.shape[1] > 1
+        return self.n_classes > 1
 
     @property
     def shares_steps(self) -> bool:

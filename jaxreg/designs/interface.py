@@ -130,6 +130,13 @@ class Hessian(ABC):
     if TYPE_CHECKING:  # each is a field or a property
 
         @property
+        def n_classes(self) -> int: ...
+
+        @property
+        def has_corner(self) -> bool:
+            """Whether it is that of a rounded corner, and so curves only in the rows on that."""
+
+        @property
         def total(self) -> Array: ...
 
         @property
@@ -155,16 +162,6 @@ class Hessian(ABC):
         return None
 
     @property
-    def is_often_singular(self) -> bool:
-        """Whether Newton steps should expect directions with no curvature at all."""
-        return False
-
-    @property
-    def allows_newton(self) -> bool:
-        """Whether they fit in memory."""
-        return True
-
-    @property
     def has_root(self) -> bool:
         """Whether :meth:`root` can be written out."""
         return True
@@ -178,11 +175,6 @@ class Hessian(ABC):
     def most_factorised(self) -> float:
         """Features, beyond which Newton steps have no room for a factorisation."""
         return math.inf
-
-    @property
-    def repays_copy(self) -> bool:
-        """Whether products do so much with each entry that a float32 copy of them all pays."""
-        return False
 
     @property
     def shares_steps(self) -> bool:

@@ -11,7 +11,7 @@ from jaxreg.backend.indexing import put, top_k
 from jaxreg.backend.products import dot
 from jaxreg.backend.programs import program
 from jaxreg.backend.reductions import reduce_rows
-from jaxreg.backend.way import xp
+from jaxreg.backend.way import is_at_once, xp
 from jaxreg.certificate.gap import certify
 from jaxreg.derivatives.rules import with_model_derivatives
 from jaxreg.exact.results import LarsPath
@@ -20,8 +20,10 @@ from jaxreg.pipeline.choosing import of_least_norm
 from jaxreg.problem.data import Data
 from jaxreg.problem.normal_form import Form, Problem, build_problem
 from jaxreg.problem.status import Status
+from jaxreg.search.compiled import lars
+from jaxreg.search.host import lars as host_lars
 from jaxreg.single_target import is_invalid, nan_if_faulty, status_of, work_of_one_pass
-from jaxreg.solvers import lars
+from jaxreg.solvers.knots import Knots
 
 _CHECKED_AT_ONCE = 64
 
@@ -44,9 +46,10 @@ def follow_path(
     problem, tol = build_problem(stop_gradient(data), form), stop_gradient(tol)
     faults = problem.faults | unless_positive("tol", tol, or_zero=True)
     rank = max(min(len(data.X) - form.fit_intercept, data.X.shape[1]), 1)
-    knots = lars.follow(problem.design, _thresholds(problem), rank, is_lasso, max_knots)
+    follow = (host_lars if is_at_once() else lars).follow
+    knots = follow(problem.design, _thresholds(problem), rank, is_lasso, max_knots)
     rows = xp.minimum(xp.arange(max_knots), knots.n_knots - 1)
-    knots = lars.Knots._make([*(array[rows] for array in knots[:-1]), knots.n_knots])
+    knots = Knots._make([*(array[rows] for array in knots[:-1]), knots.n_knots])
     objective, gap, passed = (array[rows] for array in _check_knots(problem, knots, tol, is_lasso))
 
     units = problem.targets.norm[0] ** 2
@@ -86,9 +89,7 @@ def _restore(problem: Problem, coef: Array) -> tuple[Array, Array]:
     return coef[:, :, 0].T, intercept[:, 0]
 
 
-def _check_knots(
-    problem: Problem, knots: lars.Knots, tol: Array, is_lasso: bool
-) -> tuple[Array, ...]:
+def _check_knots(problem: Problem, knots: Knots, tol: Array, is_lasso: bool) -> tuple[Array, ...]:
     """Each knot's objective and gap, and whether it is optimal. Chunks of padding are skipped."""
     chunks = xp.asarray(even_chunks(len(knots.lams), _CHECKED_AT_ONCE))
     design = problem.design.lanes(xp.zeros(chunks.shape[1], int))
@@ -117,7 +118,7 @@ def _check_knots(
     return repeat(n_chunks, check_chunk, (zeros, zeros, zeros != 0))
 
 
-def _differentiable_knots(data: Data, knots: lars.Knots, form: Form) -> tuple[Array, ...]:
+def _differentiable_knots(data: Data, knots: Knots, form: Form) -> tuple[Array, ...]:
     """The knots as differentiable functions of the data.
 
     The active set, its signs, and the feature that enters or leaves at each knot are held fixed.

@@ -173,7 +173,7 @@ class OneRidge(_Ridge):
 
 
 @dataclass(frozen=True)
-class _FromNull(Setting):
+class Iterative(Setting):
     """For the solvers that walk down from the null fit."""
 
     null: NullFit
@@ -243,7 +243,7 @@ class _FromNull(Setting):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Squared(_FromNull):
+class Squared(Iterative):
     problem: Problem
     is_wide: bool = field(metadata={"static": True})  # which a Gram matrix does not show
 
@@ -261,7 +261,7 @@ class Squared(_FromNull):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class OtherLoss(_FromNull):
+class OtherLoss(Iterative):
     problem: GlmProblem
 
     _fit_model = staticmethod(glm.fit_model)

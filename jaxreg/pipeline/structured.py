@@ -1,32 +1,31 @@
 """Prepares and solves a problem with constraints, a generalised lasso or an operator."""
 
 from functools import partial
+from types import ModuleType
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxreg.backend.control import for_each, scan
+from jaxreg.backend.control import for_each
 from jaxreg.backend.hints import stop_gradient, stored
 from jaxreg.backend.operators import is_operator
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import is_at_once, xp
-from jaxreg.certificate.verdict import status_of_proof
 from jaxreg.derivatives import hinged
 from jaxreg.derivatives.rules import with_model_derivatives
 from jaxreg.designs.operator import operator_flatness
 from jaxreg.designs.raw import Raw
 from jaxreg.faults import nan_where
 from jaxreg.problem.data import Data
-from jaxreg.problem.glm_form import any_class, build_glm_problem, by_target
+from jaxreg.problem.glm_form import build_glm_problem
 from jaxreg.problem.hinges import HingeRows
-from jaxreg.problem.lane import Lane, Point
+from jaxreg.problem.lane import Point
 from jaxreg.problem.row_checks import UNSEEN, may_be_singular
-from jaxreg.problem.status import Status
 from jaxreg.problem.structure import Structure
-from jaxreg.search.structured import by_gradients, by_newton
-from jaxreg.search.structured.lam_max import Threshold, null_fit, threshold
-from jaxreg.search.structured.outcome import Outcome, Searched
+from jaxreg.search.compiled import hinged as compiled_search
+from jaxreg.search.host import hinged as host_search
+from jaxreg.search.structured.lam_max import Threshold
 from jaxreg.solvers.goal import Goal, Solution
 from jaxreg.solvers.plan import DEFAULT_MAX_ITER, Plan
 from jaxreg.solvers.saddle import Method
@@ -147,52 +146,21 @@ def _operator_flatness(structure: Structure, data: Data, is_held: Array) -> Arra
 def solve(
     structure: Structure, lams: Array, init: Array | None, goal: Goal, method: Method
 ) -> Solution:
-    """For an (L, T) grid. Gradient steps start from the lam before, or from ``init``."""
-    problem, (n_lams, n_targets) = structure.problem, lams.shape
-    zeros = xp.zeros((len(problem.inner.features.norm), 1), lams.dtype)
-    starts = None if init is None else problem.normalise(init)
+    """For an (L, T) grid. Each fit starts from the lam before, or from ``init``."""
+    starts = None if init is None else structure.problem.normalise(init)
 
     def one_path(target: Array) -> Solution:
-        def one_lam(start: Point, number: Array) -> tuple[Point, Solution]:
-            if starts is not None:
-                given = starts[:, xp.minimum(number, starts.shape[1] - 1), target][:, None]
-                is_given = number < starts.shape[1]
-                start = start._replace(coef=xp.where(is_given, given, start.coef))
-            lane = structure.lane(lams[number, target], target)
-            found = _search(lane, start, goal, method)
-            return found.best.point, _solution(lane, found, goal)
-
-        return scan(one_lam, Point(zeros, 0 * structure.rows.weight), xp.arange(n_lams))[1]
+        own = None if starts is None else starts[:, :, target]
+        return _search().path(structure, lams[:, target], target, own, goal, method)
 
     def lanes_last(array: Array) -> Array:
         return array.T.reshape(*array.shape[2:], lams.size)
 
-    return jax.tree.map(lanes_last, for_each(one_path, xp.arange(n_targets)))
+    return jax.tree.map(lanes_last, for_each(one_path, xp.arange(lams.shape[1])))
 
 
-def _search(lane: Lane, start: Point, goal: Goal, method: Method) -> Searched:
-    if method == "products":
-        return by_gradients.search(lane, start, goal)
-    return by_newton.search(lane, start, goal, method)
-
-
-def _solution(lane: Lane, found: Searched, goal: Goal) -> Solution:
-    best, glm, lacks_optimum = found.best, lane.glm, found.recedes
-    if glm.ones is not None:
-        lacking = glm.loss.lacks_intercept(by_target(glm.loss, glm.y), glm.weight)
-        lacks_optimum = lacks_optimum | any_class(lacking, glm.y)[0]
-    is_cut_short = ~best.passes & (found.n_steps >= goal.max_iter)
-    status = status_of_proof(best.passes, is_cut_short, lacks_optimum)
-    return Solution(
-        coef=best.point.coef[:, 0],
-        n_iter=found.n_steps,
-        sensitivity=xp.full_like(best.gap, xp.inf),
-        objective=best.objective,
-        rss=best.rss,
-        gap=best.gap,
-        status=xp.where(found.is_infeasible, Status.INVALID_INPUT, status).astype(xp.int32),
-        multipliers=best.point.multipliers[:, 0],
-    )
+def _search() -> ModuleType:
+    return host_search if is_at_once() else compiled_search
 
 
 def objectives(structure: Structure, lams: Array, coef: Array) -> Array:
@@ -216,15 +184,12 @@ def lam_max(data: Data, plan: Plan, invalid: Array) -> Array:
 
     def of_target(target: Array) -> tuple[Array, Point, Threshold | None]:
         lane = structure.lane(one, target)
-        null = null_fit(lane, method)
+        null = _search().null_fit(lane, method)
         if not is_fused:
             downhill = lane.glm.neg_grad(lane.glm.predictor(null.coef)) * lane.is_used
             return xp.max(lane.penalty.entry_lams(null.coef, downhill)), null, None
-
-        def fit_at(lam: Array, start: Point) -> Outcome:
-            return _search(structure.lane(lam, target), start, goal, method).best
-
-        return (found := threshold(lane, null, fit_at)).lam, null, found
+        found = _search().threshold(structure, target, null, goal, method)
+        return found.lam, null, found
 
     top, *found = for_each(of_target, xp.arange(data.n_targets))
     model = partial(hinged.lam_max_model, plan=plan, method=method)

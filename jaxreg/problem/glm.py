@@ -248,7 +248,7 @@ class Glm(NamedTuple):
         parts = self.columns, share * diagonal, coupling, 1 / mean_curvature
         across = self.loss.across(eta, self.unit**2 / self.scale / mean_curvature)
         model = CurvedDesign(
-            *parts, across=across, column_gram=self.gram, of_corner=self.loss.has_corner
+            *parts, across=across, column_gram=self.gram, has_corner=self.loss.has_corner
         )
         return model, mean_curvature
 

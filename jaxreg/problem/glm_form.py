@@ -77,7 +77,9 @@ class GlmProblem(NamedTuple):
     def penalty(self, lams: Array) -> Penalty:
         return self.inner.penalty(lams)
 
-    def subgram(self, chosen: Array) -> Array:
+    def subgram(self, chosen: Array | None) -> Array:
+        if chosen is None:
+            return self.design.columns.gram(self.design.weight)[1:, 1:]
         return self._gram.subgram(chosen + 1)
 
     @property

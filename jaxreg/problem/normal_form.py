@@ -71,8 +71,8 @@ class NormalForm(Protocol):
     def penalty(self, lams: Array) -> Penalty:
         """For an (L, T) grid, whose lanes are numbered row by row."""
 
-    def subgram(self, chosen: Array) -> Array:
-        """The weighted Gram matrix of these of the caller's columns, centred and scaled."""
+    def subgram(self, chosen: Array | None) -> Array:
+        """The weighted Gram matrix of the ``chosen`` columns, or of all, centred and scaled."""
 
     def with_near_copies_marked(self, data: Data, lams: Array) -> Self:
         """With near copies marked as flat, if these lams are too weak to hold them."""
@@ -141,7 +141,8 @@ class Problem(NamedTuple):
     def weakest(self, lams: Array) -> Penalty:
         """For each target, a penalty that no lane's is below."""
         held = None if self.held is None else self.held.reshape(-1, *lams.shape).all(axis=1)
-        return self._replace(held=held).penalty(xp.min(lams, axis=0)[None, :])
+        (inverse,) = reduce_rows(maxima=[1 / xp.abs(lams)])
+        return self._replace(held=held).penalty(1 / inverse[None, :])
 
     def confined(self, coef: Array) -> Self:
         held = (self.normalise(coef) == 0) & (self.factors.either > 0)[:, None, None]
@@ -157,8 +158,8 @@ class Problem(NamedTuple):
             return penalty
         return penalty.per(xp.broadcast_to(self.loss_unit, lams.shape).ravel() * unit * unit)
 
-    def subgram(self, chosen: Array) -> Array:
-        return self.design.subgram(chosen)
+    def subgram(self, chosen: Array | None) -> Array:
+        return self.design.full_gram() if chosen is None else self.design.subgram(chosen)
 
     def with_near_copies_marked(self, data: Data, lams: Array) -> Self:
         if data.summary is not None:

@@ -7,11 +7,12 @@ from typing import NamedTuple
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxreg.backend.conjugate import by_conjugate_gradients
-from jaxreg.backend.control import if_any, room_for, while_loop
+from jaxreg.backend.control import if_any, room_for
 from jaxreg.backend.indexing import flagged_first, put, take
+from jaxreg.backend.iterative import by_conjugate_gradients
 from jaxreg.backend.linalg import by_cholesky
-from jaxreg.backend.products import chunk_elements, dot, probes
+from jaxreg.backend.packing import while_packed
+from jaxreg.backend.products import chunk_elements, probes
 from jaxreg.backend.reductions import any_row, reduce_rows, row_mean
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
@@ -53,7 +54,7 @@ class _Probing(NamedTuple):
 
 
 def has_near_copies(
-    rows: Rows, features: Scaling, among: Array, subgram: Callable[[Array], Array]
+    rows: Rows, features: Scaling, among: Array, subgram: Callable[[Array | None], Array]
 ) -> Array:
     """Whether some columns ``among`` these are dependent in the Gram matrix, but not in the rows.
 
@@ -61,48 +62,54 @@ def has_near_copies(
     finds flat. Those of true copies and of full dummies leave nothing in the rows.
     """
     dtype, (count,) = rows.weight.dtype, reduce_rows(sums=[among])
-    eps, never = xp.finfo(dtype).eps, xp.zeros((), bool)
-
+    eps, never = xp.finfo(dtype).eps, xp.zeros(1, bool)
     most = min(*rows.X.shape, _MOST_SPARSE) if is_sparse(rows.X) else min(rows.X.shape)
 
     def search() -> Array:
-        chosen = flagged_first(among.astype(xp.float32), room_for(count, most))
-        used, gram = take(among, chosen), subgram(chosen)
-        factor = xp.where(used, 1 / take(features.norm, chosen), 0)[:, None]
+        chosen, used, factor = None, among, xp.where(among, 1 / features.norm, 0)[:, None]
+        if (room := room_for(count, most)) < len(among):
+            chosen = flagged_first(among.astype(xp.float32), room)
+            used, factor = take(among, chosen), take(factor, chosen)
+        gram, first_jitter = subgram(chosen), (16 + 4 * xp.sqrt(count).astype(dtype)) * eps
         summed = raw.passes(rows.X, features, _chunk(rows, max(len(among), _PROBES)), rows.weight)
 
-        def by_rows(flat: Array) -> tuple[Array, Array]:
-            whole = put(xp.zeros((len(among), _PROBES), dtype), chosen, factor * flat)
-            gram_product, squares, mean = summed(partial(_products, whole))
+        def by_rows(flat: Array, size: Array) -> tuple[Array, Array]:
+            """The Gram matrix times ``flat``, and whether that leaves anything in the rows."""
+            coef = factor * flat
+            if chosen is not None:
+                coef = put(xp.zeros((len(among), _PROBES), dtype), chosen, coef)
+            gram_product, (squares, mean) = summed(partial(_products, coef))
             # Rounding in the columns' means leaves a constant, which an intercept takes up.
             squares = xp.sum(squares - xp.where(any_row(features.centre != 0), mean**2, 0))
-            return factor * take(gram_product, chosen), squares
+            gram_product = factor * (gram_product if chosen is None else take(gram_product, chosen))
+            return gram_product, ~(squares <= (_SAME * eps) ** 2 * xp.maximum(size, _PROBES))
 
         def one_step(state: _Probing) -> _Probing:
-            flat = state.flat - by_cholesky(gram, used, state.jitter + 0 * factor[:, 0])(
-                state.gram_product
-            )
+            # The first step shrinks each direction of the probes by jitter / (eigenvalue + jitter).
+            is_first, is_live = state.n_passes == 0, state.n_passes < _PASSES
+            start = xp.where(used[:, None], probes(len(used), _PROBES, dtype), 0)
+            rhs = xp.where(is_first[0], -state.jitter[0] * start, state.gram_product)
+            step = by_cholesky(gram, used, xp.broadcast_to(state.jitter, len(used)))(rhs)
+            flat = xp.where(is_first[0], 0, state.flat) - step
             (size,) = reduce_rows(sums=[flat.ravel() ** 2])
             # Dummies repeat a few values, so a sum's roundings pile up and can outweigh the jitter.
-            has_failed = xp.isnan(size)
-            is_retried = has_failed & (state.jitter < _MOST_JITTER * eps)
-            is_flat = ~has_failed & ((size >= _RESOLVED) | (state.n_passes > 0))
-            gram_product, squares = if_any(
-                is_flat, partial(by_rows, flat), (state.gram_product, xp.zeros_like(size))
+            has_failed = xp.isnan(size)[None]
+            is_retried = has_failed & is_first & (state.jitter < _MOST_JITTER * eps)
+            is_flat = is_live & ~has_failed & ((size >= _RESOLVED) | ~is_first)
+            gram_product, is_left = if_any(
+                is_flat, partial(by_rows, flat, size[None]), (state.gram_product, never)
             )
             return _Probing(
-                xp.where(has_failed, state.flat, flat),
-                xp.where(is_flat, gram_product, state.gram_product),
+                flat,
+                gram_product,
                 xp.where(has_failed, 10 * state.jitter, state.jitter),
                 xp.where(is_flat | is_retried, state.n_passes + is_flat, _PASSES),
-                has_failed
-                | (is_flat & ~(squares <= (_SAME * eps) ** 2 * xp.maximum(size, _PROBES))),
+                xp.where(is_live, has_failed | (is_flat & is_left), state.has_near_copies),
             )
 
-        start = xp.where(used[:, None], probes(len(used), _PROBES, dtype), 0)
-        jitter = (16 + 4 * xp.sqrt(count).astype(dtype)) * eps
-        first = _Probing(start, dot(gram, start) * used[:, None], jitter, xp.int32(0), never)
-        return while_loop(lambda state: state.n_passes < _PASSES, one_step, first).has_near_copies
+        blank = xp.zeros((len(used), _PROBES), dtype)
+        first = _Probing(blank, blank, first_jitter[None], xp.zeros(1, xp.int32), never)
+        return while_packed(lambda state: state.n_passes < _PASSES, one_step, first).has_near_copies
 
     return if_any(count > 1, search, never)
 
@@ -126,10 +133,11 @@ def may_be_singular(product: Callable[[Array], Array], among: Array, dtype: DTyp
     return if_any(count > 1, search, xp.zeros((), bool))
 
 
-def _products(coef: Array, weight: Array, columns: Matrix) -> tuple[Array, ...]:
+def _products(coef: Array, weight: Array, columns: Matrix) -> tuple[Array, Array]:
     fitted = columns.combine(coef)
     weighted = weight[:, None] * fitted
-    return columns.long_products(weighted), *reduce_rows(sums=[weighted * fitted, weighted])
+    moments = xp.stack(reduce_rows(sums=[weighted * fitted, weighted]))
+    return columns.long_products(weighted), moments
 
 
 def rss_by_rows(data: Data, features: Scaling, targets: Scaling, coef: Array) -> Array:

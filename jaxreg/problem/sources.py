@@ -6,7 +6,7 @@ import jax
 from jax import Array
 
 from jaxreg.backend.control import for_each, scan
-from jaxreg.backend.hints import laid_out, stop_gradient
+from jaxreg.backend.hints import laid_out, stop_gradient, stored
 from jaxreg.backend.products import (
     Tiling,
     dot,
@@ -25,6 +25,7 @@ from jaxreg.designs.raw import Raw, has_square, measure, normal_columns
 from jaxreg.designs.scaling import Scaling, pool, root
 
 _CHUNK_ELEMENTS = 2**17
+_SMALL = 2**15  # elements
 
 
 class Rows(NamedTuple):
@@ -33,7 +34,19 @@ class Rows(NamedTuple):
     weight: Array  # (n,), summing to 1
 
     def measure(self, centre: bool) -> tuple[Scaling, Scaling]:
-        return measure(self.X, self.weight, centre), measure(self.Y, self.weight, centre)
+        if not self._is_small:
+            return measure(self.X, self.weight, centre), measure(self.Y, self.weight, centre)
+        both, n_features = measure(self._side_by_side, self.weight, centre), self.X.shape[1]
+        return both.only(slice(n_features)), both.only(slice(n_features, None))
+
+    @property
+    def _is_small(self) -> bool:
+        """Whether the number of operations matters more than a copy of the data."""
+        return not is_sparse(self.X) and self.X.size + self.Y.size <= _SMALL
+
+    @property
+    def _side_by_side(self) -> Array:
+        return stored(xp.concatenate([self.X, self.Y], axis=1))
 
     def design(self, features: Scaling, targets: Scaling) -> Design:
         by_gram = len(self.X) >= self.X.shape[1] and has_square(self.X)

@@ -7,12 +7,17 @@ from jax import Array
 from jaxreg.backend.way import xp
 from jaxreg.problem.glm_form import GlmProblem
 from jaxreg.problem.hinges import HingeRows
-from jaxreg.problem.lane import Lane
+from jaxreg.problem.lane import Lane, Point
 
 
 class Structure(NamedTuple):
     problem: GlmProblem
     rows: HingeRows
+
+    @property
+    def origin(self) -> Point:
+        """Zeros, which stand for no start."""
+        return Point(xp.zeros_like(self.problem.inner.features.norm)[:, None], 0 * self.rows.weight)
 
     def lane(self, lam: Array, target: Array) -> Lane:
         problem, index = self.problem, target.reshape(1)

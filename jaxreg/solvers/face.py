@@ -5,9 +5,9 @@ from functools import partial
 
 from jax import Array
 
-from jaxreg.backend.conjugate import by_conjugate_gradients
 from jaxreg.backend.control import repeat, vmap, with_capacity
 from jaxreg.backend.indexing import flagged_first, put, take, top_k
+from jaxreg.backend.iterative import by_conjugate_gradients
 from jaxreg.backend.linalg import Solve, by_cholesky
 from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import reduce_rows

@@ -95,7 +95,9 @@ def checked(
     return Descent(
         point,
         before,
-        xp.maximum(xp.minimum(_MARGIN * xp.max(observed), ceiling), state.steepest),
+        xp.maximum(
+            xp.minimum(_MARGIN * reduce_rows(maxima=[observed])[0], ceiling), state.steepest
+        ),
         xp.where(is_flatter, curvature / move_squared, state.flattest),
         xp.where(is_kept & (progress >= 0), state.age + count.astype(state.age.dtype), 0),
         state.steps + is_kept * count,

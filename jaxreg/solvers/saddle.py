@@ -13,8 +13,7 @@ from typing import Literal, NamedTuple
 
 from jax import Array
 
-from jaxreg.backend.conjugate import by_conjugate_gradients
-from jaxreg.backend.control import while_loop
+from jaxreg.backend.iterative import by_conjugate_gradients, refine
 from jaxreg.backend.linalg import cholesky_solver, lu_solver, plus_diagonal, tridiagonal_solver
 from jaxreg.backend.products import dot
 from jaxreg.backend.way import xp
@@ -27,8 +26,6 @@ from jaxreg.solvers.sparse_saddle import by_sparse_lu
 Method = Literal["whole", "by features", "by rows", "bands", "sparse", "products"]
 Solve = Callable[[Array, Array], Point]
 
-_MOST_REFINEMENTS = 50
-_PROGRESS = 0.9  # A refinement that leaves more of the residual than this is the last.
 _ITERATIVE_COMPLIANCE = 1e-4  # Conjugate gradients slow down with the root of its inverse.
 
 
@@ -81,24 +78,15 @@ class Saddle(NamedTuple):
             scaled = (part / xp.sqrt(1 + own) for part, own in zip(parts, owns, strict=True))
             return xp.hypot(*map(xp.linalg.norm, scaled))
 
-        def step(state: tuple) -> tuple:
-            point, residual, before, _, count = state
-            correction = solve(*residual)
-            point = Point(*(a + b for a, b in zip(point, correction, strict=True)))
+        def improve(state: tuple[Point, tuple]) -> tuple[tuple[Point, tuple], Array]:
+            point = Point(*(a + b for a, b in zip(state[0], solve(*state[1]), strict=True)))
             product, stretch = self.apply(point)
             residual = top - product, bottom - stretch
-            return point, residual, size(residual), before, count + 1
-
-        def is_improving(state: tuple) -> Array:
-            _, _, now, before, count = state
-            # The first solve can trade a small residual in one part for a larger one in the other.
-            is_falling = (now < _PROGRESS * before) | (count < 2)
-            return is_falling & (now > enough) & (count < _MOST_REFINEMENTS)
+            return (point, residual), size(residual)
 
         first, zeros = size((top, bottom)), Point(xp.zeros_like(top), xp.zeros_like(bottom))
-        enough = xp.finfo(top.dtype).eps ** 0.8 * first
-        end = while_loop(is_improving, step, (zeros, (top, bottom), first, first, xp.int32(0)))
-        return end[0], end[2] / xp.where(first > 0, first, 1)
+        (point, _), left = refine(improve, (zeros, (top, bottom)), first)
+        return point, left / xp.where(first > 0, first, 1)
 
     def _hessian_times(self, move: Array) -> Array:
         return self.model.apply(move) * self.mean_curvature[None, :] + self.penalty.apply(move)

@@ -6,6 +6,14 @@ from dataclasses import dataclass
 from jaxreg.designs.interface import Hessian, Smooth
 
 _ARRAYS_IN_X = 32  # a round holds some 15 arrays over its lanes, which then fill half of X
+_TINY = 16  # features
+TINY_LANES = 128
+
+
+def is_tiny(design: Hessian | Smooth) -> bool:
+    """Whether taking its lanes a few at a time would save less than that loop costs to compile.
+    Up to ``TINY_LANES`` of them then share every step."""
+    return design.holds_gram and len(design.matrix) <= _TINY
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,8 @@ class Schedule:
     def faces_at_once(self, design: Hessian) -> int:
         if not design.shares_steps or design.n_features > self.widest_batch:
             return 1
-        return max(self.face_elements // max(design.matrix.size, 1), 1)
+        fewest = TINY_LANES if is_tiny(design) else 1
+        return max(self.face_elements // max(design.matrix.size, 1), fewest)
 
     def most_lanes(self, design: Smooth) -> int:
         room = max(self.lane_elements, design.matrix.size / _ARRAYS_IN_X) / design.lane_length

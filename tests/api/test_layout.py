@@ -62,6 +62,14 @@ def test_imports_point_down_and_form_no_cycle():
     TopologicalSorter(graph).prepare()
 
 
+def test_the_hosts_search_and_the_steps_that_it_shares_use_pythons_own_control_flow():
+    for_xla = {"backend.control", "backend.packing"}
+    assert for_xla <= set(imported(SOURCES["search.compiled.rounds"]))
+    for name, tree in SOURCES.items():
+        if name.startswith(("search.host", "search.structured", "solvers.saddle")):
+            assert not for_xla & set(imported(tree)), name
+
+
 def test_the_engine_asks_for_no_type_and_nothing_passes_its_locals():
     engine = "solvers", "certificate", "problem", "designs", "losses", "penalties", "pipeline"
     for name, tree in SOURCES.items():

@@ -45,8 +45,12 @@ def descend(
     ceiling: Array | float,
     steps_per_check: int,
     momentum: Momentum,
+    unroll: int = 2,
 ) -> Descent:
-    """``product`` multiplies by the loss's Hessian, no curvature of which exceeds ``ceiling``."""
+    """``product`` multiplies by the loss's Hessian, no curvature of which exceeds ``ceiling``.
+
+    To ``unroll`` two steps saves copying the point at each, but compiles the product twice.
+    """
     number = np.arange(steps_per_check, dtype=np.int32)[:, None]
 
     @labelled
@@ -75,7 +79,7 @@ def descend(
             (has_diverged & (number == 0)).astype(age.dtype),
         ]
         (point, before), _ = scan(
-            gradient_step, (descent.point, descent.before), xp.stack(rates, axis=1), unroll=2
+            gradient_step, (descent.point, descent.before), xp.stack(rates, axis=1), unroll=unroll
         )
         descent = descent._replace(violation=state.first_violation)
         descent, has_diverged = checked(

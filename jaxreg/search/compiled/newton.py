@@ -6,6 +6,7 @@ features that violate their optimality condition join it.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -65,10 +66,27 @@ def polish(
 
     ``start`` is where gradient steps have led from ``now``, if any were taken.
     """
+    solve = partial(polish_live, hessian, penalty, now, max_iter, schedule, capacities, start)
+    if hessian.holds_gram or (len(now.is_live) > 1 and hessian.differs_by_lane):
+        return solve()
+    # Every step would make the same Gram matrix, so XLA makes it first, even if none is taken.
+    return if_any(now.is_live, solve, start or now.iterate)
+
+
+def polish_live(
+    hessian: Hessian,
+    penalty: Penalty,
+    now: Round,
+    max_iter: Array,
+    schedule: Schedule,
+    capacities: Sequence[int],
+    start: Iterate | None,
+) -> Iterate:
+    """:func:`polish`, for a caller that knows some lane to be live."""
     n_lanes, eps = len(now.is_live), xp.finfo(now.neg_grad.dtype).eps
     width = min(schedule.faces_at_once(hessian), n_lanes)
     # Along a flat direction a step is rounding over jitter, and many such steps would run off.
-    jitter = eps**0.75 if hessian.is_often_singular else _JITTER * eps
+    jitter = eps**0.75 if hessian.has_corner else _JITTER * eps
 
     def solve(hessian: Hessian, penalty: Penalty, lanes: _Lanes, max_iter: Array) -> Iterate:
         iterate, neg_grad, noise, is_live, origin = lanes
@@ -101,17 +119,10 @@ def polish(
 
     origin = None if start is None else now.iterate.coef
     lanes = _Lanes(start or now.iterate, now.neg_grad, now.aim.noise, now.is_live, origin)
-
-    def solve_all() -> Iterate:
-        if width == n_lanes and not hessian.differs_by_lane:
-            return solve(hessian, penalty, lanes, max_iter)
-        first = lanes.iterate, lanes.noise, lanes.is_live
-        return while_packed(lambda state: state[2], next_group, first, penalty)[0]
-
-    if hessian.holds_gram or (n_lanes > 1 and hessian.differs_by_lane):
-        return solve_all()
-    # Every step would make the same Gram matrix, so XLA makes it first, even if none is taken.
-    return if_any(lanes.is_live, solve_all, lanes.iterate)
+    if width == n_lanes and not hessian.differs_by_lane:
+        return solve(hessian, penalty, lanes, max_iter)
+    first = lanes.iterate, lanes.noise, lanes.is_live
+    return while_packed(lambda state: state[2], next_group, first, penalty)[0]
 
 
 def _minimise(

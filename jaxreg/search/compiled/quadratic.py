@@ -24,9 +24,10 @@ from jaxreg.search.compiled.working_set import WorkingSet
 from jaxreg.solvers.goal import Goal
 from jaxreg.solvers.momentum import FISTA, HEAVY_BALL
 from jaxreg.solvers.proximal import Descent
-from jaxreg.solvers.schedule import Schedule
+from jaxreg.solvers.schedule import Schedule, is_tiny
 
 LONGEST_ROUND = 600  # steps, after which a certificate tells whether they still gain anything
+_MOST_EXPANDED = 2**27  # elements of a multinomial design that Newton steps may write out
 _RELAXATION = 0.98  # of the steepest curvature in each round, so that steps can grow again
 _RESOLUTION = 30  # times the steps' eps: the share of a violation that they cannot remove
 
@@ -77,9 +78,10 @@ def improve(
         return iterate, curvature
 
     def on_all(size: Array | float) -> tuple[Iterate, Array]:
-        return on(WorkingSet.of_all(size, size), (n_features,) * hessian.allows_newton)
+        has_room = hessian.n_classes == 1 or n_features * hessian.max_rank <= _MOST_EXPANDED
+        return on(WorkingSet.of_all(size, size), (n_features,) * has_room)
 
-    if penalty.is_dense:
+    if penalty.is_dense or is_tiny(hessian):
         return on_all(room if room == n_features else room / 2)
     features = WorkingSet.choose(hessian, penalty, now, schedule)
     on_some = partial(on, features, schedule.face_capacities(hessian))
@@ -102,9 +104,9 @@ def _descend(
     """For about as long as Newton steps would take. Also flags the lanes that need none."""
     before, aim = now.iterate, now.aim
     coef, neg_grad = features.take(before.coef), features.take(now.neg_grad)
-    # A float32 copy of all the columns would be as large as X.
+    # A float32 copy of all the columns would be as large as X. Many classes' products repay that.
     is_copied = features.order is not None or hessian.shared_gram is not None
-    is_copied = is_copied or hessian.repays_copy or not hessian.is_dense
+    is_copied = is_copied or hessian.n_classes > 1 or not hessian.is_dense
     dtype = np.dtype(np.float32) if schedule.float32_steps and is_copied else coef.dtype
     (product, is_inside), penalty = features.product(hessian, dtype), features.penalty(penalty)
     base, eps = penalty.around(coef, neg_grad, dtype, is_inside), float(xp.finfo(dtype).eps)
@@ -124,6 +126,7 @@ def _descend(
         target,
         ceiling=len(coef) if bound is None else bound.astype(dtype),
         steps_per_check=schedule.steps_per_check,
+        unroll=1 if len(features.capacities) > 1 else 2,
         momentum=HEAVY_BALL if has_newton else FISTA,  # Newton catches what heavy ball fails.
     )
 
@@ -176,9 +179,8 @@ def _polish(
         before = now.iterate._replace(coef=features.take(now.iterate.coef))
         rest = now._replace(iterate=before, neg_grad=features.take(now.neg_grad))
         start = iterate._replace(coef=features.take(iterate.coef))
-        solved = newton.polish(
-            part, features.penalty(penalty), rest, max_iter, schedule, faces, start
-        )
+        polish = newton.polish if features.order is None else newton.polish_live
+        solved = polish(part, features.penalty(penalty), rest, max_iter, schedule, faces, start)
         # A solve on a part of the support says nothing of the whole support's curvature.
         is_solved = solved.is_solved & ~(now.is_live & features.is_crowded)
         return solved._replace(coef=features.put(iterate.coef, solved.coef), is_solved=is_solved)

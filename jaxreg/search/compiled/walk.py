@@ -17,7 +17,7 @@ from jaxreg.designs.interface import Smooth
 from jaxreg.penalties.interface import Penalty
 from jaxreg.search.compiled.rounds import Iterate, Outcome, Start, stage_length
 from jaxreg.solvers.goal import Goal, Solution
-from jaxreg.solvers.schedule import Schedule
+from jaxreg.solvers.schedule import TINY_LANES, Schedule, is_tiny
 
 BlockSolver = Callable[..., Outcome]
 """It takes a block's loss, penalty and start, the steepest curvature, a goal and a schedule."""
@@ -82,18 +82,21 @@ def _walk(
     one = xp.ones((), grid.position.dtype)
 
     def solve_lanes(
-        lanes: Array, targets: Array, last_block: _LastBlock
+        lanes: Array | None, targets: Array, last_block: _LastBlock
     ) -> tuple[_LastBlock, Solution]:
+        """Without ``lanes``, all of them."""
         lanes, block_goal = within_loop(lanes, goal)
-        position, is_null, depth = jax.tree.map(
-            lambda array: take(array.ravel(), lanes), (grid.position, grid.is_null, grid.depth)
-        )
-        own, start = (
-            penalty.lanes(lanes),
-            Start(Iterate.at(last_block.coef, is_null), last_block.neg_grad),
-        )
+
+        def of_block(array: Array) -> Array:
+            by_lane = array.reshape(*array.shape[:-2], n_lanes)
+            return by_lane if lanes is None else take(by_lane.T, lanes).T
+
+        by_lane = grid.position, grid.is_null, grid.depth
+        position, is_null, depth = jax.tree.map(of_block, by_lane)
+        own = penalty if lanes is None else penalty.lanes(lanes)
+        start = Start(Iterate.at(last_block.coef, is_null), last_block.neg_grad)
         if grid.starts.shape[1] > 1:
-            coef = take(grid.starts.reshape(-1, n_lanes).T, lanes).T
+            coef = of_block(grid.starts)
         elif follows:
             coef, start = _extrapolated(last_block, position, groups.shape[1], own, start)
         else:
@@ -122,7 +125,7 @@ def _walk(
 
     if len(groups) == len(ranks) == 1:
         targets = xp.asarray(np.arange(n_lanes) % n_targets)
-        return solve_lanes(xp.arange(n_lanes), targets, before_first(targets))[1]
+        return solve_lanes(None, targets, before_first(targets))[1]
 
     # The last block and the last group are padded with repeats. Those get numbers beyond the last
     # lane, so that storing the results drops them.
@@ -156,6 +159,8 @@ def _blocks(
     count = schedule.lams_per_block
     if smooth.holds_gram and len(grid.null) <= _SMALL_GRAM:
         count = schedule.lams_per_small_block
+    if is_tiny(smooth) and grid.position.size <= TINY_LANES:
+        count = n_lams
     if not penalty.is_convex:
         count = min(count, _NONCONVEX_BLOCK)
     if smooth.is_wide:  # Classes make the products wide, and a short block starts near its answers.

@@ -62,27 +62,28 @@ class BlockSearch:
         most = _MANY_IN_USE if n_samples > max(4 * in_use, _MANY_ROWS) else _FEW_IN_USE
         return (self.anchors_help or self.is_linear) and in_use <= most
 
-    def search(self, features: np.ndarray, rows: range, penalty: Any, warm_starts: bool) -> None:
-        """With ``warm_starts``, these lams have not been searched yet, so each starts from the fit
-        before it. Otherwise each starts from its own coefficients."""
-        grid, left = self.grid, self.grid.numbers(rows)
+    def use(self, features: np.ndarray) -> None:
+        """As the working set."""
         if not np.array_equal(features, self.features):
             self._release()
             self.features, self.part = features, self.design.only(features)
             self._descender = Descender(self.part, self._steepest)
 
-        if warm_starts and self._suits_anchors(rows):
-            left, warm_starts = self._by_anchors(rows, penalty), False
-        elif (limit := self._descent_limit(rows, penalty)) > 0:
-            left, warm_starts = self._by_descent(rows, penalty, warm_starts, limit), False
-        if len(left):
-            self.one_by_one(left, rows, penalty, warm_starts)
+    def solve_together(self, rows: range, penalty: Any, follows_path: bool) -> np.ndarray | None:
+        """Returns the lanes that are left unsolved, or None if sharing steps would not pay.
 
+        If it ``follows_path``, these lams have not been searched yet, so each starts from the fit
+        before it. Otherwise each starts from its own coefficients.
+        """
+        if follows_path and self._suits_anchors(rows):
+            return self._by_anchors(rows, penalty)
+        limit = self._descent_limit(rows, penalty)
+        return self._by_descent(rows, penalty, follows_path, limit) if limit else None
+
+    def settle_free_features(self, rows: range, penalty: Any) -> None:
         for _ in range(self._settling_steps(rows, penalty)):
-            coef = grid.coef(rows)
-            coef[:, features] = settle_free(
-                grid.design_of(self.part, rows), penalty, coef[:, features].T
-            ).T
+            coef, design = self.grid.coef(rows), self.grid.design_of(self.part, rows)
+            coef[:, self.features] = settle_free(design, penalty, coef[:, self.features].T).T
 
     def _release(self) -> None:
         """The last working set's columns must go before the next one's are gathered."""
@@ -98,7 +99,9 @@ class BlockSearch:
             return 0
         return 1 if stop.gap**2 < stop.eps / 10 else 2
 
-    def one_by_one(self, lanes: np.ndarray, rows: range, penalty: Any, warm_starts: bool) -> None:
+    def solve_in_turn(
+        self, lanes: np.ndarray, rows: range, penalty: Any, follows_path: bool
+    ) -> None:
         """Each of these lanes in turn, by the active-set method."""
         grid, found = self.grid, self.grid.found
         penalty_of, first = lanes_of(penalty), grid.lanes(rows).start
@@ -107,7 +110,7 @@ class BlockSearch:
         while waiting:
             lane = waiting.pop(0)
             own, search = penalty_of(lane - first), self._active_set(lane)
-            self._start(search, lane, own, warm_starts, is_first=lane < first + grid.n_targets)
+            self._start(search, lane, own, follows_path, is_first=lane < first + grid.n_targets)
             stop = grid.stop_of(lane)
 
             if self.design.has_corner:
@@ -121,7 +124,7 @@ class BlockSearch:
             found.n_steps[lane] += n_steps
             if stop.is_careful and not self.design.has_corner:
                 found.sensitivity[lane] = search.face.sensitivity()
-            if warm_starts and self.is_linear and waiting and n_kinks_in_a_row < _MOST_KINKS:
+            if follows_path and self.is_linear and waiting and n_kinks_in_a_row < _MOST_KINKS:
                 count = self._follow_segment(search, lane, own, len(waiting))
                 waiting, n_kinks_in_a_row = waiting[count:], 0 if count else n_kinks_in_a_row + 1
 
@@ -134,14 +137,14 @@ class BlockSearch:
         return self._newton[target]
 
     def _start(
-        self, search: ActiveSet, lane: int, penalty: LanePenalty, warm_starts: bool, is_first: bool
+        self, search: ActiveSet, lane: int, penalty: LanePenalty, follows_path: bool, is_first: bool
     ) -> None:
         """On a path, the search keeps the state that the lam before left, unless this is the
         block's first lam."""
         found, guess = self.grid.found, None
-        if warm_starts and search.smooth.repays_guess and self.penalty.is_convex:
+        if follows_path and search.smooth.repays_guess and self.penalty.is_convex:
             guess = along_curve(self.grid, lane, self.features)
-        if is_first or not warm_starts:
+        if is_first or not follows_path:
             search.start_at(found.coef[lane, self.features])
         elif self.design.has_corner:
             found.multiplier[lane] = search.smooth.slopes()
@@ -200,10 +203,10 @@ class BlockSearch:
         steps = _STEPS_PER_LONG_PASS if is_long else _STEPS_PER_UPDATE
         return steps + (_STEPS_PER_FACTORISATION + count) * factorises
 
-    def _by_descent(self, rows: range, penalty: Any, warm_starts: bool, limit: int) -> np.ndarray:
+    def _by_descent(self, rows: range, penalty: Any, follows_path: bool, limit: int) -> np.ndarray:
         grid = self.grid
         start = grid.coef(rows)[:, self.features].T
-        if warm_starts and rows.start >= 2 and penalty.is_convex:
+        if follows_path and rows.start >= 2 and penalty.is_convex:
             start = along_line(grid, rows, self.features, penalty, in_logs=not self.part.has_gram)
         limits = np.minimum(grid.most_steps(rows) - grid.found.n_steps[grid.lanes(rows)], limit)
         targets = np.arange(len(limits)) % grid.n_targets

@@ -35,39 +35,51 @@ class PathSearch:
         self._trend: np.ndarray | None = None  # the negative gradients of the last two rows
 
     def run(self) -> None:
+        """Solve each block on a working set, and widen that until no other feature should enter."""
+        block, everything = self.block, np.arange(self.n_features)
         for rows in self._blocks():
             self.grid.start_from_above(rows)
             penalty = self.penalty.lanes(self.grid.numbers(rows))
-            if self.screens:
-                self.search_working_sets(rows, penalty)
-            else:
-                self.block.search(np.arange(self.n_features), rows, penalty, self.grid.is_path)
+            features = self._first_working_set(rows, penalty) if self.screens else everything
+            follows_path = self.grid.is_path
+            while features is not None:
+                own_penalty = penalty.features(features) if self.screens else penalty
+                block.use(features)
+                # Where the lams can share their steps they do. The rest are solved in turn.
+                unsolved = block.solve_together(rows, own_penalty, follows_path)
+                if unsolved is None:
+                    block.solve_in_turn(self.grid.numbers(rows), rows, own_penalty, follows_path)
+                elif len(unsolved):
+                    block.solve_in_turn(unsolved, rows, own_penalty, follows_path=False)
+                block.settle_free_features(rows, own_penalty)
+                features, follows_path = self._wider_working_set(rows, penalty, features), False
 
-    def search_working_sets(self, rows: range, penalty: Any) -> None:
-        """Search a working set, and widen it until no feature outside it should enter."""
-        found, warm_starts = self.grid.found.lanes(self.grid.lanes(rows)), self.grid.is_path
-        required = found.coef.any(axis=0) | penalty.is_free
-        score, growth = self._foreseen_scores(rows, penalty), 2
-        while True:
-            features = _working_set(score, required, self.design.n_classes, growth)
-            self.block.search(features, rows, penalty.features(features), warm_starts)
-            if len(features) == self.n_features:
-                self.screens = False
-                return
+    def _first_working_set(self, rows: range, penalty: Any) -> Any:
+        required = self.grid.coef(rows).any(axis=0) | penalty.is_free
+        return _working_set(
+            self._foreseen_scores(rows, penalty), required, self.design.n_classes, 2
+        )
 
-            # One product checks every feature outside the set, in all these lanes.
-            neg_grad = self._neg_grad(rows)
-            score = highest_scores(penalty, found.coef.T, neg_grad)
-            # A group or a ridge term lets many features in at once.
-            required[features], warm_starts, growth = True, False, 2 if penalty.is_sparse else 4
-            self._trend = neg_grad[:, -2 * self.grid.n_targets :] if len(rows) > 1 else None
-            if not np.any(score[~required] > 1):
-                return
-            if (is_spent := found.n_steps >= self.grid.most_steps(rows)).any():
-                wants_more = (penalty.score(found.coef.T, neg_grad)[~required] > 1).any(axis=0)
-                if not np.any(wants_more & ~is_spent):
-                    found.ending[wants_more] = Ending.OUT_OF_STEPS
-                    return
+    def _wider_working_set(self, rows: range, penalty: Any, features: np.ndarray) -> Any:
+        """None if no feature outside the set should enter in a lane that has steps left."""
+        if len(features) == self.n_features:
+            self.screens = False
+            return None
+        # One product checks every feature outside the set, in all these lanes.
+        found, neg_grad = self.grid.found.lanes(self.grid.lanes(rows)), self._neg_grad(rows)
+        score = highest_scores(penalty, found.coef.T, neg_grad)
+        self._trend = neg_grad[:, -2 * self.grid.n_targets :] if len(rows) > 1 else None
+        is_inside = np.zeros(self.n_features, bool)
+        is_inside[features] = True
+        if not np.any(score[~is_inside] > 1):
+            return None
+        if (is_spent := found.n_steps >= self.grid.most_steps(rows)).any():
+            wants_more = (penalty.score(found.coef.T, neg_grad)[~is_inside] > 1).any(axis=0)
+            if not np.any(wants_more & ~is_spent):
+                found.ending[wants_more] = Ending.OUT_OF_STEPS
+                return None
+        growth = 2 if penalty.is_sparse else 4  # A group or a ridge term lets many in at once.
+        return _working_set(score, is_inside, self.design.n_classes, growth)
 
     def _blocks(self) -> Iterator[range]:
         """Each block's size depends on the fits before it."""

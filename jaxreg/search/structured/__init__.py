@@ -1,5 +1,5 @@
-"""The searches for problems with constraints, a generalised lasso or an operator.
+"""The steps for problems with constraints, a generalised lasso or an operator, in one lane.
 
-They take one lane at a time, and each step is a few large operations. So the same source serves
-the host and XLA.
+Each step is a few large operations, and is the same on the host and under XLA. The searches that
+take them are ``hinged_newton`` and ``hinged_descent``, in ``search.host`` and ``search.compiled``.
 """

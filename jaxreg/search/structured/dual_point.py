@@ -6,13 +6,12 @@ corrected point's certificate bounds the minimum from below, which gives the fir
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 from jax import Array
 
-from jaxreg.backend.conjugate import by_conjugate_gradients
-from jaxreg.backend.control import if_any, while_loop
+from jaxreg.backend.iterative import by_conjugate_gradients
 from jaxreg.backend.way import xp
 from jaxreg.certificate.gap import Certificate
 from jaxreg.certificate.hinged import certify_hinged
@@ -44,7 +43,7 @@ class Proved(NamedTuple):
     recedes: Array
 
 
-class _Attempt(NamedTuple):
+class Attempt(NamedTuple):
     trial: Point
     proved: Proved
     is_corrected: Array  # for each feature
@@ -52,61 +51,64 @@ class _Attempt(NamedTuple):
     n_tries: Array
     goes_on: Array
 
+    @classmethod
+    def at(cls, lane: Lane, point: Point, tol: Array, kind: Array) -> Self:
+        """The first trial is the point itself, with its ties made exact."""
+        first, never = point._replace(coef=_on_kinks(lane, point, tol)), xp.zeros((), bool)
+        blank = Outcome.unproved(first)
+        proved = Proved(blank, blank.objective, blank.gap, kind, never)
+        return cls(first, proved, lane.is_used & never, blank.gap, xp.int32(0), ~never)
 
-def prove(
-    lane: Lane, point: Point, tol: Array, most_gap: Array, kind: Array, n_steps: Array
-) -> Proved:
-    """For the point with its ties made exact, after a search of ``n_steps``.
 
-    The corrections end as soon as they show that the gap is above ``most_gap``.
+def judged(lane: Lane, at: Attempt, tol: Array, most_gap: Array) -> tuple[Attempt, Array, Array]:
+    """Certify the trial. The attempts end as soon as they show a gap above ``most_gap``.
+
+    Also returns the gradient that a correction is to balance, and the share that it may leave.
     """
-    penalty = lane.penalty
+    penalty, coef, is_first = lane.penalty, at.trial.coef, at.n_tries == 0
+    proof, found, estimate = _certified(lane, at.trial, at.proved.found, is_first, tol)
+    # A feature at a bound is corrected too, once its gradient points away from that bound.
+    is_pulled = proof.neg_grad != penalty.nearest_subgradient(coef, proof.neg_grad)
+    is_free = penalty.smooth_at(coef) | is_pulled | at.is_corrected
+    is_free = is_free & ~xp.asarray(penalty.has_kink(coef)) & lane.is_used
+    downhill = xp.where(is_free, proof.neg_grad - penalty.slope(coef, 0 * coef), 0)
+    imbalance, largest = xp.sqrt(inner(downhill, downhill)), xp.max(xp.abs(downhill))
 
-    def attempt(at: _Attempt) -> _Attempt:
-        coef, kind = at.trial.coef, at.proved.kind
-        proof, found, estimate = _judged(lane, at.trial, at.proved.found, at.n_tries == 0, tol)
-        # A feature at a bound is corrected too, once its gradient points away from that bound.
-        is_pulled = proof.neg_grad != penalty.nearest_subgradient(coef, proof.neg_grad)
-        is_free = penalty.smooth_at(coef) | is_pulled | at.is_corrected
-        is_free = is_free & ~xp.asarray(penalty.has_kink(coef)) & lane.is_used
-        downhill = xp.where(is_free, proof.neg_grad - penalty.slope(coef, 0 * coef), 0)
-        imbalance, largest = xp.sqrt(inner(downhill, downhill)), xp.max(xp.abs(downhill))
-
-        # Even an imbalance within the noise is charged for, and one that does not fall is rounding.
-        is_balanced = largest <= proof.noise[0] / xp.where(found.passes, 4, 64)
-        is_last = is_balanced | (at.n_tries >= _MOST_CORRECTIONS)
-        # Steps that recede go on until they turn short, or show that they never will.
-        is_promising = (imbalance < at.imbalance / 2) & (estimate <= most_gap)
-        goes_on = ~is_last & (is_promising | at.proved.recedes)
-        share = _FIRST_SHARE ** (at.n_tries + 1).astype(coef.dtype)
-        share = xp.clip(proof.noise[0] / 256 / largest, share, _FIRST_SHARE)
-        correct = partial(_corrected, lane, at.trial, is_free, downhill, share, tol, kind, n_steps)
-        trial, recedes = if_any(goes_on, correct, (at.trial, at.proved.recedes))
-
-        has_failed = ~xp.isfinite(xp.sum(trial.coef))
-        return _Attempt(
-            trial=jax.tree.map(partial(xp.where, has_failed), at.trial, trial),
-            proved=Proved(
-                found,
-                xp.where(at.n_tries == 0, found.objective, at.proved.first_objective),
-                estimate,
-                xp.minimum(kind + has_failed, LAST_KIND),
-                recedes & ~has_failed,
-            ),
-            is_corrected=is_free,
-            imbalance=xp.where(has_failed, xp.inf, imbalance),
-            n_tries=at.n_tries + 1,
-            goes_on=goes_on & ~(has_failed & (kind == LAST_KIND)),
-        )
-
-    first, never = point._replace(coef=_on_kinks(lane, point, tol)), xp.zeros((), bool)
-    blank = Outcome.unproved(first)
-    proved = Proved(blank, blank.objective, blank.gap, kind, never)
-    start = _Attempt(first, proved, lane.is_used & never, blank.gap, xp.int32(0), ~never)
-    return while_loop(lambda at: at.goes_on, attempt, start).proved
+    # Even an imbalance within the noise is charged for, and one that does not fall is rounding.
+    is_balanced = largest <= proof.noise[0] / xp.where(found.passes, 4, 64)
+    is_last = is_balanced | (at.n_tries >= _MOST_CORRECTIONS)
+    # Steps that recede go on until they turn short, or show that they never will.
+    is_promising = (imbalance < at.imbalance / 2) & (estimate <= most_gap)
+    goes_on = ~is_last & (is_promising | at.proved.recedes)
+    share = _FIRST_SHARE ** (at.n_tries + 1).astype(coef.dtype)
+    share = xp.clip(proof.noise[0] / 256 / largest, share, _FIRST_SHARE)
+    first_objective = xp.where(is_first, found.objective, at.proved.first_objective)
+    proved = at.proved._replace(found=found, first_objective=first_objective, estimate=estimate)
+    return Attempt(at.trial, proved, is_free, imbalance, at.n_tries + 1, goes_on), downhill, share
 
 
-def _judged(
+def corrected(
+    lane: Lane, at: Attempt, downhill: Array, share: Array, tol: Array, n_steps: Array
+) -> Attempt:
+    """The next trial, after a search of ``n_steps``. If the correction fails, the same trial with
+    the next kind. What an attempt that does not go on has proved is left as it is."""
+    kind = at.proved.kind
+    trial, recedes = _newton_step(
+        lane, at.trial, at.is_corrected, downhill, share, tol, kind, n_steps
+    )
+    has_failed = at.goes_on & ~xp.isfinite(xp.sum(trial.coef))
+    return at._replace(
+        trial=jax.tree.map(partial(xp.where, has_failed), at.trial, trial),
+        proved=at.proved._replace(
+            kind=xp.minimum(kind + has_failed, LAST_KIND),
+            recedes=xp.where(at.goes_on, recedes & ~has_failed, at.proved.recedes),
+        ),
+        imbalance=xp.where(has_failed, xp.inf, at.imbalance),
+        goes_on=at.goes_on & ~(has_failed & (kind == LAST_KIND)),
+    )
+
+
+def _certified(
     lane: Lane, trial: Point, found: Outcome, is_first: Array, tol: Array
 ) -> tuple[Certificate, Outcome, Array]:
     """The trial's certificate, the outcome in its light, and what the gap would be if the trial's
@@ -149,7 +151,7 @@ def _on_kinks(lane: Lane, point: Point, tol: Array) -> Array:
     return with_ties(lane, coef, is_inside | ((distance <= near) & ~hinges.is_absent))
 
 
-def _corrected(
+def _newton_step(
     lane: Lane,
     point: Point,
     is_free: Array,

@@ -4,14 +4,13 @@ from typing import NamedTuple, Self
 
 from jax import Array
 
-from jaxreg.backend.control import while_loop
+from jaxreg.backend.iterative import halved_until
 from jaxreg.backend.way import xp
 from jaxreg.designs.curved import CurvedDesign
 from jaxreg.problem.glm import Glm, is_long
 from jaxreg.problem.lane import Lane, Point
 from jaxreg.solvers.saddle import Method, Saddle, huge
 
-_MOST_HALVINGS = 60
 _MOST_STRETCH = 100  # of a step that the solver's added curvature has shortened
 
 
@@ -72,12 +71,11 @@ def safe_length(glm: Glm, eta: Array, shift: Array, curvature: Array, longest: A
     before, slopes = glm.excess(eta), glm.loss.slope(eta, glm.y)
     rounding = 16 * xp.finfo(eta.dtype).eps * glm.mean(xp.abs(before) + xp.abs(slopes * eta))[0]
 
-    def is_too_long(state: tuple[Array, Array]) -> Array:
-        length, count = state
+    def is_safe(length: Array) -> Array:
         rise = glm.mean(glm.excess(eta + length * shift) - before - length * shift * slopes)[0]
-        return ~(rise <= 0.8 * length * xp.abs(curvature) + rounding) & (count < _MOST_HALVINGS)
+        return rise <= 0.8 * length * xp.abs(curvature) + rounding
 
-    return while_loop(is_too_long, lambda s: (s[0] / 2, s[1] + 1), (longest, xp.int32(0)))[0]
+    return halved_until(is_safe, longest)
 
 
 def judge_step(

@@ -10,7 +10,6 @@ from typing import NamedTuple, Self
 
 from jax import Array
 
-from jaxreg.backend.control import while_loop
 from jaxreg.backend.way import xp
 from jaxreg.penalties.hessian import PenaltyHessian
 from jaxreg.problem.lane import Lane, Point
@@ -22,6 +21,8 @@ _FIRST_SIZE = 0.3  # of a slack and of a room. The normal form's coefficients ar
 _MOST_JITTER = 1e6
 _MOST_RECEDING = 12  # Each such step moves some predictor by about 1.
 _PATIENCE = 12  # steps without progress
+_MOST_STEPS = 300  # Steps that have not converged by then never do.
+N_STAGES = 4  # Each goes on to a smaller error than the last.
 
 
 class Iterate(NamedTuple):
@@ -46,6 +47,13 @@ class Iterate(NamedTuple):
     def is_stuck(self) -> Array:
         has_failed = (self.n_idle >= _PATIENCE) | (self.jitter > _MOST_JITTER)
         return has_failed | self.is_infeasible | self.recedes
+
+    def needs_step(self, stage: Array | int, max_iter: Array) -> Array:
+        """Stage 1 ends near the root of rounding, where the face is usually plain to see."""
+        dtype = self.error.dtype
+        enough = xp.finfo(dtype).eps ** (0.15 + 0.3 * xp.asarray(stage, dtype))
+        has_steps = self.n_steps < xp.minimum(max_iter, _MOST_STEPS)
+        return ~(self.error <= enough) & ~self.is_stuck & has_steps
 
 
 class Barrier(NamedTuple):
@@ -108,14 +116,6 @@ class Barrier(NamedTuple):
             n_receding=xp.int32(0),
         )
 
-    def run(self, at: Iterate, method: Method, error: Array, most_steps: Array) -> Iterate:
-        """Until the estimate of the gap is below ``error``."""
-
-        def is_live(at: Iterate) -> Array:
-            return ~(at.error <= error) & ~at.is_stuck & (at.n_steps < most_steps)
-
-        return while_loop(is_live, lambda at: self._step(at, method), at)
-
     def vertex(self, at: Iterate) -> tuple[Point, Array]:
         """The point with the smaller member of each pair set to 0, and the rows at their kinks."""
         is_beyond = self.has_pair & (at.slack * self.first_room > at.room * self.first_slack)
@@ -127,7 +127,7 @@ class Barrier(NamedTuple):
         own = slice(len(self.lane.hinges.level))
         return Point(self.lane.penalty.clip(coef), multipliers[own]), is_at_kink[own]
 
-    def _step(self, at: Iterate, method: Method) -> Iterate:
+    def step(self, at: Iterate, method: Method) -> Iterate:
         lane, glm, sign, own = self.lane, self.lane.glm, self._sign, len(self.lane.hinges.level)
         eta, eps = glm.predictor(at.coef), xp.finfo(at.coef.dtype).eps
         ridge = lane.penalty.curvature(at.coef)

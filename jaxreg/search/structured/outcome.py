@@ -1,13 +1,17 @@
 """A lane's best point so far, with its certificate."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 from jax import Array
 
 from jaxreg.backend.way import xp
 from jaxreg.certificate.gap import Certificate
-from jaxreg.problem.lane import Point
+from jaxreg.certificate.verdict import status_of_proof
+from jaxreg.problem.glm_form import any_class, by_target
+from jaxreg.problem.lane import Lane, Point
+from jaxreg.problem.status import Status
+from jaxreg.solvers.goal import Goal, Solution
 
 
 def tol_scale(objective: Array) -> Array:
@@ -43,3 +47,29 @@ class Searched(NamedTuple):
     n_steps: Array
     is_infeasible: Array
     recedes: Array
+
+    @classmethod
+    def of(
+        cls, best: Outcome, n_steps: Any, is_infeasible: Any = False, recedes: Any = False
+    ) -> Self:
+        flags = xp.asarray(is_infeasible), xp.asarray(recedes)
+        return cls(best, xp.asarray(n_steps, xp.int32), *flags)
+
+
+def solution_of(lane: Lane, found: Searched, goal: Goal) -> Solution:
+    best, glm, lacks_optimum = found.best, lane.glm, found.recedes
+    if glm.ones is not None:
+        lacking = glm.loss.lacks_intercept(by_target(glm.loss, glm.y), glm.weight)
+        lacks_optimum = lacks_optimum | any_class(lacking, glm.y)[0]
+    is_cut_short = ~best.passes & (found.n_steps >= goal.max_iter)
+    status = status_of_proof(best.passes, is_cut_short, lacks_optimum)
+    return Solution(
+        coef=best.point.coef[:, 0],
+        n_iter=found.n_steps,
+        sensitivity=xp.full_like(best.gap, xp.inf),
+        objective=best.objective,
+        rss=best.rss,
+        gap=best.gap,
+        status=xp.where(found.is_infeasible, Status.INVALID_INPUT, status).astype(xp.int32),
+        multipliers=best.point.multipliers[:, 0],
+    )

@@ -18,20 +18,10 @@ from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import reduce_rows
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Design
+from jaxreg.solvers.knots import Knots
 
 _MOST_REFINEMENTS = 5
 _FEW_SLOTS = 128  # up to this many, a second capacity costs more to compile than it saves
-
-
-class Knots(NamedTuple):
-    """Rows from ``n_knots`` on are unset."""
-
-    lams: Array
-    coef: Array  # (knots, p)
-    feature: Array  # -1 at the end of the path
-    action: Array  # 1 adds, -1 drops, 0 ends
-    sensitivity: Array  # the trace of the inverse Gram matrix of the active features
-    n_knots: Array
 
 
 class _Slots(NamedTuple):
