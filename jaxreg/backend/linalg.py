@@ -45,8 +45,7 @@ def _cholesky_solver(matrix: np.ndarray) -> Callable:
     work = len(matrix) ** 3 / 6 if len(matrix) > _ONE_THREAD else 0
     options = {"lower": True, "clean": False, "overwrite_a": True}
     factor, failure = shared_if_large(work, factorise, matrix.T, **options)
-    factor = factor * np.nan if failure else factor
-    return lambda rhs: solve(factor, rhs, lower=True)[0]
+    return lambda rhs: rhs * np.nan if failure else solve(factor, rhs, lower=True)[0]
 
 
 @or_at_once(_cholesky_solver)
@@ -117,3 +116,21 @@ def by_cholesky(gram: Array, used: Array, diagonal: Array) -> Solve:
     """
     on_face = xp.where(used[..., :, None] & used[..., None, :], gram, 0)
     return cholesky_solver(plus_diagonal(on_face, xp.where(used, diagonal, 1)))
+
+
+def _solve_once(gram: np.ndarray, used: Any, diagonal: Any, rhs: np.ndarray) -> np.ndarray:
+    """A large matrix lends one triangle to its factor, and then gets it back from the other."""
+    if len(gram) <= _ONE_THREAD or not (gram.flags.writeable and gram.flags.c_contiguous):
+        return by_cholesky(gram, used, diagonal)(rhs)  # type: ignore[arg-type, return-value]
+    own = gram.diagonal().copy()
+    try:
+        return _cholesky_solver(_plus_diagonal(gram, np.where(used, diagonal, 1)))(rhs)
+    finally:
+        for row in range(len(gram)):
+            gram[row, row], gram[row, row + 1 :] = own[row], gram[row + 1 :, row]
+
+
+@or_at_once(_solve_once)
+def solve_once(gram: Array, used: Array, diagonal: Array, rhs: Array) -> Array:
+    """:func:`by_cholesky` for one solve, where ``gram`` is 0 off what is ``used``."""
+    return by_cholesky(gram, used, diagonal)(rhs)

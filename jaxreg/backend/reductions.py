@@ -93,6 +93,25 @@ def any_row(flags: Array) -> Array:
     )[0]
 
 
+def _weighted_sums(weight: np.ndarray, values: np.ndarray) -> list:
+    """Some rows at a time, so that the sizes stay in the cache."""
+    sums, length = np.zeros((3, values.shape[1]), values.dtype), _CACHED_ELEMENTS // values.shape[1]
+    for first in range(0, len(values), length + 1):
+        own, part = weight[first : first + length + 1], values[first : first + length + 1]
+        sizes = np.abs(part)
+        sums[0] += np.abs(own) @ sizes
+        sums[1] += own @ part
+        sums[2] += (own != 0).astype(own.dtype) @ np.not_equal(part, 0, out=sizes)
+    return list(sums)
+
+
+@or_at_once(_weighted_sums)
+def weighted_sums(weight: Array, values: Array) -> Sequence[Array]:
+    """For the terms of ``weight @ values``: their sizes' sum, their sum, and how many are not 0."""
+    terms = weight[:, None] * values
+    return reduce_rows(sums=[jnp.abs(terms), terms, terms != 0])
+
+
 def row_mean(weight: Array, values: Array) -> Array:
     """For weights that sum to 1. On a CPU a product loses less in a long sum than a reduction."""
     if platform() == "accelerator":  # where reductions are trees

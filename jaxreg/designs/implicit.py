@@ -16,7 +16,6 @@ _ALWAYS_COPIED = 2**20  # elements
 _COPIED_UNLESS_DIRECT = 2**23
 _CHUNK_ELEMENTS = 2**18
 _LARGE_MEAN = 2  # times a column's norm: taking such a mean off a product would cancel digits
-_EXTREME_NORM = 1e100
 
 
 @dataclass(frozen=True)
@@ -41,10 +40,7 @@ class Implicit(Matrix):
     ) -> "Implicit | None":
         if X.size <= _ALWAYS_COPIED or scale.dtype != np.float64:
             return None
-        norm = np.asarray(features.norm)
-        is_mild = (np.abs(features.centre) <= _LARGE_MEAN * norm) | ~features.used
-        is_mild &= (norm > 1 / _EXTREME_NORM) & (norm < _EXTREME_NORM)
-        is_direct = X.dtype == np.float64 and X.flags.forc and bool(is_mild.all())
+        is_direct = X.dtype == np.float64 and X.flags.forc and features.are_mild(_LARGE_MEAN)
         is_kept = (is_direct and ones is None) or X.size > _COPIED_UNLESS_DIRECT
         return cls(X, features, scale, ones, is_direct) if is_kept else None
 

@@ -21,6 +21,7 @@ from jaxreg.backend.way import is_at_once, xp
 _SAMPLED_ROWS = 32
 _WORTH_ONE_PASS = 2**16  # elements, which is also as many as are taken at a time
 _EXTREME = 3  # times the norm. Among dummies, such differences could be half of those seen.
+_EXTREME_NORM = 1e100
 _ORDINARY = 400  # rows with a tenth of a column's norm lose only two digits
 _STRAIGHT_MARGIN = 1e3  # in float32 it starts from rows a hundred times the ordinary ones
 _MARGIN = 4  # for correlation among the ordinary rows, and the sample's error
@@ -61,6 +62,13 @@ class Scaling(NamedTuple):
     @property
     def factor(self) -> Array:
         return xp.where(self.used, 1 / self.norm, 0)
+
+    def are_mild(self, largest_mean: float) -> bool:
+        """On the host: whether products may use the columns as they are. No mean may be larger
+        than this many times its column's norm, and no square may overflow."""
+        is_moderate = (self.norm > 1 / _EXTREME_NORM) & (self.norm < _EXTREME_NORM) & self.finite
+        most = np.where(self.used, largest_mean * self.norm, _EXTREME_NORM)
+        return bool(np.all(is_moderate & (np.abs(self.centre) <= most)))
 
     def centred(self, rows: Array) -> Array:
         return (rows - self.origin[None, :]) - self.shift[None, :]

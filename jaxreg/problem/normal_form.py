@@ -6,10 +6,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxreg.backend.hints import stored
+from jaxreg.backend.elementwise import standardised
+from jaxreg.backend.hints import stored, surely_zero
 from jaxreg.backend.indexing import nonzero_rows
 from jaxreg.backend.products import dot
-from jaxreg.backend.reductions import any_row, reduce_rows
+from jaxreg.backend.reductions import any_row, reduce_rows, weighted_sums
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Smooth
 from jaxreg.designs.raw import flatness
@@ -184,8 +185,8 @@ class Problem(NamedTuple):
         return coef * norm[:, None, None] / self.targets.norm[None, None, :]
 
     def restore(self, coef: Array) -> tuple[Array, Array]:
-        unit = self.targets.norm[None, None, :]
-        restored = coef / self.features.norm[:, None, None] * unit
+        factors = 1 / self.features.norm[:, None, None], self.targets.norm[None, None, :]
+        restored = standardised(coef, (), factors)
         if self.bounds is not None:
             # Scaling there and back rounds, and a coefficient at its bound should equal it.
             lower, upper = (bound[:, None, None] for bound in self.bounds)
@@ -279,12 +280,13 @@ def pose(data: Data, form: Form, design: Any, features: Scaling, targets: Scalin
 
 def centring_error(features: Scaling, coef: Array) -> Array:
     """The roundings in the sum of the centres' effects: one in each term and each partial sum."""
-    centre = stored(features.centre / features.norm)
-    if (used := nonzero_rows(coef.reshape(len(coef), -1))) is not None:
-        centre, coef = centre[used], coef[used]
-    terms = xp.expand_dims(centre, range(1, coef.ndim)) * coef
-    size, total, count = reduce_rows(sums=[xp.abs(terms), terms, terms != 0])
-    return size + xp.sqrt(count) / 2 * xp.abs(total)
+    centre, flat = stored(features.centre / features.norm), coef.reshape(len(coef), -1)
+    if surely_zero(centre):
+        return xp.zeros_like(coef[0])
+    if (used := nonzero_rows(flat)) is not None:
+        centre, flat = centre[used], flat[used]
+    size, total, count = weighted_sums(centre, flat)
+    return (size + xp.sqrt(count) / 2 * xp.abs(total)).reshape(coef.shape[1:])
 
 
 def lane_targets(lams: Array) -> Array:

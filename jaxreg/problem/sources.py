@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax import Array
 
 from jaxreg.backend.control import for_each, scan
@@ -10,6 +11,7 @@ from jaxreg.backend.hints import laid_out, stop_gradient, stored
 from jaxreg.backend.products import (
     Tiling,
     dot,
+    long_dot,
     lower_blocks,
     rows_dot,
     summed_squares,
@@ -26,6 +28,7 @@ from jaxreg.designs.scaling import Scaling, pool, root
 
 _CHUNK_ELEMENTS = 2**17
 _SMALL = 2**15  # elements
+_SMALL_MEAN = 0.25  # of a column's norm, whose square adds a sixteenth to a product's rounding
 
 
 class Rows(NamedTuple):
@@ -34,19 +37,11 @@ class Rows(NamedTuple):
     weight: Array  # (n,), summing to 1
 
     def measure(self, centre: bool) -> tuple[Scaling, Scaling]:
-        if not self._is_small:
+        """Small data is measured in one piece, which is half as much for XLA to compile."""
+        if is_at_once() or is_sparse(self.X) or self.X.size + self.Y.size > _SMALL:
             return measure(self.X, self.weight, centre), measure(self.Y, self.weight, centre)
-        both, n_features = measure(self._side_by_side, self.weight, centre), self.X.shape[1]
-        return both.only(slice(n_features)), both.only(slice(n_features, None))
-
-    @property
-    def _is_small(self) -> bool:
-        """Whether the number of operations matters more than a copy of the data."""
-        return not is_sparse(self.X) and self.X.size + self.Y.size <= _SMALL
-
-    @property
-    def _side_by_side(self) -> Array:
-        return stored(xp.concatenate([self.X, self.Y], axis=1))
+        both = measure(stored(xp.concatenate([self.X, self.Y], axis=1)), self.weight, centre)
+        return both.only(slice(self.X.shape[1])), both.only(slice(self.X.shape[1], None))
 
     def design(self, features: Scaling, targets: Scaling) -> Design:
         by_gram = len(self.X) >= self.X.shape[1] and has_square(self.X)
@@ -65,7 +60,8 @@ class Rows(NamedTuple):
             design = self.column_design(features, targets)
             return GramDesign(design.full_gram(), design.null_neg_grad(), design.total)
         if is_at_once():
-            return self._gram_on_host(features, targets)
+            on_host = self._gram_of_x if self._is_centred(features) else self._gram_by_chunks
+            return on_host(features, targets)
         tiling = Tiling.for_width(self.X.shape[1])
 
         def products(root_weight: Array, X: Array, Y: Array) -> tuple[list, list]:
@@ -77,7 +73,26 @@ class Rows(NamedTuple):
         blocks, moments = sum_over_rows(products, tiling.rows, root_weight, self.X, self.Y)
         return GramDesign(symmetric_from(blocks), xp.concatenate(moments), total)
 
-    def _gram_on_host(self, features: Scaling, targets: Scaling) -> GramDesign:
+    def _is_centred(self, features: Scaling) -> bool:
+        """Whether BLAS can take X as it is, and taking the means off afterwards loses nothing."""
+        X, weight = self.X, self.weight
+        is_plain = X.dtype == weight.dtype == np.float64 and X.flags.forc and X.size > _SMALL
+        return (
+            is_plain and features.are_mild(_SMALL_MEAN) and bool(0 < weight.min() == weight.max())
+        )
+
+    def _gram_of_x(self, features: Scaling, targets: Scaling) -> GramDesign:
+        root_weight, centre, factor = xp.sqrt(self.weight), features.centre, features.factor
+        target = _normal_targets(targets, self.Y, root_weight) * root_weight[0]
+        moment = long_dot(self.X.T, target) - centre[:, None] * target.sum(axis=0)
+        gram: Any = dot(self.X.T, self.X)
+        for rows in np.array_split(np.arange(len(gram)), gram.size // _CHUNK_ELEMENTS + 1):
+            part = gram[rows[0] : rows[-1] + 1]
+            part[...] = part * self.weight[0] - centre[rows, None] * centre
+            part[...] = part * (factor[rows, None] * factor)
+        return GramDesign(gram, factor[:, None] * moment, targets.used.astype(self.Y.dtype))
+
+    def _gram_by_chunks(self, features: Scaling, targets: Scaling) -> GramDesign:
         (n_rows, n_features), root_weight = self.X.shape, xp.sqrt(self.weight)
         length = max(_CHUNK_ELEMENTS // n_features, min(n_rows // 2, 1024))
         moment = xp.zeros((n_features, self.Y.shape[1]), root_weight.dtype)

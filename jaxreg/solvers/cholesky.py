@@ -2,7 +2,7 @@
 
 from jax import Array
 
-from jaxreg.backend.linalg import Solve, by_cholesky, cholesky_solver, plus_diagonal
+from jaxreg.backend.linalg import Solve, by_cholesky, cholesky_solver, plus_diagonal, solve_once
 from jaxreg.backend.products import inverse_trace, probes
 from jaxreg.backend.way import xp
 from jaxreg.designs.interface import Design
@@ -19,8 +19,8 @@ def coefficients(design: Design, penalty: ElasticNet, scale: Array) -> Array:
         by_kernel = _kernel_solver(design, scale, lam[0])
         return design.from_smaller(scale, by_kernel(design.smaller_target(scale)))
     gram, probe = design.full_gram(), probes(len(l2), 2, l2.dtype)
-    inverse = by_cholesky(gram, used := xp.diag(gram) > 0, l2)
-    solved = inverse(xp.column_stack([probe, design.null_neg_grad()]))
+    rhs = xp.column_stack([probe, design.null_neg_grad()])
+    solved = solve_once(gram, used := xp.diag(gram) > 0, l2, rhs)
     estimate = inverse_trace(xp.sum(probe * solved[:, :2]), xp.sum(solved[:, :2] ** 2))
     sensitivity = xp.minimum(estimate, xp.max(xp.where(used, 1 / l2, 0)))
     regular = sensitivity * xp.finfo(l2.dtype).eps < SINGULAR

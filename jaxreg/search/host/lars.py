@@ -4,11 +4,13 @@ Between knots the active coefficients solve ``G b = Z'y - lam threshold side``, 
 gradient are linear in lam.
 """
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import blas, lapack, qr_delete
 
+from jaxreg.backend.watching import watched
 from jaxreg.solvers.knots import Knots
 
 _CANCELLED = 1e-3  # A trace that has fallen to this share of its peak is worked out again.
@@ -88,7 +90,7 @@ def follow(design: Any, threshold: Any, most: int, may_drop: bool, max_knots: in
         coef[members] = np.where(is_zero, 0, own)
         return coef
 
-    while event.action and len(knots) < max_knots:
+    for _ in watched(itertools.count(), None):
         event = _next_event(design, moment, threshold, active, event, is_barred, may_drop)
         lam, feature, side, action = event
         if action < 0:
@@ -102,6 +104,8 @@ def follow(design: Any, threshold: Any, most: int, may_drop: bool, max_knots: in
             if is_barred[feature] or threshold[feature] == 0:
                 continue
         knots.append((lam, coef, feature, action, active.inverse_diagonal.sum()))
+        if action == 0 or len(knots) == max_knots:
+            break
     types = dtype, dtype, np.int32, np.int32, dtype
     columns = map(np.array, zip(*knots, strict=True), types)
     return Knots._make([*columns, np.int32(len(knots))])

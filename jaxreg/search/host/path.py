@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxreg.backend.watching import watched
+from jaxreg.problem.glm import Glm
 from jaxreg.search.host.block import BlockSearch
 from jaxreg.search.host.goals import Ending, Grid
 from jaxreg.search.host.guesses import reach
@@ -17,6 +18,8 @@ from jaxreg.search.host.lanes import highest_scores
 _LAMS_PER_BLOCK = 10
 _LAMS_PER_QUICK_BLOCK = 20  # where lams share their steps
 _LANES_PER_BLOCK = 256
+_LARGE = 2**23  # entries of X, from which a block's memory matters
+_ARRAYS_IN_X = 24  # A block holds up to a dozen arrays over its lanes, which then fill half of X.
 _CLASS_WIDTH = 4  # lanes that a class counts as, since its steps pass over the rows
 _MANY_UNPENALISED = 150  # features, from which a concave penalty's path turns too often to foresee
 _SPARE_COLUMNS = 40  # that a working set may have, beyond twice those that are required
@@ -83,11 +86,16 @@ class PathSearch:
 
     def _blocks(self) -> Iterator[range]:
         """Each block's size depends on the fits before it."""
-        n_rows, last = len(self.grid.stops), 0
+        n_rows, last, n_entries = len(self.grid.stops), 0, self.design.matrix.size
+        is_large = (
+            n_entries >= _LARGE and isinstance(self.design, Glm) and self.design.columns.is_dense
+        )
+        most = max(n_entries // (_ARRAYS_IN_X * self.design.lane_length), 2) if is_large else n_rows
         for first in watched(range(n_rows), n_rows if n_rows > _LAMS_PER_BLOCK else None):
             if first < last:
                 continue
-            yield range(first, last := min(first + self._block_size(max(first - 1, 0)), n_rows))
+            size = min(self._block_size(max(first - 1, 0)), most)
+            yield range(first, last := min(first + size, n_rows))
 
     def _block_size(self, row_above: int) -> int:
         if self.block.shares_steps(row_above):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxreg.backend.threads import matmul
-from jaxreg.designs.matrix import MOST_FACTORISED
+from jaxreg.designs.matrix import MOST_FACTORISED, Dense
 from jaxreg.problem.glm import Glm, is_long
 
 _ROUNDING = 64 * np.finfo(float).eps  # of a mean loss: a smaller change in it says nothing
@@ -134,11 +134,13 @@ class Likelihood(SmoothPart):
         if self.n_classes == 1:
             return self._columns(features).gram(np.maximum(curvature[:, 0], 0))
         column, of_class = np.divmod(features, self.n_classes)
+        if self.columns.is_dense:
+            return self._class_hessian(self.columns, column, of_class, curvature)
         used, column = np.unique(column, return_inverse=True)
-        if not self.columns.is_dense and len(used) * len(curvature) > _WRITTEN_OUT:
+        if len(used) * len(curvature) > _WRITTEN_OUT:
             model, scale = self.model()
             return scale * model.subgram(features)
-        return self._class_hessian(self._columns(used).dense(), column, of_class, curvature)
+        return self._class_hessian(Dense(self._columns(used).dense()), column, of_class, curvature)
 
     def model(self) -> tuple[Any, float]:
         model, scale = self.design.with_loss(self.loss).model(self.eta, None)
@@ -169,9 +171,9 @@ class Likelihood(SmoothPart):
         return self.columns if len(features) == len(self.columns) else self.columns.take(features)
 
     def _class_hessian(
-        self, columns: np.ndarray, column: np.ndarray, of_class: np.ndarray, curvature: np.ndarray
+        self, columns: Any, column: np.ndarray, of_class: np.ndarray, curvature: np.ndarray
     ) -> np.ndarray:
-        """``columns`` has a row for each column that the features use."""
+        """Each feature is one ``column`` of these dense ones, in one class."""
         hessian, coupling = (
             np.zeros((len(column), len(column))),
             self.loss.hessian(self.eta, self.y)[1],
@@ -182,7 +184,7 @@ class Likelihood(SmoothPart):
         length = max(_CACHED // len(column), 256)
         for first in range(0, len(curvature), length):
             rows = slice(first, first + length)
-            scaled = columns[:, rows][column[order]]
+            scaled = np.require(columns.rows(rows).take(column[order]).dense(), None, ["C", "O"])
             for one_class, (start, end) in enumerate(pairwise(ends)):
                 part = scaled[start:end]
                 part *= roots[one_class, rows]
@@ -255,17 +257,25 @@ class PartialLikelihood(Likelihood):
             model, scale = self.model()
             return scale * model.subgram(features)
         at, events = self.hazards, self._events
-        columns = self._columns(features).dense().take(at.sets.order, axis=1)
-        if at.sets.entry is None and at.efron is None:  # Each risk set is then a tail of the rows.
-            tails = np.cumsum((columns * (at.events.weight * at.risk[:, 0]).T)[:, ::-1], axis=1)
-            totals = tails.take(-1 - at.sets.tied_from[events], axis=1)
-        else:
-            totals = at.totals(at.risk * columns.T[:, None])[events, 0].T
-        totals *= (np.sqrt(at.jump) / np.sqrt(at.denominator))[events].T
-        columns *= np.sqrt(at.events.weight * np.maximum(self.expected, 0)).T
-        return (matmul(columns, columns.T) - matmul(totals, totals.T)) * (
-            self.unit**2 / self.design.scale
+        weight = at.unsorted(at.events.weight * np.maximum(self.expected, 0))[:, 0, 0]
+        squares, means = (
+            self._columns(features).gram(weight),
+            np.empty((len(features), len(events))),
         )
+        length = max(_CACHED // len(self.y), 8)
+        for first in range(0, len(features), length):
+            means[first : first + length] = self._risk_set_sums(features[first : first + length])
+        means *= (np.sqrt(at.jump) / np.sqrt(at.denominator))[events].T
+        return (squares - matmul(means, means.T)) * (self.unit**2 / self.design.scale)
+
+    def _risk_set_sums(self, features: np.ndarray) -> np.ndarray:
+        """Of these columns times the risks, at each event."""
+        at, events = self.hazards, self._events
+        columns = self._columns(features).dense().take(at.sets.order, axis=1)
+        if at.sets.entry is not None or at.efron is not None:
+            return at.totals(at.risk * columns.T[:, None])[events, 0].T
+        columns *= (at.events.weight * at.risk[:, 0]).T  # Each risk set is a tail of the rows.
+        return np.cumsum(columns[:, ::-1], axis=1).take(-1 - at.sets.tied_from[events], axis=1)
 
     @cached_property
     def _events(self) -> np.ndarray:
