@@ -56,7 +56,7 @@ class Scaling(NamedTuple):
     def finite(self) -> Array:
         return xp.isfinite(self.sd)
 
-    def only(self, columns: Array | slice) -> "Scaling":
+    def only(self, columns: Array) -> "Scaling":
         return Scaling(*(array[columns] for array in self))
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxreg.backend.control import for_each, scan
-from jaxreg.backend.hints import laid_out, stop_gradient, stored
+from jaxreg.backend.hints import laid_out, stop_gradient
 from jaxreg.backend.products import (
     Tiling,
     dot,
@@ -37,11 +37,7 @@ class Rows(NamedTuple):
     weight: Array  # (n,), summing to 1
 
     def measure(self, centre: bool) -> tuple[Scaling, Scaling]:
-        """Small data is measured in one piece, which is half as much for XLA to compile."""
-        if is_at_once() or is_sparse(self.X) or self.X.size + self.Y.size > _SMALL:
-            return measure(self.X, self.weight, centre), measure(self.Y, self.weight, centre)
-        both = measure(stored(xp.concatenate([self.X, self.Y], axis=1)), self.weight, centre)
-        return both.only(slice(self.X.shape[1])), both.only(slice(self.X.shape[1], None))
+        return measure(self.X, self.weight, centre), measure(self.Y, self.weight, centre)
 
     def design(self, features: Scaling, targets: Scaling) -> Design:
         by_gram = len(self.X) >= self.X.shape[1] and has_square(self.X)

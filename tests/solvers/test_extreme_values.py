@@ -147,16 +147,16 @@ def test_near_copies_do_not_pass_for_copies(model, dtype):
     rng = np.random.default_rng(0)
     X, hidden = rng.normal(size=(60, 4)), rng.normal(size=60)
     y = (X[:, 0] + hidden).astype(dtype)
-    copies, near = (
-        np.c_[X, X[:, 0] + size * hidden].astype(dtype) for size in (0, 100 * np.finfo(dtype).eps)
-    )
-    assert getattr(jaxreg, model)(copies, y, 0.0).converged
-    fit, exact = getattr(jaxreg, model)(near, y, 0.0), Exact(near, y, 0.0)
-    better = np.linalg.lstsq(exact.Z, exact.target, rcond=1e-18)[0]
-    # A search in float64 can find those coefficients for float32 data.
-    assert exact.excess(fit, better) <= fit.gap
-    assert exact.excess(fit, better) < 1e-5 if fit.converged else exact.excess(fit, better) > 0.1
-    assert dtype == np.float32 or not fit.converged
+    assert getattr(jaxreg, model)(np.c_[X, X[:, 0]].astype(dtype), y, 0.0).converged
+    for roundings in 100, 200:
+        near = np.c_[X, X[:, 0] + roundings * np.finfo(dtype).eps * hidden].astype(dtype)
+        fit, exact = getattr(jaxreg, model)(near, y, 0.0), Exact(near, y, 0.0)
+        excess = exact.excess(fit, np.linalg.lstsq(exact.Z, exact.target, rcond=1e-18)[0])
+        assert excess <= fit.gap
+        assert dtype == np.float32 or not fit.converged
+    # A search in float64 can find those coefficients for float32 data. At 100 they are so large
+    # that rounding them costs from 0 to 3e-5 by chance, and at 200 at most a quarter of that.
+    assert excess < 1e-5 if fit.converged else excess > 0.1
 
 
 def test_dummies_whose_gram_matrix_is_indefinite_neither_stall_nor_hide_near_copies():
