@@ -17,6 +17,7 @@ from jaxreg.backend.control import by_columns
 from jaxreg.backend.way import or_at_once, platform
 
 _LONG = 2**16  # rows of data, from which a few columns of them outgrow the cache
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 _RUN_BITS = 9
 _RUN = 2**_RUN_BITS  # entries in one running sum, which would lose digits if it were long
 
@@ -104,7 +105,7 @@ class Sparse:
     @or_at_once(lambda X, by_column: np.repeat(by_column, np.diff(X.starts)))
     def spread(self, by_column: Array) -> Array:
         """Each entry's column's value."""
-        return by_column[_owners(self.starts, self.size)]
+        return _rows_at(by_column, _owners(self.starts, self.size))
 
     @or_at_once(lambda X: _OnHost(X.to_scipy().T))
     def columns(self) -> SparseProducts:
@@ -167,12 +168,19 @@ def from_jax(matrix: Any) -> Sparse:
     columns, rows, values = lax.sort((columns, rows, values), num_keys=2, is_stable=False)
     place = jnp.cumsum((jnp.diff(rows, prepend=rows[:1]) | jnp.diff(columns, prepend=0)) != 0)
     place = place - place[0]
-    places = jnp.zeros_like(values).at[place]
-    merged = places.max(values) if values.dtype == bool else places.add(values)
+    places = _own_zeros(values).at[place]
+    merged = (places.max if values.dtype == bool else places.add)(values, **_IN_BOUNDS)
+    rows = _own_zeros(rows).at[place].set(rows, **_IN_BOUNDS)
     firsts = jnp.searchsorted(columns, jnp.arange(n_columns, dtype=columns.dtype))
     starts = jnp.where(firsts < size, place[firsts], place[-1] + 1)
     starts = jnp.append(starts, size).astype(jnp.int32)
-    return Sparse(merged, jnp.zeros_like(rows).at[place].set(rows), starts, (n_rows, n_columns))
+    return Sparse(merged, rows, starts, (n_rows, n_columns))
+
+
+def _own_zeros(like: Array) -> Array:
+    """XLA would share one array of zeros among all that need them, and keep it to the last."""
+    like, zero = lax.optimization_barrier((like, jnp.zeros((), like.dtype)))
+    return jnp.broadcast_to(zero, like.shape)
 
 
 def _segment_sum(values: np.ndarray, ids: np.ndarray, count: int) -> np.ndarray:
@@ -197,7 +205,7 @@ def _owners(starts: Array, size: int) -> Array:
 
 
 def _rows_at(matrix: Array, rows: Array) -> Array:
-    return matrix.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return jnp.asarray(matrix).at[rows].get(**_IN_BOUNDS)
 
 
 class _OnHost(NamedTuple):
@@ -395,9 +403,10 @@ class _OnDevice(NamedTuple):
         (count, length), lines = self.shape, self.by_row
         taken = jnp.arange(count) if self.taken is None else self.taken
         places = jnp.full(lines.n_lines, count).at[taken].set(jnp.arange(count))
-        entries = places[lines.owners], lines.indices
+        entries = _rows_at(places, lines.owners), lines.indices
         zeros = jnp.zeros((count, length), lines.values.dtype)
-        return zeros.at[entries].add(lines.values, mode="drop")[places[taken]]
+        filled = zeros.at[entries].add(lines.values, mode="drop", wrap_negative_indices=False)
+        return filled[places[taken]]
 
     def gram(self, weight: Array) -> Array:
         def some(index: Array) -> Array:

@@ -26,6 +26,7 @@ _CACHED_ELEMENTS = 2**18  # about what a core's second-level cache holds
 _SMALL_GRAM = 64  # features, up to which a step costs little more than its overhead
 _NONCONVEX_BLOCK = 8  # lams: which minimum is found depends on how near the start is
 _FEW_CLASSES = 5
+_COX_BLOCKS = 24  # in a wide path
 _DEEPEST = 30  # in the logarithm of lam: a longer drop gets no more stages than this one
 
 
@@ -149,7 +150,7 @@ def _walk(
 
 
 def _blocks(
-    smooth: Smooth, penalty: Penalty, grid: Grid, schedule: Schedule
+    smooth: Any, penalty: Penalty, grid: Grid, schedule: Schedule
 ) -> tuple[np.ndarray, np.ndarray]:
     """The targets in each group, and the ranks of the lams in each block."""
     n_lams, n_targets = grid.position.shape
@@ -165,6 +166,9 @@ def _blocks(
         count = min(count, _NONCONVEX_BLOCK)
     if smooth.is_wide:  # Classes make the products wide, and a short block starts near its answers.
         count = min(count, _FEW_CLASSES * count // smooth.n_classes)
+    if smooth.is_wide and smooth.needs_all_rows and not (smooth.has_corner or schedule.lockstep):
+        # Cox's lanes end with Newton steps, one lane at a time, and a near start saves most.
+        count = min(count, n_lams // _COX_BLOCKS)
     count = min(max(min(count, most_lanes // groups.shape[1]), fewest), n_lams)
     ranks = np.arange(-(-n_lams // count) * count).reshape(-1, count)
     return groups, np.minimum(ranks, n_lams - 1)
