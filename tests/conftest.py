@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 # Each worker has a core. More threads would spin while they wait for it.
@@ -43,6 +44,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("quick_compile"):
         flags = [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
+        flags.append("--xla_llvm_disable_expensive_passes=true")
         if jax.__version_info__ < (0, 11):  # which drops the flag
             flags.append("--xla_cpu_use_fusion_emitters=false")
         os.environ["XLA_FLAGS"] = " ".join(flags)
@@ -54,3 +56,11 @@ def way(request):
     way = marker.args[0] if marker else request.config.getoption("way")
     with jaxreg.running(way):
         yield way
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        sample = item.get_closest_marker("slow_unless")
+        if sample and not re.search(sample.args[0], item.callspec.id):
+            item.add_marker(pytest.mark.slow)

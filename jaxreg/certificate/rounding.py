@@ -96,13 +96,13 @@ def allowance(
     # An extreme row's square swallows some of every later term in a Gram matrix's sum.
     in_flat = error + noise if design.holds_gram else error
 
-    def hidden() -> Array:
+    def with_hidden_fall() -> Array:
         # This and the gap are squares of slopes along the same directions, and the slopes add up.
         fall = _hidden_fall(penalty, at, trusted, in_flat)
-        return fall + 2 * xp.sqrt(fall) * xp.sqrt(xp.fmax(duality_gap, 0))
+        fall = fall + 2 * xp.sqrt(fall) * xp.sqrt(xp.fmax(duality_gap, 0))
+        return least + xp.fmin(fall, xp.abs(at.rss / 2 + at.penalty_value))
 
-    hidden_fall = if_any(penalty.flatness > 0, hidden, xp.zeros_like(error))
-    return least + xp.fmin(hidden_fall, xp.abs(at.rss / 2 + at.penalty_value))
+    return if_any(penalty.flatness > 0, with_hidden_fall, least)
 
 
 def _by_penalty(curvature: Array, at: Point, error: Array, size: Array) -> Array:

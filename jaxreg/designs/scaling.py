@@ -120,7 +120,7 @@ def _in_one_pass(values: Any, weight: Any) -> tuple[Any, Any, Any]:
 
 def _in_two_passes(values: Array, weight: Array) -> tuple[Array, Array, Array]:
     """The origin, shift and standard deviation, whatever the scale of the values."""
-    origin = row_at(values, xp.argmax(weight)).astype(weight.dtype)
+    origin = stored(row_at(values, xp.argmax(weight)).astype(weight.dtype))
     rows = unfused_rows(values)
 
     def first_moments(weight: Array, chunk: Array) -> list[Array]:
@@ -128,14 +128,14 @@ def _in_two_passes(values: Array, weight: Array) -> tuple[Array, Array, Array]:
 
     shift, spread = sum_over_rows(first_moments, rows, weight, values)
     # Dividing by a rough spread first keeps the squares from overflow and underflow.
-    spread = xp.where(spread == 0, 1, spread)
+    inverse_spread = 1 / xp.where(spread == 0, 1, spread)
 
     def second_moment(weight: Array, chunk: Array) -> list[Array]:
-        factors = (weight > 0).astype(weight.dtype)[:, None], (1 / spread)[None, :]
+        factors = (weight > 0).astype(weight.dtype)[:, None], inverse_spread[None, :]
         unit = standardised(chunk, (origin[None, :], shift[None, :]), factors)
         return list(row_means(weight, unit * unit))
 
-    sd = spread * root(*sum_over_rows(second_moment, rows, weight, values))
+    sd = root(*sum_over_rows(second_moment, rows, weight, values)) / inverse_spread
     return origin, shift, sd
 
 

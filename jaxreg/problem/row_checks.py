@@ -13,7 +13,7 @@ from jaxreg.backend.iterative import by_conjugate_gradients
 from jaxreg.backend.linalg import by_cholesky
 from jaxreg.backend.packing import while_packed
 from jaxreg.backend.products import chunk_elements, probes
-from jaxreg.backend.reductions import any_row, reduce_rows, row_mean
+from jaxreg.backend.reductions import reduce_rows, row_mean
 from jaxreg.backend.sparse import is_sparse
 from jaxreg.backend.way import xp
 from jaxreg.designs import raw
@@ -61,7 +61,7 @@ def has_near_copies(
     Inverse iteration, with products from the rows, keeps only the directions that the Gram matrix
     finds flat. Those of true copies and of full dummies leave nothing in the rows.
     """
-    dtype, (count,) = rows.weight.dtype, reduce_rows(sums=[among])
+    dtype, (count, n_centred) = rows.weight.dtype, reduce_rows(sums=[among, features.centre != 0])
     eps, never = xp.finfo(dtype).eps, xp.zeros(1, bool)
     most = min(*rows.X.shape, _MOST_SPARSE) if is_sparse(rows.X) else min(rows.X.shape)
 
@@ -80,7 +80,7 @@ def has_near_copies(
                 coef = put(xp.zeros((len(among), _PROBES), dtype), chosen, coef)
             gram_product, (squares, mean) = summed(partial(_products, coef))
             # Rounding in the columns' means leaves a constant, which an intercept takes up.
-            squares = xp.sum(squares - xp.where(any_row(features.centre != 0), mean**2, 0))
+            squares = xp.sum(squares - xp.where(n_centred > 0, mean**2, 0))
             gram_product = factor * (gram_product if chosen is None else take(gram_product, chosen))
             return gram_product, ~(squares <= (_SAME * eps) ** 2 * xp.maximum(size, _PROBES))
 

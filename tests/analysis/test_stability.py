@@ -43,6 +43,7 @@ def test_the_bound_holds_on_noise():
     assert np.mean([run.selected.sum() for run in runs]) <= bound <= 1
 
 
+@pytest.mark.slow
 def test_jit_gives_the_hosts_frequencies():
     def select(X, y, key):
         return jaxreg.stability_selection(X, y, key=key, n_subsamples=10).frequency

@@ -105,6 +105,7 @@ def layout(result):
 
 
 @pytest.mark.parametrize("name", SAMPLE)
+@pytest.mark.slow_unless("^(?!cross)")
 def test_strict_promotion_and_shard_map_give_results_of_the_same_types(name):
     wanted = layout(jax.eval_shape(CALLS[name], X, y))
     with jax.numpy_dtype_promotion("strict"):
@@ -180,6 +181,7 @@ def test_a_function_that_returns_a_fit_is_serialised_with_its_names():
     assert_same(fit.coef, jaxreg.ridge(X, y, 0.1).coef, 1e-3)
 
 
+@pytest.mark.slow
 def test_rows_picked_from_a_bcoo_fit_as_they_do_dense():
     rows = np.arange(0, 40, 2)
     assert_same(fitted(BCOO.fromdense(X)[rows], y[rows]).coef, fitted(X[rows], y[rows]).coef, 1e-3)

@@ -50,6 +50,7 @@ def products_with(X, jaxpr):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("option", ["weights", "penalty_factor"])
+@pytest.mark.slow_unless("weights-float32")
 def test_many_targets_with_their_own_options_share_their_products_with_x(option, dtype):
     X, Y, weights = masked_problem()
     given, lams = weights, np.array([0.5, 0.05])
@@ -80,6 +81,7 @@ def test_many_targets_with_their_own_options_share_their_products_with_x(option,
         assert_same(found.intercept[:, t], alone.intercept, accuracy)
 
 
+@pytest.mark.slow
 def test_masked_targets_have_their_own_derivatives_and_faults():
     X, Y, weights = masked_problem()
     Y[3] = 101  # No target counts this row.
@@ -183,6 +185,7 @@ def test_quantiles_are_cross_validated_each_by_its_own_loss():
 
 @pytest.mark.parametrize("running", BOTH_WAYS)
 @pytest.mark.parametrize(("l1_share", "l1_ratio"), [(0, 1), (0.3, 0.7)])
+@pytest.mark.slow_unless("^(?!0-1-compiled)")
 def test_groups_take_bounds_at_zero(l1_share, l1_ratio, running):
     cvxpy = pytest.importorskip("cvxpy")
     (X, y), groups = correlated(30, 40), np.arange(40) // 4

@@ -114,6 +114,7 @@ def test_new_numbers_do_not_compile_again(caplog):
 
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("size", [(3000, 1200), (300, 4000)], ids=["tall", "wide"])
+@pytest.mark.slow_unless("tall-ridge|wide-elastic")
 def test_exports_for_accelerators_with_every_product_at_full_precision(path, size):
     @jax.jit
     def program(X, y, factor):
@@ -134,6 +135,7 @@ def test_exports_for_accelerators_with_every_product_at_full_precision(path, siz
 @pytest.mark.parametrize(
     "size", [(20, 100_000), (200_000, 2), (3_000_000, 1000), (1000, 3_000_000)], ids=str
 )
+@pytest.mark.slow_unless(r"\(20, |\(200000,")
 def test_no_array_outgrows_the_data_and_the_result(path, size):
     text = jax.jit(path).lower(*shapes(size, size[:1])).as_text()
     dimensions = {tuple(map(int, d.split("x")[:-1])) for d in re.findall(r"<((?:\d+x)+)", text)}

@@ -199,6 +199,7 @@ def test_risks_are_relative_to_the_mean_row_so_years_do_not_overflow():
     assert np.corrcoef(np.log(cv.predictions[0]), np.log(risk))[0, 1] > 0.95
 
 
+@pytest.mark.slow
 def test_the_mean_row_moves_with_the_data_in_a_derivative():
     rng = np.random.default_rng(0)
     rows, outcome = 3 + rng.normal(size=(30, 2)), np.c_[rng.random(30), np.ones(30)]

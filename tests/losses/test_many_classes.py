@@ -30,6 +30,7 @@ def no_room_to_factorise(monkeypatch):
         slow(jax.grad(lambda X, y: multi_task(X, y).coef.sum()), 2000, 5000, 50),
     ],
 )
+@pytest.mark.slow
 def test_a_compiled_fit_reserves_no_room_for_the_whole_hessian(call, n, p, width):
     X, y = (jax.ShapeDtypeStruct((n, columns), np.float32) for columns in (p, width))
     assert jax.jit(call).lower(X, y).compile().memory_analysis().temp_size_in_bytes < 2**31

@@ -296,6 +296,7 @@ def test_the_blas_kernel_is_recorded_with_any_variable_that_overrides_it(monkeyp
     assert all(pool.get("architecture", "") in facts["BLAS"] for pool in threadpool_info())
 
 
+@pytest.mark.slow
 def test_a_run_is_saved_and_can_be_redrawn(tmp_path, capsys):
     selection = "everyday --only ridge.one.20000 --solvers jaxreg-numpy numpy-ridge --scale 0.01"
     main([*selection.split(), "--out", str(tmp_path)])
@@ -401,6 +402,7 @@ def test_a_research_job_agrees_with_its_form_by_hand_and_shows_its_kernels(name)
 
 
 @pytest.mark.parametrize("schedule", ["auto-cpu", "auto-accelerator"])
+@pytest.mark.slow_unless("accelerator")
 def test_only_the_cpus_gradient_steps_branch(schedule, monkeypatch):
     call, recipe = programs.JOBS["large-wide"]
     monkeypatch.setitem(programs.JOBS, "large-wide", (partial(call, solver=schedule), recipe))

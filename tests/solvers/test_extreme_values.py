@@ -43,6 +43,7 @@ def test_the_gap_covers_what_float64_gains(model, ratio, spoiler):
 
 @quietly
 @pytest.mark.parametrize("spoiler", SPOILERS)
+@pytest.mark.slow_unless("^(?!two cells)")
 def test_so_does_a_logistic_fits(spoiler):
     for seed in range(3):
         X, y = spoilt(seed, *SPOILERS[spoiler])

@@ -57,6 +57,7 @@ def cases():
 
 
 @pytest.mark.parametrize(("family", "shape", "seed"), list(cases()))
+@pytest.mark.slow_unless("gaussian|poisson|multinomial")
 def test_the_two_searches_agree(family, shape, seed):
     X, y, options = problem(family, shape, seed)
     found = jaxreg.fit_path(X, y, **options)

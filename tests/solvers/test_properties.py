@@ -115,6 +115,7 @@ def test_the_gap_covers_the_rounding_of_a_long_sum_in_the_intercept(signs):
 
 
 @pytest.mark.parametrize("seed", range(48))
+@pytest.mark.slow_unless(r"^[12]?\d$")
 def test_fits_are_optimal_and_the_gap_never_understates(seed, way):
     program = draw_program(seed, way)
     converged = [check_draw(program, [seed, draw]) for draw in range(DRAWS)]

@@ -18,6 +18,7 @@ from jaxreg.solvers.schedule import CPU
     ],
     ids=str,
 )
+@pytest.mark.slow_unless(r"^(?!\(2100, 400\)-auto-cpu)")
 def test_every_schedule_reaches_the_minimiser(solver, size):
     X, y = correlated(*size)
     for l1_ratio in (1, 0.5, 0.02):

@@ -184,6 +184,7 @@ def test_with_many_rows_the_debiased_lasso_is_least_squares():
 
 
 @pytest.mark.parametrize("family", ["gaussian", "logistic"])
+@pytest.mark.slow_unless("gaussian")
 def test_the_debiased_lassos_intervals_cover_with_more_features_than_rows(family):
     rng, truth, covered, found = np.random.default_rng(0), np.zeros(120), [], []
     truth[[5, 50, 100]] = 1

@@ -47,6 +47,7 @@ def test_every_factorisation_finds_the_minimum(family, method, monkeypatch):
 
 @pytest.mark.parametrize("shape", [(40, 12), (30, 500)])
 @pytest.mark.parametrize("how", ["plain", "jit", "jit in float32"])
+@pytest.mark.slow_unless("^(?!jit)|float32-shape0")
 def test_weights_on_a_simplex(shape, how):
     donors = np.random.default_rng(0).normal(size=shape).cumsum(axis=0)
     treated = donors[:, :3].mean(axis=1) + 5 * np.cos(np.arange(shape[0]))
@@ -106,6 +107,7 @@ def test_an_equality_has_a_closed_form():
     "family",
     ["cox", jaxreg.Huber(0.3), jaxreg.Tweedie(1.5), lambda eta, y: jnp.log(jnp.cosh(eta - y))],
 )
+@pytest.mark.slow_unless("^(?!<lambda>)")
 def test_a_zero_sum_is_a_fit_to_contrasts(family):
     """With the last coefficient eliminated, the ordinary search solves the same problem."""
     target = (
@@ -156,6 +158,7 @@ def test_constraints_that_cannot_be_met_are_an_error(options, method, monkeypatc
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.slow_unless("float64")
 def test_and_under_a_transform_a_status(dtype):
     def capped(cap):
         return jaxreg.fit(X.astype(dtype), y.astype(dtype), 0.0, constraints=SUM_TO_ONE, upper=cap)
@@ -166,6 +169,7 @@ def test_and_under_a_transform_a_status(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.slow_unless("float32")
 def test_separable_classes_have_no_optimum_unless_a_constraint_stops_them(dtype):
     def fit(least):
         rows = X[:, :3].astype(dtype)
@@ -233,6 +237,7 @@ def test_cross_validation_refits_each_fold():
 @pytest.mark.parametrize(
     "family", ["gaussian", "multinomial", pytest.param("cox", marks=pytest.mark.slow)]
 )
+@pytest.mark.slow_unless("gaussian")
 def test_derivatives_agree_with_finite_differences(family):
     target = np.c_[np.exp(-y), np.arange(40) % 4 > 0] if family == "cox" else response(family, y)
 

@@ -64,6 +64,7 @@ def test_every_method_finds_the_minimum(method, name, share, monkeypatch):
     ("family", "share", "how"),
     [("gaussian", 0, "at-once"), ("logistic", 0.3, "at-once"), ("logistic", 0, "compiled")],
 )
+@pytest.mark.slow_unless("at-once")
 def test_a_long_chain_on_wide_data(family, share, how):
     (X, y), line = problem(30, 450), differences(450)
     target = response(family, y)
@@ -97,6 +98,7 @@ def test_standardising_and_constraints():
 
 @pytest.mark.parametrize("solver", ["auto", "fista"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.slow_unless("float32-auto|float64-fista")
 def test_compiled_paths_fuse_exactly(dtype, solver):
     def path(X, y, matrix):
         return jaxreg.fit_path(X, y, [0.3, 0.1], penalty=Fused(matrix), solver=solver)
@@ -244,6 +246,7 @@ def test_cross_validation_fills_in_the_held_out_points():
         assert cv.fold_error[fold, 0] == pytest.approx(np.mean((coef - signal)[test] ** 2), 1e-2)
 
 
+@pytest.mark.slow
 def test_vmap_and_several_targets():
     Y, shares = np.c_[y, 100 * y[::-1]], np.array([0.0, 0.4])
 
@@ -258,6 +261,7 @@ def test_vmap_and_several_targets():
 
 
 @pytest.mark.parametrize("solver", ["auto", "fista"])
+@pytest.mark.slow_unless("fista")
 def test_derivatives_agree_with_finite_differences(solver):
     def score(X, y, lam, share, edge_weights):
         penalty = Fused(edge_weights[:, None] * GRID.toarray(), share)
@@ -268,6 +272,7 @@ def test_derivatives_agree_with_finite_differences(solver):
 
 
 @pytest.mark.parametrize("name", ["trend", pytest.param("grid", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_so_do_those_of_the_default_grid(name):
     def score(X, y, edge_weights):
         penalty = Fused(edge_weights[:, None] * MATRICES[name].toarray())

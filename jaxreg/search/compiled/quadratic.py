@@ -144,7 +144,7 @@ def _descend(
     )
     # Where Newton steps would cost more than a whole round of these, the descent goes on.
     goes_on = (budget > LONGEST_ROUND) & (after.n_iter < budget) & (end.steps >= limit)
-    return after, has_arrived | (now.is_live & goes_on), end.steepest.astype(coef.dtype)
+    return after, has_arrived | (now.is_live & goes_on), end.steepest.astype(steepest.dtype)
 
 
 def _newton_cost(hessian: Hessian, features: WorkingSet, schedule: Schedule) -> Array:

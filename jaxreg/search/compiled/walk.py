@@ -80,7 +80,7 @@ def _walk(
     follows = len(ranks) > 1 and grid.starts.shape[1] == 1
     if penalty.bounded:  # Clipping a start changes its gradient.
         grid = grid._replace(neg_grad=None)
-    one = xp.ones((), grid.position.dtype)
+    dtype = grid.position.dtype
 
     def solve_lanes(
         lanes: Array | None, targets: Array, last_block: _LastBlock
@@ -119,10 +119,10 @@ def _walk(
     def before_first(targets: Array) -> _LastBlock:
         coef, unknown = (
             take(grid.starts[:, 0].T, targets).T,
-            xp.full(len(targets), xp.nan, one.dtype),
+            xp.full(len(targets), xp.nan, dtype),
         )
         neg_grad = None if grid.neg_grad is None else take(grid.neg_grad.T, targets).T
-        return _LastBlock(unknown, xp.zeros_like(unknown), coef, neg_grad, one)
+        return _LastBlock(unknown, xp.zeros_like(unknown), coef, neg_grad, xp.float32(1))
 
     if len(groups) == len(ranks) == 1:
         targets = xp.asarray(np.arange(n_lanes) % n_targets)
@@ -144,7 +144,7 @@ def _walk(
 
         return scan(next_block, (Packed.of(before_first(targets)), results), lanes)[0][1], None
 
-    results = Packed.of(_blank(smooth, len(grid.null), n_lanes, one.dtype))
+    results = Packed.of(_blank(smooth, len(grid.null), n_lanes, dtype))
     lanes = lanes.reshape(len(groups), len(ranks), -1).astype(xp.int32)
     return scan(solve_group, results, lanes)[0].opened()
 
