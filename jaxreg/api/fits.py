@@ -433,6 +433,7 @@ def lam_max(
 
 
 def run_fit(observed: Observed, shrinkage: Shrinkage, lams: Lams, solving: Solving) -> Fit:
+    """Read the arguments, run the program, and raise or warn as its faults and statuses say."""
     observed = with_theta(observed, lambda known: run_fit(known, shrinkage, lams, solving))
     if is_frame(observed.X) and lams.given is not None:
         given = as_numbers("lams" if lams.is_path else "lam", lams.given)

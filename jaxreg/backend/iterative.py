@@ -74,15 +74,21 @@ def _by_scipy(
     share = np.finfo(scale.dtype).eps ** 0.75 if share is None else share
 
     def scaled_product(vector: np.ndarray) -> np.ndarray:
-        return scale * product((scale * vector)[:, None])[:, 0]
+        image = scale * product((scale * vector)[:, None])[:, 0]
+        if not vector @ image > 0:  # SciPy would go on to its last step.
+            raise FloatingPointError
+        return image
 
     def solve(rhs: np.ndarray) -> np.ndarray:
-        if not 0 < (unit := np.abs(rhs).max()) < np.inf:
-            return 0 * rhs
+        if (unit := np.abs(rhs).max()) == 0:
+            return rhs
         matrix = linalg.LinearOperator((len(rhs),) * 2, scaled_product, dtype=rhs.dtype)
         # SciPy tests its residual before each step, so the last step needs one more to be seen.
         limits = {"rtol": float(share), "maxiter": int(most_steps) + 1}
-        solution, has_failed = linalg.cg(matrix, scale * rhs.squeeze(1) / unit, **limits)
+        try:
+            solution, has_failed = linalg.cg(matrix, scale * rhs.squeeze(1) / unit, **limits)
+        except FloatingPointError:
+            return rhs * np.nan
         return (scale * solution * (np.nan if has_failed else unit))[:, None]
 
     return solve

@@ -119,7 +119,7 @@ def by_cholesky(gram: Array, used: Array, diagonal: Array) -> Solve:
 
 
 def _solve_once(gram: np.ndarray, used: Any, diagonal: Any, rhs: np.ndarray) -> np.ndarray:
-    """A large matrix lends one triangle to its factor, and then gets it back from the other."""
+    """A large matrix is factorised in its upper triangle, which is then restored from the lower."""
     if len(gram) <= _ONE_THREAD or not (gram.flags.writeable and gram.flags.c_contiguous):
         return by_cholesky(gram, used, diagonal)(rhs)  # type: ignore[arg-type, return-value]
     own = gram.diagonal().copy()
@@ -132,5 +132,5 @@ def _solve_once(gram: np.ndarray, used: Any, diagonal: Any, rhs: np.ndarray) -> 
 
 @or_at_once(_solve_once)
 def solve_once(gram: Array, used: Array, diagonal: Array, rhs: Array) -> Array:
-    """:func:`by_cholesky` for one solve, where ``gram`` is 0 off what is ``used``."""
+    """:func:`by_cholesky` for one solve. ``gram`` is 0 in the rows and columns not ``used``."""
     return by_cholesky(gram, used, diagonal)(rhs)

@@ -88,8 +88,8 @@ def program(
 
     Its first array is the data. If that is host data, the results are NumPy's, and float64 stays
     float64. ``static`` names the keyword arguments. ``work`` is given the same arguments as the
-    function, which without it is always compiled. So is ``widens``, which says whether a call at
-    once gets all its other arrays in float64, and has its results rounded to the data's precision.
+    function, which without it is always compiled. ``widens`` is given them too. It says whether a
+    call at once gets its other arrays in float64, with results rounded to the data's precision.
     Unless it ``places`` its results on every device of a mesh, they lie where its operations leave
     them.
     """

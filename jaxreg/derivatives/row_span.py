@@ -1,9 +1,8 @@
 """Wide ridge at a tiny lam, whose coefficients are a combination of the rows of X.
 
 Outside the rows' span the only curvature is lam, so a solve there would divide rounding error by
-lam. The derivative does not need that solve. The coefficients are tied to the span, and turn with
-it when X or the penalty factors change. A row that the fit leaves a residual in can also widen the
-span, at a rate of that residual over lam, which is written out here.
+lam. Such a lane is *tied* to the span instead: its coefficients keep the same combination of the
+rows, and so turn with them when X or the penalty factors change.
 """
 
 from typing import Any, NamedTuple, Self
@@ -12,21 +11,22 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxreg.backend.hints import stop_gradient
-from jaxreg.backend.products import dot
-from jaxreg.derivatives.rules import with_derivatives_of
+from jaxreg.backend.products import dot, probes
 from jaxreg.derivatives.smooth import SmoothDesign
 from jaxreg.penalties.interface import Penalty
 from jaxreg.solvers.spectral import Spectrum
+
+_CLEARLY = 100  # times the rounding that the rows within the span show
 
 
 class RowSpan(NamedTuple):
     """The span at the point where the derivative is taken. Nothing here has derivatives."""
 
     design: SmoothDesign
-    penalty: Penalty
+    penalty: Any
     spectrum: Spectrum
     is_tied: Array  # for each lane
-    unfitted: Array  # (n, lanes): the residual that no change within the span removes, over lam
+    widening: Array | None = None  # (n, lanes): what a row adds to the combination, per weight
 
     @classmethod
     def of(
@@ -34,44 +34,47 @@ class RowSpan(NamedTuple):
         design: Any,
         penalty: Penalty,
         spectrum: Spectrum,
-        coef: Array,
         is_closed_form: Array,
         has_intercept: bool,
     ) -> Self:
-        """With dependent rows, or rows without weight, the residual over lam is uncertain until
-        lam is negligible. Such data is tied only at lams too small for a solve outside the span."""
+        """Separating dependent rows widens the span, and only a solve outside it shows that. So
+        such data is tied only at lams too small for that solve, which count as 0."""
         design, penalty = stop_gradient((design, penalty))
-        lam, (_, values, vectors) = jnp.asarray(penalty.by_lane.l2), spectrum
-        eps, weight = jnp.finfo(lam.dtype).eps, design.weight[:, None]
-        is_full_rank = jnp.sum(spectrum.resolved) + has_intercept >= len(values)
-        least = jnp.where(is_full_rank, jnp.sqrt(eps) * values[-1], spectrum.least_damping)
-        is_tied = is_closed_form & (lam <= least)
+        is_full_rank = jnp.sum(spectrum.resolved) + has_intercept >= len(spectrum.values)
+        accurate_from = jnp.sqrt(jnp.finfo(spectrum.values.dtype).eps) * spectrum.values[-1]
+        least = jnp.where(is_full_rank, accurate_from, spectrum.least_damping)
+        is_tiny = jnp.asarray(penalty.by_lane.l2) <= least
+        return cls(design, penalty, spectrum, is_closed_form & is_tiny)
 
-        residual, null = design.residual(coef), vectors * ~spectrum.resolved[None, :]
-        outside = dot(null, dot(null.T, jnp.sqrt(weight) * residual))
-        # At a lam of 0 the rank of X is taken to stay as it is, as for a pseudo-inverse.
-        is_real = (jnp.sum(outside**2, axis=0) > eps) & (lam > 0) & ~is_full_rank
-        residual = jnp.where(weight > 0, outside * is_real[None, :] / jnp.sqrt(weight), residual)
+    def with_weightless_rows(self, coef: Array) -> Self:
+        """A row outside the span that gains weight joins the combination, at the rate of its
+        residual over lam."""
+        design, eps = self.design, jnp.finfo(coef.dtype).eps
+        # Only such a row sees a random direction from which the span has been projected out.
+        probe = self.spectrum.scale[:, None] * probes(len(coef), 2, coef.dtype)
+        fitted = design.combine(probe)
+        within = design.combine(_of_rows(design, self.penalty, self._combination(fitted)))
+        seen, size = (jnp.max(jnp.abs(a), axis=1) for a in (fitted - within, fitted))
+        rounding = jnp.max(jnp.where(design.weight > 0, seen + eps * size, 0))
+        is_outside = (design.weight == 0) & (seen > _CLEARLY * (rounding + eps * size))
         # An infinite rate would turn the derivative of a weight that stays at 0 into NaN.
-        rate = jnp.where(is_tied, 1 / jnp.maximum(lam, eps**2 * values[-1]), 0)
-        return cls(design, penalty, spectrum, is_tied, residual * rate[None, :])
+        lam = jnp.maximum(self.penalty.by_lane.l2, eps**2 * self.spectrum.values[-1])
+        is_wanted = is_outside[:, None] & self.is_tied[None, :]
+        return self._replace(widening=jnp.where(is_wanted, design.residual(coef) / lam[None, :], 0))
 
     def turned(self, coef: Array, design: SmoothDesign, penalty: Penalty) -> Array:
         """The same combination of this ``design``'s rows. It has the value of ``coef``."""
-        (_, values, vectors), root_weight = self.spectrum, jnp.sqrt(self.design.weight)[:, None]
-        along = dot(vectors.T, root_weight * self.design.combine(coef))
-        along = along * jnp.where(self.spectrum.resolved, 1 / values, 0)[:, None]
-        by_row = jnp.where(self.is_tied[None, :], root_weight * dot(vectors, along), 0)
-        turn = _of_rows(design, penalty, by_row) - _of_rows(*self[:2], by_row)
-        return coef + (turn + self._widening(design))
+        by_row = jnp.where(self.is_tied[None, :], self._combination(self.design.combine(coef)), 0)
+        before = _of_rows(self.design, self.penalty, by_row)
+        if self.widening is not None:
+            by_row = by_row + design.weight[:, None] * self.widening
+        return coef + (_of_rows(design, penalty, by_row) - before)
 
-    def _widening(self, design: SmoothDesign) -> Array:
-        """It is 0, with derivatives in X and in the weights that are 0. No other change can widen
-        the span, and the rate would only magnify its rounding."""
-        weight = jnp.where(self.design.weight > 0, self.design.weight, design.weight)
-        rows = self.design._replace(X=design.X)
-        added = _of_rows(rows, self.penalty, weight[:, None] * self.unfitted)
-        return with_derivatives_of(jnp.zeros_like(added), added)
+    def _combination(self, fitted: Array) -> Array:
+        """The share of each row in the coefficients of least norm that give these fitted values."""
+        (_, values, vectors), root_weight = self.spectrum, jnp.sqrt(self.design.weight)[:, None]
+        inverse = jnp.where(self.spectrum.resolved, 1 / values, 0)[:, None]
+        return root_weight * dot(vectors, inverse * dot(vectors.T, root_weight * fitted))
 
 
 def _of_rows(design: SmoothDesign, penalty: Any, by_row: Array) -> Array:

@@ -81,9 +81,8 @@ def fit_model(inputs: tuple[Data, Array], found: Found, plan: Plan) -> tuple[Arr
     problem, design = smooth_problem(data, frozen, plan.form)
     penalty = problem.penalty(lams)
     if spectrum is not None and frozen.design.is_wide:
-        span = RowSpan.of(
-            design, penalty, spectrum, coef, support.is_closed_form, plan.form.fit_intercept
-        )
+        span = RowSpan.of(design, penalty, spectrum, is_accurate, plan.form.fit_intercept)
+        span = span if data.weights is None else span.with_weightless_rows(coef)
         support = support._replace(row_span=span)
     coef = stationary(design, penalty, support, coef, plan)
     objective = design.rss(coef) / 2

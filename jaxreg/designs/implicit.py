@@ -15,7 +15,7 @@ from jaxreg.designs.scaling import Scaling
 _ALWAYS_COPIED = 2**20  # elements
 _COPIED_UNLESS_DIRECT = 2**23
 _CHUNK_ELEMENTS = 2**18
-_LARGE_MEAN = 2  # times a column's norm: taking such a mean off a product would cancel digits
+_LARGE_MEAN = 2  # deviations: taking a larger mean off a product would cancel digits
 
 
 @dataclass(frozen=True)

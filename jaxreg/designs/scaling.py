@@ -65,9 +65,9 @@ class Scaling(NamedTuple):
 
     def are_mild(self, largest_mean: float) -> bool:
         """On the host: whether products may use the columns as they are. No mean may be larger
-        than this many times its column's norm, and no square may overflow."""
+        than this many times its column's deviation, and no square may overflow."""
         is_moderate = (self.norm > 1 / _EXTREME_NORM) & (self.norm < _EXTREME_NORM) & self.finite
-        most = np.where(self.used, largest_mean * self.norm, _EXTREME_NORM)
+        most = np.where(self.used, largest_mean * self.sd, _EXTREME_NORM)
         return bool(np.all(is_moderate & (np.abs(self.centre) <= most)))
 
     def centred(self, rows: Array) -> Array:

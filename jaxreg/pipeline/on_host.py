@@ -1,4 +1,4 @@
-"""Search, then prove, for a call that runs at once.
+"""Search, then prove, for a call that runs in NumPy.
 
 The proof computes each gradient afresh from the coefficients. Besides those it takes from the
 search only the quantile loss's dual point, and any estimate of the inverse Hessian's trace. A fit
@@ -71,7 +71,8 @@ def solve_path(
     is_unpenalised = may_recede & lanes.penalty.is_off
     if is_unpenalised.any():
         if problem.inner.held is None:
-            # From far out on a flat tail, steps could not show that there is no optimum.
+            # These start again from the null fit. Far along a flat loss, steps are too small to
+            # show that there is no minimiser.
             found.coef[is_unpenalised] = null.coef.T[lanes.targets[is_unpenalised]]
         search_carefully(*lanes, found, is_unpenalised, stop._replace(may_recede=True))
 
@@ -157,14 +158,14 @@ def prove(
     proof, dtype = np.empty((len(Proof._fields), len(chosen))), lanes.design.total.dtype
     whole = lanes.design.lanes(np.arange(1)) if len(lanes.design.total) == 1 else lanes.design
     elements = np.clip(whole.matrix.size // 2, _PROOF_ELEMENTS, _MOST_PROOF_ELEMENTS)
-    at_once = max(elements // whole.lane_length, _FEWEST_LANES)
+    batch_size = max(elements // whole.lane_length, _FEWEST_LANES)
     if whole.needs_all_rows:  # Its arrays over rows and lanes together must not outgrow X.
         room = max(whole.matrix.size // _ARRAYS_OVER_ROWS, _PROOF_ELEMENTS)
-        at_once = min(at_once, max(room // whole.lane_length, 4))
-    n_batches = math.ceil(len(chosen) / at_once)
-    at_once = math.ceil(len(chosen) / n_batches)  # This makes the batches equal in size.
-    for first in range(0, len(chosen), at_once):
-        some = chosen[first : first + at_once]
+        batch_size = min(batch_size, max(room // whole.lane_length, 4))
+    n_batches = math.ceil(len(chosen) / batch_size)
+    batch_size = math.ceil(len(chosen) / n_batches)  # This makes the batches equal in size.
+    for first in range(0, len(chosen), batch_size):
+        some = chosen[first : first + batch_size]
         is_run = some[-1] - some[0] == len(some) - 1
         part = found.lanes(slice(some[0], some[-1] + 1) if is_run else some)
         penalty = lanes.penalty.lanes(some)
@@ -184,7 +185,7 @@ def prove(
             at = certify(design, penalty, coef, part.sensitivity.astype(dtype))  # type: ignore[arg-type]
         allowed = at.allowed_gap(tol, design.total)
         violation_over_noise = at.violation / np.maximum(at.noise, np.finfo(dtype).tiny)
-        proof[:, first : first + at_once] = (
+        proof[:, first : first + batch_size] = (
             at.objective,
             at.rss,
             at.gap + gain_from_jump,

@@ -46,13 +46,15 @@ def work(data: Data, controls: Controls, *_: Any, plan: Plan) -> Work:
 
 
 def widens(data: Data, *_: Any, plan: Plan) -> bool:
-    """Streamed moments are already rounded, and a closed form needs no search."""
+    """Whether a float32 call on the host computes in float64. Streamed moments are already rounded,
+    and a closed form needs no search."""
     is_closed = plan.form.kind == "ridge" and plan.allows_closed_form(data)
     return data.summary is None and not is_closed
 
 
 @program("plan", work=work, widens=widens)
 def fit(data: Data, controls: Controls, *, plan: Plan) -> tuple[Fit, Faults]:
+    """Prepare the problem, choose its lams and solve it."""
     if controls.lams is not None and plan.folds_weights_into_loss(data):
         loss, weights = WeightedSquares.of(data.weights)  # type: ignore[arg-type]
         data = data._replace(loss=loss, weights=weights)
@@ -156,12 +158,13 @@ def solve(
     faults = problem.faults | control_faults(controls, fixed_lams, plan)
     invalid = any_fault(faults, lams.shape)
     safe_lams = xp.where(invalid, 1, fixed_lams)
-    # An invalid lane must not keep its neighbours waiting.
+    # If every lane is invalid, no step is taken, so the rest of a batch is not kept waiting.
     max_iter = any_row(~invalid.ravel()) * setting.iteration_limit(controls.max_iter)
     max_iter = max_iter if is_at_once() else xp.minimum(max_iter, LARGEST_COUNT)
     goal = Goal.at(controls.tol, max_iter.astype(xp.int32), is_differentiated((data, lams)))
     fixed, eps = stop_gradient(data), float(xp.finfo(data.X.dtype).eps)
     setting = setting.with_near_copies_marked(fixed, safe_lams)
+    # For a lasso or an elastic net, this is `Iterative.solve`.
     solution = setting.solve(safe_lams, controls.init, goal, plan)
     tol = controls.tol
     if data.constraints:
@@ -203,8 +206,8 @@ def solve(
 def _with_true_objective(
     solution: Solution, problem: NormalForm, data: Data, tol: Array
 ) -> Solution:
-    """A Gram matrix gives it as a difference of terms as large as the coefficients' squares.
-    And a large ``y`` is rounded when its offset is subtracted."""
+    """A Gram matrix gives the objective as a difference of terms as large as the coefficients'
+    squares. And a large ``y`` is rounded when its offset is subtracted."""
     coef = solution.coef
     error = xp.finfo(coef.dtype).eps * reduce_rows(sums=[coef**2])[0]
     if data.offset is not None:

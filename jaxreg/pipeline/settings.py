@@ -57,6 +57,7 @@ class Setting(ABC):
 
     @staticmethod
     def of(data: Data, plan: Plan, source: Source | None = None) -> "Setting":
+        """Centre and scale the data, and find the null fit or the decomposition that suits it."""
         data, source = stop_gradient((data, source))
         if data.is_structured:
             method = structured.choose_method(data, plan)
@@ -181,6 +182,7 @@ class Iterative(Setting):
     _lam_max_model: ClassVar[Any] = staticmethod(anchors.lam_max_model)
 
     def solve(self, lams: Array, init: Array | None, goal: Goal, plan: Plan) -> Solution:
+        """Choose the starting points, and run the host's search or the compiled one."""
         starts = self.null.coef[:, None, :]
         # Leave room for what restoring the intercept will add to the gap.
         typical = xp.abs(starts) + 1 / len(starts)  # the coefficients will add up to about 1

@@ -79,7 +79,7 @@ def has_near_copies(
             if chosen is not None:
                 coef = put(xp.zeros((len(among), _PROBES), dtype), chosen, coef)
             gram_product, (squares, mean) = summed(partial(_products, coef))
-            # Rounding in the columns' means leaves a constant, which an intercept takes up.
+            # Rounding in the columns' means leaves a constant, which an intercept absorbs.
             squares = xp.sum(squares - xp.where(n_centred > 0, mean**2, 0))
             gram_product = factor * (gram_product if chosen is None else take(gram_product, chosen))
             return gram_product, ~(squares <= (_SAME * eps) ** 2 * xp.maximum(size, _PROBES))
@@ -96,7 +96,7 @@ def has_near_copies(
             has_failed = xp.isnan(size)[None]
             is_retried = has_failed & is_first & (state.jitter < _MOST_JITTER * eps)
             is_flat = is_live & ~has_failed & ((size >= _RESOLVED) | ~is_first)
-            gram_product, is_left = if_any(
+            gram_product, shows_in_rows = if_any(
                 is_flat, partial(by_rows, flat, size[None]), (state.gram_product, never)
             )
             return _Probing(
@@ -104,7 +104,7 @@ def has_near_copies(
                 gram_product,
                 xp.where(has_failed, 10 * state.jitter, state.jitter),
                 xp.where(is_flat | is_retried, state.n_passes + is_flat, _PASSES),
-                xp.where(is_live, has_failed | (is_flat & is_left), state.has_near_copies),
+                xp.where(is_live, has_failed | (is_flat & shows_in_rows), state.has_near_copies),
             )
 
         blank = xp.zeros((len(used), _PROBES), dtype)

@@ -28,7 +28,7 @@ from jaxreg.designs.scaling import Scaling, pool, root
 
 _CHUNK_ELEMENTS = 2**17
 _SMALL = 2**15  # elements
-_SMALL_MEAN = 0.25  # of a column's norm, whose square adds a sixteenth to a product's rounding
+_SMALL_MEAN = 0.25  # of a column's deviation. Its square adds a sixteenth to the rounding.
 
 
 class Rows(NamedTuple):
@@ -56,7 +56,7 @@ class Rows(NamedTuple):
             design = self.column_design(features, targets)
             return GramDesign(design.full_gram(), design.null_neg_grad(), design.total)
         if is_at_once():
-            on_host = self._gram_of_x if self._is_centred(features) else self._gram_by_chunks
+            on_host = self._gram_of_x if self._can_use_x_itself(features) else self._gram_by_chunks
             return on_host(features, targets)
         tiling = Tiling.for_width(self.X.shape[1])
 
@@ -69,7 +69,7 @@ class Rows(NamedTuple):
         blocks, moments = sum_over_rows(products, tiling.rows, root_weight, self.X, self.Y)
         return GramDesign(symmetric_from(blocks), xp.concatenate(moments), total)
 
-    def _is_centred(self, features: Scaling) -> bool:
+    def _can_use_x_itself(self, features: Scaling) -> bool:
         """Whether BLAS can take X as it is, and taking the means off afterwards loses nothing."""
         X, weight = self.X, self.weight
         is_plain = X.dtype == weight.dtype == np.float64 and X.flags.forc and X.size > _SMALL
@@ -78,10 +78,11 @@ class Rows(NamedTuple):
         )
 
     def _gram_of_x(self, features: Scaling, targets: Scaling) -> GramDesign:
+        """``w X'X - c c'``, scaled, where ``w`` is every row's weight and ``c`` holds the means."""
         root_weight, centre, factor = xp.sqrt(self.weight), features.centre, features.factor
         target = _normal_targets(targets, self.Y, root_weight) * root_weight[0]
         moment = long_dot(self.X.T, target) - centre[:, None] * target.sum(axis=0)
-        gram: Any = dot(self.X.T, self.X)
+        gram: Any = long_dot(self.X.T, self.X)
         for rows in np.array_split(np.arange(len(gram)), gram.size // _CHUNK_ELEMENTS + 1):
             part = gram[rows[0] : rows[-1] + 1]
             part[...] = part * self.weight[0] - centre[rows, None] * centre

@@ -305,28 +305,29 @@ def test_a_wide_ridge_path_has_second_derivatives_down_to_lam_0():
     assert_same(jax.jit(jax.hessian(ours))(at), jax.jit(jax.hessian(exact))(at), 1e-7)
 
 
-def test_wide_ridge_at_a_tiny_lam_sees_a_change_that_widens_the_span_of_the_rows():
-    """The reference is in float64, where this lam is far above rounding."""
-    (X, y), lam = correlated(8, 20), 2e-6
-    X[1], weights = X[0], np.array([1, 2, 1, 1, 0, 1, 3, 1.0])
+def test_wide_ridge_at_a_tiny_lam_has_derivatives_in_weights_of_zero():
+    """Row 4 would widen the span of the rows, and row 1 is a copy that would not. The reference is
+    in float64, where these lams are far above rounding."""
+    X, y = correlated(8, 20)
+    X[1], X[2], weights = X[0], X[3], np.array([1, 0, 1, 2, 0, 1, 3, 1.0])
     X, y, probe = (np.float32(a).astype(float) for a in (X, y, np.cos(np.arange(20.0))))
 
-    def ours(X, y, weights):
-        return jaxreg.ridge(X, y, lam, weights=weights).coef @ np.float32(probe)
+    def ours(scale, weights, lam):
+        X32, y32, probe32 = map(np.float32, (X, y, probe))
+        return jaxreg.ridge(X32 * scale[None, :], y32, lam, weights=weights).coef @ probe32
 
-    def exact(X, y, weights):
+    def exact(scale, weights, lam):
         share = weights / weights.sum()
-        Z, target = X - (share @ X)[None, :], y - share @ y
+        Z, target = (X - (share @ X)[None, :]) * scale[None, :], y - share @ y
         hessian = Z.T @ (share[:, None] * Z) + lam * jnp.eye(20)
         return jnp.linalg.solve(hessian, Z.T @ (share * target)) @ probe
 
-    found = jax.jit(jax.grad(ours, (0, 1, 2)))(*map(np.float32, (X, y, weights)))
-    wanted = jax.grad(exact, (0, 1, 2))(X, y, weights)
-    assert min(abs(wanted[2][4]), abs(wanted[0][0]).max()) > 1e3
-    for own, true in zip(found, wanted, strict=True):
-        np.testing.assert_allclose(own, true, atol=1e-3 * abs(true).max())
-    others = weights > 0
-    np.testing.assert_allclose(found[2][others], wanted[2][others], atol=1e-3)
+    gradient = jax.jit(jax.grad(ours, (0, 1)))
+    for lam in 2e-6, 1e-9:
+        found = gradient(*map(np.float32, (np.ones(20), weights, lam)))
+        wanted = jax.grad(exact, (0, 1))(np.ones(20), weights, lam)
+        assert abs(wanted[1][4]) > 1e3
+        np.testing.assert_allclose(np.concatenate(found), np.concatenate(wanted), 1e-3, 1e-3)
 
 
 @pytest.mark.slow

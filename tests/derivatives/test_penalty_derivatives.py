@@ -68,7 +68,7 @@ def test_a_gradient(name):
         ), place
 
 
-@pytest.mark.parametrize("name", [name if name == "cox" else slow(name) for name in OPTIONS])
+@pytest.mark.parametrize("name", OPTIONS)
 @pytest.mark.slow
 def test_vmap_on_a_wide_path(name):
     wide = X if "group" in name or name == "quadratic" else np.c_[X, correlated(60, 140, seed=5)[0]]

@@ -271,7 +271,7 @@ def test_derivatives_agree_with_finite_differences(solver):
     assert_slopes(score, X, y, 0.1, 0.3, np.ones(GRID.shape[0]), step=1e-5)
 
 
-@pytest.mark.parametrize("name", ["trend", pytest.param("grid", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["trend", "grid"])
 @pytest.mark.slow
 def test_so_do_those_of_the_default_grid(name):
     def score(X, y, edge_weights):

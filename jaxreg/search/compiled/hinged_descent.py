@@ -46,8 +46,8 @@ def _step(lane: Lane, max_iter: Array, at: Descent) -> Descent:
     ahead = at.coef + at.momentum * (at.coef - at.last_coef)
     eta_ahead = at.eta + at.momentum * (at.eta - at.last_eta)
     slopes = glm.loss.slope(eta_ahead, glm.y)
-    target = ahead + glm.neg_grad_of(slopes) / at.steepness
-    point, n_dual_steps = _prox(lane, target, ahead, at, at.most_prox_steps(max_iter))
+    unshrunk = ahead + glm.neg_grad_of(slopes) / at.steepness
+    point, n_dual_steps = _prox(lane, unshrunk, ahead, at, at.most_prox_steps(max_iter))
     eta, move = glm.predictor(point.coef), point.coef - ahead
 
     by_row = (glm.loss.slope(eta, glm.y) - slopes) * (eta - eta_ahead) * glm.weight[:, None, None]
@@ -68,16 +68,20 @@ def _step(lane: Lane, max_iter: Array, at: Descent) -> Descent:
     )
 
 
-def _prox(lane: Lane, target: Array, ahead: Array, at: Descent, most: Array) -> tuple[Point, Array]:
+def _prox(
+    lane: Lane, unshrunk: Array, ahead: Array, at: Descent, most: Array
+) -> tuple[Point, Array]:
     """The proximal point of the penalty and the hinges, and the steps that it took."""
     hinges, penalty, step = lane.hinges, lane.penalty, 1 / at.steepness
 
     def coef_at(multipliers: Array) -> Array:
-        point = target - step * hinges.matrix.transposed_dot(multipliers)
+        point = unshrunk - step * hinges.matrix.transposed_dot(multipliers)
         return penalty.clip(penalty.prox(point, step, point))
 
     if not hinges.matrix.blocks:
-        return Point(penalty.clip(penalty.prox(target, step, target)), at.multipliers), xp.int32(1)
+        return Point(
+            penalty.clip(penalty.prox(unshrunk, step, unshrunk)), at.multipliers
+        ), xp.int32(1)
     rate = at.steepness * hinges.safe_steps
 
     def ascend(_: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

@@ -26,7 +26,9 @@ def search(lane: Lane, near: Point, goal: Goal, method: Method) -> Searched:
     def polish(most: Array, state: Polishing) -> Polishing:
         state, check = polishing.checked(lane, state, goal.tol)
         step = partial(polishing.stepped, lane, state, check, method)
-        return if_any(~state.is_done & (state.n_checks <= most), step, state)
+        is_live = ~state.is_done & (state.n_checks <= most)
+        after = if_any(is_live, step, state)  # which a batch takes if any member needs it
+        return after._replace(recedes=xp.where(is_live, after.recedes, state.recedes))
 
     def one_stage(state: _State) -> _State:
         at, before, stage = state

@@ -1,5 +1,6 @@
-"""Searches for coefficients on the host, in plain NumPy and SciPy and in float64.
+"""Searches for coefficients on the host, in plain NumPy and SciPy.
 
-They stop on cheap tests, and prove nothing. ``path`` walks down the lams on working sets, and
-gives each block of lams to ``block``, which picks a method. ``active_set`` is the basic one.
+``path`` walks down the lams on working sets, and solves each block of them by the methods in
+``block``. ``active_set`` is the basic one. These work in float64, stop on cheap tests, and leave
+the proof to their caller. ``hinged`` serves structured problems, and ``lars`` the exact path.
 """

@@ -23,7 +23,7 @@ _TRIALS_PAST_EDGES = 4  # On a singular face a step can be any number of times t
 _FLAT = 1e-10  # a violation this small, beside a long Newton step, shows that there is no optimum
 _PATIENCE = 3  # steps that gain nothing beyond rounding
 _INVISIBLE = 0.01  # of the objective's rounding: a smaller decrease counts only if violations fall
-_IDLE_PIVOT = 1 / 16  # of such a step. Changing the face may gain nothing, and still lead on.
+_IDLE_PIVOT = 1 / 16  # A step that changes the face and gains nothing counts as this much of one.
 
 
 class _Violations(NamedTuple):
@@ -36,7 +36,7 @@ class _Violations(NamedTuple):
     noise: float  # a violation this small may be rounding alone
     size: float  # 1 plus the coefficients' L1 norm
     has_entrants: bool
-    is_near: bool  # whether the gap is small enough
+    gap_is_met: bool
 
 
 class _Progress:
@@ -79,7 +79,7 @@ class ActiveSet:
     def minimise(self, penalty: LanePenalty, stop: Stop) -> tuple[int, Ending]:
         """Returns the number of steps, and why they stopped."""
         face, gap, progress = self.face, self._gap_to_reach(penalty, stop), _Progress()
-        face.become(penalty.smooth_at(self.coef))
+        face.set_members(penalty.smooth_at(self.coef))
         if not penalty.is_straight:
             face.penalty_changed(penalty.is_curved)
         refactorises = stop.is_careful or stop.may_recede
@@ -90,12 +90,12 @@ class ActiveSet:
             now = self._measure(violation, gap, stop.eps)
             if not now.on_face + now.off_face < np.inf:
                 return n_steps, Ending.STALLED
-            if now.is_near and now.on_face <= now.noise and not refactorises:
+            if now.gap_is_met and now.on_face <= now.noise and not refactorises:
                 return n_steps, Ending.REACHED
 
             # Renew the Hessian if that will pay, let features enter, and solve for the step.
             self.smooth.damp(now.on_face + now.off_face)
-            if refactorises or (not now.is_near and self._is_stale(now.on_face / progress.last)):
+            if refactorises or (not now.gap_is_met and self._is_stale(now.on_face / progress.last)):
                 face.forget_hessian()
             elif penalty.is_curved:
                 face.penalty_changed(is_curved=True)
@@ -106,7 +106,7 @@ class ActiveSet:
             if (ending := self._ending(penalty, stop, now, violation, step)) is not None:
                 return n_steps, ending
             if progress.has_stalled or n_steps == stop.most_steps:
-                face.become(penalty.smooth_at(self.coef))
+                face.set_members(penalty.smooth_at(self.coef))
                 break
 
             count, is_trusting = len(face.features), n_steps < _TRUSTING_STEPS and not refactorises
@@ -151,8 +151,8 @@ class ActiveSet:
         # A column's gradients sum to 0 over the classes, so one can carry the others' errors.
         least = self.smooth.n_classes * max(enough, 4 * noise, 2 * on_face)
         has_entrants = (off_face := _largest(outside)) > least
-        is_near = on_face <= enough and not has_entrants
-        return _Violations(on_face, off_face, outside, least, noise, size, has_entrants, is_near)
+        gap_is_met = on_face <= enough and not has_entrants
+        return _Violations(on_face, off_face, outside, least, noise, size, has_entrants, gap_is_met)
 
     def _ending(
         self,
@@ -167,7 +167,7 @@ class ActiveSet:
             is_flat = max(now.on_face, now.off_face) <= _FLAT and not now.has_entrants
             is_endless = is_flat and penalty.edges(self.coef, violation, step) is None
             return Ending.RECEDED if is_endless else None
-        if not now.is_near:
+        if not now.gap_is_met:
             return None
         is_accurate = _largest(np.abs(step)) <= stop.accuracy * _largest(np.abs(self.coef))
         return Ending.REACHED if is_accurate or now.on_face <= now.noise else None
@@ -217,7 +217,7 @@ class ActiveSet:
             return violation @ step
 
         predicted = self._search_line(penalty, violation, step, target, is_trusting)
-        face.become(penalty.smooth_at(self.coef))
+        face.set_members(penalty.smooth_at(self.coef))
         return predicted
 
     def _past_edges(
@@ -278,8 +278,8 @@ class ActiveSet:
                 )
                 shorter = length * (min(share, 0.7) if share > 0.1 else 0.1)
                 first_edge = np.inf if edges is None else edges[0].min()
-                is_near = shorter < first_edge or trial >= _TRIALS_PAST_EDGES
-                length = first_edge if is_near and first_edge < length else shorter
+                takes_edge = shorter < first_edge or trial >= _TRIALS_PAST_EDGES
+                length = first_edge if takes_edge and first_edge < length else shorter
             target = None
         self.start_at(coef)
         return 0.0

@@ -1,4 +1,4 @@
-"""Solves a block of lams on a working set, by the method that suits its size.
+"""The methods that solve a block of lams on a working set, and which of them suits its size.
 
 Two methods let the lams share their steps: ``anchors``, while few features are in use, and
 ``descent``, where there are many. Whatever they leave is finished one lam at a time by
@@ -49,9 +49,9 @@ class BlockSearch:
 
         is_glm = isinstance(design, Glm)
         is_one_net = grid.is_path and grid.n_targets == 1 and is_plain_net(penalty)
-        self.is_linear = is_one_net and penalty.is_sparse and not is_glm
+        self.has_straight_segments = is_one_net and penalty.is_sparse and not is_glm
         self.anchors_help = is_one_net and not (
-            design.loss.is_piecewise if is_glm else self.is_linear
+            design.loss.is_piecewise if is_glm else self.has_straight_segments
         )
         self.descent_helps = penalty.has_prox and not penalty.jumps and not design.has_corner
 
@@ -60,10 +60,10 @@ class BlockSearch:
         in_use = self.in_use(row)
         n_samples = len(self.design.weight) if isinstance(self.design, Glm) else 0
         most = _MANY_IN_USE if n_samples > max(4 * in_use, _MANY_ROWS) else _FEW_IN_USE
-        return (self.anchors_help or self.is_linear) and in_use <= most
+        has_anchors = self.anchors_help and len(self.features) <= _LARGEST_ANCHORED_SET
+        return (has_anchors or self.has_straight_segments) and in_use <= most
 
-    def use(self, features: np.ndarray) -> None:
-        """As the working set."""
+    def set_working_set(self, features: np.ndarray) -> None:
         if not np.array_equal(features, self.features):
             self._release()
             self.features, self.part = features, self.design.only(features)
@@ -124,7 +124,12 @@ class BlockSearch:
             found.n_steps[lane] += n_steps
             if stop.is_careful and not self.design.has_corner:
                 found.sensitivity[lane] = search.face.sensitivity()
-            if follows_path and self.is_linear and waiting and n_kinks_in_a_row < _MOST_KINKS:
+            if (
+                follows_path
+                and self.has_straight_segments
+                and waiting
+                and n_kinks_in_a_row < _MOST_KINKS
+            ):
                 count = self._follow_segment(search, lane, own, len(waiting))
                 waiting, n_kinks_in_a_row = waiting[count:], 0 if count else n_kinks_in_a_row + 1
 
@@ -171,8 +176,7 @@ class BlockSearch:
             return False
         assert self.grid.lams is not None
         has_steps = self.grid.stops[rows[-1]].most_steps >= FEWEST_STEPS
-        is_small = len(self.features) <= _LARGEST_ANCHORED_SET and self.shares_steps(rows[0])
-        return has_steps and is_small and self.grid.lams[rows[-1], 0] > 0
+        return has_steps and self.shares_steps(rows[0]) and self.grid.lams[rows[-1], 0] > 0
 
     def _by_anchors(self, rows: range, penalty: Any) -> np.ndarray:
         """Returns the lanes that are left unfinished, as :meth:`_by_descent` does."""

@@ -34,12 +34,12 @@ class Face:
         self._places = np.full(size, -1)  # of each feature in that, or -1
         self._factor: Any = None
         self._solved = 0  # the members that the factor covers, which come first
-        self.is_factorised = True  # or too large for that, so that each change is dear
+        self.is_factorised = True  # False if it is too large, which makes each change costly
         self.stiffness = 1.0  # the Hessian's largest diagonal, up to 1, which scales rounding
         self._concavity = 0  # the place in `_CONCAVITY` that last gave a factor
         self.is_fresh = False  # whether the factor is that of the present point and penalty
 
-    def become(self, is_member: np.ndarray) -> None:
+    def set_members(self, is_member: np.ndarray) -> None:
         if np.count_nonzero(is_member != self.is_member):
             self.remove(~is_member)
             self.add((is_member & ~self.is_member).nonzero()[0])

@@ -16,18 +16,20 @@ _ROUGH = {"gap": 1e-4, "accuracy": 1.0}  # for a stage
 _TARGETS_AT_ONCE = 256
 
 
-def search_grid(problem: Any, lams: np.ndarray, top: Any, starts: np.ndarray, stop: Stop) -> Found:
+def search_grid(
+    problem: Any, lams: np.ndarray, lam_max: Any, starts: np.ndarray, stop: Stop
+) -> Found:
     """Search an (L, T) grid, whose lanes are numbered row by row.
 
-    ``starts`` is (p, 1, T) to start each path, or (p, L, T) to start every lane. ``top`` holds
-    each target's lam for which its one start is the fit, if that is known.
+    ``starts`` is (p, 1, T) to start each path, or (p, L, T) to start every lane. ``lam_max`` is
+    given if each path starts from its null fit.
     """
     design, (n_lams, n_targets) = _in_float64(problem.design, stop), lams.shape
     order, is_asked, grid = None, np.ones(n_lams, bool), lams
     if starts.shape[1] == 1:
         order = np.argsort(-lams, axis=0, kind="stable")
         grid = np.take_along_axis(lams, order, axis=0)
-        grid, is_asked = _with_stages(problem, grid, top, stop.most_steps)
+        grid, is_asked = _with_stages(problem, grid, lam_max, stop.most_steps)
     penalty, lanes = (
         _in_float64(problem.penalty(grid), stop),
         np.arange(grid.size).reshape(grid.shape),
@@ -41,12 +43,12 @@ def search_grid(problem: Any, lams: np.ndarray, top: Any, starts: np.ndarray, st
     # The stages get at most half of `max_iter`, and the lams that were asked for get the rest.
     most = stop.most_steps if is_asked.all() else stop.most_steps // (2 * len(grid))
     rough = stop._replace(most_steps=most, **_ROUGH)  # type: ignore[arg-type]
-    exact = stop._replace(most_steps=stop.most_steps - most * int(np.sum(~is_asked)))
+    requested = stop._replace(most_steps=stop.most_steps - most * int(np.sum(~is_asked)))
     if design.may_recede and not penalty.is_convex:
-        rough, exact = (each._replace(may_recede=True) for each in (rough, exact))
+        rough, requested = (each._replace(may_recede=True) for each in (rough, requested))
     at_once = _TARGETS_AT_ONCE if design.holds_gram else 1
     for targets in np.array_split(np.arange(n_targets), -(-n_targets // at_once)):
-        stops = [exact if asked else rough for asked in is_asked]
+        stops = [requested if asked else rough for asked in is_asked]
         if design.may_recede:  # Only a careful search can tell whether these have an optimum.
             is_off = ~grid[:, targets[0]].astype(bool)
             stops = [
@@ -85,13 +87,17 @@ def search_carefully(
 
 
 def _with_stages(
-    problem: Any, lams: np.ndarray, top: np.ndarray | None, most_steps: int
+    problem: Any, lams: np.ndarray, lam_max: np.ndarray | None, most_steps: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The falling lams with stages in each long drop, and which of those were asked for."""
     penalty = problem.penalty(lams[:1])
     longest = _WIDE_DROP if problem.design.is_wide else _TALL_DROP
     longest = longest if penalty.is_convex else _CONCAVE_DROP
-    first = lams[0] if top is None else np.where(top < np.inf, np.fmax(top, lams[0]), lams[0])
+    first = (
+        lams[0]
+        if lam_max is None
+        else np.where(lam_max < np.inf, np.fmax(lam_max, lams[0]), lams[0])
+    )
     above = np.vstack([first, lams[:-1]])
     drops = np.minimum(np.nan_to_num(np.log(above / lams), posinf=0), _DEEPEST)
     counts = np.maximum(np.ceil(drops.max(axis=1) / longest), 1).astype(int)

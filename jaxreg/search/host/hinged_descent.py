@@ -46,8 +46,8 @@ def _step(lane: Lane, at: Descent, most_prox_steps: int) -> Descent:
     ahead = _extrapolated(at.coef, at.last_coef, at.momentum)
     eta_ahead = _extrapolated(at.eta, at.last_eta, at.momentum)
     slopes = glm.loss.slope(eta_ahead, glm.y)
-    target = ahead + glm.neg_grad_of(slopes) / at.steepness
-    coef, multipliers, n_steps = _prox(lane, target, ahead, at, most_prox_steps)
+    unshrunk = ahead + glm.neg_grad_of(slopes) / at.steepness
+    coef, multipliers, n_steps = _prox(lane, unshrunk, ahead, at, most_prox_steps)
     eta, move = glm.predictor(coef), coef - ahead
 
     at = at._replace(last_coef=at.coef, last_eta=at.eta, n_steps=at.n_steps + n_steps)
@@ -61,17 +61,17 @@ def _step(lane: Lane, at: Descent, most_prox_steps: int) -> Descent:
 
 
 def _prox(
-    lane: Lane, target: Any, ahead: Any, at: Descent, most_steps: int
+    lane: Lane, unshrunk: Any, ahead: Any, at: Descent, most_steps: int
 ) -> tuple[Any, Any, int]:
     """The proximal point of the penalty and the hinges, its multipliers, and the steps taken."""
     hinges, penalty, length = lane.hinges, lane.penalty, 1 / at.steepness
     if not hinges.matrix.blocks:
-        return penalty.clip(penalty.prox(target, length, target)), at.multipliers, 1
+        return penalty.clip(penalty.prox(unshrunk, length, unshrunk)), at.multipliers, 1
     has_terms = penalty.bounded or not penalty.is_off.all()
 
     def coef_at(multipliers: Any) -> Any:
         point = hinges.matrix.transposed_dot(multipliers) * -length
-        point += target
+        point += unshrunk
         return penalty.clip(penalty.prox(point, length, point)) if has_terms else point
 
     rate, now, last = at.steepness * hinges.safe_steps, at.multipliers, at.multipliers
@@ -85,7 +85,7 @@ def _prox(
         )
         if (count + 1) % DUAL_BURST == 0 or count + 1 == most_steps:
             before, coef = coef, coef_at(now)
-            # What is left to do is taken to be as many steps again, at the present speed.
+            # The error is estimated as the last burst's move times the number of bursts so far.
             left = np.linalg.norm(coef - before) * (count + 1) / DUAL_BURST
             if not left > at.prox_error * np.linalg.norm(coef - ahead):
                 break

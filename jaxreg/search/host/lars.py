@@ -13,14 +13,16 @@ from scipy.linalg import blas, lapack, qr_delete
 from jaxreg.backend.watching import watched
 from jaxreg.solvers.knots import Knots
 
-_CANCELLED = 1e-3  # A trace that has fallen to this share of its peak is worked out again.
+# The inverse Gram matrix's trace is updated by subtraction. It is worked out afresh once it has
+# fallen to this share of its peak.
+_CANCELLED = 1e-3
 
 
 class _Event(NamedTuple):
     lam: float
     feature: int
     side: float  # the sign of the feature's negative gradient
-    action: int
+    action: int  # 1 adds the feature, -1 drops it, and 0 ends the path
 
 
 class _Active:
@@ -32,13 +34,20 @@ class _Active:
         self._most, self._packed = most, np.zeros(most * (most + 1) // 2)
 
     def solve(self, rhs: np.ndarray) -> np.ndarray:
-        return self._divided(self._divided(rhs, transposed=True)) if len(rhs) else rhs
+        return (
+            self._solve_triangular(self._solve_triangular(rhs, transposed=True))
+            if len(rhs)
+            else rhs
+        )
 
     def add(self, feature: int, side: float, overlap: Any, square: float, eps: float) -> bool:
         """False if the active features already span it, to within rounding."""
         count = len(self.members)
-        column = self._divided(overlap, transposed=True) if count else overlap
-        weights, pivot = self._divided(column) if count else overlap, square - column @ column
+        column = self._solve_triangular(overlap, transposed=True) if count else overlap
+        weights, pivot = (
+            self._solve_triangular(column) if count else overlap,
+            square - column @ column,
+        )
         if count == self._most or not pivot > 8 * eps * (1 + weights @ weights):
             return False
         self._packed[len(self._factor) :][: count + 1] = np.append(column, np.sqrt(pivot))
@@ -65,14 +74,14 @@ class _Active:
     def _factor(self) -> np.ndarray:
         return self._packed[: len(self.members) * (len(self.members) + 1) // 2]
 
-    def _divided(self, rhs: np.ndarray, transposed: bool = False) -> np.ndarray:
+    def _solve_triangular(self, rhs: np.ndarray, transposed: bool = False) -> np.ndarray:
         return blas.dtpsv(len(rhs), self._factor, rhs, trans=transposed)
 
 
 def follow(design: Any, threshold: Any, most: int, may_drop: bool, max_knots: int) -> Knots:
     """The path of the design's one target, for the penalty ``lam sum(threshold |b|)``.
 
-    ``most`` bounds the design's rank.
+    ``most`` bounds the design's rank. The lasso ``may_drop`` a feature whose coefficient reaches 0.
     """
     dtype, eps = threshold.dtype, float(np.finfo(threshold.dtype).eps)
     moment, threshold = design.null_neg_grad()[:, 0].astype(float), threshold.astype(float)
@@ -84,7 +93,7 @@ def follow(design: Any, threshold: Any, most: int, may_drop: bool, max_knots: in
         members, coef = active.members, np.zeros(len(moment))
         own = active.solve(moment[members] - lam * (active.side * threshold[members]))
         # A tie leaves coefficients that are 0 but for rounding, which may have either sign. At a
-        # lam of 0 no check would see a sign that is plainly wrong, but it sees a 0 in its place.
+        # lam of 0 the certificate cannot detect a wrong sign, but it can detect a 0 in its place.
         size = active.side * own if may_drop else np.abs(own)
         is_zero = (size <= (4 * eps if lam > 0 else -np.sqrt(eps))) & (active.side != 0)
         coef[members] = np.where(is_zero, 0, own)
@@ -123,17 +132,24 @@ def _next_event(
     """The first condition to break on the way to least squares on the active features."""
     members, eps = active.members, float(np.finfo(design.total.dtype).eps)
     final, rate = active.solve(moment[members]), active.solve(active.side * threshold[members])
-    explained, turn = design.apply_sparse(members, np.array([final, rate], design.total.dtype))
+    explained, gradient_rate = design.apply_sparse(
+        members, np.array([final, rate], design.total.dtype)
+    )
     final_neg_grad, coef = moment - explained, final - last.lam * rate
 
-    def crossing(final: np.ndarray, speed: np.ndarray) -> np.ndarray:
-        """Ties are made exact. Taking the lowest feature first then rules out cycles."""
-        return np.where(final < (1 - 16 * eps) * last.lam * speed, final / speed, last.lam)
+    def crossing(breach: np.ndarray, speed: np.ndarray) -> np.ndarray:
+        """The lam at which a condition breaks, if at a lam of 0 it has this ``breach``.
+
+        Ties are made exact. Taking the lowest feature first then rules out cycles.
+        """
+        return np.where(breach < (1 - 16 * eps) * last.lam * speed, breach / speed, last.lam)
 
     # A column that the active ones span has no final gradient, so it never enters.
     noise = eps * (1 + np.sqrt(coef @ coef + final @ final)) * (2 + np.sqrt(len(members)) / 4)
     side, size = np.sign(final_neg_grad), np.abs(final_neg_grad)
-    lams = np.where((size > noise) & ~is_barred, crossing(size, threshold - side * turn), 0)
+    lams = np.where(
+        (size > noise) & ~is_barred, crossing(size, threshold - side * gradient_rate), 0
+    )
     if last.feature >= 0 and side[last.feature] == last.side:  # That would undo the last event.
         lams[last.feature] = 0
     lams[members], side[members] = 0, active.side

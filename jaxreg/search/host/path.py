@@ -19,7 +19,7 @@ _LAMS_PER_BLOCK = 10
 _LAMS_PER_QUICK_BLOCK = 20  # where lams share their steps
 _LANES_PER_BLOCK = 256
 _LARGE = 2**23  # entries of X, from which a block's memory matters
-_ARRAYS_IN_X = 24  # A block holds up to a dozen arrays over its lanes, which then fill half of X.
+_ARRAYS_IN_X = 24  # arrays over a block's rows and lanes that must fit in the size of X
 _CLASS_WIDTH = 4  # lanes that a class counts as, since its steps pass over the rows
 _MANY_UNPENALISED = 150  # features, from which a concave penalty's path turns too often to foresee
 _SPARE_COLUMNS = 40  # that a working set may have, beyond twice those that are required
@@ -35,7 +35,9 @@ class PathSearch:
         self.n_features, self.block = len(penalty.flatness), BlockSearch(design, penalty, grid)
         is_small = self.n_features <= 2 * _SPARE_COLUMNS * design.n_classes
         self.screens = not (is_small or penalty.is_dense or penalty.jumps)
-        self._trend: np.ndarray | None = None  # the negative gradients of the last two rows
+        self._last_gradients: np.ndarray | None = (
+            None  # the negative gradients of the last two rows
+        )
 
     def run(self) -> None:
         """Solve each block on a working set, and widen that until no other feature should enter."""
@@ -47,10 +49,10 @@ class PathSearch:
             follows_path = self.grid.is_path
             while features is not None:
                 own_penalty = penalty.features(features) if self.screens else penalty
-                block.use(features)
+                block.set_working_set(features)
                 # Where the lams can share their steps they do. The rest are solved in turn.
                 unsolved = block.solve_together(rows, own_penalty, follows_path)
-                if unsolved is None:
+                if unsolved is None:  # No shared method was tried.
                     block.solve_in_turn(self.grid.numbers(rows), rows, own_penalty, follows_path)
                 elif len(unsolved):
                     block.solve_in_turn(unsolved, rows, own_penalty, follows_path=False)
@@ -60,7 +62,7 @@ class PathSearch:
     def _first_working_set(self, rows: range, penalty: Any) -> Any:
         required = self.grid.coef(rows).any(axis=0) | penalty.is_free
         return _working_set(
-            self._foreseen_scores(rows, penalty), required, self.design.n_classes, 2
+            self._extrapolated_scores(rows, penalty), required, self.design.n_classes, 2
         )
 
     def _wider_working_set(self, rows: range, penalty: Any, features: np.ndarray) -> Any:
@@ -71,7 +73,7 @@ class PathSearch:
         # One product checks every feature outside the set, in all these lanes.
         found, neg_grad = self.grid.found.lanes(self.grid.lanes(rows)), self._neg_grad(rows)
         score = highest_scores(penalty, found.coef.T, neg_grad)
-        self._trend = neg_grad[:, -2 * self.grid.n_targets :] if len(rows) > 1 else None
+        self._last_gradients = neg_grad[:, -2 * self.grid.n_targets :] if len(rows) > 1 else None
         is_inside = np.zeros(self.n_features, bool)
         is_inside[features] = True
         if not np.any(score[~is_inside] > 1):
@@ -106,15 +108,15 @@ class PathSearch:
         width = max(self.grid.n_targets, _CLASS_WIDTH * self.design.n_classes)
         return min(max(_LANES_PER_BLOCK // width, 1), _LAMS_PER_BLOCK)
 
-    def _foreseen_scores(self, rows: range, penalty: Any) -> np.ndarray:
+    def _extrapolated_scores(self, rows: range, penalty: Any) -> np.ndarray:
         """The scores at the block's smallest lam, from a linearly extrapolated gradient."""
         grid, count = self.grid, self.grid.n_targets
         if grid.lams is None:
             return highest_scores(penalty, grid.coef(rows).T, self._neg_grad(rows))
-        if self._trend is None:
+        if self._last_gradients is None:
             neg_grad = self._neg_grad(rows[-1:])
         else:
-            before, now = self._trend[:, :count], self._trend[:, count:]
+            before, now = self._last_gradients[:, :count], self._last_gradients[:, count:]
             neg_grad = now + (now - before) * reach(grid.lams, rows.start, rows[-1])
         weakest = penalty.lanes(np.arange((len(rows) - 1) * count, len(rows) * count))
         return highest_scores(weakest, grid.coef(rows[-1:]).T, neg_grad)

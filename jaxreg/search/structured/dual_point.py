@@ -91,7 +91,7 @@ def corrected(
     lane: Lane, at: Attempt, downhill: Array, share: Array, tol: Array, n_steps: Array
 ) -> Attempt:
     """The next trial, after a search of ``n_steps``. If the correction fails, the same trial with
-    the next kind. What an attempt that does not go on has proved is left as it is."""
+    the next kind. Under ``vmap`` it also runs for finished members, whose proofs must stand."""
     kind = at.proved.kind
     trial, recedes = _newton_step(
         lane, at.trial, at.is_corrected, downhill, share, tol, kind, n_steps

@@ -34,7 +34,8 @@ def null_face(lane: Lane) -> Face:
 
 
 class NullSearch(NamedTuple):
-    """The penalised coefficients are as near 0 as their bounds allow, and the rest are fitted."""
+    """Newton steps towards the null fit, in which the penalised coefficients are as near 0 as their
+    bounds allow and the rest are fitted."""
 
     point: Point
     jitter: Array
@@ -59,7 +60,10 @@ class NullSearch(NamedTuple):
 
 
 class Bracket(NamedTuple):
-    """For a lane with a lam of 1. The next fit is at ``trial``, and starts from ``point``."""
+    """Lower and upper bounds on lam_max. Its methods take the lane at a lam of 1.
+
+    The next fit is at the lam ``trial``, and starts from ``point``.
+    """
 
     null: Point
     downhill: Array  # the loss's negative gradient there

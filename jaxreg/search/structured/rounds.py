@@ -17,6 +17,7 @@ _PATIENCE = 8  # rounds that lower neither the gap nor the objective
 _PROX_ERROR = 0.7  # at first
 _LEAST_PROX_ERROR = 0.03
 _PROGRESS = 0.99
+_LEAST_RISE, _MOST_RISE = 1.2, 10  # in the estimate of curvature, after a step that was too long
 _FOR_DERIVATIVES = 1e-3  # of tol: a looser fit could hold a wrong feature
 
 
@@ -47,8 +48,8 @@ class Descent(NamedTuple):
 
     def steeper(self, secant: Array, squares: Array) -> Array:
         """The estimate after a step that it did not allow."""
-        measured = xp.fmin(1.2 * secant / squares, 10 * self.steepness)
-        return xp.maximum(measured, 1.2 * self.steepness)
+        measured = xp.fmin(_LEAST_RISE * secant / squares, _MOST_RISE * self.steepness)
+        return xp.maximum(measured, _LEAST_RISE * self.steepness)
 
 
 class Rounds(NamedTuple):
@@ -89,7 +90,7 @@ class Rounds(NamedTuple):
         return xp.minimum(so_far + xp.maximum(length, _FIRST_ROUND), goal.max_iter)
 
     def most_gap(self, at: Descent, goal: Goal) -> Array:
-        """A proof can end once it shows a larger gap than this. The last round's is completed."""
+        """A proof can end once it shows a larger gap than this. The last round's never does."""
         is_last = (at.n_steps >= goal.max_iter) | (self.n_idle >= _PATIENCE - 1)
         return xp.where(is_last, xp.inf, _wanted_gap(goal))
 
