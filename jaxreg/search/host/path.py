@@ -42,6 +42,8 @@ class PathSearch:
     def run(self) -> None:
         """Solve each block on a working set, and widen that until no other feature should enter."""
         block, everything = self.block, np.arange(self.n_features)
+        if not self.screens:  # The first block's length depends on the size of this set too.
+            block.set_working_set(everything)
         for rows in self._blocks():
             self.grid.start_from_above(rows)
             penalty = self.penalty.lanes(self.grid.numbers(rows))
