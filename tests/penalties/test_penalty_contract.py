@@ -6,7 +6,11 @@ import numpy as np
 import pytest
 from berhu import Berhu
 
-from jaxreg.penalties import MCP, SCAD, Function, Lq
+from jaxreg.backend.way import running_at_once
+from jaxreg.inputs.description import read_call
+from jaxreg.inputs.reading import read_plan
+from jaxreg.inputs.records import Observed, Shrinkage
+from jaxreg.penalties import MCP, SCAD, Function, Fused, Lq, differences
 from jaxreg.penalties.confined import Confined
 from jaxreg.penalties.elastic_net import ElasticNet
 from jaxreg.penalties.groups import Numbered
@@ -14,6 +18,7 @@ from jaxreg.penalties.interface import Terms
 from jaxreg.penalties.quadratic import Correlated
 from jaxreg.penalties.separable import Rescaled
 from jaxreg.penalties.shape import Units
+from jaxreg.pipeline import structured
 
 rng = np.random.default_rng(0)
 P, LANES = 40, 3
@@ -171,3 +176,26 @@ def test_whole_groups_and_some_lanes_keep_their_values(kind):
     rows = jnp.arange(P) if penalty.is_dense else jnp.array([8, 9, 10, 11, 4, 5, 6, 7])
     part, index = penalty.features(rows).lanes(lanes).per(unit), np.ix_(rows, lanes)
     np.testing.assert_allclose(part.value(POINT[index]), penalty.value(POINT)[index] / unit[None])
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_the_hinges_of_fused_have_its_value_and_lie_above_their_multipliers_lines(order):
+    """`Fused` joins features, so the solvers see it as hinges, with any L1 term apart."""
+    matrix, X = differences(P, order), ROOT.T * size[None, :]
+    observed = Observed(X, X[:, 0], None, None, True, "gaussian")
+    shrinkage = Shrinkage("elastic_net", 1.0, None, None, None, False, Fused(matrix, 0.25))
+    data, plan = (
+        read_call(observed, shrinkage, keeps_sparse=True)[0],
+        read_plan(observed, shrinkage),
+    )
+    with running_at_once():
+        structure = structured.prepare(data, plan, "whole")
+        lane, coef = structure.lane(np.float64(0.3), np.int32(0)), POINT[:, 0]
+        normal = structure.problem.normalise(coef)[:, 0]
+        excess = lane.hinges.excess(normal)
+        of_hinges, of_l1 = lane.hinges.penalty(excess)[0], lane.penalty.value(normal).sum()
+    wanted = 0.3 * np.array([0.75 * np.abs(matrix @ coef).sum(), 0.25 * np.abs(coef).sum()])
+    np.testing.assert_allclose(np.array([of_hinges, of_l1]) * lane.glm.scale, wanted, rtol=1e-12)
+    low, high = lane.hinges.low, lane.hinges.high
+    assert np.sum(np.random.default_rng(0).uniform(low, high) * excess) < of_hinges
+    assert np.sum(np.where(excess > 0, high, low) * excess) == pytest.approx(of_hinges)

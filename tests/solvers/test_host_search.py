@@ -121,3 +121,33 @@ def test_one_lams_budget_does_not_decide_anothers_status():
     assert jaxreg.lasso_path(X, y > 0, [0.2, 0.1, 0.01, 0], family="logistic").converged.all()
     with pytest.warns(jaxreg.ConvergenceWarning, match="1 of 2"):
         assert jaxreg.lasso_path(X, y, [5, 1e-3], max_iter=0).converged[0]
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("mean", [0, 0.2, 1e6])
+def test_a_gram_matrix_keeps_its_digits_whether_or_not_x_is_centred(mean, order):
+    """Small means are taken off the product, and large ones off X. One column is constant."""
+    X, y = correlated(20_000, 6)
+    X = np.array(np.c_[(X + mean) * np.geomspace(1e-3, 1e3, 6), np.full(len(X), 7.0)], order=order)
+    centred = X[:, :-1] - X[:, :-1].mean(axis=0)
+    expected = np.linalg.lstsq(centred, y - y.mean(), rcond=1e-14)[0]
+    np.testing.assert_allclose(jaxreg.ridge(X, y, 0.0).coef, [*expected, 0], rtol=1e-7)
+
+
+def test_a_large_ridge_factorises_in_place_and_is_still_exact(monkeypatch):
+    X, y = correlated(1700, 1600)
+    X[:, 5] = 1
+    centred = X - X.mean(axis=0)
+    expected = np.linalg.solve(centred.T @ centred + 170 * np.eye(1600), centred.T @ y)
+    # The proof reads the restored Gram matrix, and if it failed this would be the fallback.
+    monkeypatch.delattr(on_host, "solve_ridge")
+    assert_same(jaxreg.ridge(X, y, 0.1).coef, expected, 1e-10)
+
+
+def test_many_classes_on_a_few_columns_take_few_steps_for_each_lam():
+    """In one long block, every lam would use up its gradient steps before Newton's began."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1800, 30))
+    y = np.argmax(X @ rng.normal(size=(30, 21)) / 3 + rng.gumbel(size=(1800, 21)), axis=1)
+    path = jaxreg.lasso_path(X, y, family="multinomial", n_lams=60)
+    assert path.converged.all() and np.median(path.n_iter) < 150

@@ -25,7 +25,7 @@ from jaxreg.search.host.smooth import most_factorised, smooth_part
 _FEW_IN_USE = 24  # features, up to which a step costs little more than Python's overhead
 _MANY_IN_USE = 300  # from which gradient steps are tried before Newton's
 _MANY_ROWS = 500  # from which a Hessian costs so much that anchors pay with more features in use
-_LARGEST_ANCHORED_SET = 600
+_LARGEST_ANCHORED_SET = 400
 _FEWEST_ANCHORED_LAMS = 5
 _MANY_TARGETS = 6
 _LONG_PASS = 2**20  # elements of a working set, from which lams gain by sharing each pass
