@@ -135,7 +135,7 @@ def _in_two_passes(values: Array, weight: Array) -> tuple[Array, Array, Array]:
         unit = standardised(chunk, (origin[None, :], shift[None, :]), factors)
         return list(row_means(weight, unit * unit))
 
-    sd = root(*sum_over_rows(second_moment, rows, weight, values)) / inverse_spread
+    sd = spread * root(*sum_over_rows(second_moment, rows, weight, values))
     return origin, shift, sd
 
 

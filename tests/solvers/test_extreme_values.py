@@ -108,7 +108,7 @@ def test_rounding_in_their_means_does_not_make_full_dummies_near_copies():
 def test_full_dummies_do_not_run_off_along_their_flat_direction(shape):
     """Rounding gives it a negative curvature in about half of these."""
     n_rows, n_levels = shape
-    for rng in map(np.random.default_rng, range(10)):
+    for rng in map(np.random.default_rng, range(100)):
         level = rng.choice(n_levels, n_rows, p=rng.dirichlet(np.full(n_levels, 5)))
         y = rng.normal(level)
         fit = jaxreg.lasso(np.eye(n_levels)[level], y, 0.0)

@@ -17,6 +17,7 @@ from jaxreg.solvers.face import by_elimination
 _JITTER = 16  # times eps. It lets a singular Hessian factorise, and the step then ends at an edge.
 _UNSEEN = 8  # times eps. The proof forgives a violation this small.
 _MOST_ROUNDING = 1e3  # times eps. A larger violation is not the work of rounding alone.
+_CONCAVE = 1.5  # From this ratio of jitter to curvature, taking the drift off would overshoot.
 _WORTH_UPDATING = 72  # features, from which a new factor costs more than changing the old one
 _FEW = 256  # features beyond twice the rows, which cost less to factorise than to eliminate
 _CONCAVITY = 1, 0.9, 0.8, 0.7, 0.6, 0.4, 0  # shares of a negative curvature, tried in turn
@@ -109,13 +110,19 @@ class Face:
         """Rounding alone would move the fit far along a direction in which nothing changes."""
         factor = self._factor
         flat_violation = np.abs(factor.jitter * step).max() / (self.eps * size)
-        if flat_violation <= _UNSEEN:
-            for _ in range(3):
-                step = step - factor.solve(factor.jitter * step)
-        elif flat_violation <= _MOST_ROUNDING and self.smooth.by_gram:
+        if flat_violation > _MOST_ROUNDING:
+            return step
+        # Along an eigenvector, `drift` is the step times jitter / (eigenvalue + jitter).
+        drift = factor.solve(factor.jitter * step)
+        is_concave = drift @ factor.solve(factor.jitter * drift) > _CONCAVE * (drift @ drift)
+        if self.smooth.by_gram and (is_concave or flat_violation > _UNSEEN):
             # Rounding can give a singular Gram matrix a small negative eigenvalue. The objective
             # is then unbounded along that eigenvector, so step to its stationary point.
             return factor.solve_indefinite(violation, self.eps)
+        if flat_violation <= _UNSEEN:
+            step = step - drift
+            for _ in range(2):
+                step = step - factor.solve(factor.jitter * step)
         return step
 
     def _prepare(
