@@ -185,7 +185,7 @@ def test_quantiles_are_cross_validated_each_by_its_own_loss():
 
 @pytest.mark.parametrize("running", BOTH_WAYS)
 @pytest.mark.parametrize(("l1_share", "l1_ratio"), [(0, 1), (0.3, 0.7)])
-@pytest.mark.slow_unless("^(?!0-1-compiled)")
+@pytest.mark.slow_unless("at-once")
 def test_groups_take_bounds_at_zero(l1_share, l1_ratio, running):
     cvxpy = pytest.importorskip("cvxpy")
     (X, y), groups = correlated(30, 40), np.arange(40) // 4

@@ -133,6 +133,7 @@ SAMPLE = "fista", "ista", "predict", "lars_path", *(name for name in CALLS if "l
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in SAMPLE)) for name in CALLS]
 )
+@pytest.mark.slow_unless("^(?!lasso (quantile|multinomial|poisson)|ista)")
 def test_both_ways_give_the_same_result(name):
     at_once = CALLS[name](X, y)
     jax.clear_caches()

@@ -368,6 +368,7 @@ def test_a_wide_gradient_has_no_square_array_and_keeps_full_precision(model):
     assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
 
 
+@pytest.mark.slow
 def test_many_codes_on_a_wide_dictionary_are_each_their_own_fit():
     """Together they share a singular Gram matrix, and alone each reads the columns."""
     rng = np.random.default_rng(0)

@@ -58,7 +58,7 @@ def test_the_code_names_only_pages_that_exist():
 
 
 @pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
-@pytest.mark.slow_unless("^(?!jax|large-data|structured|statistics)")
+@pytest.mark.slow_unless("^(?!jax|large-data|structured|statistics|contributing|losses|compiling)")
 def test_snippets_run_and_converge(page, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     pyplot.switch_backend("agg")

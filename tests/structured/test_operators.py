@@ -70,6 +70,7 @@ def test_and_its_lam_max(name):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.slow_unless("float32")
 def test_a_convolution_gives_the_fit_of_its_matrix(dtype):
     blur = Operator(convolved, (N, N), KERNEL.astype(dtype))
     path = jaxreg.lasso_path(blur, BLURRED.astype(dtype), n_lams=3, lam_min_ratio=0.05)

@@ -7,6 +7,7 @@ import numpy as np
 from jaxreg.search.host.goals import Grid
 
 _FARTHEST = 20  # times the last drop in lam, beyond which that drop says nothing
+_LONGEST_DROP = 0.7  # in the logarithm of lam. A path curves too much over a longer one.
 
 
 def reach(lams: np.ndarray, first: int, row: int) -> np.ndarray:
@@ -23,7 +24,10 @@ def along_line(
     lams = np.log(grid.lams) if in_logs else grid.lams
     last = grid.coef(rows)[:, features].T
     before = np.tile(grid.coef(range(rows.start - 2, rows.start - 1))[:, features].T, len(rows))
-    guess = last + np.concatenate([reach(lams, rows.start, row) for row in rows]) * (last - before)
+    multiples = np.array([reach(lams, rows.start, row) for row in rows])
+    if in_logs:
+        multiples *= lams[rows.start - 2] - lams[rows.start - 1] <= _LONGEST_DROP
+    guess = last + multiples.ravel() * (last - before)
     is_kept = (guess * last > 0) | penalty.is_free[:, None] | penalty.is_dense
     return penalty.clip(np.where(is_kept, guess, 0))
 
