@@ -18,6 +18,8 @@ _JITTER = 16  # times eps. It lets a singular Hessian factorise, and the step th
 _UNSEEN = 8  # times eps. The proof forgives a violation this small.
 _MOST_ROUNDING = 1e3  # times eps. A larger violation is not the work of rounding alone.
 _CONCAVE = 1.5  # From this ratio of jitter to curvature, taking the drift off would overshoot.
+_MOST_PROJECTIONS = 20
+_NEGLIGIBLE = 0.01  # of a step
 _WORTH_UPDATING = 72  # features, from which a new factor costs more than changing the old one
 _FEW = 256  # features beyond twice the rows, which cost less to factorise than to eliminate
 _CONCAVITY = 1, 0.9, 0.8, 0.7, 0.6, 0.4, 0  # shares of a negative curvature, tried in turn
@@ -119,10 +121,12 @@ class Face:
             # Rounding can give a singular Gram matrix a small negative eigenvalue. The objective
             # is then unbounded along that eigenvector, so step to its stationary point.
             return factor.solve_indefinite(violation, self.eps)
-        if flat_violation <= _UNSEEN:
+        # What is left of a drift must not outweigh the step, or the line search would see only it.
+        for _ in range(_MOST_PROJECTIONS if flat_violation <= _UNSEEN else 0):
             step = step - drift
-            for _ in range(2):
-                step = step - factor.solve(factor.jitter * step)
+            if drift @ drift <= _NEGLIGIBLE**2 * (step @ step):
+                break
+            drift = factor.solve(factor.jitter * step)
         return step
 
     def _prepare(
