@@ -33,6 +33,7 @@ SUITES = {
     "compiled": "compiled.run",
     "research": "compiled.run_research",
     "structured": "structured.run",
+    "workflows": "workflows.run",
     "cache": "cache.run",
     "memory": "memory.run",
     "growth": "growth.run",

@@ -34,6 +34,7 @@ class Comparison(NamedTuple):
     peer: str
     peer_seconds: float
     difference: float  # as a share of the null model's objective
+    host_seconds: float | None = None  # for a call that can run in NumPy
 
 
 def median_seconds(call: Callable[[], Any], runs: int) -> tuple[float, float, Any]:
@@ -63,7 +64,8 @@ def compare_paths(X: Array, y: Array, runs: int) -> Comparison:
 
     difference = np.abs(objective(np.asarray(path.at(lams)[0])) - objective(coef.T)).max()
     name = f"scikit-learn {sklearn.__version__}"
-    return Comparison(first, seconds, name, peer_seconds, difference / (y.var() / 2))
+    on_host = median_seconds(partial(jaxreg.lars_path, X, y, fit_intercept=False), runs)[1]
+    return Comparison(first, seconds, name, peer_seconds, difference / (y.var() / 2), on_host)
 
 
 def compare_subsets(X: Array, y: Array, runs: int, max_size: int) -> Comparison:
@@ -124,6 +126,7 @@ def run(options: Options, runs: int = RUNS) -> Rows:
             "Size": "{:,} x {:,}".format(*X.shape),
             "First call, s": found.first_call,
             "jaxreg, ms": 1e3 * found.seconds,
+            "In NumPy, ms": found.host_seconds and 1e3 * found.host_seconds,
             "Peer": found.peer,
             "Peer, ms": 1e3 * found.peer_seconds,
             "Difference": found.difference,
