@@ -145,6 +145,8 @@ class GlmProblem(NamedTuple):
             cost = error / 2  # the error is a whole ulp, where rounding loses half of one
         else:
             cost = error**2 / 2 * glm.loss.typical_curvature(glm.y, glm.weight)[None, None, :]
+            if glm.may_recede:  # Its curvature can grow exponentially over so large an error.
+                cost = cost * xp.exp(2 * error)
         return xp.where(self.inner.targets.used[None, :], cost.sum(0) / glm.scale[None, :], 0)
 
 

@@ -123,10 +123,13 @@ class Face:
             return factor.solve_indefinite(violation, self.eps)
         # What is left of a drift must not outweigh the step, or the line search would see only it.
         for _ in range(_MOST_PROJECTIONS if flat_violation <= _UNSEEN else 0):
-            step = step - drift
-            if drift @ drift <= _NEGLIGIBLE**2 * (step @ step):
+            rest = step - drift
+            if drift @ drift <= _NEGLIGIBLE**2 * (rest @ rest):
+                return rest
+            rest_drift = factor.solve(factor.jitter * rest)
+            if not rest_drift @ rest_drift < drift @ drift:  # A negative eigenvalue magnifies it.
                 break
-            drift = factor.solve(factor.jitter * step)
+            step, drift = rest, rest_drift
         return step
 
     def _prepare(
