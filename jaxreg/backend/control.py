@@ -19,7 +19,7 @@ from jax.custom_batching import custom_vmap, sequential_vmap
 from jaxreg.backend.devices import on_mesh
 from jaxreg.backend.reductions import any_row
 from jaxreg.backend.watching import watched
-from jaxreg.backend.way import is_at_once, or_at_once, traced_as_now, varying
+from jaxreg.backend.way import is_at_once, or_at_once, platform, traced_as_now, varying
 
 T = TypeVar("T")
 
@@ -186,7 +186,7 @@ def _watched_slices(tree: Any) -> Iterable:
     return watched(parts := _slices(tree), len(parts))
 
 
-def _scan(body: Callable, state: Any, inputs: Any, unroll: int = 1) -> tuple:
+def _scan(body: Callable, state: Any, inputs: Any) -> tuple:
     outputs = []
     for part in _watched_slices(inputs):
         state, output = body(state, part)
@@ -195,10 +195,25 @@ def _scan(body: Callable, state: Any, inputs: Any, unroll: int = 1) -> tuple:
 
 
 @or_at_once(_scan)
-def scan(
-    body: Callable[[T, Any], tuple[T, Any]], state: T, inputs: Any, unroll: int = 1
-) -> tuple[T, Any]:
-    return lax.scan(_typed(body), varying(state), inputs, unroll=unroll)
+def scan(body: Callable[[T, Any], tuple[T, Any]], state: T, inputs: Any) -> tuple[T, Any]:
+    return lax.scan(_typed(body), varying(state), inputs)
+
+
+def fold(body: Callable[[T, Array], T], state: T, rows: Array, unroll: int) -> T:
+    """``state = body(state, row)`` for each of a few small ``rows``.
+
+    On a CPU, XLA may not vectorise a kernel that takes its row at the loop's counter. So there the
+    rows are rotated, and the body always takes the first.
+    """
+    rotates = platform() == "cpu"
+
+    def step(number: Array, both: tuple[T, Array]) -> tuple[T, Array]:
+        state, rows = both
+        if rotates:
+            return body(state, rows[0]), jnp.roll(rows, -1, axis=0)
+        return body(state, lax.dynamic_index_in_dim(rows, number, keepdims=False)), rows
+
+    return lax.fori_loop(0, len(rows), _typed(step), varying((state, rows)), unroll=unroll)[0]
 
 
 @or_at_once(lambda body, inputs: _stacked([body(part) for part in _watched_slices(inputs)]))

@@ -57,8 +57,9 @@ def reduce_rows(sums: Sequence[Array] = (), maxima: Sequence[Array] = ()) -> Seq
         zero = lax.optimization_barrier(jnp.zeros((), dtype))
         largest = [jnp.max(jnp.maximum(a, zero), axis=0, initial=0) for a in operands[len(sums) :]]
         return [jnp.sum(operand, axis=0) for operand in operands[: len(sums)]] + largest
-    if len(operands) == 1 and len(operands[0]) > _MANY_ROWS:
-        # XLA would split a lone reduction into several kernels, so it gets a twin that is used.
+    is_large = len(operands[0]) > _MANY_ROWS or operands[0].size >= _WORTH_FOLDING
+    if len(operands) == 1 and is_large:
+        # XLA would give a lone reduction several slow kernels, so it gets a twin that is used.
         return [lax.max(*reduce_rows([*sums, *sums], [*maxima, *maxima]))]
     combine = [lax.add] * len(sums) + [lax.max] * len(maxima)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxreg.backend.control import scan
+from jaxreg.backend.control import fold
 from jaxreg.backend.hints import labelled
 from jaxreg.backend.packing import while_packed
 from jaxreg.backend.way import xp
@@ -29,11 +29,13 @@ class Target(NamedTuple):
 
 
 class _State(NamedTuple):
+    """The fields that change come first, so that they are packed into one array."""
+
     descent: Descent
-    target: Target
-    first_violation: Array
     has_diverged: Array  # and so starts again from the base
     n_steps: Array  # in the next burst
+    first_violation: Array
+    target: Target
 
 
 def descend(
@@ -54,7 +56,7 @@ def descend(
     number = np.arange(steps_per_check, dtype=np.int32)[:, None]
 
     @labelled
-    def gradient_step(points: tuple[Point, Point], rates: Array) -> tuple[tuple, None]:
+    def gradient_step(points: tuple[Point, Point], rates: Array) -> tuple[Point, Point]:
         (point, before), (length, carry, is_reset) = points, (rates[:1], rates[1:2], rates[2:] > 0)
         # A point that diverged may be NaN, which multiplying by 0 would not remove.
         move, hessian_product = (
@@ -64,7 +66,7 @@ def descend(
             )
         )
         move = base.prox(move - length * hessian_product, length, xp.where(is_reset, 0, point.move))
-        return (Point(move, product(move)), point), None
+        return Point(move, product(move)), point
 
     def burst(state: _State) -> _State:
         descent, count = state.descent, state.n_steps
@@ -78,8 +80,8 @@ def descend(
             xp.where(is_active & ~(has_diverged & (number < 2)), carry, 0),
             (has_diverged & (number == 0)).astype(age.dtype),
         ]
-        (point, before), _ = scan(
-            gradient_step, (descent.point, descent.before), xp.stack(rates, axis=1), unroll=unroll
+        point, before = fold(
+            gradient_step, (descent.point, descent.before), xp.stack(rates, axis=1), unroll
         )
         descent = descent._replace(violation=state.first_violation)
         descent, has_diverged = checked(
@@ -93,5 +95,5 @@ def descend(
         return xp.where(target.is_reached(descent) & ~has_diverged, 0, count)
 
     never = xp.zeros(len(start.age), bool)
-    first = _State(start, target, start.violation, never, next_count(start, target, never))
+    first = _State(start, never, next_count(start, target, never), start.violation, target)
     return while_packed(lambda state: state.n_steps > 0, burst, first).descent

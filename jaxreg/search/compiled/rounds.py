@@ -21,6 +21,7 @@ from jaxreg.solvers.schedule import Schedule
 
 _PROGRESS = 0.9  # A gap that falls by less may only be showing its rounding.
 _ROUGH = 1e-3  # the tol of a stage
+_FIRST_FALL = 0.05  # the share of its violation that a first round from 0 may leave
 _AIM = 0.99  # of the allowed gap, since the reported one is rounded up
 _CORNER_AIM = 0.85  # At a corner, rounding the intercept will add more.
 _TYPICAL_NOISE = 1 / 16  # The noise allows for the worst that a sum over rows loses.
@@ -267,7 +268,9 @@ def _first_round(method: Method, penalty: Penalty, start: Start) -> Round:
     l1_norm, violation, largest = reduce_rows(sums=[size], maxima=[violation, size])
     noise = 4 * xp.finfo(coef.dtype).eps * (1 + l1_norm)
     goal = _goal_at_stage(method.goal, start.n_stages)
-    aim = Aim(violation, goal.tol / 4 / l1_norm, noise / 4, noise, _allowed_error(goal, largest))
+    # A start at 0 says nothing of the answer's size, so it only has to make clear progress.
+    enough = xp.where(l1_norm > 0, goal.tol / 4 / l1_norm, _FIRST_FALL * violation)
+    aim = Aim(violation, enough, noise / 4, noise, _allowed_error(goal, largest))
     is_live = ~is_solved & (n_iter < goal.max_iter)
     return Round(start.iterate, neg_grad, aim, is_live, xp.zeros_like(is_live))
 
