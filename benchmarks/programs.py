@@ -21,6 +21,7 @@ from jaxreg.backend.devices import gpu_options
 TABLE = Table("Compiled for an accelerator", "In float32. Nothing is run.")
 ENTRIES_PER_ROW = 100
 _KERNELS = {"fusion", "custom-call", "copy", "sort"}
+_UPDATE_OPERAND = {"dynamic-update-slice": 1, "scatter": 2}
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%\S+ = (?P<shape>.*?) (?P<kind>[a-z-]+)\((?P<rest>.*)")
 _CALLEES = re.compile(
     r"(?:body|to_apply|true_computation|false_computation)=%[\w.-]+|branch_computations=\{[^}]*"
@@ -44,6 +45,8 @@ JOBS: dict[str, tuple[Callable, Any]] = {
         LARGE["large-cv"].data,
     ),
     "large-logistic": (partial(jaxreg.lasso_path, family="logistic"), LARGE["large-logistic"].data),
+    "multinomial": (partial(jaxreg.lasso_path, family="multinomial"), Recipe(10**6, 500, 20, 10)),
+    "cox": (partial(jaxreg.lasso_path, family="cox"), Recipe(10**6, 500, 20, 2)),
     "ridge-cv": (_ridge_cv, LARGE["large-targets"].data),
     "groups": (_group_path, Recipe(10_000, 100_000, 100)),
     "sparse": (jaxreg.lasso_path, Recipe(1_000_000, 200_000, 100)),
@@ -71,9 +74,9 @@ def steps(program: str) -> Iterator[Step]:
         if step["kind"] == "fusion":
             body = bodies[re.findall(r"calls=%([\w.-]+)", step["rest"])[0]]
             (step,) = filter(None, map(_INSTRUCTION.match, re.findall(r" +ROOT .*", body)))
-        if step["kind"] != "dynamic-update-slice":
+        if step["kind"] not in _UPDATE_OPERAND:
             return _largest_bytes(step["shape"])
-        update = re.findall(r"%[\w.-]+", step["rest"])[1]
+        update = re.findall(r"%[\w.-]+", step["rest"])[_UPDATE_OPERAND[step["kind"]]]
         return _largest_bytes(re.findall(rf"{re.escape(update)} = (\S+)", body)[0])
 
     def within(name: str, in_loop: bool) -> Iterator[Step]:

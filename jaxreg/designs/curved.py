@@ -176,18 +176,25 @@ class CurvedDesign(Hessian):
         if self.is_dense and self.across is not None and self.max_rank <= _MOST_PAIRED:
             means = self.columns.take(features).products(self.across.root())
             return self._dense_gram(features, dtype) - xp.asarray(dot(means, means.T), dtype)
-        part = self.subset(features).lanes(xp.arange(1))
+        first = self.lanes(xp.arange(1))
+        if self.is_dense and len(features) == self.n_features:  # A subset would copy all of X.
+            return xp.asarray(submatrix(first._gram_by_products(), features), dtype)
+        part = first.subset(features)
         if self.across is None and not self._has_classes:
             return xp.asarray(part.columns.gram(part.curvature[:, 0, 0]), dtype)
+        return xp.asarray(part._gram_by_products(), dtype)
+
+    def _gram_by_products(self) -> Array:
+        """For one lane, whose features each have a column of their own."""
 
         def some(index: Array) -> Array:
-            eta = part.columns.take(index).dense().T[:, None, :]
-            return part._product_from(
-                eta if part.classes is None else eta * part.classes[index].T[None]
+            eta = self.columns.take(index).dense().T[:, None, :]
+            return self._product_from(
+                eta if self.classes is None else eta * self.classes[index].T[None]
             )
 
-        gram = by_columns(some, len(features), self.max_rank)
-        return xp.asarray((gram + gram.T) / 2, dtype)
+        gram = by_columns(some, len(self.columns), self.max_rank)
+        return (gram + gram.T) / 2
 
     def mean_gram(self, lanes: Array) -> Array:
         """One Hessian in float32, which is near those of all the flagged ``lanes``."""

@@ -6,6 +6,7 @@ The intercept becomes an unpenalised feature, and each class gets a copy of ever
 from typing import NamedTuple, Self
 
 import jax
+import numpy as np
 from jax import Array
 
 from jaxreg.backend.devices import row_at
@@ -78,9 +79,8 @@ class GlmProblem(NamedTuple):
         return self.inner.penalty(lams)
 
     def subgram(self, chosen: Array | None) -> Array:
-        if chosen is None:
-            return self.design.columns.gram(self.design.weight)[1:, 1:]
-        return self._gram.subgram(chosen + 1)
+        every = np.arange(len(self.features.norm), dtype=np.int32)
+        return self._gram.subgram(xp.asarray(every + 1) if chosen is None else chosen + 1)
 
     @property
     def _gram(self) -> CurvedDesign:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental.sparse import BCOO
+from jax.extend.core import jaxprs_in_params
 from oracle import assert_same, correlated
 from scipy.sparse import csr_array
 
@@ -136,6 +137,22 @@ def test_paths_reach_the_same_objectives(shape, options, hold, monkeypatch):
         found = jaxreg.fit_path(hold(X.astype(np.float32)), y, wanted.lam, **options)
     assert found.converged.all()
     np.testing.assert_allclose(found.objective, wanted.objective, atol=1e-4 * wanted.objective[0])
+
+
+@pytest.mark.parametrize(("family", "y_shape"), [("logistic", ()), ("cox", (2,))])
+def test_no_loop_or_branch_gathers_or_scales_all_of_x(family, y_shape, monkeypatch):
+    def copies(jaxpr, is_inside):
+        for step in jaxpr.eqns:
+            name = step.primitive.name
+            if is_inside and name in ("gather", "mul"):
+                yield step.outvars[0].aval.size
+            for inner in jaxprs_in_params(step.params):
+                yield from copies(inner, is_inside or name in ("while", "scan", "cond"))
+
+    monkeypatch.setattr("jaxreg.backend.devices.device_of", lambda _: "gpu")
+    X, y = (jax.ShapeDtypeStruct((10**6, *shape), np.float32) for shape in ((500,), y_shape))
+    jaxpr = jax.make_jaxpr(partial(jaxreg.lasso_path, family=family))(X, y).jaxpr
+    assert max(copies(jaxpr, False)) < X.size / 2
 
 
 @pytest.mark.parametrize(

@@ -212,3 +212,16 @@ def test_the_mean_row_moves_with_the_data_in_a_derivative():
 
     slope = jax.jit(jax.grad(intercept))(0.0)
     assert_same(slope, (intercept(1e-4) - intercept(-1e-4)) / 2e-4, 1e-4)
+
+
+@pytest.mark.slow
+def test_the_derivative_is_right_with_too_many_rows_to_pair():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(1100, 5))
+    y = np.c_[rng.exponential(np.exp(X[:, 1] - X[:, 0])), rng.random(len(X)) < 0.7]
+
+    def coef(lam):
+        return jaxreg.elastic_net(X, y, lam, l1_ratio=0.5, family="cox", tol=1e-12).coef
+
+    wanted = (coef(0.0101) - coef(0.0099)) / 0.0002
+    assert_same(jax.jacfwd(coef)(0.01), wanted, 1e-4)
