@@ -1,6 +1,7 @@
 """Baseline hazards and the Cox estimators, against scikit-survival."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from oracle import assert_same
@@ -15,7 +16,7 @@ from jaxreg.sklearn import CoxRegressor, CoxRegressorCV
 
 CoxPH = pytest.importorskip("sksurv.linear_model").CoxPHSurvivalAnalysis
 FRAME, y = pytest.importorskip("sksurv.datasets").load_veterans_lung_cancer()
-X = pytest.importorskip("sksurv.column").encode_categorical(FRAME)
+X = pd.get_dummies(FRAME, prefix_sep="=", drop_first=True, dtype=float)
 TIMES, BRESLOW = np.array([1.0, 30.5, 100, 999]), jaxreg.Cox("breslow")
 
 

@@ -13,7 +13,7 @@ import jaxreg.sklearn
 from jaxreg.sklearn import LogisticRegression, Ridge
 
 X, y = load_iris(return_X_y=True)
-DATES = np.datetime64("2020-01-01") + (10 * X).astype(int)
+DATES = np.datetime64("2020-01-01") + (10 * X).astype(int).astype("timedelta64[D]")
 KINDS = [kind for kind in vars(jaxreg.sklearn).values() if isinstance(kind, type)]
 
 

@@ -28,7 +28,7 @@ def survival(n, p, rng):
 @pytest.mark.parametrize("options", [{"penalty_factor": np.arange(12) > 1}, {"relax": 1.0}])
 def test_sparse_float32_with_unpenalised_features(options, run):
     rng = np.random.default_rng(0)
-    X = sparse.random_array((300, 12), density=0.2, rng=rng, format="csr", dtype="f4")
+    X = sparse.random_array((300, 12), density=0.2, random_state=rng, format="csr", dtype="f4")
     y = rng.random(300) < expit(X @ rng.normal(size=12))
     with jaxreg.running(run):
         cv = jaxreg.cross_validate(X, y, family="logistic", n_lams=20, **options)

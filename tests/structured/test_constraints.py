@@ -306,7 +306,7 @@ def test_what_is_refused(options, message):
 
 
 def test_a_problem_too_large_to_factorise_is_refused():
-    large = scipy.sparse.random_array((9000, 9000), density=2e-3, rng=0)
+    large = scipy.sparse.random_array((9000, 9000), density=2e-3, random_state=0)
     with pytest.raises(ValueError, match="limited to 8,192"):
         jaxreg.fit(large, np.arange(9000), 0.1, constraints=LinearConstraint(np.ones(9000), 0, 0))
 

@@ -153,7 +153,7 @@ def test_a_signals_level_changes_nothing_or_the_fit_says_so(level):
 
 def test_wide_sparse_data_on_a_chain():
     rng = np.random.default_rng(0)
-    sparse = scipy.sparse.random_array((100, 3200), density=0.02, rng=rng, format="csr")
+    sparse = scipy.sparse.random_array((100, 3200), density=0.02, random_state=rng, format="csr")
     target, line = sparse @ np.repeat([1, 0, -1, 0], 800) + rng.normal(size=100), differences(3200)
     with jaxreg.running("at-once"):
         fit = jaxreg.fit(sparse, target, 1e-3, penalty=Fused(line, 0.3))

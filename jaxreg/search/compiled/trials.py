@@ -6,6 +6,7 @@ coefficient stops at its own edge, often does better. One product tries a few le
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxreg.backend.reductions import reduce_rows
@@ -59,7 +60,7 @@ def best_step(
 
     def chosen(best: Array, arrays: tuple[Array, ...]) -> list[Array]:
         index = xp.broadcast_to(best[None, :], coef.shape).astype(xp.int32)
-        return [lax.select_n(index, *xp.unstack(array, axis=-1)) for array in arrays]
+        return [lax.select_n(index, *jnp.unstack(array, axis=-1)) for array in arrays]
 
     if penalty.is_curved:
         best, has_failed = _by_objective(penalty, step, trials, hessian_products, noise)
