@@ -29,7 +29,7 @@ class LossAt(NamedTuple):
     pearson: Array
     slack: Array  # the Fenchel gap between the loss and the slopes that gave the gradient
     mean_curvature: Array  # the mean curvature
-    reach: Array  # the size of the predictor's fixed part, which is rounded with the rest
+    reach: Array  # the size of the predictor's fixed and cancelling parts, which are rounded too
     summation_error: Array  # what the gradient's sum over rows may lose, in roundings
     has_corner: bool
 

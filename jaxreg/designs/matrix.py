@@ -98,6 +98,10 @@ class Matrix(ABC):
 
         return with_capacity(reduce_rows(sums=[used])[0], (2 * n_rows, n_features), at)
 
+    def cancelling(self, coef: Array) -> Array | float:
+        """For each lane, the size of any large terms that cancel within :meth:`combine`."""
+        return 0.0
+
     @abstractmethod
     def products(self, values: Array) -> Array:
         """``Z' values``."""

@@ -185,6 +185,7 @@ class Glm(NamedTuple):
             sums = means if sums is None else tuple(map(add, sums, means))
         assert sums is not None
         neg_grad, excess, pearson, slack, mean_curvature, base_size, slope_size = sums
+        fixed_part = base_size * self.scale / self.unit / self.n_classes
         at = LossAt(
             eta=eta,
             by_row=by_row.excess,
@@ -192,7 +193,7 @@ class Glm(NamedTuple):
             pearson=pearson,
             slack=slack,
             mean_curvature=mean_curvature,
-            reach=base_size * self.scale / self.unit / self.n_classes,
+            reach=fixed_part + self.columns.cancelling(coef),
             summation_error=min(len(self.weight) ** 0.5, _MOST_ROUNDINGS) * slope_size * self.unit,
             has_corner=self.has_corner,
         )

@@ -59,6 +59,18 @@ def test_scipys_operator_gives_the_fit_of_its_matrix(name, family):
 
 
 @pytest.mark.way("auto")
+@pytest.mark.parametrize("family", ["gaussian", "logistic", "multinomial"])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_means_far_larger_than_the_spread_do_not_stall_an_operator(l1_ratio, family):
+    shifted, target = X + np.linspace(0, 1e4, P), response(family, y)
+    options = {"family": family, "l1_ratio": l1_ratio, "tol": 1e-10}
+    path = jaxreg.fit_path(aslinearoperator(shifted), target, [0.2, 0.05], **options)
+    expected = jaxreg.fit_path(X, target, [0.2, 0.05], **options)
+    assert path.converged.all()
+    np.testing.assert_allclose(path.predict(shifted), expected.predict(X), atol=1e-4)
+
+
+@pytest.mark.way("auto")
 @pytest.mark.parametrize("name", ["lasso", "features", "groups", "sparse groups", "rows"])
 def test_and_its_lam_max(name):
     options = OPTIONS[name] | {"family": "poisson"}
