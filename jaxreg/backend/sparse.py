@@ -216,7 +216,7 @@ class _OnHost(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Any) -> Self:
-        return cls(matrix.tocsc() if matrix.shape[1] >= max(_LONG, 8 * matrix.shape[0]) else matrix)
+        return cls(matrix.tocsc() if matrix.shape[1] >= max(_LONG, matrix.shape[0]) else matrix)
 
     @property
     def is_long(self) -> bool:

@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxreg.backend.indexing import submatrix
 from jaxreg.backend.products import dot
 from jaxreg.backend.reductions import reduce_rows
-from jaxreg.backend.way import xp
+from jaxreg.backend.way import is_at_once, xp
 from jaxreg.designs.gram import GramDesign
 from jaxreg.designs.interface import Chain, Design, Evaluation, Product
 from jaxreg.designs.matrix import SMALL_GRAM, Matrix
@@ -54,9 +54,13 @@ class ColumnDesign(Design):
         return replace(self, target=self.target[:, index], total=self.total[index])
 
     def only(self, features: Array) -> Self:
-        part = self if len(features) == self.n_features else self._of(features)
-        is_small = part.columns.repays_gram(min(2 * self.max_rank, max(self.max_rank, _CHEAP_GRAM)))
-        return replace(part, shared_gram=part.full_gram()) if is_small else part
+        return self if len(features) == self.n_features else self._of(features)
+
+    def for_rounds(self) -> Self:
+        """The host's working sets get a Gram matrix. Compiled ones form theirs as they go."""
+        most = min(2 * self.max_rank, max(self.max_rank, _CHEAP_GRAM))
+        repays = is_at_once() and self.columns.repays_gram(most)
+        return replace(self, shared_gram=self.full_gram()) if repays else self
 
     def subset(self, features: Array) -> Design:
         part = self._of(features)

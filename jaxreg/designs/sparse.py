@@ -168,7 +168,9 @@ def measure_sparse(X: Sparse, weight: Array, centre: bool) -> Scaling:
     zeros = _zero_share(X, weight)
     is_pivot = (xp.arange(len(X)) == xp.argmax(weight)).astype(weight.dtype)
     origin = stop_gradient(xp.where(zeros == 0, _sums(X, X.values, is_pivot), 0))
-    moved = xp.where((X.values == 0) & (X.spread(origin) != 0), 0, X.values - X.spread(origin))
+    moved = X.values
+    if not surely_zero(origin):
+        moved = xp.where((X.values == 0) & (X.spread(origin) != 0), 0, X.values - X.spread(origin))
     shift, spread = _sums(X, moved, weight), sums(xp.abs(moved))
     spread = xp.where(spread == 0, 1, spread)  # which keeps the squares in range
     unit = xp.where(take(weight, X.rows) > 0, (moved - X.spread(shift)) / X.spread(spread), 0)

@@ -66,7 +66,7 @@ class BlockSearch:
     def set_working_set(self, features: np.ndarray) -> None:
         if not np.array_equal(features, self.features):
             self._release()
-            self.features, self.part = features, self.design.only(features)
+            self.features, self.part = features, self.design.only(features).for_rounds()
             self._descender = Descender(self.part, self._steepest)
 
     def solve_together(self, rows: range, penalty: Any, follows_path: bool) -> np.ndarray | None:
