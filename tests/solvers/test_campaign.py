@@ -11,6 +11,7 @@ pytest.importorskip("cvxpy")
 from campaign import stored, trials
 from campaign.problems import FAMILIES
 from campaign.structures import STRUCTURES
+from jaxreg import Status
 
 AT_FAULT = sorted(Path(__file__).with_name("at_fault").glob("*.npz"))
 
@@ -67,6 +68,14 @@ def test_the_campaign_finds_each_kind_of_fault(fault, monkeypatch):
 def test_problems_that_were_at_fault(file, compiled):
     verdicts = trials.judge(0, compiled, stored.load(file))
     assert verdicts and [verdict.detail for verdict in verdicts if verdict.fault] == []
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_long_step_in_the_intercept_does_not_rule_out_an_optimum(compiled):
+    # Every coefficient has an L1 term and both classes occur, so each lam has an optimum.
+    problem = stored.load(Path(__file__).with_name("constraints-far-from-the-null-fit.npz"))
+    statuses = {verdict.status for verdict in trials.judge(0, compiled, problem)}
+    assert Status.CONVERGED in statuses and Status.NO_OPTIMUM not in statuses
 
 
 @pytest.mark.parametrize("seed", range(0, 300, 7))

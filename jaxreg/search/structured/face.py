@@ -100,7 +100,9 @@ def judge_step(
     resisted = xp.sum(xp.abs(move) * is_stopped) + xp.sum(
         xp.abs(stretch) * (hinges.steepest(stretch) != 0)
     )
-    is_unresisted = resisted < 0.01 * xp.sum(xp.abs(move))
+    # The intercepts are left out, or a long step in them would hide the penalty on the features.
+    # Whether they can recede alone is decided by the loss's `lacks_intercept`.
+    is_unresisted = resisted < 0.01 * xp.sum(xp.abs(move[glm.n_classes :]))
     length = xp.where(is_unresisted, xp.clip(xp.nan_to_num(fall / curvature), 1, _MOST_STRETCH), 1)
     counted = (glm.weight > 0)[:, None, None]
     is_far = is_long(length * shift * counted, eta, glm.loss.has_classes)[0]
