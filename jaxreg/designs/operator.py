@@ -13,7 +13,7 @@ from jaxreg.backend.hints import stored
 from jaxreg.backend.indexing import one_hot
 from jaxreg.backend.operators import LinearMap
 from jaxreg.backend.products import dot
-from jaxreg.backend.reductions import reduce_rows
+from jaxreg.backend.reductions import weighted_sums
 from jaxreg.backend.way import xp
 from jaxreg.designs.matrix import Matrix
 from jaxreg.designs.scaling import Scaling, flatness, flatness_from, measure
@@ -125,7 +125,7 @@ class OperatorMatrix(Matrix):
         if not self.has_ones:
             return 0.0
         slopes = coef.reshape(len(self), -1)[1:] * self.factor[:, None]
-        (by_class,) = reduce_rows(sums=[xp.abs(self.centre[:, None] * slopes)])
+        by_class, _, _ = weighted_sums(self.centre, slopes)
         return xp.max(by_class.reshape(-1, coef.shape[1]), axis=0)
 
     def products(self, values: Array) -> Array:
